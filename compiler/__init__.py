@@ -1,0 +1,1 @@
+"""Symbolic terms, the specialiser, passes over IR, and native code."""

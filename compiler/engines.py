@@ -1,0 +1,76 @@
+"""Chooses between the interpreter and a native kernel, by counted work."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from ppc.compiler.native.simulation import Trace, trace
+from ppc.compiler.tracing.carrying import Unsupported
+from ppc.grammar import ir
+from ppc.grammar.errors import Error
+from ppc.runtime.delayed.ledger import Ledger
+from ppc.runtime.delayed.machine import Delays
+from ppc.runtime.evaluator import Context
+from ppc.runtime.inference.engine import Engine, Interpreter, Probe
+from ppc.runtime.ops import Unknown
+
+ENGINES = ("auto", "native", "interpreter")
+
+# In the nominal nanoseconds of `Probe.work`. The cache is not counted on: it must not change which engine answers.
+_WORK_TO_START_LLVM, _WORK_PER_TERM = 1e8, 2e5
+_MAX_PROBE_STEPS = 1_000
+
+
+class Engines:
+    """The engines of one program. A kernel is compiled once, when first chosen."""
+
+    def __init__(self, query: ir.Query, context: Context, delays: Delays) -> None:
+        self.query = query
+        self.context = context
+        self.interpreter = Interpreter(query.body, context, delays)
+        self._kernels: dict[bool, Engine] = {}
+
+    @cached_property
+    def traced(self) -> Trace | str:
+        """The trace, or why the program cannot be a kernel."""
+        try:
+            return trace(self.query.body, self.context, self.interpreter.delays)
+        except Unsupported as reason:
+            return str(reason)
+        except Unknown:
+            return "it returns or throws a value whose shape is not fixed"
+
+    @cached_property
+    def _probe(self) -> Probe | None:
+        return self.interpreter.try_probe(_MAX_PROBE_STEPS)
+
+    @property
+    def is_short(self) -> bool:
+        return self._probe is not None
+
+    @property
+    def ledger(self) -> Ledger:
+        """What delayed sampling does in this program."""
+        return self.traced.ledger if not self.is_short and isinstance(self.traced, Trace) else self.interpreter.ledger
+
+    def candidates(self, choice: str, particles: int, resamples: bool) -> Iterator[Engine]:
+        if choice == "native" or (choice == "auto" and self._pays(particles, resamples)):
+            reason = self.traced
+            if isinstance(reason, Trace):
+                yield self._kernel(reason, resamples)
+                reason = "its integers or collections outgrow a kernel's"
+            if choice == "native":
+                raise Error(f"this program cannot be a native kernel: {reason}; use --engine auto", self.query.span)
+        yield self.interpreter
+
+    def _pays(self, particles: int, resamples: bool) -> bool:
+        if self._probe is None:
+            return True
+        saved = self._probe.work(particles) * (1 + resamples) - _WORK_TO_START_LLVM
+        return saved > 0 and isinstance(self.traced, Trace) and saved > _WORK_PER_TERM * self.traced.size
+
+    def _kernel(self, traced: Trace, resamples: bool) -> Engine:
+        from ppc.compiler.native.kernel import Kernel  # LLVM is slow to load
+
+        if resamples not in self._kernels:
+            self._kernels[resamples] = Kernel(traced, resamples, self.context)
+        return self._kernels[resamples]

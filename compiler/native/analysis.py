@@ -1,0 +1,82 @@
+"""What lowering must know of a trace: what differs between particles, and where to resample."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from ppc.compiler.tracing.liveness import Liveness, loops_left, statements_in
+from ppc.compiler.tracing.terms import Draw, Pause, Pick, Read, Row, Scope, Slot, Term, Weigh
+from ppc.runtime import ops
+from ppc.runtime.ops import Num
+
+# What a term costs a particle, in additions.
+_COSTS = {"uniform": 4, "normal": 14, ops.div: 3, ops.sqrt: 4, ops.exp: 10, ops.log: 8, ops.lgamma: 35}
+_COST_OF_PAUSE, _COST_OF_LIBRARY_CALL = 20, 100
+
+
+def _cost(term: Term) -> int:
+    if not isinstance(term, Draw) and not isinstance(term.op, ops.Op):
+        return 1
+    is_call = term.op in (ops.power, *ops.C_FUNCTIONS) or isinstance(term.op, ops.Special)
+    return _COSTS.get(term.op, _COST_OF_LIBRARY_CALL if is_call else 1)
+
+
+class Analysis:
+    """With `last_draw`, the number of the trace's last draw, the kernel resamples."""
+
+    def __init__(self, root: Scope, outputs: Sequence[Term], kept: Sequence[Slot], last_draw: int | None) -> None:
+        self.root = root
+        self.pauses: set[Pause] = set()
+        self.outer: set[Scope] = {root}  # scopes that run outside the loop over particles
+        self._varying: set[int] = set()
+        self.live = Liveness(root, outputs, kept, lambda each: last_draw is not None or not isinstance(each, Pause))
+        self._find_varying()
+        if last_draw is not None:
+            self._choose_pauses(root, False, last_draw)
+            self.live = Liveness(root, outputs, kept, lambda each: each in self.pauses or not isinstance(each, Pause))
+            self._choose_outer_loops()
+        self.sizes = Counter({scope: _COST_OF_PAUSE for scope, each in statements_in(root) if each in self.pauses})
+        for term in self.live.terms.values():
+            self.sizes[term.scope] += _cost(term) if term.number in self._varying else 0
+
+    def varies(self, number: Num, seen_from: Scope) -> bool:
+        if not isinstance(number, Term):
+            return False
+        return number.number in self._varying or not all(map(self.is_together, loops_left(number, seen_from)))
+
+    def is_together(self, loop: Scope) -> bool:
+        assert loop.parent
+        return not self.varies(loop.guard, loop.parent) and not self.varies(loop.again, loop)
+
+    def _find_varying(self) -> None:
+        """Terms are numbered after their operands, so only loops need more than one pass."""
+        terms, before = sorted(self.live.terms.values(), key=lambda term: term.number), -1
+        while len(self._varying) > before:
+            before = len(self._varying)
+            for term in terms:
+                if isinstance(term, Draw | Row | Pick | Read) or any(self.varies(arg, at) for at, arg in term.inputs()):
+                    self._varying.add(term.number)
+
+    def _choose_pauses(self, scope: Scope, is_uneven: bool, last_draw: int) -> None:
+        """Resample where all particles are together, weights have changed, and a draw is still to come."""
+        for statement in scope.statements:
+            if isinstance(statement, Weigh):
+                is_uneven = True
+            elif isinstance(statement, Scope) and any(
+                isinstance(inner, Weigh) for _, inner in statements_in(statement)
+            ):
+                is_uneven = True
+                if self.is_together(statement):
+                    self._choose_pauses(statement, True, last_draw)
+            elif isinstance(statement, Pause) and is_uneven and last_draw > statement.number:
+                is_due = statement.fork is None or self.varies(statement.fork, scope)
+                if is_due and not self.varies(statement.guard, scope):
+                    self.pauses.add(statement)
+                    is_uneven = False
+
+    def _choose_outer_loops(self) -> None:
+        """A loop is outer if it resamples, or if outer code may need a result that all particles share."""
+        for scope, loop in statements_in(self.root) if self.pauses else ():
+            if isinstance(loop, Scope) and scope in self.outer and self.is_together(loop):
+                has_pause = any(inner in self.pauses for _, inner in statements_in(loop))
+                if has_pause or not all(self.varies(term, scope) for term in self.live.exports[loop].values()):
+                    self.outer.add(loop)

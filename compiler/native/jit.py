@@ -1,0 +1,102 @@
+"""Compiles LLVM assembly for a processor, keeps the object code in the user's cache folder, and loads it."""
+
+import hashlib
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from ppc.runtime.files import write_atomically
+
+_DIGEST_BYTES = 32
+_MAX_CACHED_FILES = 2000
+
+
+class Processor(NamedTuple):
+    name: str
+    features: str
+
+    @property
+    def lanes(self) -> int:
+        """Two registers' worth, so that one's latency hides behind the other."""
+        return 16 if "+avx512f" in self.features else 8 if "+avx2" in self.features else 4
+
+
+@cache
+def host() -> Processor:
+    return Processor(llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("PPC_CACHE_DIR"):
+        return Path(chosen)
+    usual = {"darwin": "~/Library/Caches", "win32": "~/AppData/Local"}.get(sys.platform, "~/.cache")
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(usual), "ppc")
+
+
+class Library:
+    """Modules linked together in memory. Their code lives as long as this does."""
+
+    def __init__(self, modules: Sequence[str], symbols: Mapping[str, int], processor: Processor) -> None:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        for name, address in symbols.items():
+            llvm.add_symbol(name, address)
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(processor))
+        for text in modules:
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(_object_code(text, processor)))
+        self._engine.finalize_object()
+
+    def address(self, name: str) -> int:
+        return int(self._engine.get_function_address(name))
+
+
+def _machine(processor: Processor) -> llvm.TargetMachine:
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine(processor.name, processor.features, opt=2, jit=True)
+
+
+def _object_code(text: str, processor: Processor) -> bytes:
+    """A cached file starts with a digest of its key and code, so a damaged one is never run."""
+    key = hashlib.sha256(f"{llvmlite.__version__} {llvm.get_process_triple()} {processor} {text}".encode())
+    file = cache_folder() / f"{key.hexdigest()[:40]}.kernel"
+    with suppress(OSError):
+        stored = file.read_bytes()
+        if hashlib.sha256(key.digest() + stored[_DIGEST_BYTES:]).digest() == stored[:_DIGEST_BYTES]:
+            return stored[_DIGEST_BYTES:]
+    pool = ThreadPoolExecutor(1)  # so that the main thread can hear Ctrl-C
+    job = pool.submit(_compile, text, processor)
+    pool.shutdown(wait=False)
+    code = job.result()
+    with suppress(OSError):
+        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_atomically(file, hashlib.sha256(key.digest() + code).digest() + code)
+        _evict(file.parent)
+    return code
+
+
+def _evict(folder: Path) -> None:
+    files = list(folder.glob("*.kernel"))
+    if len(files) > _MAX_CACHED_FILES:
+        for old in sorted(files, key=lambda file: file.stat().st_mtime)[: len(files) // 2]:
+            old.unlink()
+
+
+def _compile(text: str, processor: Processor) -> bytes:
+    machine, context = _machine(processor), llvm.create_context()
+    module = llvm.parse_assembly(text, context)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    options = llvm.create_pipeline_tuning_options(speed_level=1)
+    options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
+    builder = llvm.create_pass_builder(machine, options)
+    builder.getModulePassManager().run(module, builder)
+    code = bytes(machine.emit_object(module))
+    module.close()
+    return code

@@ -1,0 +1,157 @@
+"""Traces a query for a kernel: draws come from standard noise, and places to resample are marked."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from ppc.compiler.native.tail_calls import loops_from_tail_calls
+from ppc.compiler.tracing.carrying import Buffer, Unsupported
+from ppc.compiler.tracing.liveness import Liveness
+from ppc.compiler.tracing.terms import Draw, Pause, Scope, Term
+from ppc.compiler.tracing.tracer import Exhausted, Tracer
+from ppc.grammar import ir
+from ppc.grammar.namespace import Library
+from ppc.grammar.values import Value
+from ppc.runtime import ops, shapes
+from ppc.runtime.batch import too_large_to_draw
+from ppc.runtime.coercion import floating
+from ppc.runtime.delayed.ledger import Ledger
+from ppc.runtime.delayed.machine import Delays
+from ppc.runtime.delayed.reporting import outcome
+from ppc.runtime.distributions import Dist
+from ppc.runtime.evaluator import CALLER, Context, Env, Steps
+from ppc.runtime.library.catalogue import extended, standard_library
+from ppc.runtime.ops import INT_LIMIT, Kind, Num, Varying
+from ppc.runtime.values import Closure, Primitive, Window
+
+# Short loops are unrolled. If rolling the others leaves something that cannot be traced, all are.
+_UNROLLING_BUDGETS = (400, 20_000)
+_MAX_TERMS = 40_000
+_LARGEST_NORMAL = 9.0
+
+
+@dataclass(frozen=True)
+class Trace:
+    """`outcome` pairs the result with the predictions. It is None if every run fails."""
+
+    root: Scope
+    outcome: Value
+    last_draw: int
+    size: int
+    ledger: Ledger
+
+
+def trace(body: ir.Node, context: Context, delays: Delays) -> Trace:
+    for budget in _UNROLLING_BUDGETS:
+        tracer = Simulation(context, delays, budget)
+        tracer.site = body
+        try:
+            ends = tracer.run(tracer.attempt(tracer.whole_query(body)))
+        except Unsupported as reason:
+            if isinstance(reason, Exhausted) or not tracer.has_rolled or budget == _UNROLLING_BUDGETS[-1]:
+                raise
+        else:
+            break
+    return tracer.finished(ends[0].value if ends else None)
+
+
+@cache
+def _samplers() -> Library:
+    noise = [Primitive(f"ppc/{draw.__name__}", True, draw, True) for draw in (Simulation.uniform, Simulation.normal)]
+    return extended(
+        {**standard_library(), **{each.name: each for each in noise}}, Path(__file__).with_name("samplers.clj")
+    )
+
+
+class Simulation(Tracer):
+    def __init__(self, context: Context, delays: Delays, max_unrolled: int) -> None:
+        super().__init__(context, delays, max_unrolled, _MAX_TERMS)
+        self.last_draw = 0
+        self.has_rolled = False
+        self.collects_undrawn = True
+        self._outermost_loop = 0
+        self._as_loops: dict[ir.Fn, ir.Fn] = {}
+
+    def whole_query(self, body: ir.Node) -> Steps:
+        result = yield self.evaluate(body, {CALLER: None})
+        return self.reportable((yield outcome(self, result)))
+
+    def finished(self, value: Value) -> Trace:
+        return Trace(self.root, value, self.last_draw, self.count, self.ledger)
+
+    def reportable(self, value: Value) -> Value:
+        """The value with each window in it copied to a buffer, from which the host can read it."""
+        if isinstance(value, Window) and not (isinstance(value.source, Buffer) and value.start == 0):
+            if value.is_endless:
+                value.refuse()
+            value = self.settled(self._call("map", standard_library()["identity"], value))
+        if isinstance(value, Window) or not any(isinstance(part, Window) for part in shapes.contents(value)):
+            return value
+        return shapes.with_parts(value, [self.reportable(part) for part in shapes.parts(value)])
+
+    def meets_terms_of(self, other: Tracer, value: Value) -> bool:
+        live = Liveness(self.root, list(shapes.leaves(value)), (), lambda _: True)
+        return any(term.scope.stage is other for term in live.terms.values())
+
+    def is_worth_peeling(self, before: Sequence[Value], after: Sequence[Value]) -> bool:
+        return self.has_delayed or super().is_worth_peeling(before, after)
+
+    def collect_undrawn(self, args: Sequence[Value]) -> Sequence[Value]:
+        if not self.collects_undrawn:
+            raise Exhausted("it collects values that are not drawn")
+        return super().collect_undrawn(args)
+
+    def enter(self, closure: Closure, args: Sequence[Value]) -> tuple[ir.Node, Env]:
+        code = closure.code
+        if code not in self._as_loops:
+            self._as_loops[code] = code if code.span.source.is_library else loops_from_tail_calls(code)
+        body, env = super().enter(closure, args)
+        if closure.itself is None:  # through `mem`, a function's calls to itself are no loop
+            position = [arity.body for arity in code.arities].index(body)
+            body = self._as_loops[code].arities[position].body
+        return body, env
+
+    def pause(self, fork: Num = None) -> None:
+        number = self.count if self.scope is self.root else self._outermost_loop
+        self.scope.statements.append(Pause(self.guard, fork, number))
+
+    def draw(self, dist: Dist) -> Value:
+        self.pause()
+        return dist.draw(self)
+
+    def branch(self, test: Varying, node: ir.If, env: Env) -> Steps:
+        self.pause(test)
+        return super().branch(test, node, env)
+
+    def roll(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
+        self.has_rolled = True
+        self.pause()
+        if self.scope is self.root:
+            self._outermost_loop = self.count
+        return super().roll(node, env, values)
+
+    def uniform(self) -> Num:
+        return self._noise("uniform", 0.0, 1 - 2**-53)
+
+    def normal(self) -> Num:
+        return self._noise("normal", -_LARGEST_NORMAL, _LARGEST_NORMAL)
+
+    def log_gamma(self, shape: Num) -> Num:
+        return self._call("ppc/log-gamma", floating(shape))
+
+    def poisson(self, rate: Num) -> Num:
+        ops.require(rate < INT_LIMIT / 2, too_large_to_draw, rate)
+        return ops.clamp(ops.to_int(self._call("ppc/poisson", floating(rate))), 0, INT_LIMIT - 1)
+
+    def binomial(self, trials: Num, chance: Num) -> Num:
+        ops.require(trials < INT_LIMIT / 2, too_large_to_draw, trials)
+        return ops.to_int(self._call("ppc/binomial", floating(trials), floating(chance)))
+
+    def _noise(self, name: str, low: float, high: float) -> Term:
+        draw = Draw(self.scope, Kind.FLOAT, name, bounds=(low, high))
+        self.last_draw = draw.number
+        return draw
+
+    def _call(self, name: str, *args: Value) -> Value:
+        return self.run(self.call(self.context.value(_samplers()[name]), args))

@@ -1,0 +1,175 @@
+"""What every kernel calls: random numbers in bulk, resampling, and weights from their logs."""
+
+import math
+from functools import partial
+
+from ppc.compiler.native.builder import POINTER, REAL, WORD, Builder, Register, Variable
+from ppc.compiler.native.mathematics import ONE_BITS, from_bits, moderate_exp, normal_log, polynomial, routine
+from ppc.runtime import ops
+from ppc.runtime.islands import RESAMPLE_BELOW
+from ppc.runtime.ops import Num, where
+
+_POINTER, _WORD = (POINTER, False), (WORD, False)
+_ROUGH_DEGREE = 3  # enough to decide whether to resample
+
+
+def support_module(lanes: int) -> str:
+    """Arrays are padded to whole vectors, and a log weight in the padding is minus infinity."""
+    code = Builder(lanes, routine)
+    code.define("fill_uniform", [_POINTER, _POINTER, _WORD], partial(_fill_uniform, code))
+    code.define("fill_normal", [_POINTER, _POINTER, _WORD], partial(_fill_normal, code))
+    code.define("normalise", [_POINTER, _WORD], partial(_normalise, code))
+    code.define("resample", [_POINTER, _WORD, _POINTER, _POINTER, _POINTER, _WORD], partial(_resample, code))
+    code.define("gather", [_POINTER, _WORD, _POINTER, _POINTER], partial(_gather, code))
+    return code.text()
+
+
+class _Generator:
+    """One xoshiro256++ generator (Blackman and Vigna) in each lane."""
+
+    def __init__(self, code: Builder, state: Register) -> None:
+        self.code = code
+        self.addresses = [code.offset(state, word * code.lanes) for word in range(4)]
+        self.words = [code.variable(code.load(address, WORD, True), WORD, True) for address in self.addresses]
+
+    def word(self) -> Register:
+        code, (a, b, c, d) = self.code, (word.get() for word in self.words)
+        xor = partial(code.binary, "xor")
+        total = a + d
+        result: Register = code.intrinsic("fshl", total, total, 23) + a
+        c, d = xor(c, a), xor(d, b)
+        following = (xor(a, d), xor(b, c), xor(c, code.binary("shl", b, 17)), code.intrinsic("fshl", d, d, 45))
+        for word, value in zip(self.words, following, strict=True):
+            word.set(value)
+        return result
+
+    def save(self) -> None:
+        for address, word in zip(self.addresses, self.words, strict=True):
+            self.code.store(address, word.get())
+
+
+def _from_one_to_two(code: Builder, word: Register) -> Register:
+    return from_bits(code, code.binary("or", code.binary("lshr", word, 12), ONE_BITS))
+
+
+def _fill_uniform(code: Builder, state: Register, out: Register, size: Register) -> Register:
+    generator = _Generator(code, state)
+    with code.counting(size, code.lanes) as at:
+        code.store(code.offset(out, at), _from_one_to_two(code, generator.word()) - (1 - 2.0**-53))
+    generator.save()
+    return size
+
+
+def _fill_normal(code: Builder, state: Register, out: Register, size: Register) -> Register:
+    """Box and Muller's method, in short passes so that many vectors are in flight. `size` is an even count of them."""
+    _fill_uniform(code, state, out, size)
+    with code.counting(size, 2 * code.lanes) as at:
+        address = code.offset(out, at)
+        code.store(address, ops.sqrt(-2 * normal_log(code, code.load(address, REAL, True))))
+    with code.counting(size, 2 * code.lanes) as at:
+        first, second = code.offset(out, at), code.offset(out, at + code.lanes)
+        radius, turn = code.load(first, REAL, True), 2 * code.load(second, REAL, True) - 1
+        half = (abs(turn) - 0.5) * (math.pi / 2)  # half the angle; the sign of `turn` picks the half circle
+        square = half * half
+        sine = half * polynomial(code, square, [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)])
+        cosine = polynomial(code, square, [(-1) ** n / math.factorial(2 * n) for n in range(8)])
+        radius = code.intrinsic("copysign", radius, turn)
+        twice = (radius + radius) * sine
+        code.store(first, radius - twice * sine)
+        code.store(second, twice * cosine)
+    return size
+
+
+def _across(code: Builder, variable: Variable, op: ops.Op) -> Num:
+    whole = variable.get()
+    total = code.lane(whole, 0)
+    for lane in range(1, code.lanes):
+        total = op(total, code.lane(whole, lane))
+    return total
+
+
+def _highest(code: Builder, log_weights: Register, size: Register) -> Num:
+    top = code.variable(-math.inf, REAL, True)
+    with code.counting(size, code.lanes) as at:
+        each, best = code.load(code.offset(log_weights, at), REAL, True), top.get()
+        top.set(where(each > best, each, best))
+    return _across(code, top, ops.maximum)
+
+
+def _normalise(code: Builder, log_weights: Register, size: Register) -> Register:
+    """Replace log weights by weights whose largest is 1, and return the log of the factor taken out."""
+    top: Register = _highest(code, log_weights, size)
+    with code.counting(size, code.lanes) as at:
+        address = code.offset(log_weights, at)
+        relative = code.load(address, REAL, True) - top
+        code.store(address, where(relative > -700, moderate_exp(code, relative), 0.0))
+    return top
+
+
+def _is_uneven(code: Builder, log_weights: Register, size: Register) -> Num:
+    top = _highest(code, log_weights, size)
+    total, squares = (code.variable(0.0, REAL, True) for _ in range(2))
+    with code.counting(size, code.lanes) as at:
+        relative = code.load(code.offset(log_weights, at), REAL, True) - top
+        weight = moderate_exp(code, where(relative > -100, relative, -100.0), _ROUGH_DEGREE)
+        total.set(total.get() + weight)
+        squares.set(code.intrinsic("fmuladd", weight, weight, squares.get()))
+    mass = _across(code, total, ops.add)
+    enough = RESAMPLE_BELOW * code.convert("sitofp", size, REAL) * _across(code, squares, ops.add)
+    return (mass * mass < enough) & (top > -math.inf)
+
+
+def _resample(
+    code: Builder,
+    log_weights: Register,
+    size: Register,
+    state: Register,
+    ancestors: Register,
+    starts: Register,
+    groups: Register,
+) -> Register:
+    """If the weights are uneven, choose ancestors systematically, move the groups' starts, and return 1."""
+    with code.when(ops.invert(_is_uneven(code, log_weights, size))):
+        code.finish(code.register(0, WORD, False))
+    top = code.call("normalise", [log_weights, size], REAL)
+    running = code.variable(0.0, REAL, False)
+    with code.counting(size) as at:
+        running.set(running.get() + code.load(code.offset(log_weights, at), REAL, False))
+        code.store(code.offset(log_weights, at), running.get())
+    generator = _Generator(code, state)
+    jitter = code.lane(_from_one_to_two(code, generator.word()), 0) - 1
+    generator.save()
+    count, total = code.convert("sitofp", size, REAL), running.get()
+    spacing = count / total
+
+    def end_of(parent: Register) -> Num:
+        """How many offspring the particles up to `parent` have."""
+        reach = code.load(code.offset(log_weights, parent), REAL, False)
+        return where(reach < total, ops.minimum(code.convert("fptosi", reach * spacing + jitter, WORD), size), size)
+
+    # Each parent marks where the next one's offspring begin, and a running maximum fills the gaps.
+    with code.counting(size + 1, code.lanes) as at:
+        code.store(code.offset(ancestors, at), code.register(0, WORD, True))
+    with code.counting(size) as at:
+        code.store(code.offset(ancestors, end_of(at)), at + 1)
+    latest = code.variable(0, WORD, False)
+    with code.counting(size) as at:
+        latest.set(code.intrinsic("smax", latest.get(), code.load(code.offset(ancestors, at), WORD, False)))
+        code.store(code.offset(ancestors, at), latest.get())
+    with code.counting(groups) as group:
+        start = code.load(code.offset(starts, group), WORD, False)
+        with code.when(start > 0):
+            code.store(code.offset(starts, group), end_of(start - 1))
+    even = top + ops.log(total / count)
+    with code.counting(size, code.lanes) as at:
+        code.store(code.offset(log_weights, at), where(code.lane_numbers() + at < size, even, -math.inf))
+    return code.register(1, WORD, False)
+
+
+def _gather(code: Builder, row: Register, size: Register, ancestors: Register, scratch: Register) -> Register:
+    with code.counting(size) as at:
+        ancestor = code.load(code.offset(ancestors, at), WORD, False)
+        code.store(code.offset(scratch, at), code.load(code.offset(row, ancestor), WORD, False))
+    with code.counting(size, code.lanes) as at:
+        code.store(code.offset(row, at), code.load(code.offset(scratch, at), WORD, True))
+    return size

@@ -1,0 +1,120 @@
+"""A query to the smaller query that is left after solving what has a closed form."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from ppc.compiler.static.effects import Keep
+from ppc.compiler.static.exact import exact_posterior
+from ppc.compiler.static.residual import Residual
+from ppc.compiler.static.specialiser import Specialiser
+from ppc.compiler.static.tidy import tidy
+from ppc.compiler.tracing.carrying import Unsupported
+from ppc.compiler.tracing.terms import Term
+from ppc.grammar import ir
+from ppc.grammar.errors import Error
+from ppc.grammar.values import Keyed, Seq, Value, vector
+from ppc.runtime.context import Context
+from ppc.runtime.delayed.ledger import Ledger
+from ppc.runtime.inference.posterior import Posterior
+from ppc.runtime.library.catalogue import standard_library
+from ppc.runtime.ops import Kind, Unknown
+from ppc.runtime.values import ABSENT, PREDICTIONS, locate
+
+_WORTH_REWRITING = 0.8  # with nothing solved, the source stays unless it shrinks to this share
+
+
+@dataclass
+class Optimised:
+    """`reasons` says why parts of the program stay as source. The key None is the whole of it."""
+
+    query: ir.Query
+    ledger: Ledger
+    reasons: Mapping[ir.Node | ir.Definition | None, str]
+
+
+class Optimiser:
+    """With `keeps_params`, a `(param ...)` stays unknown, so that the output can still be fitted."""
+
+    def __init__(self, query: ir.Query, context: Context, *, keeps_params: bool) -> None:
+        self.source = query
+        self.context = context
+        self.keeps_params = keeps_params
+        self._kept: dict[ir.Node | ir.Definition | None, str] = {}
+        self._run: tuple[Specialiser, Value, dict[int, ir.Var]] | None = None
+
+    @cached_property
+    def exact(self) -> Posterior | None:
+        run = self._specialise()
+        if run is None or self.source.params:
+            return None
+        machine, result, _ = run
+        outcome = vector([result, machine.state.get(PREDICTIONS, ABSENT)])
+        try:
+            return exact_posterior(machine, outcome, self.source.log_evidence)
+        except Error as error:
+            raise locate(error, machine.site) from None
+        except Unsupported:
+            self._run = None
+            return None
+
+    @cached_property
+    def optimised(self) -> Optimised:
+        source = replace(self.source, body=tidy(self.source.body))
+        while run := self._specialise():
+            (machine, result, parameters), self._run = run, None
+            try:
+                result = _finish(machine, result)
+                residual = Residual(machine, result, self.source.body, parameters)
+            except Error as error:
+                raise locate(error, machine.site) from None
+            except (Keep, Unsupported, Unknown) as reason:
+                self._keep(reason)
+                continue
+            body = tidy(residual.body, residual.totals)
+            reasons = dict([*machine.left_as_source.items(), *self._kept.items()])
+            if not machine.ledger.absorbed and _size(body) > _WORTH_REWRITING * _size(source.body):
+                return Optimised(source, Ledger(), reasons)
+            evidence = self.source.log_evidence + machine.log_evidence
+            return Optimised(replace(self.source, body=body, log_evidence=evidence), machine.ledger, reasons)
+        return Optimised(source, Ledger(), self._kept)
+
+    def _specialise(self) -> tuple[Specialiser, Value, dict[int, ir.Var]] | None:
+        """Each restart leaves one more part of the program as source, so there are finitely many."""
+        while self._run is None and None not in self._kept:
+            machine = Specialiser(self.context, self._kept, self.keeps_params)
+            unknowns = {var: Term(machine.root, Kind.ANY) for var in self.source.params}
+            for var, term in unknowns.items():
+                term.name = var.name
+            try:
+                result = machine.execute(self.source.body, dict(unknowns))
+                machine.check_reached_definitions()
+            except (Keep, Unsupported, Unknown) as reason:
+                self._keep(reason)
+            else:
+                self._run = machine, result, {term.number: var for var, term in unknowns.items()}
+        return self._run
+
+    def _keep(self, reason: Exception) -> None:
+        what, why = (reason.what, reason.reason) if isinstance(reason, Keep) else (None, str(reason))
+        self._kept[None if what in self._kept else what] = why
+        if isinstance(what, ir.Definition) and what.name != "predict":
+            self._kept.update(dict.fromkeys([standard_library()["store"], standard_library()["retrieve"]], why))
+
+
+def _finish(machine: Specialiser, result: Value) -> Value:
+    """Leave the predictions as code, and draw what the results need."""
+    predictions = machine.state.get(PREDICTIONS)
+    for label, values in predictions.entries() if predictions else ():
+        for value in values:
+            machine.leave_call("predict", machine.escaping([label, value]))
+    result = machine.settled(machine.escaping([result])[0])
+    machine.settle_pending()
+    return result
+
+
+def _size(body: ir.Node) -> int:
+    def weight(node: ir.Node) -> int:
+        return 1 + node.value.size if isinstance(node, ir.Const) and isinstance(node.value, Seq | Keyed) else 1
+
+    return sum(map(weight, ir.walk_program(body)))

@@ -1,0 +1,249 @@
+"""Sufficient statistics: observations that differ only in their data are pooled, and leave a few in their place."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ppc.compiler.tracing.simplify import made_by
+from ppc.compiler.tracing.terms import Term
+from ppc.grammar import ir
+from ppc.grammar.values import Map, Seq, Value, identity, vector
+from ppc.runtime import linear, ops
+from ppc.runtime.delayed.expressions import Affine
+from ppc.runtime.delayed.graph import Gaussian, Variable
+from ppc.runtime.delayed.machine import GAUSSIAN_RULE
+from ppc.runtime.distributions import Dist
+from ppc.runtime.distributions.continuous import exponential, gamma, normal
+from ppc.runtime.ops import Num, Varying
+from ppc.runtime.population import Array
+from ppc.runtime.values import Cell
+
+if TYPE_CHECKING:
+    from ppc.compiler.static.specialiser import Specialiser
+
+POOLED_RULE = "sufficient statistics"
+_POOLS = Cell()
+_SIGHTINGS_BEFORE_POOLING = 2
+_MAX_FEATURES = 256
+
+
+@dataclass(frozen=True, eq=False)
+class _Regression:
+    """Normal observations around a linear form. A row has a coefficient for each feature, the datum, and an sd."""
+
+    site: ir.Node
+    variables: Sequence[Variable]
+    terms: Sequence[Term]
+    spread: Gaussian  # each row's sd is a multiple of this one's
+
+
+@dataclass(frozen=True, eq=False)
+class _Repeats:
+    """Observations from one distribution. A row is the datum."""
+
+    site: ir.Node
+    dist: Dist
+
+
+def linear_form(number: Num) -> tuple[float, dict[int, tuple[Term, float]]]:
+    """A constant, and the coefficient of each term that is not itself a sum or a multiple."""
+    constant, found, waiting = 0.0, dict[int, tuple[Term, float]](), [(number, 1.0)]
+    for _ in range(4 * _MAX_FEATURES):
+        if not waiting:
+            return constant, found
+        term, factor = waiting.pop()
+        a, b = (term.args[0], term.args[-1]) if isinstance(term, Term) and term.args else (0, 0)
+        if not isinstance(term, Term):
+            constant += factor * term
+        elif term.op in (ops.add, ops.sub):
+            waiting += [(b, factor if term.op is ops.add else -factor), (a, factor)]
+        elif made_by(ops.neg, term):
+            waiting.append((a, -factor))
+        elif term.op is ops.mul and not (isinstance(a, Term) and isinstance(b, Term)):
+            waiting.append((a, factor * b) if isinstance(a, Term) else (b, factor * a))
+        elif term.op is ops.div and not isinstance(b, Term) and b != 0:
+            waiting.append((a, factor / b))
+        else:
+            found[term.number] = (term, found.get(term.number, (term, 0.0))[1] + factor)
+    return 0.0, {number.number: (number, 1.0)}
+
+
+def expanded(number: Num) -> Num:
+    """A multiple of a short sum with a constant in it, multiplied out, since that is shorter to read."""
+    inner = [arg for arg in made_by(ops.mul, number) if made_by(ops.add, arg) and arg.name is None]
+    constant, terms = linear_form(number) if inner else (0.0, {})
+    if len(terms) != 1 or not constant:
+        return number
+    [(term, factor)] = terms.values()
+    return constant + factor * term
+
+
+class Pools:
+    """The rows are in the machine's state, so that going back in a trace takes them back too."""
+
+    def __init__(self, machine: "Specialiser") -> None:
+        self.machine = machine
+        self._pools: dict[object, _Regression | _Repeats] = {}
+        self._sightings: Counter[int] = Counter()
+        self._is_releasing = False
+
+    def takes_gaussian(self, law: Gaussian, value: Num) -> bool:
+        machine = self.machine
+        numbers = (value, *law.slopes.values())
+        if (
+            self._is_releasing
+            or not machine.is_certain
+            or law.precision
+            or any(isinstance(each, Varying) for each in numbers)
+        ):
+            return False
+        sd = machine.sd_of(law)
+        multiple, scales = linear_form(sd)
+        if (multiple and scales) or len(scales) > 1 or any(factor <= 0 for _, factor in scales.values()):
+            multiple, scales = 1.0, {sd.number: (sd, 1.0)}
+        scale, multiple = next(iter(scales.values()), (1.0, multiple))
+        offset, terms = linear_form(law.offset)
+        key = (machine.site, *map(id, law.slopes), None, *terms, None, *scales)
+        # With a random sd even the first row waits, so that the laws are still constants when the pool meets them.
+        if not (law.slopes and scales) and self._is_new(key):
+            return False
+        if key not in self._pools:
+            spread = Gaussian(0.0, {}, machine.variance_of(scale) if scales else 1.0, True, sd=scale)
+            self._pools[key] = _Regression(machine.site, list(law.slopes), [term for term, _ in terms.values()], spread)
+        if law.slopes:
+            machine.note(GAUSSIAN_RULE, list(law.slopes), True)
+        self._add(key, (*law.slopes.values(), *(factor for _, factor in terms.values()), value - offset, multiple))
+        return True
+
+    def takes_plain(self, dist: Dist, value: Value) -> bool:
+        if (
+            self._is_releasing
+            or not self.machine.is_certain
+            or type(value) not in (int, float, bool)
+            or not math.isfinite(value)
+        ):
+            return False
+        if dist.family is normal and type(value) is not bool:
+            mean, sd = dist.params
+            return dist not in self.machine.constructions and self.takes_gaussian(
+                Gaussian(mean, {}, None, sd=sd), value
+            )
+        if not all(isinstance(arg, Term | int | float) for arg in dist.args):
+            return False
+        key = (
+            self.machine.site,
+            dist.family,
+            *((arg.number,) if isinstance(arg, Term) else identity(arg) for arg in dist.args),
+        )
+        if self._is_new(key):
+            return False
+        self._pools.setdefault(key, _Repeats(self.machine.site, dist))
+        self._add(key, value)
+        return True
+
+    def _is_new(self, key: object) -> bool:
+        self._sightings[hash(key)] += 1
+        return self._sightings[hash(key)] <= _SIGHTINGS_BEFORE_POOLING
+
+    def _add(self, key: object, row: Value) -> None:
+        machine, pool = self.machine, self._pools[key]
+        pools: Map = machine.state.get(_POOLS) or Map()
+        rows: Seq = pools.get(pool, vector(())).append(row)
+        machine.state = machine.state.assoc(_POOLS, pools.assoc(pool, rows))
+        if rows.size > 1:
+            machine.forget_recent_terms()
+        machine.note_recent_terms()
+
+    def release_lone_rows(self) -> None:
+        """A new variable is coming, as in a filter, where each row is alone and should not wait."""
+        pools = self.machine.state.get(_POOLS)
+        if pools and pools.size <= _MAX_FEATURES:
+            self._release(
+                [(pool, rows) for pool, rows in pools.entries() if rows.size == 1 and getattr(pool, "variables", ())]
+            )
+
+    def release(self) -> None:
+        if pools := self.machine.state.get(_POOLS):
+            self._release(pools.entries())
+
+    def _release(self, chosen: Sequence[tuple[_Regression | _Repeats, Seq]]) -> None:
+        machine, site, was_releasing = self.machine, self.machine.site, self._is_releasing
+        done = {pool for pool, _ in chosen}
+        left = Map(entry for entry in machine.state.get(_POOLS).entries() if entry[0] not in done)
+        machine.state, self._is_releasing = machine.state.assoc(_POOLS, left if left.size else None), True
+        for pool, rows in chosen:
+            machine.site = pool.site
+            if isinstance(pool, _Regression):
+                self._observe_rows(pool, np.array(list(rows), float))
+            else:
+                self._observe_repeats(pool.dist, list(rows))
+        machine.site, self._is_releasing = site, was_releasing
+
+    def _observe_rows(self, pool: _Regression, table: Array) -> None:
+        machine, (rows, sds) = self.machine, (table[:, :-1], table[:, -1])
+        variables, spare = list(pool.variables), len(rows) - rows.shape[1] + 1
+        if spare > 2:
+            machine.ledger.rules[pool.site].add(POOLED_RULE)
+            machine.ledger.absorbed += 1
+            triangle = np.asarray(np.linalg.qr(rows / sds[:, None], mode="r"))
+            rows, misfit, scale = triangle[:-1], float(triangle[-1, -1] ** 2), pool.spread.sd
+            machine.weigh(float(-np.log(sds).sum() - 0.5 * spare * math.log(math.tau)))
+            machine.weigh(-0.5 * misfit / pool.spread.variance - spare * ops.log(scale))
+            if isinstance(scale, Term) and len(variables) > 1 and not pool.terms:
+                variables, rows = self._decorrelated(variables, rows)
+            sds = np.ones(len(rows))
+        for (*factors, datum), sd in zip(rows.tolist(), sds.tolist(), strict=True):
+            slopes = {variable: factor for variable, factor in zip(variables, factors, strict=False) if factor}
+            offset = linear.dot(factors[len(variables) :], pool.terms)
+            mean = Affine(machine, offset, slopes) if slopes else offset
+            machine.observe(Dist(normal, (mean, linear.times(sd, pool.spread.sd))), datum)
+
+    def _decorrelated(self, variables: list[Variable], rows: Array) -> tuple[list[Variable], Array]:
+        """Rewrite the variables over independent ones that each meet one row, so a particle's work is not cubic."""
+        graph, size = self.machine.graph, len(variables)
+        order = graph.expose(dict.fromkeys(variables))
+        laws = [variable.law for variable in order]
+        if any(
+            law.precision or isinstance(x, Varying)
+            for law in laws
+            for x in (law.offset, law.variance, *law.slopes.values())
+        ):
+            return variables, rows
+        pulls = np.eye(size) - np.array([[law.slopes.get(parent, 0.0) for parent in order] for law in laws])
+        means = np.linalg.solve(pulls, [float(law.offset) for law in laws])
+        root = np.linalg.solve(pulls, np.diag(np.sqrt([float(law.variance) for law in laws])))
+        design = rows[:, [variables.index(each) for each in order]]
+        left, sizes, right = np.linalg.svd(design @ root)
+        signs = np.sign(right[np.arange(size), np.abs(right).argmax(axis=1)])  # which LAPACK leaves open
+        factors = [graph.assign(Variable(order[0].site, "component"), Gaussian(0.0, {}, 1.0, True)) for _ in order]
+        for variable, mean, loads in zip(order, means.tolist(), (root @ right.T * signs).tolist(), strict=True):
+            graph.assign(
+                variable, Gaussian(mean, {each: load for each, load in zip(factors, loads, strict=True) if load}, 0.0)
+            )
+        return factors, np.column_stack([np.diag(sizes), (left * signs).T @ (rows[:, -1] - design @ means)])
+
+    def _observe_repeats(self, dist: Dist, data: list[Value]) -> None:
+        machine, counts = self.machine, Counter(map(identity, data))
+        distinct = {identity(datum): datum for datum in data}
+        if (
+            dist.family in (exponential, gamma)
+            and all(type(datum) is not bool and datum > 0 for datum in data)
+            and len(data) > 2
+        ):
+            mean, shape = math.fsum(data) / len(data), dist.params[0] if dist.family is gamma else 1
+            skew = math.fsum(map(math.log, data)) - len(data) * math.log(mean)
+            machine.weigh(len(data) * machine.log_density(dist, mean) + linear.times(shape - 1, skew))
+        else:
+            for key, count in counts.items():
+                if count > 1:
+                    machine.weigh(count * machine.log_density(dist, distinct[key]))
+                else:
+                    machine.observe(dist, distinct[key])
+            if len(counts) == len(data):
+                return
+        machine.ledger.rules[machine.site].add(POOLED_RULE)
+        machine.ledger.absorbed += 1

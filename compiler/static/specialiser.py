@@ -1,0 +1,283 @@
+"""Runs a query at compile time: `sample` and `observe` work on the delayed graph, and the rest is left as code."""
+
+import math
+from collections.abc import Sequence
+
+from ppc.compiler.static import folding, pooling
+from ppc.compiler.static.effects import Deferred, Result, Wait
+from ppc.compiler.static.stager import Kept, Stager, is_opaque
+from ppc.compiler.tracing.bounds import bounds_of
+from ppc.compiler.tracing.simplify import made_by
+from ppc.compiler.tracing.terms import Term
+from ppc.grammar import ir
+from ppc.grammar.values import Value, seq, vector
+from ppc.runtime import ops, shapes
+from ppc.runtime.batch import bad_weight
+from ppc.runtime.coercion import real
+from ppc.runtime.context import Context
+from ppc.runtime.delayed.expressions import Affine, Delayed, Power
+from ppc.runtime.delayed.graph import Gaussian, Variable
+from ppc.runtime.distributions import Dist, Family
+from ppc.runtime.distributions.continuous import TINY, beta, gamma, normal, uniform_continuous
+from ppc.runtime.distributions.multivariate import mvn
+from ppc.runtime.evaluator import Env
+from ppc.runtime.inference.posterior import impossible
+from ppc.runtime.ops import Complaint, Hint, Kind, Num, Varying
+from ppc.runtime.values import Cell, Primitive
+
+_WAITING = Cell()
+_HUGE = 1e100  # no draw that is not of a tiny shape gets this far from 1, in either direction
+_EVIDENCE = Cell()
+
+
+def _is_symbolic(value: Value) -> bool:
+    return any(True for _ in shapes.leaves(value))
+
+
+def _is_delayed(value: Value) -> bool:
+    return any(isinstance(part, Delayed) for part in shapes.contents(value))
+
+
+class Specialiser(Stager):
+    def __init__(self, context: Context, kept: Kept, keeps_params: bool) -> None:
+        super().__init__(context, kept, keeps_params)
+        self.pools = pooling.Pools(self)
+        self.constructions: dict[Dist, Result] = {}  # of distributions whose parameters may be invalid
+        self._is_constructing = self._is_unproven = False
+        self._defers = True
+        self.roots: dict[float, float] = {}  # sds that were computed from variances, which print as such
+        self.wholes: dict[int, tuple[Result, Value]] = {}  # drawn vectors, by the identity of their unpacked form
+        self._unfoldable: set[ir.Node] = set()
+
+    @property
+    def log_evidence(self) -> float:
+        return float(self._state.get(_EVIDENCE, 0.0))
+
+    def count_step(self) -> None:
+        self.steps += self.graph.work // 8
+        self.graph.work %= 8
+        super().count_step()
+
+    def shortcut(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> list[Value]:
+        if not self.is_certain or self.site in self._unfoldable or not self.ledger.absorbed:
+            return []
+        self._unfoldable.add(self.site)
+        return folding.run_natively(self, node, env, values)
+
+    # Distributions. One whose parameters cannot be proved valid is constructed at run time, to fail there.
+
+    def primitive(self, primitive: Primitive, args: Sequence[Value]) -> Value:
+        if not isinstance(primitive.run, Family):
+            return super().primitive(primitive, args)
+        self._is_constructing, self._is_unproven = True, False
+        try:
+            dist = super().primitive(primitive, args)
+        finally:
+            self._is_constructing = False
+        if self._is_unproven and isinstance(dist, Dist):
+            checked = [
+                arg if not _is_delayed(arg) else shapes.map_leaves(arg, _without_variables, Delayed) for arg in args
+            ]
+            self.constructions[dist] = self.leave_call(primitive.name, checked)
+        return dist
+
+    def require(self, holds: Term, complaint: Complaint, values: Sequence[Num]) -> None:
+        if self._is_constructing:
+            self._is_unproven |= self.known(holds) is not True
+        else:
+            super().require(holds, complaint, values)
+
+    def as_number(self, value: Term) -> Num:
+        self._is_unproven |= self._is_constructing
+        number = self.leave_call("double", [value], Kind.FLOAT, is_needed=not self._is_constructing)
+        number.name, value.name = value.name, value.name and Hint(value.name)
+        return number
+
+    def _use(self, dist: Dist) -> None:
+        """The distribution is about to be written out where it is used, which checks it."""
+        construction = self.constructions.get(dist)
+        if construction is not None and construction.op.path == self.place and construction.scope is self.scope:
+            construction.op.is_needed = False
+
+    def _solve_with(self, dist: Dist) -> None:
+        """The graph takes the distribution in. A bad mean still fails later, but a bad sd would be squared."""
+        construction = self.constructions.get(dist)
+        if construction is not None and dist.family is normal and construction.op.values[0] != 0:
+            spread = construction.op.values[1]
+            construction.op.values = [0, spread]
+            construction.op.is_needed &= (self.known(real(spread) > 0) is not True) if not is_opaque(spread) else True
+
+    # Draws.
+
+    def sample(self, dist: Dist) -> Value:
+        if any(isinstance(part, Power) for part in shapes.contents(dist)):
+            self._defers &= dist.family is not normal  # a shared precision may be drawn at any time
+            self._stop_waiting()
+        if dist.family is normal or dist.family is mvn:
+            self.pools.release_lone_rows()
+        value = super().sample(dist)
+        if isinstance(value, Affine):
+            self._solve_with(dist)
+        return value
+
+    def draw(self, dist: Dist) -> Value:
+        self._use(dist)
+        if dist.family is normal and dist not in self.constructions:
+            dist = Dist(normal, (pooling.expanded(dist.args[0]), dist.args[1]))
+        family, is_valid = dist.family, dist not in self.constructions
+        result = self.leave_call("sample", [dist], family.kind, is_needed=not is_valid)
+        result.is_random, result.bounds, result.op.dist = True, _extent(dist), dist
+        if family.kind is Kind.ANY and (shape := self._shape_of_draw(dist)) is not None:
+            return self._unpacked(result, shape)
+        return result
+
+    def _shape_of_draw(self, dist: Dist) -> Value:
+        """For a vector or a matrix: one of the same shape, holding the kind of its entries."""
+        match dist.family.name:
+            case "dirichlet" | "mvn" | "multivariate-t":
+                return [Kind.FLOAT] * len(dist.params[dist.family.name == "multivariate-t"])
+            case "multinomial":
+                return [Kind.INT] * len(dist.params[1])
+            case "wishart":
+                return [[Kind.FLOAT] * len(dist.params[1].rows)] * len(dist.params[1].rows)
+        return None
+
+    def _unpacked(self, whole: Result, shape: Value) -> Value:
+        if isinstance(shape, Kind):
+            return whole
+        parts = [
+            self.leave_call("nth", [whole, at, None], each if isinstance(each, Kind) else Kind.ANY, is_needed=False)
+            for at, each in enumerate(shape)
+        ]
+        value = vector(map(self._unpacked, parts, shape))
+        self.wholes[id(value)] = (whole, value)
+        return value
+
+    def draw_variable(self, variable: Variable, dist: Dist) -> Value:
+        user, self.site = self.site, variable.site or self.site
+        value = super().draw_variable(variable, dist)
+        (self.wholes[id(value)][0] if id(value) in self.wholes else value).name = variable.name
+        self.site = user
+        return value
+
+    def sd_of(self, law: Gaussian) -> Num:
+        if law.sd is not None or isinstance(law.variance, Varying):
+            return super().sd_of(law)
+        sd = math.sqrt(law.variance)
+        self.roots[sd] = law.variance
+        return sd
+
+    def variance_of(self, sd: Num) -> Num:
+        if (inner := made_by(ops.sqrt, sd)) and not sd.is_random:
+            return ops.to_float(inner[0])
+        variance = super().variance_of(sd) if sd.is_random else sd * sd
+        variance.name = variance.name or Hint(f"{sd.name or 'sd'}-squared")
+        return variance
+
+    # A draw is put off for as long as only constants enter the graph.
+
+    def force(self, number: Delayed) -> Num:
+        is_known = all(
+            each.law.is_known if isinstance(each.law, Gaussian) else each.law.is_drawn is True
+            for each in number.variables
+        )
+        if is_known or not self.is_certain or not self._defers or getattr(number, "index", None) is not None:
+            return self.value_of(number)
+        term = Deferred(self.root, Kind.FLOAT, bounds=_extent_of_delayed(number))
+        term.is_random = True
+        wait = Wait(number, term, self.site)
+        self.emit(wait)
+        self.state = self.state.assoc(_WAITING, (self.state.get(_WAITING) or vector(())).append(wait))
+        return term
+
+    def value_of(self, number: Delayed) -> Num:
+        self.settle_pending()
+        return super().value_of(number)
+
+    def admit(self, *numbers: Value) -> None:
+        if self._state.get(_WAITING) and _is_symbolic(seq(numbers)):
+            self._stop_waiting()
+
+    def settle_pending(self) -> None:
+        self.pools.release()
+        self._stop_waiting()
+
+    def _stop_waiting(self) -> None:
+        waiting, site, statements = self._state.get(_WAITING), self.site, self.root.statements
+        if waiting:
+            self.state = self.state.assoc(_WAITING, None)
+            self.pools.release()
+        for wait in waiting or ():
+            self.site, self.root.statements = wait.site, []
+            wait.term.args = (self.value_of(wait.number),)
+            wait.statements = self.root.statements
+        self.site, self.root.statements = site, statements
+
+    # Weights.
+
+    def observe(self, dist: Dist, value: Value) -> None:
+        if is_opaque(value) and dist.family is normal and isinstance(dist.params[0], Affine):
+            value = real(value)
+        absorbed = self.ledger.absorbed
+        super().observe(dist, value)
+        if self.ledger.absorbed > absorbed:
+            self._solve_with(dist)
+
+    def observe_gaussian(self, law: Gaussian, value: Num) -> None:
+        if not self.pools.takes_gaussian(law, value):
+            super().observe_gaussian(law, value)
+
+    def plain_observe(self, dist: Dist, value: Value) -> None:
+        self._use(dist)
+        if not _is_symbolic(seq([dist, value])) and self.is_certain:
+            self.weigh(dist.log_density(value))
+        elif not self.pools.takes_plain(dist, value):
+            self.leave_call("observe", [dist, value])
+
+    def log_density(self, dist: Dist, value: Value) -> Num:
+        if not _is_symbolic(seq([dist, value])) and not _is_delayed(seq([dist, value])):
+            return dist.log_density(value)
+        return self.leave_call("observe*", [dist, value], Kind.FLOAT, is_needed=dist in self.constructions)
+
+    def weigh(self, log_weight: Num) -> None:
+        log_weight = self.settled(log_weight)
+        if isinstance(log_weight, Varying) or not self.is_certain:
+            self.leave_call("factor", [log_weight])
+            return
+        ops.require(log_weight < math.inf, bad_weight, log_weight)
+        if log_weight == -math.inf:
+            raise impossible()
+        self.state = self.state.assoc(_EVIDENCE, self.log_evidence + log_weight)
+
+
+def _without_variables(number: Delayed) -> Num:
+    """A number that is a valid parameter wherever this one is."""
+    return (
+        number.offset
+        if isinstance(number, Affine)
+        else number.scale
+        if isinstance(number, Power) and number.scale != 1
+        else 1.0
+    )
+
+
+def _extent(dist: Dist) -> tuple[float, float] | None:
+    """Bounds that a draw keeps to, all but surely."""
+    support = dist.family.support
+    if support is None:
+        return (0, 1) if dist.family.kind is Kind.INT else None
+    low, high = max(support.low, -_HUGE), min(support.high, _HUGE)
+    if dist.family is uniform_continuous:
+        low, high = (bounds_of(dist.params[0]) or (low, high))[0], (bounds_of(dist.params[1]) or (low, high))[1]
+    if low == 0 and not support.is_integer:
+        low = TINY if dist.family in (gamma, beta) else 1 / _HUGE
+    return low, high
+
+
+def _extent_of_delayed(number: Delayed) -> tuple[float, float] | None:
+    if _is_symbolic(number):
+        return None
+    if isinstance(number, Power):
+        top = min(number.variable.law.dist.family.support.high, math.inf) if number.is_bare else math.inf
+        return (TINY, top) if number.scale > 0 else None
+    return -_HUGE, _HUGE

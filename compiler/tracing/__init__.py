@@ -1,0 +1,1 @@
+"""Symbolic terms, and the evaluator that turns a program into them."""

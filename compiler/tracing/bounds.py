@@ -1,0 +1,51 @@
+"""Interval arithmetic on terms, which proves most checks needless."""
+
+import math
+from collections.abc import Sequence
+from itertools import product
+
+from ppc.runtime import ops
+from ppc.runtime.ops import Num, Op, Varying
+
+Bounds = tuple[float, float] | None  # None if the number may be NaN, or may be no number
+
+_RISING = (ops.exp, ops.floor, ops.ceil, ops.rint, ops.to_float, ops.to_int, ops.minimum, ops.maximum, ops.atan)
+
+
+def bounds_of(number: Num) -> Bounds:
+    if isinstance(number, Varying):
+        return getattr(number, "bounds", None)
+    return (number, number) if number == number else None
+
+
+def result_bounds(op: Op, args: Sequence[Num]) -> Bounds:
+    if op.kind is ops.Kind.BOOL:
+        return None
+    ranges = [bounds for arg in args[op is ops.select :] if (bounds := bounds_of(arg))]
+    if len(ranges) < len(args) - (op is ops.select):
+        return (-math.inf, math.inf) if op is ops.to_int else None
+    low, high = ranges[-1]
+    if op is ops.select:
+        return min(ranges[0][0], low), max(ranges[0][1], high)
+    if op is ops.absolute or (op is ops.mul and args[0] is args[1]):
+        nearest, farthest = max(low, -high, 0), max(-low, high)
+        return (nearest, farthest) if op is ops.absolute else (float(nearest) * nearest, float(farthest) * farthest)
+    is_monotone = op in (ops.add, ops.sub, ops.neg, *_RISING)
+    if op is ops.mul:
+        is_monotone = not any(a[0] <= 0 <= a[1] and math.inf in (-b[0], b[1]) for a, b in (ranges, ranges[::-1]))
+    if is_monotone or (op is ops.div and (low > 0 or high < 0)) or (op in (ops.sqrt, ops.log) and low >= 0):
+        corners = [op(*map(float, corner)) for corner in product(*ranges)]
+        return None if any(map(math.isnan, corners)) else (min(corners), max(corners))
+    return None
+
+
+def verdict(op: Op, a: Num, b: Num) -> bool | None:
+    """The outcome of a comparison, if the bounds settle it."""
+    left, right = bounds_of(a), bounds_of(b)
+    if left is None or right is None:
+        return None
+    if a is b:
+        return op is not ops.lt
+    if op is ops.eq:
+        return False if left[1] < right[0] or right[1] < left[0] else left[0] == left[1] == right[0] == right[1] or None
+    return True if op(left[1], right[0]) else False if not op(left[0], right[1]) else None

@@ -1,0 +1,132 @@
+"""The delayed graph as part of a rolled loop's state: a fixed set of variables, whose laws are plain numbers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ppc.compiler.tracing.carrying import Unsupported
+from ppc.compiler.tracing.terms import Slot
+from ppc.grammar.values import Value, vector
+from ppc.runtime import shapes
+from ppc.runtime.delayed.expressions import Affine, Power
+from ppc.runtime.delayed.graph import Conjugate, Gaussian, Variable
+from ppc.runtime.delayed.joining import UNUSED, packed, stand_in, unpacked, without_graph
+from ppc.runtime.delayed.machine import Delaying
+from ppc.runtime.values import Choice
+
+_MAX_VARIABLES = 48
+
+
+class CarriedGraph:
+    """It has a stand-in for each undrawn value of the loop, and the older variables that the body touches.
+
+    Both are found by tracing the body. When one is found, `has_grown` asks for the loop to be entered again.
+    """
+
+    def __init__(self, machine: Delaying[Any]) -> None:
+        self.machine = machine
+        self.has_grown = True
+        self.draws_values = False  # before the loop, as it collects them
+        self._stand_ins: list[Variable] = []
+        self._older: dict[Variable, None] = {}
+        self._drawn_first: list[Variable] = []
+        self._chain: list[Variable] = []  # the Gaussian ones among the older, parents first
+
+    def enter(self, values: Sequence[Value]) -> Value:
+        """The state, the values and the laws, as one value."""
+        machine, graph = self.machine, self.machine.graph
+        state = machine.settled(vector(values)) if self.draws_values else vector(values)
+        for variable in self._drawn_first:
+            machine.value_of(
+                Affine(machine, 0.0, {variable: 1.0})
+                if isinstance(variable.law, Gaussian)
+                else Power(machine, variable)
+            )
+        if machine.has_delayed:
+            graph.expose(
+                {each: None for part in shapes.contents(state) if isinstance(part, Affine) for each in part.slopes}
+            )
+            state = self._stood_in(state, self._stand_ins)
+            found = graph.ancestry(self._stand_ins + [each for each in self._older if isinstance(each.law, Gaussian)])
+            self._chain = [each for each in found if each not in self._stand_ins]
+            self._older.update(dict.fromkeys(self._chain))
+            if len(found) > _MAX_VARIABLES:
+                raise Unsupported(f"a loop carries more than {_MAX_VARIABLES} undrawn variables")
+        self.has_grown = False
+        result = self._packed(state, self._stand_ins)
+        self._entered = graph.version
+        return result
+
+    def begin_turn(self, template: Value) -> Sequence[Value]:
+        self.machine.state, values, laws = template
+        for (variable, parents), numbers in zip(self._pattern(self._stand_ins), laws, strict=True):
+            law = unpacked(numbers, parents)
+            if isinstance(law, Gaussian) and isinstance(law.precision, Choice):
+                raise Unsupported("a loop changes which precision a variable shares")
+            _name_slots(variable, law)
+            self.machine.graph.assign(variable, law)
+        return list(values)
+
+    def end_turn(self, values: Sequence[Value]) -> Value | None:
+        """Like `enter`, for the next turn. None if the graph has grown."""
+        machine, graph = self.machine, self.machine.graph
+        following: list[Variable] = []
+        state = vector(values)
+        if machine.has_delayed:
+            new = set(graph.since(self._entered)[1])
+            state = shapes.map_leaves(
+                state, lambda part: machine.value_of(part) if part.variable in new else part, Power
+            )
+            state = self._stood_in(state, following)
+            reached = graph.ancestry(following + self._chain)
+            changed, made = graph.since(self._entered)
+            self._discover([*changed, *(each for each in reached if each not in made)], following)
+        if self.has_grown:
+            return None
+        renamed = dict(zip(following, self._stand_ins, strict=True))
+        state = shapes.map_leaves(state, lambda part: Affine(machine, 0.0, {renamed[part.variables[0]]: 1.0}), Affine)
+        return self._packed(state, following)
+
+    def _discover(self, touched: Sequence[Variable], following: Sequence[Variable]) -> None:
+        for each in following[len(self._stand_ins) :]:
+            self._stand_ins.append(Variable(each.site, each.name))
+            self.has_grown = True
+        for mine, theirs in zip(self._stand_ins, following, strict=True):
+            mine.name = mine.name or theirs.name
+        for variable in touched:
+            is_drawn = variable.law.is_known if isinstance(variable.law, Gaussian) else variable.law.is_drawn is True
+            if variable in self._stand_ins or variable in self._drawn_first:
+                continue
+            if is_drawn:
+                self._drawn_first.append(variable)
+            self.has_grown |= is_drawn or variable not in self._older
+            self._older[variable] = None
+
+    def _stood_in(self, state: Value, stand_ins: list[Variable]) -> Value:
+        state = stand_in(self.machine, state, stand_ins, None)
+        stand_ins += [Variable() for _ in self._stand_ins[len(stand_ins) :]]
+        for unused in stand_ins:
+            if unused.law is None:
+                self.machine.graph.assign(unused, UNUSED)
+        return state
+
+    def _pattern(self, stand_ins: Sequence[Variable]) -> list[tuple[Variable, Sequence[Variable]]]:
+        order = [*stand_ins, *self._chain]
+        others = [each for each in self._older if isinstance(each.law, Conjugate)]
+        return [*((each, order[:at]) for at, each in enumerate(order)), *((each, ()) for each in others)]
+
+    def _packed(self, values: Value, stand_ins: Sequence[Variable]) -> Value:
+        self.machine.graph.arrange([*stand_ins, *self._chain])
+        laws = vector(packed(variable, parents) for variable, parents in self._pattern(stand_ins))
+        return vector([without_graph(self.machine.state), values, laws])
+
+
+def _name_slots(variable: Variable, law: Gaussian | Conjugate) -> None:
+    if isinstance(law, Gaussian):
+        slopes = {f"on-{parent.name or 'x'}": slope for parent, slope in law.slopes.items()}
+        numbers = {"offset" if slopes else "mean": law.offset, "variance": law.variance, **slopes}
+    else:
+        numbers = {parameter.key: arg for parameter, arg in zip(law.dist.family.parameters, law.dist.args, strict=True)}
+    for role, number in numbers.items():
+        for slot in shapes.leaves(number):
+            if isinstance(slot, Slot):
+                slot.name = f"{variable.name or 'x'}-{role}"

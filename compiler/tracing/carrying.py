@@ -1,0 +1,209 @@
+"""Finds the shape that a loop's state keeps from turn to turn.
+
+The body is traced on a template of the state. Whatever comes back different is widened: a number
+becomes a slot, a shrinking sequence a window, a growing vector a buffer, and another shape one more
+option. When nothing needs widening, the template holds for every turn.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from ppc.compiler.tracing.joins import ByCondition
+from ppc.compiler.tracing.terms import Read, Scope, Slot, Store, Term
+from ppc.grammar.values import Seq, Value
+from ppc.runtime import ops, shapes
+from ppc.runtime.delayed.expressions import Delayed
+from ppc.runtime.library.sequences import Appended
+from ppc.runtime.ops import INT_LIMIT, Kind, Num, kind_of
+from ppc.runtime.values import Choice, Window
+
+_ZEROS = {Kind.BOOL: False, Kind.INT: 0, Kind.FLOAT: 0.0}
+
+
+class Unsupported(Exception):
+    """Why a program, or one loop of it, cannot be traced."""
+
+
+@dataclass(eq=False)
+class Buffer:
+    """The items that a loop appends to a vector. Each slot of `items` is a column in memory."""
+
+    initial: Seq
+    items: "Carrier"
+    template: Value
+    size: Slot
+
+    def at(self, index: Num) -> Value:
+        def read(leaf: Term) -> Term:
+            return Read.of(leaf.kind, leaf, [index, self.size], leaf.bounds) if self.items.owns(leaf) else leaf
+
+        return shapes.map_leaves(self.template, read)
+
+    def write(self, guard: Num, index: Num, value: Value) -> list[Store]:
+        self.items.restart()
+        self.template = self.items.widen(self.template, value, True)
+        return [Store(guard, slot, index, slot.next) for slot in self.items.slots if slot.next is not slot]
+
+
+@dataclass(eq=False)
+class Carrier:
+    loop: Scope
+    slots: list[Slot] = field(default_factory=list)
+    buffers: list[Buffer] = field(default_factory=list)
+    stores: list[Store] = field(default_factory=list)
+    has_widened: bool = False
+
+    def __post_init__(self) -> None:
+        self._numbers: set[int] = set()
+
+    def restart(self) -> None:
+        self.has_widened, self.stores = False, []
+        for slot in self.slots:
+            slot.next = slot
+
+    def owns(self, value: Value) -> bool:
+        return isinstance(value, Slot) and value.number in self._numbers
+
+    def widen(self, old: Value, new: Value, guard: Num) -> Value:
+        """A template that covers `old` and `new`. Its slots get their next values from `new`, where `guard` holds."""
+        if old is new:
+            return old
+        tag: Num = old.tag if isinstance(old, Choice) else 0
+        options = list(old.options) if isinstance(old, Choice) else [old]
+        for condition, value in ByCondition().flatten([guard], [new]):
+            position = next((at for at, option in enumerate(options) if self._fits(option, value)), len(options))
+            if position < len(options):
+                options[position] = self._widen_alike(options[position], value, condition)
+            else:
+                options.append(self._detached(value))
+            tag = self._widen_number(tag, position, condition)
+        if len(options) == 1:
+            return options[0]
+        tag.bounds = (0, len(options) - 1)
+        return Choice(tag, options)
+
+    def initial_stores(self) -> list[Store]:
+        stores = []
+        for buffer in self.buffers:
+            for index, value in enumerate(buffer.initial):
+                stores += self._write(buffer, True, index, value)
+        return stores
+
+    def _fits(self, old: Value, new: Value) -> bool:
+        if isinstance(old, Seq | Window) and isinstance(new, Seq | Window):
+            is_related = _appended(old, new) is not None or _offset(old, new) is not None
+            if old.is_vector == new.is_vector and is_related:
+                return True
+        return shapes.shape(old) == shapes.shape(new)
+
+    def _widen_alike(self, old: Value, new: Value, guard: Num) -> Value:
+        if old is new:
+            return old
+        if isinstance(old, Seq | Window):
+            if (added := _appended(old, new)) is not None:
+                return self._grow(old, added, guard)
+            if (start := _offset(old, new)) is not None:
+                view = old if isinstance(old, Window) else Window(old, 0, old.size, old.is_vector)
+                bounds = [self._widen_number(a, b, guard) for a, b in ((view.start, start), (view.size, new.size))]
+                return shapes.with_parts(view, bounds) if bounds != [view.start, view.size] else old
+        return self._widen_parts(old, new, guard)
+
+    def _widen_parts(self, old: Value, new: Value, guard: Num) -> Value:
+        if isinstance(shapes.shape(old), Kind):
+            return self._widen_number(old, new, guard)
+        columns, rebuild = shapes.transpose([old, new])
+        return rebuild([self.widen(before, after, guard) for before, after in columns])
+
+    def _widen_number(self, old: Num, new: Num, guard: Num) -> Num:
+        if self.owns(old):
+            old.next = new if old.next is old and guard is True else ops.where(guard, new, old.next)
+            self._note_randomness(old, shapes.leaves(new))
+            return old
+        return old if old == new else self._slot(old)
+
+    def _note_randomness(self, slot: Slot, sources: Iterable[Term]) -> None:
+        if not slot.is_random and any(source.is_random for source in sources):
+            slot.is_random = self.has_widened = True
+
+    def _slot(self, initial: Num, kind: Kind | None = None) -> Slot:
+        kind = kind or kind_of(initial)
+        slot = Slot(self.loop, kind, bounds=(-INT_LIMIT + 1, INT_LIMIT - 1) if kind is Kind.INT else None)
+        slot.initial, slot.next = initial, slot
+        self._note_randomness(slot, shapes.leaves(initial))
+        self.slots.append(slot)
+        self._numbers.add(slot.number)
+        self.has_widened = True
+        return slot
+
+    def _detached(self, value: Value) -> Value:
+        """A template for a shape that first appears inside the loop."""
+        self.has_widened = True
+        if any(isinstance(part, Window) and not isinstance(part.source, Seq) for part in shapes.contents(value)):
+            raise Unsupported("a loop hands a long sequence of its own making to its next turn")
+
+        def detach(leaf: Term) -> Term:
+            if self.loop not in leaf.scope.outward():
+                return leaf
+            slot = self._slot(_ZEROS.get(leaf.kind), leaf.kind)
+            slot.bounds = (0, leaf.bounds[1]) if leaf.number in tags and leaf.bounds else slot.bounds
+            return slot
+
+        tags = {
+            part.tag.number
+            for part in shapes.contents(value)
+            if isinstance(part, Choice) and isinstance(part.tag, Term)
+        }
+        return shapes.map_leaves(value, detach)
+
+    def _grow(self, old: Seq | Window, added: Sequence[Value], guard: Num) -> Value:
+        if not added:
+            return old
+        if isinstance(old, Seq):
+            items = Carrier(self.loop)
+            self.buffers.append(Buffer(old, items, items._detached(added[0]), self._slot(old.size)))
+            for value in (*old, *added):
+                self._write(self.buffers[-1], True, 0, value)
+            return Window(self.buffers[-1], 0, self.buffers[-1].size, True)
+        if not isinstance(old.source, Buffer) or old.source not in self.buffers:
+            raise Unsupported("a loop appends to a vector that another long loop made")
+        for position, value in enumerate(added):
+            self.stores += self._write(old.source, guard, old.size + position, value)
+        self._widen_number(old.size, old.size + len(added), guard)
+        return old
+
+    def _write(self, buffer: Buffer, guard: Num, index: Num, value: Value) -> list[Store]:
+        if any(isinstance(part, Delayed) for part in shapes.contents(value)):
+            raise Unsupported("a loop collects values that are not drawn")
+        stores = buffer.write(guard, index, value)
+        if buffer.items.buffers:
+            raise Unsupported("a loop collects vectors that grow")
+        self.has_widened |= buffer.items.has_widened
+        return stores
+
+
+def _appended(old: Seq | Window, new: Seq | Window) -> list[Value] | None:
+    """What was appended to `old` to make `new`, if that is how it was made."""
+    if isinstance(old, Seq) and isinstance(new, Seq):
+        is_prefix = old.is_vector and old.size < new.size and all(a is b for a, b in zip(old, new, strict=False))
+        return list(new)[old.size :] if is_prefix else None
+    added: list[Value] = []
+    while isinstance(old, Window) and isinstance(new, Window):
+        if (new.source, new.start, new.size) == (old.source, old.start, old.size):
+            return added[::-1]
+        if not isinstance(new.source, Appended) or (new.start, new.size) != (0, new.source.base.size + 1):
+            break
+        added.append(new.source.last)
+        new = new.source.base
+    return None
+
+
+def _offset(old: Seq | Window, new: Seq | Window) -> Num | None:
+    """Where `new` starts in the source of `old`, if it is a stretch of that."""
+    source = old.source if isinstance(old, Window) else old
+    if isinstance(new, Window):
+        is_growing = isinstance(source, Buffer) and source.size is old.size  # so it must not also shrink
+        return new.start if new.source is source and not is_growing else None
+    if not isinstance(source, Seq) or new.store is not source.store or new.step != source.step:
+        return None
+    start = (new.start - source.start) * source.step
+    return start if start >= 0 and start + new.size <= source.size else None

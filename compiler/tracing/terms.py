@@ -1,0 +1,238 @@
+"""Symbolic numbers, and the program that a trace of them makes.
+
+A term is pure and floats free: it belongs to the innermost loop that its inputs come from, and is
+computed only if something needs it. Statements carry the effects. They stand in order in a scope,
+each under a guard, so there are no branches to represent: a branch's value is a `select`.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from ppc.compiler.tracing.bounds import Bounds, bounds_of, result_bounds
+from ppc.compiler.tracing.simplify import simplify
+from ppc.grammar import ir
+from ppc.grammar.values import Seq, Value, seq
+from ppc.runtime import ops, shapes
+from ppc.runtime.ops import Complaint, Kind, Num, Op, Varying
+
+
+class Stage(Protocol):
+    """What a term needs of the machine that is tracing."""
+
+    def next_number(self) -> int: ...
+
+    def require(self, holds: "Term", complaint: Complaint, values: Sequence[Num]) -> None: ...
+
+    def pick(self, index: "Term", items: Seq) -> Value: ...
+
+    def accept_as_size(self, size: "Term") -> None: ...
+
+    def as_number(self, value: "Term") -> Num:
+        """A value of unknown type, as a float."""
+
+
+class Statement:
+    @property
+    def operands(self) -> Sequence[Num]:
+        raise NotImplementedError
+
+
+@dataclass(eq=False)
+class Scope(Statement):
+    """The whole program, or a loop. A loop runs where `guard` holds, and repeats where `again` does.
+
+    After a loop, each of its terms has the value from the particle's last turn.
+    """
+
+    stage: Stage
+    parent: "Scope | None" = None
+    guard: Num = True
+    again: Num = False
+    site: ir.Node | None = None
+    is_bounded: bool = False  # it ends when a collection does
+    is_open: bool = True
+    statements: list[Statement] = field(default_factory=list)
+    slots: list["Slot"] = field(default_factory=list)
+    known: dict[object, "Term"] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.depth: int = self.parent.depth + 1 if self.parent else 0
+
+    @property
+    def operands(self) -> Sequence[Num]:
+        return [self.guard]
+
+    def outward(self) -> Iterator["Scope"]:
+        scope: Scope | None = self
+        while scope:
+            yield scope
+            scope = scope.parent
+
+
+class Term(Varying):
+    """`op` is an `Op`, or the data that a subclass needs. Equal terms in one scope are one object."""
+
+    __slots__ = ("args", "bounds", "is_random", "number", "op", "scope")
+    rank = 1
+
+    def __init__(
+        self, scope: Scope, kind: Kind, op: Any = None, args: Sequence[Num] = (), bounds: Bounds = None
+    ) -> None:
+        self.scope = scope
+        self.kind = kind
+        self.op = op
+        self.args = args
+        self.bounds = bounds
+        self.name = None
+        self.is_random: bool = any(arg.is_random for arg in args if isinstance(arg, Term))
+        self.number = scope.stage.next_number()
+
+    @classmethod
+    def of(cls, kind: Kind, op: Any, args: Sequence[Num], bounds: Bounds = None) -> "Term":
+        scope = None
+        key: list[object] = [cls, id(op)]
+        for arg in args:
+            if isinstance(arg, Term):
+                home = arg.scope
+                while not home.is_open and home.parent:
+                    home = home.parent
+                scope = home if scope is None or home.depth > scope.depth else scope
+                key.append(arg.number)
+            else:
+                key.append(repr(arg))
+        assert scope
+        found = scope.known.get(tuple(key))
+        if found is None:
+            found = scope.known[tuple(key)] = cls(scope, kind, op, args, bounds)
+        return found
+
+    def inputs(self) -> list[tuple[Scope, Num]]:
+        """What it is computed from, each with the scope in which that is needed."""
+        return [(self.scope, arg) for arg in self.args]
+
+    def apply(self, op: Op, args: Sequence[Num]) -> Num:
+        if op is ops.to_float and self.kind is Kind.ANY:
+            return self.scope.stage.as_number(self)
+        kind = op.result_kind(args)
+        simpler = simplify(op, args, kind)
+        return Term.of(kind, op, args, result_bounds(op, args)) if simpler is None else simpler
+
+    def require(self, complaint: Complaint, values: Sequence[Num]) -> None:
+        self.scope.stage.require(self, complaint, values)
+
+    def pick(self, items: Seq) -> Value:
+        return self.scope.stage.pick(self, items)
+
+    def accept_as_size(self) -> None:
+        self.scope.stage.accept_as_size(self)
+
+    def is_surely_between(self, low: float, high: float) -> bool:
+        bounds = bounds_of(self)
+        return bounds is not None and low <= bounds[0] and bounds[1] <= high
+
+
+class Draw(Term):
+    """A standard draw; `op` is "uniform" or "normal"."""
+
+    __slots__ = ()
+
+
+class Slot(Term):
+    """A number that a loop carries from turn to turn."""
+
+    __slots__ = ("initial", "next")
+    initial: Value
+    next: Value
+
+    def inputs(self) -> list[tuple[Scope, Num]]:
+        assert self.scope.parent
+        places = ((self.scope.parent, self.initial), (self.scope, self.next))
+        return [(scope, leaf) for scope, value in places for leaf in shapes.leaves(value)]
+
+
+class Lookup(Term):
+    """The entry of the constant array `op` at the index `args[0]`."""
+
+    __slots__ = ()
+
+
+class Row(Term):
+    """Its `args` laid out in memory, for a `Pick`."""
+
+    __slots__ = ()
+
+
+class Pick(Term):
+    """The entry of the `Row` `args[0]` at the index `args[1]`."""
+
+    __slots__ = ()
+
+
+class Read(Term):
+    """What was stored in the column `op` at the index `args[0]`. `args[1]` places it after the stores."""
+
+    __slots__ = ()
+
+
+@dataclass(eq=False)
+class Weigh(Statement):
+    guard: Num
+    log_weight: Num
+    site: ir.Node
+
+    @property
+    def operands(self) -> Sequence[Num]:
+        return [self.guard, self.log_weight]
+
+
+@dataclass(eq=False)
+class Check(Statement):
+    """Where `guard` holds, the run fails with `complaint` of the `values`."""
+
+    guard: Num
+    complaint: Callable[..., Exception]
+    values: Sequence[Num]
+    site: ir.Node
+
+    @property
+    def operands(self) -> Sequence[Num]:
+        return [self.guard, *shapes.leaves(seq(self.values))]
+
+
+@dataclass(eq=False)
+class Store(Statement):
+    guard: Num
+    column: Slot
+    index: Num
+    value: Num
+
+    @property
+    def operands(self) -> Sequence[Num]:
+        return [self.guard, self.index, self.value]
+
+
+@dataclass(eq=False)
+class Pause(Statement):
+    """A place to resample, if all particles are here together. With a `fork`, only if that parts them."""
+
+    guard: Num
+    fork: Num
+    number: int  # of the first term that comes later, or that a loop around this place makes
+
+    @property
+    def operands(self) -> Sequence[Num]:
+        return [self.guard, self.fork]
+
+
+def in_order(roots: Iterable[Num], is_done: Callable[[Term], bool]) -> Iterator[Term]:
+    """The terms that `roots` need, inputs first. The caller must mark each one done."""
+    waiting = [root for root in roots if isinstance(root, Term)][::-1]
+    while waiting:
+        term = waiting[-1]
+        if is_done(term):
+            waiting.pop()
+        elif missing := [arg for arg in term.args if isinstance(arg, Term) and not is_done(arg)]:
+            waiting += reversed(missing)
+        else:
+            yield waiting.pop()

@@ -1,0 +1,277 @@
+"""Evaluates a program on terms, which leaves flat, guarded statements and loops over numbers."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from operator import and_, or_
+from typing import NamedTuple
+
+from ppc.compiler.tracing.carried_graph import CarriedGraph
+from ppc.compiler.tracing.carrying import Carrier, Unsupported
+from ppc.compiler.tracing.joins import ByCondition, Table
+from ppc.compiler.tracing.terms import Check, Scope, Statement, Store, Term, Weigh
+from ppc.grammar import ir
+from ppc.grammar.errors import Error
+from ppc.grammar.values import Seq, Value, vector
+from ppc.runtime import ops, shapes
+from ppc.runtime.delayed.expressions import Delayed
+from ppc.runtime.delayed.joining import Joining
+from ppc.runtime.delayed.machine import Delays
+from ppc.runtime.evaluator import CALLER, Context, Env, Exit, Gone, Piece, Steps
+from ppc.runtime.ops import Complaint, Kind, Num, Unknown, Varying
+from ppc.runtime.values import Again, Choice, Primitive, State, Window, describe
+
+Path = tuple[Term, ...]  # the conditions that hold here, within the innermost rolled loop
+
+_MAX_PATH = 300
+_MAX_CASES = 128
+_MAX_SELECTS = 4  # picking among more items than this goes through memory
+_MAX_UNROLLED_EXITS = 16
+_MAX_WIDENINGS = 14
+_TURNS_BEFORE_SHORTCUT = 100
+
+
+class Mark(NamedTuple):
+    """A point in the trace to go back to."""
+
+    scope: Scope
+    statements: int
+    place: Path
+    facts: Path
+    state: State
+    waiting: list[int]
+    away: int
+    splits: int
+
+
+class Exhausted(Unsupported):
+    """The trace has outgrown its budget, so other ways to trace one loop are not worth trying."""
+
+
+class Tracer(Joining[Path]):
+    """A loop is unrolled if that makes at most `max_unrolled` terms, or if it cannot be rolled."""
+
+    def __init__(self, context: Context, delays: Delays, max_unrolled: int, max_terms: int) -> None:
+        super().__init__(context, (), delays)
+        self.root = self.scope = Scope(self)
+        self.max_unrolled = max_unrolled
+        self.max_terms = max_terms
+        self.count = 0  # of terms and statements
+        self.refunded = 0  # those of them that count toward no budget
+        self._rolling: list[tuple[CarriedGraph, set[int]]] = []  # with the identities of the sequences carried
+        self.facts: Path = ()  # the conditions that hold around the innermost rolled loop
+        self._long_loops: set[tuple[ir.Loop, ir.Node | None]] = set()
+        self._tables: dict[tuple[int, ...], Table] = {}
+
+    def next_number(self) -> int:
+        self.count += 1
+        if self.count - self.refunded > self.max_terms:
+            raise Exhausted(f"it unrolls to more than {self.max_terms:,} operations")
+        return self.count
+
+    def emit(self, statement: Statement) -> None:
+        self.next_number()
+        self.scope.statements.append(statement)
+
+    @property
+    def guard(self) -> Num:
+        return _all(self.place)
+
+    def known(self, condition: Num) -> Num:
+        """The condition, or its value if the path here settles it."""
+        if not isinstance(condition, Term):
+            return condition
+        if condition.op is ops.both:
+            return self.known(condition.args[0]) & self.known(condition.args[1])
+        for fact in (*self.facts, *self.place):
+            if fact is condition:
+                return True
+            if any(a.op is ops.invert and a.args[0] is b for a, b in ((fact, condition), (condition, fact))):
+                return False
+        return condition
+
+    # Effects.
+
+    def weigh(self, log_weight: Num) -> None:
+        self.emit(Weigh(self.guard, log_weight, self.site))
+
+    def require(self, holds: Term, complaint: Complaint, values: Sequence[Num]) -> None:
+        failing = self.guard & ops.invert(self.known(holds))
+        if failing is not False:
+            self.emit(Check(failing, complaint, values, self.site))
+
+    def fail(self, error: Error) -> None:
+        self.emit(Check(self.guard, lambda: error, (), self.site))
+
+    def accept_as_size(self, size: Term) -> None:
+        pass
+
+    def as_number(self, value: Term) -> Num:
+        raise Unknown(value)
+
+    # Branches.
+
+    def cases(self, selector: Varying) -> Iterator[tuple[Value, Path]]:
+        assert isinstance(selector, Term)
+        if len(self.place) > _MAX_PATH:
+            raise Unsupported("it recurses to a random depth")
+        low, high = selector.bounds or (-math.inf, math.inf)
+        if selector.kind is Kind.BOOL:
+            conditions: list[tuple[Value, Num]] = [(True, selector), (False, ops.invert(selector))]
+        elif selector.kind is Kind.INT and high - low < _MAX_CASES:
+            conditions = [(case, ops.eq(selector, case)) for case in range(int(low), int(high) + 1)]
+        else:
+            raise Unsupported(f"{self.site.span} needs to know {describe(selector)} that differs between particles")
+        conditions = [(case, self.known(condition)) for case, condition in conditions]
+        certain = [(case, self.place) for case, condition in conditions if condition is True]
+        return iter(certain or [(case, (*self.place, each)) for case, each in conditions if each is not False])
+
+    def rejoin(self, home: Path, pieces: Sequence[Piece[Path]], is_whole: bool) -> Piece[Path]:
+        paths, values, states = zip(*pieces, strict=True)
+        shared = next(
+            (at for at, step in enumerate(zip(*paths, strict=False)) if step.count(step[0]) < len(step)), None
+        )
+        shared = min(map(len, paths)) if shared is None else shared
+        conditions = [_all(path[shared:]) for path in paths]
+        if not is_whole:
+            anywhere = reduce(or_, conditions)
+            home = paths[0][:shared] + ((anywhere,) if isinstance(anywhere, Term) else ())
+        merger = ByCondition()
+        return Piece(home, merger.merge(True, conditions, values), merger.merge(True, conditions, states))
+
+    def pick(self, index: Term, items: Seq) -> Value:
+        if index.kind is Kind.BOOL:
+            test = self.known(index)
+            if type(test) is bool:
+                return items.at(test)
+            return ByCondition().merge(True, [test, ops.invert(test)], [items.at(1), items.at(0)])
+        if items.size <= _MAX_SELECTS:
+            return ByCondition().merge(True, [ops.eq(index, at) for at in range(items.size)], list(items) or [None])
+        key = (id(items.store), items.start, items.size, items.step)
+        if key not in self._tables:
+            self._tables[key] = Table(self.root, items)
+        return self._tables[key].at(index)
+
+    # Loops.
+
+    def turns(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
+        """Unroll while that is cheap. Then go back, and try to trace one turn that stands for all."""
+        start, spent, turns, key = (self.mark(), values), self.count - self.refunded, 0, (node, env[CALLER])
+        while type(outcome := (yield self.turn(node, env, values))) is Again:
+            if turns == 0 and self.is_worth_peeling(values, outcome.values):
+                start = (self.mark(), outcome.values)
+            values, turns, cost = outcome.values, turns + 1, self.count - self.refunded - spent
+            if self.is_time_to_roll(turns, cost) or (cost and key in self._long_loops):
+                self._long_loops.add(key)
+                return (yield from self._roll_or_unroll(node, env, *start))
+            self.site = env[CALLER] or node
+            for result in self.shortcut(node, env, values) if turns == _TURNS_BEFORE_SHORTCUT and not cost else ():
+                return result
+            self.limit_turns(turns, node, env)
+        return outcome
+
+    def is_worth_peeling(self, before: Sequence[Value], after: Sequence[Value]) -> bool:
+        """Whether the first turn is unlike the others."""
+        return list(map(_outline, before)) != list(map(_outline, after))
+
+    def is_time_to_roll(self, turns: int, cost: int) -> bool:
+        return (cost > self.max_unrolled and turns > 1) or len(self.loops[-1].pieces) > _MAX_UNROLLED_EXITS
+
+    def shortcut(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> list[Value]:
+        """The value of a loop that has made no terms so far, if there is a faster way to it."""
+        return []
+
+    def new_carrier(self, loop: Scope) -> Carrier:
+        return Carrier(loop)
+
+    def primitive(self, primitive: Primitive, args: Sequence[Value]) -> Value:
+        if self._rolling and self.has_delayed and primitive.name in ("conj", "ppc/push") and args:
+            is_carried = any(id(args[0]) in sequences for _, sequences in self._rolling)
+            if is_carried and any(isinstance(part, Delayed) for part in shapes.contents(vector(args))):
+                args = self.collect_undrawn(args)
+        return super().primitive(primitive, args)
+
+    def collect_undrawn(self, args: Sequence[Value]) -> Sequence[Value]:
+        """A rolled loop's vector is in memory, so what goes into it must be drawn."""
+        carried = self._rolling[-1][0]
+        if not carried.draws_values and any(isinstance(part, Delayed) for part in shapes.contents(args[0])):
+            carried.draws_values = carried.has_grown = True
+        return [args[0], *self.settled(vector(args[1:]))]
+
+    def _roll_or_unroll(self, node: ir.Loop, env: Env, start: Mark, values: Sequence[Value]) -> Steps:
+        self.go_back(start)
+        try:
+            return (yield self.roll(node, env, values))
+        except Exhausted:
+            raise
+        except Unsupported as reason:
+            self.go_back(start)
+            try:
+                return (yield from super().turns(node, env, values))
+            except Exhausted:
+                raise Exhausted(*reason.args) from None
+
+    def roll(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
+        outside, graph, site = self.mark(), CarriedGraph(self), env[CALLER] or node
+        for _ in range(_MAX_WIDENINGS):
+            if graph.has_grown:
+                self.go_back(outside)
+                template, start = graph.enter(values), self.mark()
+                carrier = self.new_carrier(Scope(self, self.scope, self.guard, site=site, is_bounded=site is not node))
+            self.go_back(start)
+            loop = self.scope = carrier.loop
+            loop.statements, loop.known, self.place, self.facts = [], {}, (), (*start.facts, *start.place)
+            self._rolling.append(
+                (graph, {id(part) for part in shapes.contents(template) if isinstance(part, Seq | Window)})
+            )
+            try:
+                ends = yield from self.attempt(self.turn(node, env, graph.begin_turn(template)))
+            finally:
+                self._rolling.pop()
+            carrier.restart()
+            for end in ends:
+                if type(end.value) is not Again:
+                    self.leave(self.loops[-1], [end])
+                elif following := graph.end_turn(end.value.values):
+                    loop.again, template = self.guard, carrier.widen(template, following, True)
+            before = carrier.initial_stores()
+            if not carrier.has_widened and not graph.has_grown:
+                self._close(loop, carrier, before, start)
+                raise Gone
+        raise Unsupported(f"the state of the loop at {site.span} does not keep its shape")
+
+    def _close(self, loop: Scope, carrier: Carrier, before: Sequence[Store], start: Mark) -> None:
+        for store in carrier.stores:
+            store.guard &= loop.again
+        loop.statements += carrier.stores
+        loop.slots, loop.is_open = carrier.slots, False
+        self.scope, self.facts = start.scope, start.facts
+        self.scope.statements += [*before, loop]
+        for destination, earlier in zip(self._exits(), start.waiting, strict=True):
+            left = destination.pieces[earlier:]
+            destination.pieces[earlier:] = [piece._replace(place=(*start.place, *piece.place)) for piece in left]
+
+    def _exits(self) -> list[Exit[Path]]:
+        return [*self.loops, *self.catches]
+
+    def mark(self) -> Mark:
+        waiting = [len(destination.pieces) for destination in self._exits()]
+        scope = self.scope
+        return Mark(scope, len(scope.statements), self.place, self.facts, self.state, waiting, self.away, self.splits)
+
+    def go_back(self, mark: Mark) -> None:
+        self.scope, statements, self.place, self.facts, self.state, waiting, self.away, self.splits = mark
+        del self.scope.statements[statements:]
+        for destination, count in zip(self._exits(), waiting, strict=True):
+            del destination.pieces[count:]
+
+
+def _all(conditions: Sequence[Num]) -> Num:
+    return reduce(and_, conditions, True)
+
+
+def _outline(value: Value) -> object:
+    """A shape, the sizes of sequences aside."""
+    if isinstance(value, Seq | Window | Choice | Delayed):
+        return getattr(value, "is_vector", type(value))
+    return shapes.shape(value)

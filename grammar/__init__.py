@@ -1,0 +1,1 @@
+"""Text to IR and back: the reader, the macro expander, the printer and located errors."""

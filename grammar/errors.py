@@ -1,0 +1,75 @@
+"""Places in source text, and errors that point at them."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+_EXCERPT_WIDTH = 160
+
+
+class Source(NamedTuple):
+    name: str
+    text: str
+    is_library: bool = False
+
+
+class Span(NamedTuple):
+    source: Source
+    start: int
+    end: int
+
+    @property
+    def line(self) -> int:
+        return self.source.text.count("\n", 0, self.start) + 1
+
+    @property
+    def column(self) -> int:
+        return self.start - self.source.text.rfind("\n", 0, self.start)
+
+    @property
+    def text(self) -> str:
+        return self.source.text[self.start : self.end]
+
+    def __str__(self) -> str:
+        return f"{self.source.name}:{self.line}:{self.column}"
+
+    def excerpt(self) -> str:
+        """The span's first line with carets beneath it. A long line is cut around the span."""
+        text = self.source.text
+        begin = max(self.start - self.column + 1, self.start - _EXCERPT_WIDTH // 2)
+        line = text[begin : begin + _EXCERPT_WIDTH].split("\n")[0].rstrip("\r")
+        before = line[: self.start - begin]
+        width = max(1, min(self.end - self.start, len(line) - len(before)))
+        margin = "".join(char if char == "\t" else " " for char in before)
+        return f"{line}\n{margin}{'^' * width}"
+
+
+class Error(Exception):
+    """A mistake in the user's program or data. Whoever first knows the place sets `span`."""
+
+    def __init__(self, message: str, span: Span | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.span = span
+
+    def __str__(self) -> str:
+        if self.span is None:
+            return f"error: {self.message}"
+        return f"{self.span}: error: {self.message}\n{self.span.excerpt()}"
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A "did you mean" clause to end a message with, or nothing if no name is near."""
+    from difflib import get_close_matches
+
+    folded = {candidate.lower(): candidate for candidate in known}
+    near = get_close_matches(name.lower(), folded, n=1)
+    return f"; did you mean {folded[near[0]]}?" if near else ""
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def is_arity_fault(fault: TypeError) -> bool:
+    """Whether a call failed before its body began. Ask in the frame that made the call."""
+    return fault.__traceback__ is not None and fault.__traceback__.tb_next is None and "argument" in str(fault)

@@ -1,0 +1,49 @@
+"""Gives a query's parameters their values, from data or from `--value`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ppc.compiler.static.effects import standard_call
+from ppc.data import Binder, Data, size_of
+from ppc.grammar import ir
+from ppc.grammar.errors import Error, Source, Span
+from ppc.grammar.namespace import Program
+from ppc.grammar.reader import read
+from ppc.runtime.context import Context
+from ppc.runtime.values import is_data
+
+Bindings = list[tuple[ir.Var | None, ir.Node]]
+
+
+def bind(program: Program, data: Data | Sequence[Data], value: str | None) -> tuple[ir.Query, Context, list[str]]:
+    """The query with its data as constants, a context sized for it, and notes on keys that were not used."""
+    query, context = program.query, Context()
+    binder = Binder([var.name for var in query.params])
+    for each in data if isinstance(data, Sequence) and not isinstance(data, str) else [data]:
+        binder.add(each)
+    bindings: Bindings = [
+        (var, ir.Const(query.span, binder.values[var.name])) for var in query.params if var.name in binder.values
+    ]
+    if value is not None:
+        if bindings:
+            raise Error("give either data or a value, not both")
+        bindings = _from_value(program, value, context)
+    bound = {var for var, _ in bindings}
+    left = [var for var in query.params if var not in bound]
+    body = ir.let(query.body.span, bindings, query.body)
+    query = replace(query, params=left, body=body, pattern=None if bound else query.pattern)
+    context.data_size = size_of(node.value for node in ir.walk_program(body) if isinstance(node, ir.Const))
+    return query, context, binder.notes
+
+
+def _from_value(program: Program, text: str, context: Context) -> Bindings:
+    source = Source("--value", text)
+    span, params = Span(source, 0, len(text)), program.query.params
+    code = program.unpacker(read(source), span)
+    values = context.evaluate_once(code, 0)
+    if is_data(values):
+        return [(var, ir.Const(span, value)) for var, value in zip(params, values, strict=True)]
+    # Functions and distributions have no literal form, so the expression itself goes into the program.
+    whole = ir.Var("arguments", is_named=False)
+    parts = [standard_call(code, "nth", [ir.Local(span, whole), ir.Const(span, at)]) for at in range(len(params))]
+    return [(whole, code), *zip(params, parts, strict=True)]

@@ -1,0 +1,186 @@
+"""The command line: a thin layer over `ppc.model`."""
+
+import math
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from ppc import checking
+from ppc.compiler.engines import ENGINES
+from ppc.compiler.planner import OPTIMISATIONS
+from ppc.data import read_source
+from ppc.grammar.errors import Error
+from ppc.model import ALL_METHODS, MAX_PARTICLES, MAX_THREADS, Model, evaluate, load, save
+from ppc.progress import progress_bar
+from ppc.report import Unreliable
+
+FAILED, UNRELIABLE, INTERRUPTED = 1, 3, 130
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except Error as error:
+            _tell(str(error))
+        except MemoryError:
+            _tell("error: out of memory")
+        except KeyboardInterrupt:
+            _tell("interrupted")
+            ctx.exit(INTERRUPTED)
+        ctx.exit(FAILED)
+
+
+def _tell(message: str) -> None:
+    click.echo(message, err=True)
+
+
+def _count(text: str) -> int:
+    number = float(text)
+    if not (math.isfinite(number) and 1 <= number <= MAX_PARTICLES and number == int(number)):
+        raise ValueError(f"{text} is not a whole number from 1 to {MAX_PARTICLES:.0e}")
+    return int(number)
+
+
+def _model_options(command: Command) -> Command:
+    options = [
+        click.option("--query", metavar="NAME", help="Which defquery, if the file has several."),
+        click.option(
+            "--data",
+            metavar="FILE",
+            multiple=True,
+            help="JSON or EDN whose keys bind the parameters; NAME=FILE; or '{:n 7}'. Repeatable.",
+        ),
+        click.option("--value", metavar="EXPR", help="The query's arguments, as doquery takes them."),
+        click.option("--opt", type=click.Choice(OPTIMISATIONS), default="auto", help="Which closed forms to use."),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def _load(path: str, query: str | None, data: Sequence[str], value: str | None, opt: str) -> Model:
+    if data and value is not None:
+        raise click.UsageError("give either --data or --value, not both")
+    model = load(path, query=query, data=list(data), value=value, opt=opt)
+    for note in model.notes:
+        _tell(f"warning: {note}")
+    return model
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="ppc-lang", prog_name="ppc")
+def cli() -> None:
+    """An optimising compiler and runtime for Anglican, a probabilistic Lisp."""
+
+
+@cli.command("compile")
+@click.argument("models", metavar="MODEL...", nargs=-1, required=True)
+@_model_options
+@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file.")
+@click.option("--digits", type=click.IntRange(1, 17), help="Round numbers to this many significant digits.")
+@click.option("--write", is_flag=True, help="Store each model's output beside it, as NAME.opt.clj.")
+@click.option("--check", is_flag=True, help="Compare each model's output with its NAME.opt.clj.")
+def compile_models(
+    models: Sequence[str], output: Path | None, digits: int | None, write: bool, check: bool, **options: Any
+) -> None:
+    """Solve what has a closed form, and print the program that is left."""
+    if write + check + (output is not None) > 1 or ((write or check) and "-" in models):
+        raise click.UsageError("give one of -o, --write and --check; the last two need named files")
+    if not (write or check):
+        if len(models) > 1:
+            raise click.UsageError("several models need --write or --check")
+        if (
+            output
+            and output.exists()
+            and any(Path(each).exists() and output.samefile(each) for each in (*models, *options["data"]))
+        ):
+            raise click.UsageError(f"-o would overwrite {output}, which is an input")
+        text = _load(models[0], **options).text(digits)
+        return save(output, text.encode()) if output else click.echo(text, nl=False)
+    sources = [model for model in models if not model.endswith(".opt.clj")]  # so that *.clj can be given
+    if not sources:
+        raise click.UsageError("name the models, not their .opt.clj files")
+    if not all([_write_or_check(model, digits, write, options) for model in sources]):  # noqa: C419
+        sys.exit(FAILED)
+
+
+def _write_or_check(model: str, digits: int | None, write: bool, options: dict[str, Any]) -> bool:
+    try:
+        text, stored = _load(model, **options).text(digits), checking.stored_path(Path(model))
+        if write:
+            save(stored, text.encode())
+            return True
+        if not stored.exists():
+            raise Error(f"{stored} is missing; make it with --write")
+        difference = checking.difference(read_source(stored).text, text, stored)
+    except Error as error:
+        _tell(str(error))
+        return False
+    click.echo(difference, nl=False)
+    return not difference
+
+
+@cli.command()
+@click.argument("model")
+@_model_options
+@click.option("--particles", type=_count, metavar="N", help="How many particles; 1e6 is accepted.")
+@click.option("--ess", type=_count, metavar="N", help="Or how many effective samples to aim for.  [default: 4000]")
+@click.option("--seed", type=click.IntRange(0, 2**128), metavar="S", help="Drawn and reported if not given.")
+@click.option("--method", type=click.Choice(ALL_METHODS), default="auto")
+@click.option("--engine", type=click.Choice(ENGINES), default="auto")
+@click.option("--threads", type=click.IntRange(1, MAX_THREADS), metavar="N", help="[default: all usable cores]")
+@click.option("--only", metavar="NAME,...", default="", help="Report only these values.")
+@click.option("--format", "output_format", type=click.Choice(["table", "json"]), default="table")
+@click.option("--quiet", is_flag=True, help="Show no progress bar.")
+def run(
+    model: str,
+    query: str | None,
+    data: Sequence[str],
+    value: str | None,
+    opt: str,
+    only: str,
+    output_format: str,
+    quiet: bool,
+    **options: Any,
+) -> None:
+    """Print the posterior. The exit status is 3 if it cannot be trusted."""
+    if options["particles"] and options["ess"]:
+        raise click.UsageError("give either --particles or --ess, not both")
+    loaded = _load(model, query, data, value, opt)
+    with nullcontext() if quiet or not sys.stderr.isatty() else progress_bar() as progress:
+        try:
+            result = loaded.run(
+                only=[name.strip() for name in only.split(",") if name.strip()], progress=progress, **options
+            )
+        except Unreliable as unreliable:
+            result = unreliable.result
+    click.echo(result.to_json() if output_format == "json" else str(result))
+    for warning in result.warnings:
+        _tell(f"warning: the answer is unreliable: {warning}")
+    sys.exit(0 if result.reliable else UNRELIABLE)
+
+
+@cli.command()
+@click.argument("model")
+@_model_options
+@click.option(
+    "--graph", type=click.Path(dir_okay=False), help="Draw the model before and after, as .dot, .svg or .png."
+)
+@click.option("--particles", type=_count, metavar="N", help="Plan for a run of this size.")
+def explain(model: str, graph: str | None, particles: int | None, **options: Any) -> None:
+    """Say what happens to each random variable, and why."""
+    click.echo(_load(model, **options).explain(graph, particles=particles), nl=False)
+
+
+@cli.command("eval")
+@click.argument("forms")
+@click.option("--seed", type=click.IntRange(0, 2**128), metavar="S")
+def evaluate_forms(forms: str, seed: int | None) -> None:
+    """Evaluate FORMS once, and print the last value."""
+    click.echo(evaluate(forms, seed=seed))

@@ -1,0 +1,140 @@
+"""Says what became of each `sample` and `observe`, and why."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from ppc.compiler.planner import Plan, Trial
+from ppc.compiler.static.optimiser import Optimised
+from ppc.grammar import ir
+from ppc.grammar.errors import Span
+from ppc.report import aligned
+from ppc.runtime.delayed.ledger import Ledger
+
+_RANDOM_FORMS = ("sample", "sample*", "observe", "factor")
+_MAX_QUOTED = 28
+Entry = TypeVar("Entry")
+
+
+def random_sites(body: ir.Node) -> dict[Span, str]:
+    """Each random form of a program, in the order of the source, with a name for it."""
+    nodes = list(ir.walk_program(body))
+    bound = [pair for node in nodes if isinstance(node, ir.Let) for pair in node.bindings]
+    for loop in (node for node in nodes if isinstance(node, ir.Loop)):
+        for values in (loop.inits, *(recur.args for recur in ir.own_recurs(loop.body))):
+            bound += zip(loop.params, values, strict=True)
+    names = {init: var.name for var, init in bound if var and var.is_named}
+    sites = [node for node in nodes if ir.callee(node) in _RANDOM_FORMS]
+    return {node.span: names.get(node) or quoted(node.span) for node in sorted(sites, key=lambda node: node.span.start)}
+
+
+def quoted(span: Span) -> str:
+    text = " ".join(span.text.split())
+    return text if len(text) <= _MAX_QUOTED else text[: _MAX_QUOTED - 3] + "..."
+
+
+def _joins(ledger: Ledger, parent: Span, child: Span) -> bool:
+    return any((a.span, b.span) == (parent, child) for a, b in ledger.links)
+
+
+def _by_span(table: Mapping[ir.Node, Entry]) -> dict[Span, Entry]:
+    return {site.span: entry for site, entry in table.items()}
+
+
+@dataclass
+class Explanation:
+    """`static` is None if the compiler's closed forms are not used, and `dynamic` says what the runtime delays."""
+
+    source: ir.Query
+    static: Optimised | None
+    dynamic: Ledger
+    plan: Plan | None
+    trials: Sequence[Trial]
+    is_exact: bool
+
+    def text(self) -> str:
+        rows = [["line", "variable", "fate"], *([str(span.line), name, fate] for span, name, fate in self.fates())]
+        parts = [
+            f"Query {self.source.name}",
+            aligned(rows, numeric_from=3) if len(rows) > 1 else "Nothing in it is random.",
+        ]
+        return "\n\n".join([*parts, *self._outcome()]) + "\n"
+
+    def is_solved(self, parent: Span, child: Span) -> bool:
+        """Whether a rule took this edge of the graphical model."""
+        return self.is_delayed(parent, child) or (self.static is not None and _joins(self.static.ledger, parent, child))
+
+    def is_delayed(self, parent: Span, child: Span) -> bool:
+        return _joins(self.dynamic, parent, child)
+
+    def fates(self) -> Iterator[tuple[Span, str, str]]:
+        static = self.static.ledger if self.static else Ledger()
+        left = random_sites(self.static.query.body if self.static else self.source.body)
+        solved, delayed = _by_span(static.rules), _by_span(self.dynamic.rules)
+        needed = {site.span: user.span for site, user in (*self.dynamic.drawn.items(), *static.drawn.items())}
+        for span, name in random_sites(self.source.body).items():
+            is_draw, fates = not span.text.lstrip("( ").startswith(("observe", "factor")), []
+            if solved.get(span):
+                fates.append(f"solved by {', '.join(sorted(solved[span]))}")
+            if delayed.get(span):
+                fates.append(f"delayed, by {', '.join(sorted(delayed[span]))}")
+            if span not in left:
+                fates = fates or ["dropped: nothing needs it" if is_draw else "a constant, moved into the evidence"]
+            elif self.is_exact:
+                fates.append("reported from its law")
+            elif not fates:
+                fates.append(
+                    f"{'sampled' if is_draw else 'weighs the particles'}: {self._why(span, is_draw, needed.get(span))}"
+                )
+            elif is_draw and span in needed:
+                fates.append(f"then drawn, for {self._user(needed[span])}")
+            yield span, name, "; ".join(fates)
+
+    def _user(self, span: Span) -> str:
+        return "the result" if span == self.source.body.span else f"{quoted(span)} on line {span.line}"
+
+    def _why(self, span: Span, is_draw: bool, user: Span | None) -> str:
+        if self.plan and self.plan.name == "none":
+            return "no closed forms are used"
+        if user and user != span:
+            return f"{self._user(user)} needs its value"
+        for code, reason in self.static.reasons.items() if self.static else ():
+            if code is None or (
+                reason and code.span.source == span.source and code.span.start <= span.start < code.span.end
+            ):
+                subject = "the query" if code is None else f"the code on line {code.span.line}"
+                return f"{subject} stays as source, as {reason}"
+        return "no rule applies, or none pays" if self.trials else "no rule applies"
+
+    def _outcome(self) -> Iterator[str]:
+        if self.static and self.static.query.log_evidence != self.source.log_evidence:
+            moved = self.static.query.log_evidence - self.source.log_evidence
+            yield f"The compiler moved a log evidence of {moved:.6g} out of the program."
+        if self.is_exact:
+            yield "The program is fully solved: its answer is exact, and needs no particles."
+        elif self.plan is None:
+            yield "Give the query's data to see how it would be run."
+        else:
+            if self.trials:
+                best = max(trial.rate for trial in self.trials) or 1
+                rows = [
+                    [
+                        each.plan.name,
+                        each.method,
+                        each.engine,
+                        f"{each.share:.3g}",
+                        f"{each.work:.3g}",
+                        f"{each.rate / best:.2g}",
+                    ]
+                    for each in self.trials
+                ]
+                yield aligned(
+                    [["plan", "method", "engine", "ESS a particle", "work a particle", "merit"], *rows], numeric_from=3
+                )
+            traced = self.plan.engines.traced
+            kernel = (
+                f"It cannot be a native kernel: {traced}."
+                if isinstance(traced, str)
+                else "It can run as a native kernel."
+            )
+            yield f"The plan is {self.plan.name}. {kernel}"

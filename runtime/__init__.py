@@ -1,0 +1,1 @@
+"""Values, primitives, distributions, the evaluator, inference and summaries."""

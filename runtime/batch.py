@@ -1,0 +1,117 @@
+"""The batch interpreter: it runs any program on a whole population, and is the reference for faster engines."""
+
+import math
+
+import numpy as np
+
+from ppc.grammar import ir
+from ppc.grammar.errors import Error
+from ppc.grammar.values import Value
+from ppc.runtime import ops
+from ppc.runtime.crowd import Crowd
+from ppc.runtime.delayed.machine import Delays, never
+from ppc.runtime.distributions import Dist
+from ppc.runtime.evaluator import Context, Gone, Steps
+from ppc.runtime.islands import Layout, resample
+from ppc.runtime.ops import INT_LIMIT, Kind, Num, Varying
+from ppc.runtime.population import Array, Column, Population
+from ppc.runtime.values import describe
+
+
+def bad_weight(log_weight: Num) -> Error:
+    return Error(f"the log weight is {describe(log_weight)}; it must be finite, or ##-Inf")
+
+
+class Batch(Crowd):
+    """A particle whose weight falls to zero stops running."""
+
+    def __init__(
+        self, context: Context, layout: Layout, generator: np.random.Generator, delays: Delays = never
+    ) -> None:
+        super().__init__(context, layout.size, delays)
+        self.layout = layout
+        self.generator = generator
+        self.log_weights = np.zeros(layout.size)
+        self.group_starts = layout.group_starts
+        self.is_uneven = False  # weights have changed since resampling was last considered
+        self.has_resampled = False
+        self.last_fatal: ir.Node | None = None  # the latest code that left particles without weight
+
+    def sample(self, dist: Dist) -> Value:
+        if self.has_delayed and not self.splits and not self.away:
+            self.graph.forget()
+        return super().sample(dist)
+
+    def draw(self, dist: Dist) -> Value:
+        self.consider_resampling()
+        return dist.draw(self)
+
+    def branch(self, test: Varying, node: ir.If, env: dict[ir.Var, Value]) -> Steps:
+        self.consider_resampling()  # the arms may draw, and there it is too late
+        return super().branch(test, node, env)
+
+    def weigh(self, log_weight: Num) -> None:
+        place = self.place
+        change = log_weight.over(place) if isinstance(log_weight, Column) else log_weight
+        is_finite = math.isfinite(change.sum() if isinstance(log_weight, Column) else change)
+        if not is_finite:
+            ops.require(log_weight < math.inf, bad_weight, log_weight)
+        self.log_weights[slice(None) if place.is_whole else place.ids] += change
+        self.is_uneven = True
+        if not is_finite:
+            alive = (self.log_weights[place.ids] > -math.inf).nonzero()[0]
+            if len(alive) < place.size:
+                self.last_fatal = self.site
+                if not len(alive):
+                    raise Gone
+                self.place = place.subset(alive)
+
+    def consider_resampling(self) -> None:
+        if not (self.layout.resamples and self.is_uneven) or self.splits or self.away:
+            return
+        self.is_uneven = False
+        ancestors = resample(self.log_weights, self.layout, self.generator)
+        if ancestors is not None:
+            everyone = Population.whole(self.layout.size)
+            self.place.generation.later = (everyone.generation, ancestors)
+            alive = (self.log_weights > -math.inf).nonzero()[0]
+            self.place = everyone if len(alive) == everyone.size else everyone.subset(alive)
+            self.group_starts = ancestors.searchsorted(self.group_starts)
+            self.has_resampled = True
+
+    # Standard draws. A size of None makes NumPy return a Python number.
+
+    def uniform(self) -> Num:
+        return self._drawn(self.generator.random(self._size), Kind.FLOAT)
+
+    def normal(self) -> Num:
+        return self._drawn(self.generator.standard_normal(self._size), Kind.FLOAT)
+
+    def log_gamma(self, shape: Num) -> Num:
+        larger = self._drawn(self.generator.standard_gamma(self._entries(shape + 1), self._size), Kind.FLOAT)
+        return ops.log(larger) + ops.log(1 - self.uniform()) / shape
+
+    def poisson(self, rate: Num) -> Num:
+        ops.require(rate < INT_LIMIT / 2, too_large_to_draw, rate)
+        return self._drawn(self.generator.poisson(self._entries(rate), self._size), Kind.INT)
+
+    def binomial(self, trials: Num, chance: Num) -> Num:
+        ops.require(trials < INT_LIMIT / 2, too_large_to_draw, trials)
+        counts = np.asarray(self._entries(trials), np.int64)
+        return self._drawn(self.generator.binomial(counts, self._entries(chance), self._size), Kind.INT)
+
+    @property
+    def _size(self) -> int | None:
+        return self.place.size if self.place.size > 1 else None
+
+    def _entries(self, number: Num) -> Array | float:
+        if isinstance(number, Column):
+            return number.over(self.place) if self._size else float(number.at(0))
+        return float(number)
+
+    def _drawn(self, data: Array | float, kind: Kind) -> Num:
+        return self.column(data.astype(float, copy=False), kind) if isinstance(data, np.ndarray) else data
+
+
+def too_large_to_draw(size: Num) -> Error:
+    return Error(f"cannot draw a count near {describe(size)}; the limit is {INT_LIMIT // 2:.1e}")

@@ -1,0 +1,205 @@
+"""Numbers that depend on undrawn variables. An operation that leaves the solvable forms draws them."""
+
+import math
+from collections.abc import Sequence
+from typing import Protocol
+
+from ppc.grammar.values import Value
+from ppc.runtime import ops
+from ppc.runtime.delayed.gaussian import Slopes, combined
+from ppc.runtime.delayed.graph import Gaussian, Variable
+from ppc.runtime.linear import is_zero, minus, plus, times
+from ppc.runtime.ops import Kind, Num, Op, Varying
+from ppc.runtime.values import Composite
+
+_MAX_SUMMED_VARIABLES = 128
+
+
+class Owner(Protocol):
+    def force(self, number: "Delayed") -> Num:
+        """The number, with its variables drawn."""
+
+    def alias(self, number: "Affine") -> Variable:
+        """A variable that stands for the number."""
+
+
+class Delayed(Varying, Composite):
+    __slots__ = ("owner",)
+    rank = 2
+    kind = Kind.FLOAT
+    owner: Owner
+
+    @property
+    def variables(self) -> Sequence[Variable]:
+        raise NotImplementedError
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether it is just its variable."""
+        raise NotImplementedError
+
+    @property
+    def name(self) -> str | None:
+        return self.variables[0].name if self.is_bare else None
+
+    @name.setter
+    def name(self, name: str | None) -> None:
+        if self.is_bare:
+            self.variables[0].name = name
+
+    def stay_delayed(self, op: Op, args: Sequence[Num]) -> Num | None:
+        raise NotImplementedError
+
+    def apply(self, op: Op, args: Sequence[Num]) -> Num:
+        if op is ops.to_float or (op is ops.eq and args[0] is args[1]):
+            return self if op is ops.to_float else True
+        if all(type(arg) is type(self) for arg in args if isinstance(arg, Delayed)):
+            result = self.stay_delayed(op, args)
+        else:  # drawing the others may leave an affine form
+            return op(*[self.owner.force(arg) if isinstance(arg, Power) else arg for arg in args])
+        if result is not None:
+            return result
+        if op is ops.mul and isinstance(self, Affine):
+            return self.owner.force(args[0]) * args[1] if args[0] is not args[1] else (x := self.owner.force(self)) * x
+        return op(*[self.owner.force(arg) if isinstance(arg, Delayed) else arg for arg in args])
+
+
+class Affine(Delayed):
+    """`offset` plus `slopes` times Gaussian variables."""
+
+    __slots__ = ("is_used", "offset", "slopes")
+
+    def __init__(self, owner: Owner, offset: Num, slopes: Slopes) -> None:
+        self.owner = owner
+        self.offset = offset
+        self.slopes = slopes
+        self.is_used = False  # as a mean
+
+    @property
+    def variables(self) -> Sequence[Variable]:
+        return list(self.slopes)
+
+    @property
+    def is_bare(self) -> bool:
+        return is_zero(self.offset) and list(self.slopes.values()) == [1]
+
+    def as_law(self) -> Gaussian:
+        return Gaussian(self.offset, self.slopes, 0.0)
+
+    def shape(self) -> object:
+        return (Affine, *self.slopes)
+
+    def parts(self) -> Sequence[Value]:
+        return [float(part) if type(part) is int else part for part in (self.offset, *self.slopes.values())]
+
+    def with_parts(self, parts: Sequence[Value]) -> "Affine":
+        return Affine(self.owner, parts[0], dict(zip(self.slopes, parts[1:], strict=True)))
+
+    def stay_delayed(self, op: Op, args: Sequence[Num]) -> Num | None:
+        a, b = args[0], args[-1]
+        if op is ops.add or op is ops.sub:
+            (a_offset, a_slopes), (b_offset, b_slopes) = _summand(a), _summand(b)
+            offset = plus(a_offset, b_offset) if op is ops.add else minus(a_offset, b_offset)
+            return self._made(offset, combined(a_slopes, 1.0, b_slopes, 1.0 if op is ops.add else -1.0))
+        if op is ops.select:
+            (a_offset, a_slopes), (b_offset, b_slopes) = _summand(args[1]), _summand(b)
+            slopes = {v: _selected(a, a_slopes.get(v, 0.0), b_slopes.get(v, 0.0)) for v in {**a_slopes, **b_slopes}}
+            return self._made(_selected(a, a_offset, b_offset), slopes)
+        if op is ops.le and a == -math.inf:  # how a mean is checked
+            return self.offset >= a
+        other = b if a is self else a
+        if op is ops.neg or (op is ops.mul and not isinstance(other, Delayed)):
+            factor = -1.0 if op is ops.neg else other
+        elif op is ops.div and not isinstance(b, Delayed):
+            factor = ops.div(1.0, b)
+        else:
+            return None
+        if not isinstance(factor, Varying) and not math.isfinite(factor):
+            return None
+        return self._made(times(self.offset, factor), combined(self.slopes, factor, {}, 0.0))
+
+    def _made(self, offset: Num, slopes: Slopes) -> Num:
+        return Affine(self.owner, offset, slopes) if slopes else ops.to_float(offset)
+
+
+def _selected(test: Num, a: Num, b: Num) -> Num:
+    return a if a == b else ops.select(test, *(float(each) if type(each) is int else each for each in (a, b)))
+
+
+def _summand(number: Num) -> tuple[Num, Slopes]:
+    """A sum that is long, or that grows after it was a mean, as in a random walk, becomes one variable."""
+    if not isinstance(number, Affine):
+        return number, {}
+    if len(number.slopes) > (1 if number.is_used else _MAX_SUMMED_VARIABLES):
+        return number.offset, {number.owner.alias(Affine(number.owner, 0.0, number.slopes)): 1.0}
+    return number.offset, number.slopes
+
+
+class Power(Delayed):
+    """`scale` times a positive variable to an `exponent`, or the entry at `index` of a vector or matrix.
+
+    The exponent of a matrix is 1, or -1 for its inverse.
+    """
+
+    __slots__ = ("exponent", "index", "scale", "variable")
+
+    def __init__(
+        self, owner: Owner, variable: Variable, scale: Num = 1.0, exponent: float = 1, index: int | None = None
+    ) -> None:
+        self.owner = owner
+        self.variable = variable
+        self.scale = scale
+        self.exponent = exponent
+        self.index = index
+
+    @property
+    def variables(self) -> Sequence[Variable]:
+        return [self.variable]
+
+    @property
+    def is_bare(self) -> bool:
+        return self.scale == 1 and self.exponent == 1 and self.index is None
+
+    def shape(self) -> object:
+        return (self.variable, self.exponent, self.index)
+
+    def parts(self) -> Sequence[Value]:
+        return (self.scale,)
+
+    def with_parts(self, parts: Sequence[Value]) -> "Power":
+        return Power(self.owner, self.variable, parts[0], self.exponent, self.index)
+
+    def spans(self, entries: Sequence[Num]) -> bool:
+        size = sum(getattr(row, "size", 1) for row in self.variable.law.value) if self.index == 0 else 0
+        shapes = [entry.shape() if isinstance(entry, Power) else None for entry in entries]
+        return shapes == [(self.variable, self.exponent, index) for index in range(size)]
+
+    def inverted(self) -> "Power":
+        return Power(self.owner, self.variable, 1.0, -self.exponent, self.index)
+
+    def stay_delayed(self, op: Op, args: Sequence[Num]) -> Num | None:
+        a, b = args[0], args[-1]
+        if self.index is not None or any(isinstance(arg, Power) and arg.variable is not self.variable for arg in args):
+            return None
+        (a_scale, a_exponent), (b_scale, b_exponent) = (
+            (x.scale, x.exponent) if isinstance(x, Power) else (x, 0) for x in (a, b)
+        )
+        if op is ops.mul or op is ops.div:
+            return self._made(
+                op(a_scale, b_scale), a_exponent + b_exponent if op is ops.mul else a_exponent - b_exponent
+            )
+        if op is ops.sqrt or (op is ops.power and not isinstance(b, Varying)):
+            return self._made(op(a_scale, *args[1:]), a_exponent * (0.5 if op is ops.sqrt else b))
+        if op in (ops.lt, ops.le) and (a in (0, -math.inf) or b == math.inf):  # how parameters are checked
+            return op(a_scale, b_scale)
+        if (
+            op is ops.le
+            and self.is_bare
+            and not isinstance(b, Varying)
+            and self.variable.law.dist.family.support.high <= b
+        ):
+            return True
+        return None
+
+    def _made(self, scale: Num, exponent: float) -> Num:
+        return Power(self.owner, self.variable, scale, exponent) if exponent and not is_zero(scale) else scale

@@ -1,0 +1,157 @@
+"""Arc reversal in the linear-Gaussian part of the graph.
+
+Whatever is about to be used is first exposed: its other ancestors are moved behind it, where they
+keep their joint law but are not visited again. So a chain or a tree costs a constant a step.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+
+from ppc.runtime import ops
+from ppc.runtime.delayed.graph import Gaussian, Graph, Variable
+from ppc.runtime.linear import is_zero, minus, plus, times
+from ppc.runtime.ops import Hint, Num, Varying
+
+Slopes = Mapping[Variable, Num]
+
+
+def combined(a: Slopes, a_scale: Num, b: Slopes, b_scale: Num) -> dict[Variable, Num]:
+    slopes = {variable: times(a_scale, slope) for variable, slope in a.items()}
+    for variable, slope in b.items():
+        slopes[variable] = plus(slopes.get(variable, 0.0), times(b_scale, slope))
+    return {variable: slope for variable, slope in slopes.items() if not is_zero(slope)}
+
+
+def reversal(prior: Num, slope: Num, noise: Num, is_positive: bool) -> tuple[Num, Num, Num]:
+    """For y = slope x + e, from the variances of x and e: that of y, the gain, and the share of x's that is left.
+
+    Nothing is subtracted, so a vague prior and a precise reading lose no digits.
+    """
+    covariance = times(slope, prior)
+    total = plus(times(slope, covariance), noise)
+    if is_zero(noise) and not isinstance(slope, Varying):
+        return total, 1 / slope, 0.0
+    if is_positive:
+        return total, ops.div(covariance, total), ops.div(noise, total)
+    is_random = total > 0
+    return (
+        total,
+        ops.where(is_random, ops.div(covariance, total), 0.0),
+        ops.where(is_random, ops.div(noise, total), 1.0),
+    )
+
+
+def _suggest(**names: Num) -> None:
+    """Name numbers for the compiled program to show."""
+    for name, number in names.items():
+        if isinstance(number, Varying) and number.name is None:
+            number.name = Hint(name)
+
+
+class Gaussians(Graph):
+    """`draw` is how a precision gets a value, when laws that do not share it must meet."""
+
+    def __init__(self, draw: Callable[[Variable], Num]) -> None:
+        super().__init__()
+        self._draw = draw
+
+    def resolved(self, law: Gaussian) -> Gaussian:
+        """The same law, with the values of drawn variables put in."""
+        known = [parent for parent in law.slopes if parent.law.is_known]
+        if known:
+            offset = law.offset
+            for parent in known:
+                offset = plus(offset, times(law.slopes[parent], parent.law.offset))
+            slopes = {parent: slope for parent, slope in law.slopes.items() if not parent.law.is_known}
+            law = law._replace(offset=offset, slopes=slopes)
+        return self.unscaled(law) if law.precision and law.precision.law.is_drawn is not False else law
+
+    def unscaled(self, law: Gaussian) -> Gaussian:
+        if law.precision is None:
+            return law
+        return law._replace(variance=times(law.variance, 1 / self._draw(law.precision)), precision=None, sd=None)
+
+    def ancestry(self, variables: Iterable[Variable]) -> list[Variable]:
+        """The variables and their undrawn ancestors, parents first."""
+        order: dict[Variable, None] = {}
+        waiting = list(variables)[::-1]
+        while waiting:
+            variable = waiting[-1]
+            if variable in order:
+                waiting.pop()
+            elif missing := [
+                parent for parent in variable.law.slopes if parent not in order and not parent.law.is_known
+            ]:
+                waiting += reversed(missing)
+            else:
+                order[waiting.pop()] = None
+                if (law := self.resolved(variable.law)) is not variable.law:
+                    self.assign(variable, law)
+        self.work += len(order)
+        return list(order)
+
+    def expose(self, variables: Collection[Variable]) -> list[Variable]:
+        """Leave these with no ancestors but one another, and list them parents first."""
+        order = self.ancestry(variables)
+        if len(order) > len(variables):
+            self.move_behind(order, [each for each in order if each not in variables], is_any_order=True)
+        return [each for each in order if each in variables]
+
+    def arrange(self, variables: Sequence[Variable]) -> None:
+        """Leave each with no parents but those before it."""
+        self.move_behind(self.expose(dict.fromkeys(variables)), variables[::-1])
+
+    def move_behind(self, order: Sequence[Variable], movers: Sequence[Variable], is_any_order: bool = False) -> None:
+        """Reverse arcs until no variable of `order`, which lists parents first, has a mover as a parent."""
+        places = {variable: place for place, variable in enumerate(order)}
+        children: defaultdict[Variable, set[Variable]] = defaultdict(set)
+        for variable in order:
+            for parent in variable.law.slopes:
+                children[parent].add(variable)
+        for mover in sorted(movers, key=lambda each: len(children[each])) if is_any_order else movers:
+            del places[mover]
+            for child in sorted([each for each in children[mover] if each in places], key=places.__getitem__):
+                if mover in child.law.slopes:
+                    self.assign(child, self._reverse(mover, child.law, child))
+                    for parent in child.law.slopes:
+                        children[parent].add(child)
+
+    def condition(self, law: Gaussian, value: Num) -> Gaussian:
+        """Take in that a variable of this law has `value`, and return its marginal law."""
+        for parent in reversed(self.expose(law.slopes)):
+            if parent in law.slopes:
+                law = self._reverse(parent, law, value)
+        return law
+
+    def marginal(self, law: Gaussian) -> Gaussian:
+        for parent in reversed(self.expose(law.slopes)):
+            if parent in law.slopes:
+                law = self._reverse(parent, law, None)
+        return law
+
+    def _reverse(self, parent: Variable, below: Gaussian, child: Variable | Num | None) -> Gaussian:
+        """A child's law without this parent. The parent's becomes one given the child or its value, if there is one."""
+        above: Gaussian = parent.law
+        if above.precision is not below.precision and not is_zero(above.variance) and not is_zero(below.variance):
+            above, below = self.unscaled(above), self.unscaled(below)
+        others = dict(below.slopes)
+        slope = others.pop(parent)
+        self.work += len(others) + len(above.slopes) + 1
+        offset, slopes = plus(below.offset, times(slope, above.offset)), combined(others, 1.0, above.slopes, slope)
+        if is_zero(above.variance):
+            return below._replace(offset=offset, slopes=slopes)
+        is_proper = below.is_proper or (above.is_proper and not isinstance(slope, Varying))
+        total, gain, kept = reversal(above.variance, slope, below.variance, is_proper)
+        if child is not None:
+            _suggest(mean=offset, variance=total, gain=gain, kept=kept)
+            pulls = combined(above.slopes, kept, others, -gain)
+            if isinstance(child, Variable):
+                pulls[child] = gain
+            surprise = minus(0.0 if isinstance(child, Variable) else child, below.offset)
+            centre = plus(times(kept, above.offset), times(gain, surprise))
+            variance, name = times(above.variance, kept), parent.name or "posterior"
+            _suggest(**{f"{name}-mean": centre, f"{name}-variance": variance})
+            self.assign(parent, Gaussian(centre, pulls, variance, above.is_proper and below.is_proper, above.precision))
+        return Gaussian(
+            offset, slopes, total, is_proper, above.precision, above.sd if total is above.variance else None
+        )

@@ -1,0 +1,106 @@
+"""Undrawn variables and their laws, with a history that a branch or a trace can go back through."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Union
+
+from ppc.grammar import ir
+from ppc.grammar.values import Value
+from ppc.runtime.distributions import Dist
+from ppc.runtime.linear import is_zero
+from ppc.runtime.ops import Num
+
+
+@dataclass(slots=True, eq=False)
+class Variable:
+    """One with no `site` stands for a sum of others. `law` is None in a version from before its time."""
+
+    site: ir.Node | None = None
+    name: str | None = None
+    law: Any = None
+
+
+class Gaussian(NamedTuple):
+    """A normal law around `offset` plus `slopes` times the parents. A drawn variable has no variance left."""
+
+    offset: Num
+    slopes: Mapping[Variable, Num]
+    variance: Num
+    is_proper: bool = False  # the variance is surely positive
+    precision: Variable | None = None  # a gamma variable that divides the variance
+    sd: Num = None  # as the program wrote it, while that holds
+
+    @property
+    def is_known(self) -> bool:
+        return not self.slopes and is_zero(self.variance)
+
+
+class Conjugate(NamedTuple):
+    """The law of a variable with no undrawn parents. It has a `value` in the particles where it `is_drawn`."""
+
+    dist: Dist
+    value: Value
+    is_drawn: Num = False
+
+
+Law = Union[Gaussian, Conjugate]  # noqa: UP007
+
+
+@dataclass(slots=True, eq=False)
+class Version:
+    """One change to the graph, and through `previous` all the earlier ones."""
+
+    previous: "Version | None" = None
+    variable: Variable | None = None
+    before: Law | None = None
+    after: Law | None = None
+    depth: int = 0
+
+
+class Graph:
+    """Variables point only at their parents, so those that nothing needs are freed."""
+
+    def __init__(self) -> None:
+        self.version = Version()
+        self.work = 0  # coefficients computed so far
+
+    def assign(self, variable: Variable, law: Law) -> Variable:
+        self.version = Version(self.version, variable, variable.law, law, self.version.depth + 1)
+        variable.law = law
+        return variable
+
+    def forget(self) -> None:
+        """Drop the history, once nothing will go back."""
+        self.version = Version()
+
+    def check_out(self, target: Version) -> None:
+        fork = common_past([self.version, target])
+        for change in changes(fork, self.version):
+            change.variable.law = change.before  # type: ignore[union-attr]
+        for change in reversed(list(changes(fork, target))):
+            change.variable.law = change.after  # type: ignore[union-attr]
+        self.version = target
+
+    def since(self, past: Version) -> tuple[list[Variable], list[Variable]]:
+        """The older variables that have changed, and the variables that are new."""
+        earliest = {change.variable: change.before for change in changes(past, self.version) if change.variable}
+        order = list(earliest)[::-1]
+        return [each for each in order if earliest[each]], [each for each in order if not earliest[each]]
+
+
+def changes(past: Version, version: Version) -> Iterator[Version]:
+    """Latest first."""
+    while version is not past:
+        yield version
+        assert version.previous
+        version = version.previous
+
+
+def common_past(versions: Iterable[Version]) -> Version:
+    past, *others = versions
+    for other in others:
+        while past is not other:
+            deeper, other = (past, other) if past.depth >= other.depth else (other, past)
+            assert deeper.previous
+            past = deeper.previous
+    return past

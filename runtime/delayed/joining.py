@@ -1,0 +1,160 @@
+"""Brings several versions of the graph to one form, so that their laws merge as plain numbers.
+
+Variables made along the way give place to stand-ins that all versions share. That keeps the graph
+from growing at each branch, and lets a loop's graph keep its shape.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
+from typing import Generic
+
+from ppc.grammar.values import Value, vector
+from ppc.runtime import shapes
+from ppc.runtime.coercion import floating
+from ppc.runtime.delayed.expressions import Affine
+from ppc.runtime.delayed.graph import Conjugate, Gaussian, Variable, common_past
+from ppc.runtime.delayed.machine import GRAPH, Delaying
+from ppc.runtime.evaluator import Piece, Place
+from ppc.runtime.linear import is_zero
+from ppc.runtime.values import State
+
+UNUSED = Gaussian(0.0, {}, 1.0, True)  # the law of a stand-in where nothing reads it
+
+Pattern = dict[Variable, list[Variable]]  # the parents that each variable may have
+
+
+def stand_in(
+    machine: Delaying[Place], value: Value, stand_ins: list[Variable], new: Collection[Variable] | None
+) -> Value:
+    """The value with a stand-in for each sum that has a `new` variable, or for every sum. The list grows as needed."""
+    chosen: dict[object, Affine] = {}
+
+    def replace(number: Affine) -> Value:
+        if new is not None and not any(variable in new for variable in number.slopes):
+            return number
+        if not (law := machine.graph.resolved(number.as_law())).slopes:
+            return floating(law.offset)
+        key = number.variables[0] if number.is_bare else id(number)
+        if key not in chosen:
+            if len(chosen) == len(stand_ins):
+                stand_ins.append(Variable(number.variables[-1].site, number.name))
+            machine.admit(number)
+            chosen[key] = Affine(machine, 0.0, {machine.graph.assign(stand_ins[len(chosen)], law): 1.0})
+            sites = [each.site for each in (*number.slopes, stand_ins[len(chosen) - 1]) if each.site]
+            machine.ledger.links.update(dict.fromkeys(pair for pair in pairwise(sites) if pair[0] is not pair[1]))
+        return chosen[key]
+
+    return shapes.map_leaves(value, replace, Affine)
+
+
+def packed(variable: Variable, parents: Sequence[Variable]) -> Value:
+    law = variable.law or UNUSED
+    if isinstance(law, Conjugate):
+        return vector(law)
+    slopes = [law.slopes.get(parent, 0.0) for parent in parents]
+    return vector([law.is_proper, law.precision, *map(floating, (law.offset, law.variance, *slopes))])
+
+
+def unpacked(numbers: Value, parents: Sequence[Variable]) -> Gaussian | Conjugate:
+    if numbers.size == len(Conjugate._fields):
+        return Conjugate(*numbers)
+    is_proper, precision, offset, variance, *slopes = numbers
+    kept = {parent: slope for parent, slope in zip(parents, slopes, strict=True) if not is_zero(slope)}
+    return Gaussian(offset, kept, variance, is_proper is True, precision)
+
+
+def without_graph(state: State) -> State:
+    return state.assoc(GRAPH, None)
+
+
+class Joining(Delaying[Place], Generic[Place]):
+    def join(self, home: Place, pieces: Sequence[Piece[Place]], is_whole: bool) -> Value:
+        versions = [piece.state.get(GRAPH) for piece in pieces]
+        if len(set(versions)) < 2:
+            return super().join(home, pieces, is_whole)
+        self.splits += 1  # the pieces are still apart
+        join = _Join(self, list(pieces))
+        self.splits -= 1
+        value, laws = super().join(home, join.packed, is_whole)
+        self.graph.check_out(join.past)
+        for variable, law in join.leftovers.items():
+            self.graph.assign(variable, law)
+        for (variable, parents), numbers in zip(join.pattern.items(), laws, strict=True):
+            self.graph.assign(variable, unpacked(numbers, parents))
+        return value
+
+
+class _Join(Generic[Place]):
+    def __init__(self, machine: Delaying[Place], pieces: list[Piece[Place]]) -> None:
+        self.machine, self.pieces = machine, pieces
+        self.past = common_past(piece.state.get(GRAPH) for piece in pieces)
+        self.stand_ins: list[Variable] = []
+        self.shared: dict[Variable, None] = {}  # the variables whose laws are merged
+        self.leftovers: dict[Variable, Gaussian | Conjugate] = {}  # those that only one piece has
+        self.pattern: Pattern = {}
+        self._in_each(self._hide_new_variables)
+        self._agree()
+        self.packed = self._in_each(self._pack)
+
+    def _in_each(self, change: Callable[[Value], Value]) -> list[Piece[Place]]:
+        machine = self.machine
+        for at, (machine.place, value, machine.state) in enumerate(self.pieces):
+            value = change(value)
+            self.pieces[at] = Piece(machine.place, value, machine.state)
+        return [piece._replace(state=without_graph(piece.state)) for piece in self.pieces]
+
+    def _hide_new_variables(self, value: Value) -> Value:
+        machine, graph = self.machine, self.machine.graph
+        changed, new = graph.since(self.past)
+        hidden = {each for each in new if isinstance(each.law, Gaussian)}
+        if hidden:
+            value, machine.state = stand_in(
+                machine, vector([value, without_graph(machine.state)]), self.stand_ins, hidden
+            )
+            order = graph.ancestry(each for each in (*self.stand_ins, *changed) if isinstance(each.law, Gaussian))
+            graph.move_behind(order, [each for each in order if each in hidden], is_any_order=True)
+        self.shared.update(dict.fromkeys([*graph.since(self.past)[0], *self.stand_ins]))
+        return value
+
+    def _agree(self) -> None:
+        """Give the shared laws one order of parents and one precision each, in every piece."""
+        parents: dict[Variable, dict[Variable, None]] = {}
+        precisions: dict[Variable, set[Variable | None]] = {}
+
+        def survey(value: Value) -> Value:
+            for variable in self.machine.graph.ancestry(each for each in self.shared if isinstance(each.law, Gaussian)):
+                parents.setdefault(variable, {}).update(dict.fromkeys(variable.law.slopes))
+                precisions.setdefault(variable, set()).add(variable.law.precision)
+            self.shared.update(dict.fromkeys(self.machine.graph.since(self.past)[0]))
+            return value
+
+        def conform(value: Value) -> Value:
+            graph = self.machine.graph
+            for variable in order:
+                graph.assign(variable, graph.unscaled(variable.law or UNUSED) if is_mixed else variable.law or UNUSED)
+            graph.arrange(order)
+            return value
+
+        self._in_each(survey)
+        is_mixed = any(len(found) > 1 for found in precisions.values())
+        if is_mixed or _has_cycle(parents):
+            order = list(parents)
+            self._in_each(conform)
+            parents.clear()
+            self._in_each(survey)
+        self.pattern = {variable: list(parents.get(variable, ())) for variable in self.shared}
+
+    def _pack(self, value: Value) -> Value:
+        self.leftovers.update(
+            (each, each.law) for each in self.machine.graph.since(self.past)[1] if each not in self.shared
+        )
+        return vector([value, vector(packed(variable, parents) for variable, parents in self.pattern.items())])
+
+
+def _has_cycle(parents: dict[Variable, dict[Variable, None]]) -> bool:
+    try:
+        TopologicalSorter(parents).prepare()
+    except CycleError:
+        return True
+    return False

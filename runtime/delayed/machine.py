@@ -1,0 +1,355 @@
+"""An evaluator whose `sample` and `observe` work on the graph. Running and compiling both build on it."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ppc.grammar import ir
+from ppc.grammar.values import Seq, Value, identity, vector
+from ppc.runtime import linear, ops, shapes
+from ppc.runtime.coercion import floating, is_number, listed, real
+from ppc.runtime.delayed.expressions import Affine, Delayed, Power
+from ppc.runtime.delayed.gaussian import Gaussians
+from ppc.runtime.delayed.graph import Conjugate, Gaussian, Variable
+from ppc.runtime.delayed.ledger import Ledger
+from ppc.runtime.delayed.rules import RULES_BY_LIKELIHOOD, TYPICAL_POINT, Rule, as_prior
+from ppc.runtime.distributions import Dist
+from ppc.runtime.distributions.continuous import gamma, normal
+from ppc.runtime.distributions.discrete import categorical
+from ppc.runtime.distributions.multivariate import dirichlet, entries, mvn, normal_chain, wishart
+from ppc.runtime.evaluator import Context, Evaluator, Place
+from ppc.runtime.library.matrices import as_matrix, rows_of
+from ppc.runtime.ops import Num, Unknown, Varying
+from ppc.runtime.values import Cell, Choice, State
+
+Delays = Callable[[ir.Node], bool]  # whether the `sample` at a site may be delayed
+
+GRAPH = Cell()
+GAUSSIAN_RULE = "normal-normal"
+_LARGEST_SD = 1e150  # so that its square, and that of its inverse, are numbers
+_MAX_VARIABLES_DRAWN_SINGLY = 8
+
+
+def never(site: ir.Node) -> bool:
+    return False
+
+
+def always(site: ir.Node) -> bool:
+    return True
+
+
+class _Match(NamedTuple):
+    rule: Rule
+    variable: Variable
+    rest: Sequence[Value]  # the scale, then the likelihood's other parameters
+
+
+class Delaying(Evaluator[Place]):
+    def __init__(self, context: Context, place: Place, delays: Delays) -> None:
+        self.graph = Gaussians(self._draw_conjugate)
+        self.delays = delays
+        self.has_delayed = False
+        self.ledger = Ledger()
+        self._inverted: tuple[Value, Value] = (None, None)  # the latest matrix whose inverse was needed
+        super().__init__(context, place)
+
+    @property
+    def state(self) -> State:
+        """It includes the graph's version, so a branch or a trace that restores one restores both."""
+        if self.delays is not never and self._state.get(GRAPH) is not self.graph.version:
+            self._state: State = self._state.assoc(GRAPH, self.graph.version)
+        return self._state
+
+    @state.setter
+    def state(self, state: State) -> None:
+        self._state = state
+        if version := state.get(GRAPH):
+            self.graph.check_out(version)
+
+    # For subclasses to add to.
+
+    def plain_observe(self, dist: Dist, value: Value) -> None:
+        self.weigh(dist.log_density(value))
+
+    def admit(self, *numbers: Value) -> None:
+        """These are about to become part of a law."""
+
+    def note(self, rule: str, variables: Sequence[Variable], is_observation: bool) -> None:
+        """A rule has joined the code that is running to these variables."""
+        self.ledger.absorbed += is_observation
+        for variable in variables:
+            if variable.site:
+                self.ledger.links[variable.site, self.site] = None
+                self.ledger.observed.update([variable.site] * is_observation)
+                self.ledger.rules[variable.site].add(rule)
+                self.ledger.rules[self.site].add(rule)
+
+    def variance_of(self, sd: Num) -> Num:
+        if not sd.is_surely_between(1 / _LARGEST_SD, _LARGEST_SD):
+            sd = ops.clamp(sd, 1 / _LARGEST_SD, _LARGEST_SD)
+        return sd * sd
+
+    def draw_variable(self, variable: Variable, dist: Dist) -> Value:
+        return self.draw(dist)
+
+    # Drawing.
+
+    def force(self, number: Delayed) -> Num:
+        return self.value_of(number)
+
+    def settled(self, value: Value) -> Value:
+        return shapes.map_leaves(value, self.force, Delayed) if self.has_delayed else value
+
+    def value_of(self, number: Delayed) -> Num:
+        if isinstance(number, Power):
+            value = self._draw_conjugate(number.variable)
+            if number.index is None:
+                return linear.times(number.scale, raised(value, number.exponent))
+            return self._entry(value, number.index, number.exponent)
+        assert isinstance(number, Affine)
+        law = self.graph.resolved(number.as_law())
+        if len(law.slopes) > _MAX_VARIABLES_DRAWN_SINGLY:
+            law = Gaussian(law.offset, {self.alias(Affine(self, 0.0, law.slopes)): 1.0}, 0.0)
+        for variable in law.slopes:
+            self._draw_gaussian(variable)
+        return ops.to_float(self.graph.resolved(law).offset)
+
+    def alias(self, number: Affine) -> Variable:
+        self.admit(number)
+        return self.graph.assign(Variable(number.variables[-1].site), number.as_law())
+
+    def _draw_gaussian(self, variable: Variable) -> None:
+        self.graph.expose({variable})
+        law = self.graph.unscaled(variable.law)
+        if law.is_known:
+            return
+        self.ledger.drawn.setdefault(variable.site or self.site, self.site)
+        if law.is_proper:
+            value = self.draw_variable(variable, Dist(normal, (law.offset, self.sd_of(law))))
+        else:
+            value = law.offset + ops.sqrt(law.variance) * self.draw_variable(
+                Variable(variable.site), Dist(normal, (0, 1))
+            )
+        self.graph.assign(variable, Gaussian(value, {}, 0.0))
+
+    def sd_of(self, law: Gaussian) -> Num:
+        return ops.sqrt(law.variance) if law.sd is None else law.sd
+
+    def _draw_conjugate(self, variable: Variable) -> Value:
+        dist, value, is_drawn = variable.law
+        if is_drawn is not True:
+            self.ledger.drawn.setdefault(variable.site or self.site, self.site)
+            fresh = self.draw_variable(variable, dist)
+            value = fresh if is_drawn is False else _where_each(is_drawn, value, fresh)
+            self.graph.assign(variable, Conjugate(dist, value, True))
+        return value
+
+    def _entry(self, value: Seq, index: int, exponent: float) -> Num:
+        if not isinstance(value.at(0), Seq):
+            return value.at(index)
+        if exponent < 0:
+            if self._inverted[0] is not value:
+                self._inverted = (value, as_matrix(linear.solve(rows_of(value), linear.identity(value.size))[0]))
+            value = self._inverted[1]
+        return value.at(index // value.size).at(index % value.size)
+
+    # Sampling and observing.
+
+    def sample(self, dist: Dist) -> Value:
+        is_wanted = self.delays(self.site)
+        if not is_wanted and not self.has_delayed:
+            return self.draw(dist)
+        dist = self._current(dist)
+        if (dist.family is not normal or not is_wanted) and (match := self._match(dist)):
+            return self._conjugate_step(match, dist, None)
+        if dist.family is mvn:
+            return vector(normal_chain(lambda _, each: self.sample(each), *self._with_known_spread(dist).params))
+        if dist.family is normal and (law := self._gaussian(dist)):
+            self.has_delayed = True
+            value = Affine(self, 0.0, {self.graph.assign(Variable(self.site), law): 1.0})
+            self.ledger.delayed[self.site] = normal.name
+            self.note(GAUSSIAN_RULE, list(law.slopes), False)
+            self.graph.expose(law.slopes)
+            return value if is_wanted else self.value_of(value)
+        dist = self.settled(dist)
+        prior = as_prior(dist) if is_wanted else None
+        return self._delay(*prior) if prior else self.draw(dist)
+
+    def observe(self, dist: Dist, value: Value) -> None:
+        if self.has_delayed:
+            value = self.settled(value)
+            if any(isinstance(part, Delayed) for part in shapes.contents(dist)):
+                self.admit(value)
+            dist = self._current(dist)
+            if dist.family is mvn and not self._match(dist):
+                numbers = entries(value, len(dist.params[0]))
+                normal_chain(lambda at, each: self._observed(each, numbers[at]), *self._with_known_spread(dist).params)
+                return
+            is_linear = dist.family is normal and isinstance(dist.params[0], Affine) and self.is_finite_number(value)
+            if is_linear and (law := self._gaussian(dist)) and law.slopes:
+                return self.observe_gaussian(law, real(value))
+            if match := self._match(dist):
+                self._conjugate_step(match, dist, value)
+                return
+        self.plain_observe(self.settled(dist), value)
+
+    def is_possible(self, dist: Dist, value: Value) -> Num:
+        return self.log_density(dist, value) > -math.inf
+
+    def is_finite_number(self, value: Value) -> bool:
+        return is_number(value) and (isinstance(x := real(value), Varying) or math.isfinite(x))
+
+    def observe_gaussian(self, law: Gaussian, value: Num) -> None:
+        self.note(GAUSSIAN_RULE, list(law.slopes), True)
+        law = self.graph.resolved(self.graph.condition(law, value))
+        sd = Power(self, law.precision, ops.sqrt(law.variance), -0.5) if law.precision else self.sd_of(law)
+        self.observe(Dist(normal, (law.offset, sd)), value)
+
+    def _observed(self, dist: Dist, value: Num) -> Num:
+        self.observe(dist, value)
+        return value
+
+    def _with_known_spread(self, dist: Dist) -> Dist:
+        return Dist(mvn, (dist.args[0], self.settled(dist.args[1])))
+
+    def _current(self, dist: Dist) -> Dist:
+        """The distribution with drawn variables put in. Particles that use different variables must part first."""
+        for arg in dist.args:
+            if isinstance(arg, Choice) and any(isinstance(option, Power) for option in arg.options):
+                raise Unknown(arg)
+            if isinstance(arg, Choice) and sum(isinstance(option, Affine) for option in arg.options) > 1:
+                raise Unknown(arg)
+
+        def current(number: Delayed) -> Num:
+            is_drawn = isinstance(number, Power) and number.variable.law.is_drawn is not False
+            return self.value_of(number) if is_drawn else number
+
+        result: Dist = shapes.map_leaves(dist, current, Delayed)
+        return result
+
+    def _gaussian(self, dist: Dist) -> Gaussian | None:
+        mean, sd = dist.params
+        precision = None
+        if isinstance(sd, Power) and sd.exponent == -0.5 and sd.variable.law.dist.family is gamma:
+            precision, sd = sd.variable, sd.scale
+        sd, mean = self.settled(sd), self.force(mean) if isinstance(mean, Power) else mean
+        if isinstance(mean, Affine):
+            mean.is_used = True
+        self.admit(mean, sd)
+        offset, slopes = (mean.offset, mean.slopes) if isinstance(mean, Affine) else (mean, {})
+        constants = [abs(each) for each in (offset, sd, *slopes.values()) if not isinstance(each, Varying)]
+        if not all(each < _LARGEST_SD for each in constants) or not (isinstance(sd, Varying) or sd > 1 / _LARGEST_SD):
+            return None
+        variance = self.variance_of(sd) if isinstance(sd, Varying) else _square(sd)
+        return self.graph.resolved(Gaussian(offset, slopes, variance, True, precision, None if precision else sd))
+
+    def _delay(self, prior: Dist, exponent: float) -> Value:
+        self.admit(prior)
+        self.has_delayed = True
+        self.ledger.delayed[self.site] = prior.family.name
+        variable, params = Variable(self.site), prior.params
+        if prior.family is dirichlet:
+            value: Value = vector(Power(self, variable, index=at) for at in range(len(params[0])))
+        elif prior.family is wishart:
+            size = len(params[1].rows)
+            value = vector(
+                vector(Power(self, variable, index=row * size + at) for at in range(size)) for row in range(size)
+            )
+        else:
+            value = Power(self, variable, exponent=exponent)
+        self.graph.assign(variable, Conjugate(_with_floats(prior), shapes.map_leaves(value, lambda _: 1.0, Delayed)))
+        return value
+
+    def _match(self, dist: Dist) -> _Match | None:
+        for rule in RULES_BY_LIKELIHOOD.get(dist.family, ()):
+            others = list(dist.params)
+            numbers = others.pop(rule.position)
+            if dist.family is categorical:
+                others, numbers = [numbers[0]], numbers[1]
+            numbers = [entry for row in numbers.rows for entry in row] if dist.family is mvn else numbers
+            first = numbers[0] if isinstance(numbers, list) else numbers
+            if not isinstance(first, Power) or first.variable.law.dist.family is not rule.prior:
+                continue
+            is_whole = first.spans(numbers) if isinstance(numbers, list) else first.index is None
+            if not is_whole or first.exponent != rule.exponent or not (rule.allows_scale or first.scale == 1):
+                continue
+            if (
+                dist.family is normal
+                and isinstance(others[0], Affine)
+                and self.graph.resolved(others[0].as_law()).slopes
+            ):
+                continue
+            if dist.family is categorical and len(set(map(identity, others[0]))) < len(others[0]):
+                continue
+            others = [
+                list(self.settled(vector(each))) if isinstance(each, list) else self.settled(each) for each in others
+            ]
+            self.admit(first.scale, *[vector(each) if isinstance(each, list) else each for each in others])
+            if first.variable.law.is_drawn is False:  # the other parameters may have needed it
+                return _Match(rule, first.variable, [first.scale, *others])
+        return None
+
+    def _conjugate_step(self, match: _Match, dist: Dist, observed: Value) -> Value:
+        """Observe a value, or draw one if there is none, and update the variable's law."""
+        rule, variable, rest = match
+        prior: Dist = variable.law.dist
+
+        def likelihood(point: Value) -> Dist:
+            def at_point(number: Delayed) -> Num:
+                if not isinstance(number, Power) or number.variable is not variable:
+                    return self.force(number)
+                return (
+                    point.at(number.index)
+                    if number.index is not None
+                    else number.scale * raised(point, number.exponent)
+                )
+
+            result: Dist = shapes.map_leaves(dist, at_point, Delayed)
+            return result
+
+        marginal = rule.marginal and rule.marginal(*prior.params, *rest)
+        x = observed if observed is not None else self.draw(marginal or likelihood(self.draw(prior)))
+        if observed is not None:
+            is_possible = self.is_possible(marginal or likelihood(TYPICAL_POINT[prior.family](*prior.params)), x)
+            if is_possible is False:
+                self.weigh(-math.inf)
+                return x
+        posterior = _with_floats(Dist(prior.family, rule.posterior(x, *prior.params, *rest)))
+        self.graph.assign(variable, variable.law._replace(dist=posterior))
+        self.note(rule.name, [variable], observed is not None)
+        if observed is not None and marginal:
+            self.plain_observe(marginal, x)
+        elif observed is not None:
+            point = TYPICAL_POINT[prior.family](*posterior.params)
+            joint = self.log_density(prior, point) + self.log_density(likelihood(point), x)
+            self.weigh(ops.where(is_possible, joint - self.log_density(posterior, point), -math.inf))
+        return x
+
+
+def raised(value: Num, exponent: float) -> Num:
+    size = abs(exponent)
+    result = value if size == 1 else ops.sqrt(value) if size == 0.5 else ops.power(value, size)
+    return result if exponent > 0 else ops.div(1.0, result)
+
+
+def _square(sd: float) -> float:
+    """The short number whose root this is, if there is one."""
+    short = float(f"{sd * sd:.14g}")
+    return short if math.sqrt(short) == sd else float(sd) * sd
+
+
+def _with_floats(dist: Dist) -> Dist:
+    """Laws merge more cheaply when their numbers are all of one kind."""
+
+    def floats(value: Value) -> Value:
+        return floating(value) if is_number(value) else vector(map(floats, listed(value)))
+
+    return Dist(dist.family, [floats(arg) for arg in dist.args])
+
+
+def _where_each(test: Num, a: Value, b: Value) -> Value:
+    return (
+        vector(_where_each(test, x, y) for x, y in zip(a, b, strict=True))
+        if isinstance(a, Seq)
+        else ops.where(test, a, b)
+    )

@@ -1,0 +1,181 @@
+"""Distributions over the reals."""
+
+import math
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+
+from ppc.runtime import ops
+from ppc.runtime.distributions.family import Family, Noise, Parameter, Tails, ordered
+from ppc.runtime.domains import FINITE, NON_NEGATIVE, POSITIVE, PROBABILITY, REAL, SHAPE
+from ppc.runtime.ops import Kind, Num, Special, Varying, exp, lgamma, log, where, xlogy
+
+_HALF_LOG_TAU = 0.5 * math.log(math.tau)
+TINY = sys.float_info.min  # a draw that underflows stays inside its support
+
+normal_below, normal_quantile = Special("ndtr", "ndtr"), Special("ndtri", "ndtri")
+t_below, t_quantile = Special("stdtr", "stdtr"), Special("stdtrit", "stdtrit")
+gamma_below, gamma_from_below = Special("gammainc", "gammainc"), Special("gammaincinv", "gammaincinv")
+gamma_above, gamma_from_above = Special("gammaincc", "gammaincc"), Special("gammainccinv", "gammainccinv")
+beta_below, beta_from_below = Special("betainc", "betainc"), Special("betaincinv", "betaincinv")
+
+
+def _symmetric(below: Callable[..., Num], quantile: Callable[..., Num]) -> Tails:
+    """For a family whose last two parameters are a centre and a scale."""
+    return Tails(
+        lambda x, *p: below(*p[:-2], (x - p[-2]) / p[-1]),
+        lambda x, *p: below(*p[:-2], (p[-2] - x) / p[-1]),
+        lambda u, *p: p[-2] + p[-1] * quantile(*p[:-2], u),
+        lambda u, *p: p[-2] - p[-1] * quantile(*p[:-2], u),
+    )
+
+
+def _special_case(
+    name: str, parameters: list[Parameter], general: Family, widen: Callable[..., tuple[Num, ...]]
+) -> Family:
+    def through(function: Callable[..., Num]) -> Callable[..., Num]:
+        return lambda first, *params: function(first, *widen(*params))
+
+    assert general.tails
+    tails = Tails(*map(through, general.tails))
+    return Family(
+        name, parameters, Kind.FLOAT, general.support, through(general.log_density), through(general.draw), tails
+    )
+
+
+def _folded(name: str, scale: Parameter, general: Family, *leading: float) -> Family:
+    """The absolute value of a symmetric family centred on zero."""
+    whole = _special_case(name, [scale], general, lambda scale: (*leading, 0.0, scale))
+    assert whole.tails
+    above, from_above = whole.tails.above, whole.tails.from_above
+    return replace(
+        whole,
+        support=NON_NEGATIVE,
+        log_density=lambda x, scale: whole.log_density(x, scale) + math.log(2),
+        draw=lambda noise, scale: abs(whole.draw(noise, scale)),
+        tails=Tails(
+            lambda x, scale: 1 - 2 * above(x, scale),
+            lambda x, scale: 2 * above(x, scale),
+            lambda u, scale: from_above(0.5 - 0.5 * u, scale),
+            lambda u, scale: from_above(0.5 * u, scale),
+        ),
+    )
+
+
+def _normal_log_density(x: Num, mean: Num, sd: Num) -> Num:
+    z = (x - mean) / sd if isinstance(sd, Varying) or sd < TINY else (x - mean) * (1 / sd)
+    return -0.5 * (z * z) - log(sd) - _HALF_LOG_TAU
+
+
+def _laplace_quantile(u: Num) -> Num:
+    return where(u < 0.5, log(2 * u), -log(2 - 2 * u))
+
+
+def _t_log_density(x: Num, nu: Num, loc: Num, scale: Num) -> Num:
+    z = (x - loc) / scale
+    constant = lgamma(0.5 * (nu + 1)) - lgamma(0.5 * nu) - 0.5 * log(math.pi * nu)
+    return constant - 0.5 * (nu + 1) * ops.log1p(z * z / nu) - log(scale)
+
+
+def _t_draw(noise: Noise, nu: Num, loc: Num, scale: Num) -> Num:
+    return loc + scale * noise.normal() * exp(0.5 * (log(0.5 * nu) - noise.log_gamma(0.5 * nu)))
+
+
+def _gamma_log_density(x: Num, shape: Num, rate: Num) -> Num:
+    density = shape * log(rate) - lgamma(shape) + xlogy(shape - 1, x) - rate * x
+    return where((x < math.inf) & (rate < math.inf), density, -math.inf)
+
+
+def _beta_draw(noise: Noise, a: Num, b: Num) -> Num:
+    return ops.maximum(1 / (1 + exp(noise.log_gamma(b) - noise.log_gamma(a))), TINY)
+
+
+def _standard_exponential(noise: Noise) -> Num:
+    return ops.maximum(-log(1 - noise.uniform()), TINY)
+
+
+_SD = Parameter("sd", "standard deviation", POSITIVE)
+_LOCATION, _SCALE = Parameter("loc", "location", REAL), Parameter("scale", "scale", POSITIVE)
+_NU, _RATE = Parameter("nu", "number of degrees of freedom", SHAPE), Parameter("rate", "rate", POSITIVE)
+
+normal = Family(
+    "normal", [Parameter("mean", "mean", REAL), _SD], Kind.FLOAT, REAL,
+    _normal_log_density,
+    lambda noise, mean, sd: mean + sd * noise.normal(),
+    _symmetric(normal_below, normal_quantile),
+)  # fmt: skip
+laplace = Family(
+    "laplace", [_LOCATION, _SCALE], Kind.FLOAT, REAL,
+    lambda x, loc, scale: -abs(x - loc) / scale - log(2 * scale),
+    lambda noise, loc, scale: loc + scale * where(noise.uniform() < 0.5, -1.0, 1.0) * _standard_exponential(noise),
+    _symmetric(lambda z: where(z < 0, 0.5 * exp(z), 1 - 0.5 * exp(-z)), _laplace_quantile),
+)  # fmt: skip
+cauchy = Family(
+    "cauchy", [_LOCATION, _SCALE], Kind.FLOAT, REAL,
+    lambda x, loc, scale: -log(1 + ((x - loc) / scale) * ((x - loc) / scale)) - log(scale) - math.log(math.pi),
+    lambda noise, loc, scale: loc + scale * (noise.normal() / abs(noise.normal())),
+    _symmetric(lambda z: t_below(1.0, z), lambda u: t_quantile(1.0, u)),
+)  # fmt: skip
+student_t_loc_scale = Family(
+    "student-t-loc-scale", [_NU, _LOCATION, _SCALE], Kind.FLOAT, REAL,
+    _t_log_density, _t_draw, _symmetric(t_below, t_quantile),
+)  # fmt: skip
+gamma = Family(
+    "gamma", [Parameter("shape", "shape", SHAPE), _RATE], Kind.FLOAT, NON_NEGATIVE,
+    _gamma_log_density,
+    lambda noise, shape, rate: ops.maximum(exp(noise.log_gamma(shape)) / rate, TINY),
+    Tails(
+        lambda x, shape, rate: gamma_below(shape, rate * x),
+        lambda x, shape, rate: gamma_above(shape, rate * x),
+        lambda u, shape, rate: gamma_from_below(shape, u) / rate,
+        lambda u, shape, rate: gamma_from_above(shape, u) / rate,
+    ),
+    moments=lambda shape, rate: [(shape / rate, shape / rate / rate)],
+)  # fmt: skip
+beta = Family(
+    "beta", [Parameter("alpha", "first shape", SHAPE), Parameter("beta", "second shape", SHAPE)],
+    Kind.FLOAT, PROBABILITY,
+    lambda x, a, b: lgamma(a + b) - lgamma(a) - lgamma(b) + xlogy(a - 1, x) + xlogy(b - 1, 1 - x),
+    _beta_draw,
+    Tails(
+        lambda x, a, b: beta_below(a, b, x),
+        lambda x, a, b: beta_below(b, a, 1 - x),
+        lambda u, a, b: beta_from_below(a, b, u),
+        lambda u, a, b: 1 - beta_from_below(b, a, u),
+    ),
+    moments=lambda a, b: [(a / (a + b), (a / (a + b)) * (b / (a + b)) / (a + b + 1))],
+)  # fmt: skip
+uniform_continuous = Family(
+    "uniform-continuous", [Parameter("min", "lower bound", FINITE), Parameter("max", "upper bound", FINITE)],
+    Kind.FLOAT, REAL,
+    lambda x, low, high: where((x >= low) & (x <= high), -log(high - low), -math.inf),
+    lambda noise, low, high: low + (high - low) * noise.uniform(),
+    Tails(
+        lambda x, low, high: ops.clamp((x - low) / (high - low), 0.0, 1.0),
+        lambda x, low, high: ops.clamp((high - x) / (high - low), 0.0, 1.0),
+        lambda u, low, high: low + (high - low) * u,
+        lambda u, low, high: high - (high - low) * u,
+    ),
+    ordered("uniform-continuous"),
+    lambda low, high: [(0.5 * (low + high), (high - low) * (high - low) / 12)],
+)  # fmt: skip
+inverse_gamma = Family(
+    "inverse-gamma", [Parameter("shape", "shape", SHAPE), _SCALE], Kind.FLOAT, POSITIVE,
+    lambda x, shape, scale: _gamma_log_density(1 / x, shape, scale) - 2 * log(x),
+    lambda noise, shape, scale: ops.div(1.0, gamma.draw(noise, shape, scale)),
+    Tails(
+        lambda x, shape, scale: gamma_above(shape, ops.div(scale, x)),
+        lambda x, shape, scale: gamma_below(shape, ops.div(scale, x)),
+        lambda u, shape, scale: ops.div(scale, gamma_from_above(shape, u)),
+        lambda u, shape, scale: ops.div(scale, gamma_from_below(shape, u)),
+    ),
+)  # fmt: skip
+
+student_t = _special_case("student-t", [_NU], student_t_loc_scale, lambda nu: (nu, 0.0, 1.0))
+chi_squared = _special_case("chi-squared", [_NU], gamma, lambda nu: (0.5 * nu, 0.5))
+exponential = replace(
+    _special_case("exponential", [_RATE], gamma, lambda rate: (1, rate)),
+    draw=lambda noise, rate: _standard_exponential(noise) / rate,
+)
+half_normal = _folded("half-normal", _SD, normal)
+half_cauchy = _folded("half-cauchy", _SCALE, cauchy)

@@ -1,0 +1,149 @@
+"""What a distribution is: a `Family` declares it, and a `Dist` is one member."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, Protocol
+
+from ppc.grammar.errors import Error, counted
+from ppc.grammar.text import pr_str
+from ppc.grammar.values import Value
+from ppc.runtime import ops
+from ppc.runtime.coercion import is_number, real, reject
+from ppc.runtime.domains import Domain, Interval
+from ppc.runtime.ops import Kind, Num
+from ppc.runtime.values import BadArgument, Composite, describe
+
+
+class Noise(Protocol):
+    """The standard draws from which every sampler is made. An engine provides them."""
+
+    def uniform(self) -> Num:
+        """From [0, 1)."""
+
+    def normal(self) -> Num: ...
+
+    def log_gamma(self, shape: Num) -> Num:
+        """The log of a gamma draw of rate 1, which stays finite for tiny shapes."""
+
+    def poisson(self, rate: Num) -> Num: ...
+
+    def binomial(self, trials: Num, chance: Num) -> Num: ...
+
+
+class Parameter(NamedTuple):
+    key: str  # as in (:sd dist)
+    noun: str
+    domain: Domain
+
+
+class Tails(NamedTuple):
+    """P(X <= x) and P(X > x), and their inverses. Each is accurate where it is small."""
+
+    below: Callable[..., Num]
+    above: Callable[..., Num]
+    from_below: Callable[..., Num]
+    from_above: Callable[..., Num]
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """`log_density(x, *params)` is asked only about the `support`, or about any value if there is none."""
+
+    name: str
+    parameters: Sequence[Parameter]
+    kind: Kind
+    support: Interval | None
+    log_density: Callable[..., Num]
+    draw: Callable[..., Value]
+    tails: Tails | None = None
+    check: Callable[..., None] | None = None  # of the parameters together
+    moments: Callable[..., Sequence[tuple[Num, Num]]] | None = None  # the mean and variance of each entry
+    outcomes: Callable[..., Sequence[Value]] | None = None  # if they are finitely many
+
+    def __call__(self, *args: Value) -> "Dist":
+        if len(args) != len(self.parameters):
+            nouns = ", ".join(parameter.noun for parameter in self.parameters)
+            raise Error(f"{self.name} takes {counted(len(self.parameters), 'argument')} ({nouns}), but got {len(args)}")
+        dist = Dist(self, args)
+        dist.coerced = dist.params
+        for position, (parameter, value) in enumerate(zip(self.parameters, dist.params, strict=True)):
+            holds = parameter.domain.contains(value)
+            if holds is not True:
+                ops.require(holds, partial(self.complaint, position), args[position])
+        if self.check:
+            self.check(*dist.params)
+        return dist
+
+    def complaint(self, position: int, value: Value) -> Error:
+        _, noun, domain = self.parameters[position]
+        message = f"{self.name} needs {domain.wording.format(noun)}, but got {describe(value)}"
+        return BadArgument(self.name, position, message)
+
+
+class Dist(Composite):
+    def __init__(self, family: Family, args: Sequence[Value]) -> None:
+        self.family = family
+        self.args = args
+        self.coerced: list[Value] | None = None
+
+    @property
+    def params(self) -> list[Value]:
+        if self.coerced is not None:
+            return self.coerced
+        coerced = []
+        for position, (parameter, arg) in enumerate(zip(self.family.parameters, self.args, strict=True)):
+            try:
+                coerced.append(parameter.domain.coerce(arg))
+            except Error:
+                raise self.family.complaint(position, arg) from None
+        return coerced
+
+    def log_density(self, value: Value) -> Num:
+        support = self.family.support
+        if support is None:
+            return self.family.log_density(value, *self.params)
+        if not is_number(value):
+            return -math.inf
+        x = real(value)
+        ops.require(ops.eq(x, x), lambda: Error("the value is NaN, so it has no density"))
+        inside = (support.low == -math.inf and not support.is_integer) or support.contains(x)
+        return -math.inf if inside is False else ops.where(inside, self.family.log_density(x, *self.params), -math.inf)
+
+    def draw(self, noise: Noise) -> Value:
+        return self.family.draw(noise, *self.params)
+
+    def field(self, key: str) -> Value:
+        return next((arg for each, arg in zip(self.family.parameters, self.args, strict=True) if each.key == key), None)
+
+    def shape(self) -> object:
+        return self.family
+
+    def parts(self) -> Sequence[Value]:
+        return self.args
+
+    def with_parts(self, parts: Sequence[Value]) -> "Dist":
+        return Dist(self.family, parts)
+
+    @property
+    def description(self) -> str:
+        return f"a {self.family.name} distribution"
+
+    def __str__(self) -> str:
+        return f"({' '.join([self.family.name, *map(pr_str, self.args)])})"
+
+
+def distribution(value: Value) -> Dist:
+    if not isinstance(value, Dist):
+        reject(value, "a distribution")
+    return value
+
+
+def ordered(name: str) -> Callable[[Num, Num], None]:
+    def complaint(low: Num, high: Num) -> Error:
+        return Error(
+            f"{name} needs its lower bound below its upper bound, but got {describe(low)} and {describe(high)}"
+        )
+
+    return lambda low, high: ops.require(low < high, complaint, low, high)

@@ -1,0 +1,203 @@
+"""Distributions over vectors and matrices."""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+from operator import and_
+
+from ppc.grammar.errors import Error
+from ppc.grammar.values import Seq, Value, vector
+from ppc.runtime import linear, ops
+from ppc.runtime.coercion import decided, floating, is_number, listed, real, whole
+from ppc.runtime.distributions.continuous import TINY, normal
+from ppc.runtime.distributions.family import Dist, Family, Noise, Parameter
+from ppc.runtime.domains import COUNT, COVARIANCE, REALS, SHAPE, SHAPES, WEIGHTS, Covariance
+from ppc.runtime.linear import Matrix, Vector
+from ppc.runtime.ops import Kind, Num, lgamma, log, where, xlogy
+from ppc.runtime.values import Window
+
+_SIMPLEX_TOLERANCE = 1e-6
+
+
+def entries(value: Value, size: int) -> list[Num]:
+    """An observed vector's numbers. The wrong size is an error, rather than a silent weight of zero."""
+    items = listed(value) if isinstance(decided(value), Seq | Window) else None
+    if items is None or items.size != size or not all(map(is_number, items)):
+        raise Error(f"this distribution is over vectors of {size} numbers, but the value is not one")
+    return [real(item) for item in items]
+
+
+def _same_size(name: str) -> Callable[..., None]:
+    def check(*params: Value) -> None:
+        mean, size = params[-2], len(params[-1].rows)
+        if len(mean) != size:
+            raise Error(f"{name} has a mean of {len(mean)} numbers, but a {size} by {size} matrix")
+
+    return check
+
+
+def normal_chain(step: Callable[[int, Dist], Num], mean: Vector, covariance: Covariance) -> list[Num]:
+    """A multivariate normal is a chain of normals, each given the earlier ones. `step` gives each one's value."""
+    values: list[Num] = []
+    surprises: list[Num] = []
+    for at, row in enumerate(covariance.lower):
+        centre = linear.plus(mean[at], linear.dot(row[:-1], surprises))
+        values.append(step(at, Dist(normal, (centre, row[-1]))))
+        is_needed = any(not linear.is_zero(later[at]) for later in covariance.lower[at + 1 :])
+        surprises.append((values[-1] - centre) / row[-1] if is_needed else 0.0)
+    return values
+
+
+def _squared_distance(value: Value, mean: Vector, covariance: Covariance) -> Num:
+    steps = linear.forward(covariance.lower, [x - m for x, m in zip(entries(value, len(mean)), mean, strict=True)])
+    return linear.dot(steps, steps)
+
+
+def _mvn_log_density(value: Value, mean: Vector, covariance: Covariance) -> Num:
+    constant = 0.5 * len(mean) * math.log(math.tau)
+    return -0.5 * _squared_distance(value, mean, covariance) - linear.half_log_determinant(covariance.lower) - constant
+
+
+def _mvn_draw(noise: Noise, mean: Vector, covariance: Covariance, scale: Num = 1.0) -> Seq:
+    steps = [linear.times(scale, noise.normal()) for _ in mean]
+    return vector(m + linear.dot(row, steps) for m, row in zip(mean, covariance.lower, strict=True))
+
+
+def _t_log_density(value: Value, nu: Num, mean: Vector, scale: Covariance) -> Num:
+    half = 0.5 * len(mean)
+    constant = (
+        lgamma(0.5 * nu + half) - lgamma(0.5 * nu) - half * log(math.pi * nu) - linear.half_log_determinant(scale.lower)
+    )
+    return constant - (0.5 * nu + half) * ops.log1p(_squared_distance(value, mean, scale) / nu)
+
+
+def _dirichlet_log_density(value: Value, shapes: Vector) -> Num:
+    xs = entries(value, len(shapes))
+    inside = reduce(and_, [x >= 0 for x in xs], abs(sum(xs) - 1) < _SIMPLEX_TOLERANCE)
+    parts = [xlogy(shape - 1, x) - lgamma(shape) for shape, x in zip(shapes, xs, strict=True)]
+    return where(inside, lgamma(sum(shapes)) + sum(parts), -math.inf)
+
+
+def _dirichlet_draw(noise: Noise, shapes: Vector) -> Seq:
+    logs = [noise.log_gamma(shape) for shape in shapes]
+    top = reduce(ops.maximum, logs)
+    sizes = [ops.exp(each - top) for each in logs]
+    total = sum(sizes)
+    return vector(ops.maximum(size / total, TINY) for size in sizes)
+
+
+def _dirichlet_moments(shapes: Vector) -> list[tuple[Num, Num]]:
+    total = sum(shapes)
+    return [(shape / total, (shape / total) * ((total - shape) / total) / (total + 1)) for shape in shapes]
+
+
+def _multinomial_log_density(value: Value, trials: Num, weights: Vector) -> Num:
+    counts, total = entries(value, len(weights)), sum(weights)
+    inside = reduce(and_, map(COUNT.contains, counts), ops.eq(sum(counts), trials))
+    parts = [
+        xlogy(count, weight / total) - lgamma(abs(count) + 1) for count, weight in zip(counts, weights, strict=True)
+    ]
+    return where(inside, lgamma(trials + 1) + sum(parts), -math.inf)
+
+
+def _multinomial_draw(noise: Noise, trials: Num, weights: Vector) -> Seq:
+    counts, left = [], whole(trials)
+    for at, weight in enumerate(weights[:-1]):
+        chance = where(weight > 0, ops.minimum(ops.div(weight, sum(weights[at:])), 1.0), 0.0)
+        counts.append(ops.clamp(noise.binomial(real(left), chance), 0, left))
+        left = left - counts[-1]
+    return vector([*counts, left])
+
+
+def _wishart_check(nu: Num, scale: Covariance) -> None:
+    size = len(scale.rows)
+    ops.require(
+        nu > size - 1, lambda nu: Error(f"wishart needs more than {size - 1} degrees of freedom, but got {nu}"), nu
+    )
+
+
+def _wishart_log_density(value: Value, nu: Num, scale: Covariance) -> Num:
+    size = len(scale.rows)
+    if listed(value).size != size:
+        raise Error(f"this distribution is over {size} by {size} matrices, but the value is not one")
+    x = Covariance([entries(row, size) for row in listed(value)])
+    columns = [linear.forward(scale.lower, column) for column in linear.transpose(_padded(x.lower))]
+    trace = sum([linear.dot(column, column) for column in columns])
+    constant = nu * (
+        0.5 * size * math.log(2) + linear.half_log_determinant(scale.lower)
+    ) + linear.log_multivariate_gamma(size, 0.5 * nu)
+    return where(
+        COVARIANCE.contains(x),
+        (nu - size - 1) * linear.half_log_determinant(x.lower) - 0.5 * trace - constant,
+        -math.inf,
+    )
+
+
+def _wishart_draw(noise: Noise, nu: Num, scale: Covariance) -> Seq:
+    """Bartlett's decomposition."""
+    steps = [
+        [*(noise.normal() for _ in range(at)), math.sqrt(2) * ops.exp(0.5 * noise.log_gamma(0.5 * (nu - at)))]
+        for at in range(len(scale.rows))
+    ]
+    root = linear.product(_padded(scale.lower), _padded(steps))
+    return vector(vector(floating(linear.dot(row, other)) for other in root) for row in root)
+
+
+def _wishart_moments(nu: Num, scale: Covariance) -> list[tuple[Num, Num]]:
+    rows = scale.rows
+    return [(nu * v, nu * (v * v + row[i] * rows[j][j])) for i, row in enumerate(rows) for j, v in enumerate(row)]
+
+
+def _padded(lower: Matrix) -> Matrix:
+    return [[*row, *[0.0] * (len(lower) - len(row))] for row in lower]
+
+
+_MEAN, _NU = Parameter("mean", "mean", REALS), Parameter("nu", "number of degrees of freedom", SHAPE)
+
+mvn = Family(
+    "mvn",
+    [_MEAN, Parameter("cov", "covariance", COVARIANCE)],
+    Kind.ANY,
+    None,
+    _mvn_log_density,
+    _mvn_draw,
+    check=_same_size("mvn"),
+)
+multivariate_t = Family(
+    "multivariate-t",
+    [_NU, _MEAN, Parameter("sigma", "scale", COVARIANCE)],
+    Kind.ANY,
+    None,
+    _t_log_density,
+    lambda noise, nu, mean, scale: _mvn_draw(
+        noise, mean, scale, ops.exp(0.5 * (log(0.5 * nu) - noise.log_gamma(0.5 * nu)))
+    ),
+    check=_same_size("multivariate-t"),
+)
+dirichlet = Family(
+    "dirichlet",
+    [Parameter("alpha", "concentrations", SHAPES)],
+    Kind.ANY,
+    None,
+    _dirichlet_log_density,
+    _dirichlet_draw,
+    moments=_dirichlet_moments,
+)
+multinomial = Family(
+    "multinomial",
+    [Parameter("n", "number of trials", COUNT), Parameter("weights", "weights", WEIGHTS)],
+    Kind.ANY,
+    None,
+    _multinomial_log_density,
+    _multinomial_draw,
+)
+wishart = Family(
+    "wishart",
+    [Parameter("n", "number of degrees of freedom", SHAPE), Parameter("V", "scale", COVARIANCE)],
+    Kind.ANY,
+    None,
+    _wishart_log_density,
+    _wishart_draw,
+    check=_wishart_check,
+    moments=_wishart_moments,
+)

@@ -1,0 +1,128 @@
+"""What an inference method needs of an engine, and the interpreter as one."""
+
+import ctypes
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from ppc.grammar import ir
+from ppc.grammar.values import Value
+from ppc.runtime.batch import Batch
+from ppc.runtime.delayed.ledger import Ledger
+from ppc.runtime.delayed.machine import Delays
+from ppc.runtime.delayed.reporting import outcome
+from ppc.runtime.evaluator import Context, Gone
+from ppc.runtime.islands import Layout
+from ppc.runtime.population import Array, Indices, Population
+
+MAX_HELD_NUMBERS = 2**24  # by one batch
+_MAX_BATCH = 2**15  # columns of this size stay in the cache
+_PROBE_SIZE = 32
+
+# Counted work is in nominal nanoseconds, so that engines can be compared without a clock.
+_WORK_PER_STEP, _WORK_PER_COLUMN, _WORK_PER_ENTRY = 10_000, 5_000, 3
+
+
+@dataclass
+class Sample:
+    """A batch of finished particles. `outcome` pairs their results with their predictions."""
+
+    place: Population | None  # those that have weight; None if none has
+    outcome: Value
+    weights: Array  # of the whole batch; the largest is 1
+    log_scale: float
+    group_starts: Indices
+    work: float
+    has_resampled: bool
+
+
+class Engine(Protocol):
+    name: str
+    is_parallel: bool
+
+    def batch_size(self, particles: int) -> int: ...
+
+    def simulate(self, layout: Layout, seed: np.random.SeedSequence, stop: ctypes.c_int64) -> Sample:
+        """Run a batch. The sample is valid until this thread's next call. A set `stop` ends it with `Stopped`."""
+
+
+class Stopped(Exception):
+    """Work was given up before its end."""
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What a few particles cost the interpreter."""
+
+    steps: int
+    columns: int
+    held_per_particle: float
+
+    def work(self, particles: int) -> float:
+        overhead = self.steps * _WORK_PER_STEP + self.columns * _WORK_PER_COLUMN
+        return overhead * math.ceil(particles / _MAX_BATCH) + self.columns * particles * _WORK_PER_ENTRY
+
+
+class Interpreter:
+    name = "interpreter"
+    is_parallel = False
+
+    def __init__(self, body: ir.Node, context: Context, delays: Delays) -> None:
+        self.body = body
+        self.delays = delays
+        self.ledger = Ledger()  # of the latest probe
+        self.context = context
+
+    def try_probe(self, max_steps: float) -> Probe | None:
+        machine = _Limited(self.context, Layout(_PROBE_SIZE), np.random.default_rng(0), self.delays)
+        machine.max_steps, self.ledger = max_steps, machine.ledger
+        try:
+            self._run(machine)
+        except Stopped:
+            return None
+        self.probe = Probe(machine.steps, machine.operations, machine.most_held / _PROBE_SIZE)
+        return self.probe
+
+    @cached_property
+    def probe(self) -> Probe:
+        probe = self.try_probe(math.inf)
+        assert probe
+        return probe
+
+    def batch_size(self, particles: int) -> int:
+        if particles <= _PROBE_SIZE:
+            return particles
+        fitting = max(1, int(2 * MAX_HELD_NUMBERS / (1 + self.probe.held_per_particle)))
+        return min(_MAX_BATCH, 1 << fitting.bit_length() - 1)
+
+    def simulate(self, layout: Layout, seed: np.random.SeedSequence, stop: ctypes.c_int64) -> Sample:
+        machine = Batch(self.context, layout, np.random.Generator(np.random.SFC64(seed)), self.delays)
+        value = self._run(machine)
+        top = float(machine.log_weights.max())
+        place = None if value is None or top == -math.inf else machine.place
+        weights = np.exp(machine.log_weights - (top if place else 0))
+        work = (
+            machine.steps * _WORK_PER_STEP + machine.operations * _WORK_PER_COLUMN + machine.entries * _WORK_PER_ENTRY
+        )
+        return Sample(place, value, weights, top, machine.group_starts, work, machine.has_resampled)
+
+    def fatal_site(self) -> ir.Node:
+        """Where the last of a few particles lose their weight."""
+        machine = Batch(self.context, Layout(8 * _PROBE_SIZE), np.random.default_rng(0), self.delays)
+        self._run(machine)
+        return machine.last_fatal or self.body
+
+    def _run(self, machine: Batch) -> Value:
+        try:
+            with np.errstate(all="ignore"):
+                return machine.run(outcome(machine, machine.execute(self.body, {})))
+        except Gone:
+            return None
+
+
+class _Limited(Batch):
+    def out_of_steps(self) -> None:
+        raise Stopped

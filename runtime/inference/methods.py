@@ -1,0 +1,85 @@
+"""Importance sampling, sequential Monte Carlo, and the choice between them."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from types import MappingProxyType
+
+from ppc.runtime.inference.posterior import MIN_ESS, MIN_GROUPS, Posterior
+from ppc.runtime.inference.runner import Runner
+from ppc.runtime.islands import GROUPS
+
+DEFAULT_ESS = 4_000
+PILOT = 4_096
+_WORK_BUDGET = 1e10  # for a run with no fixed size, in nominal nanoseconds
+_MAX_GROWTH = 30
+_SMALL_ISLAND, _CACHED_ISLAND, _LARGEST_ISLAND = 512, 4_096, 2**21
+
+Method = Callable[[Runner, int], Posterior]
+
+
+def importance(runner: Runner, particles: int) -> Posterior:
+    return runner.run(particles, None)
+
+
+def smc(runner: Runner, particles: int) -> Posterior:
+    """Islands start small enough for the cache, and are enlarged while a few hold most of the evidence."""
+    wanted = max(particles // _CACHED_ISLAND, min(GROUPS, particles // _SMALL_ISLAND), 1)
+    islands = 1 << wanted.bit_length() - 1
+    while True:
+        posterior = runner.run(particles, islands)
+        fewer = max(1, islands // 16)
+        is_settled = posterior.effective_groups > GROUPS / 3 or not posterior.has_resampled
+        if is_settled or islands == 1 or particles > fewer * _LARGEST_ISLAND:
+            return posterior
+        islands = fewer
+
+
+METHODS: MappingProxyType[str, Method] = MappingProxyType({"importance": importance, "smc": smc})
+
+
+def infer(runner: Runner, method: str, particles: int | None, ess: float | None) -> Posterior:
+    """Run `particles`, or else as many as give `ess` effective samples, within the work budget."""
+    size = min(particles or PILOT, PILOT)
+    posterior = pilot(runner, method, size if method == "auto" else particles or size)
+    run = METHODS[posterior.method]
+    if particles:
+        return _judged(posterior if posterior.particles == particles else run(runner, particles))
+    target = ess or DEFAULT_ESS
+    budget = _WORK_BUDGET * max(1, target / DEFAULT_ESS)
+    while (posterior.ess or 0) < target:
+        left = budget if posterior.ess else budget / 20  # with no survivor so far, the evidence is likely impossible
+        growth = min(max(2, 1.3 * target / max(posterior.ess or 0, 1)), _MAX_GROWTH, left / posterior.work)
+        if growth < 1.5:
+            break
+        posterior = run(runner, math.ceil(posterior.particles * growth))
+    return _judged(posterior, ess)
+
+
+def pilot(runner: Runner, method: str, size: int) -> Posterior:
+    """One run of a method. For "auto", of importance sampling if that does well, and otherwise of the better one."""
+    if method != "auto":
+        return METHODS[method](runner, size)
+    plain = importance(runner, size)
+    if (plain.ess or 0) >= size / 10:
+        return plain
+    filtered = smc(runner, size)
+    if not filtered.has_resampled:
+        return plain
+    is_hopeless = plain.effective_groups < 2 and filtered.effective_groups < 2  # so the errors mean nothing
+    return filtered if is_hopeless or filtered.worst_error < plain.worst_error else plain
+
+
+def _judged(posterior: Posterior, wanted_ess: float | None = None) -> Posterior:
+    ess, warnings = posterior.ess or 0, []
+    remedy = "try more --particles" + (", or --method smc" if posterior.method == "importance" else "")
+    if posterior.has_resampled and posterior.effective_groups < MIN_GROUPS:
+        spread = f"about {posterior.effective_groups:.0f} of {GROUPS} groups of particles hold the evidence"
+        warnings.append(f"the islands disagree: {spread}, so the standard errors are not sound; {remedy}")
+    elif ess < MIN_ESS:
+        name = min(posterior.values, key=lambda name: posterior.values[name].ess, default=None)
+        cause = f"for {name}" if posterior.has_resampled and name else "as a few particles hold most of the weight"
+        warnings.append(f"only {ess:.0f} effective samples {cause}, where {MIN_ESS} are needed; {remedy}")
+    elif wanted_ess and ess < wanted_ess:
+        warnings.append(f"the work budget ran out at {ess:.0f} of the {wanted_ess:.0f} effective samples; {remedy}")
+    return replace(posterior, warnings=warnings)

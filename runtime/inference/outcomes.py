@@ -1,0 +1,66 @@
+"""Takes a query's result and predictions apart into named values."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from ppc.grammar.text import display, pr_str
+from ppc.grammar.values import Keyword, Map, Seq, Value, identity
+from ppc.runtime.population import Population
+from ppc.runtime.values import ABSENT, Choice, Composite, Memo, Primitive, describe
+
+Alternatives = Callable[[Population, Choice], Iterable[tuple[Population, Value]]]
+
+
+class Key(NamedTuple):
+    """A map's key or a prediction's label: keys that print alike are still different."""
+
+    text: str
+    identity: object
+
+
+# A path starts with whether it is a prediction. A prediction's label is followed by its count so far.
+Path = tuple[int | Key, ...]
+
+
+def fields(place: Population, outcome: Value, alternatives: Alternatives) -> Iterator[tuple[Path, Population, Value]]:
+    """Each scalar of an outcome, with the particles that have it."""
+    waiting: list[tuple[Path, Population, Value]] = [((), place, outcome)]
+    while waiting:
+        path, place, value = waiting.pop()
+        if isinstance(value, Choice):
+            inner = [(path, part, option) for part, option in alternatives(place, value)]
+        elif isinstance(value, Seq):
+            has_news = value.size < 100 or any(each is not None for each in value)  # mapping observe gives only nils
+            inner = [((*path, index), place, each) for index, each in enumerate(value if has_news else ())]
+        elif isinstance(value, Map | Memo):
+            inner = [((*path, Key(_text(key), identity(key))), place, each) for key, each in value.entries()]
+        else:
+            if value is not ABSENT:
+                yield path, place, value
+            continue
+        waiting += reversed(inner)
+
+
+def label_of(value: Value) -> str:
+    """How a value that is not a number is counted: data as it prints, and anything else by its kind."""
+    return describe(value) if isinstance(value, Composite | Primitive) else pr_str(value)
+
+
+def _text(key: Value) -> str:
+    return key.name if isinstance(key, Keyword) else "nil" if key is None else display(key)
+
+
+def names(paths: Sequence[Path]) -> list[str]:
+    repeated = {path[1] for path in paths if path[0] and path[2]}
+    taken: dict[str, None] = {}
+    for is_prediction, *steps in paths:
+        if is_prediction and steps[0] not in repeated:
+            del steps[1]
+        head, *others = [step.text if isinstance(step, Key) else step for step in steps] or ["result"]
+        if isinstance(head, int):
+            head, others = "result", [head, *others]
+        name = head + "".join(f"[{step}]" for step in others)
+        while name in taken:
+            name += "'"
+        taken[name] = None
+    return list(taken)

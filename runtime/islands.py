@@ -1,0 +1,81 @@
+"""How a run's particles are cut into independent islands, and resampling within each.
+
+Standard errors come from the spread between groups. A group is an island, or, where islands are
+few, the descendants of one stretch of an island's first particles.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ppc.runtime.population import Array, Indices
+
+GROUPS = 64
+RESAMPLE_BELOW = 0.5  # of an island's size, in effective samples
+
+
+@dataclass(frozen=True)
+class Layout:
+    """One batch: islands that run together. Without resampling, it is one island."""
+
+    size: int
+    islands: int = 1
+    groups: int = 1  # a multiple of `islands`
+    first_group: int = 0
+    resamples: bool = False
+
+    @cached_property
+    def group_starts(self) -> Indices:
+        return np.arange(self.groups) * self.size // self.groups
+
+    @cached_property
+    def island_starts(self) -> Indices:
+        return self.group_starts[:: self.groups // self.islands]
+
+    @cached_property
+    def island_sizes(self) -> Indices:
+        return np.diff(self.island_starts, append=self.size)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A whole run. It depends on the particle count and the program, never on the threads."""
+
+    particles: int
+    batch_size: int
+    islands: int | None = None  # a power of two, for a run that resamples
+
+    @property
+    def batches(self) -> int:
+        needed = -(-self.particles // self.batch_size)
+        return needed if self.islands is None else min(self.islands, 1 << (needed - 1).bit_length())
+
+    def layouts(self) -> Iterator[Layout]:
+        count = self.batches
+        for index in range(count):
+            size = (index + 1) * self.particles // count - index * self.particles // count
+            islands = 1 if self.islands is None else self.islands // count
+            groups = GROUPS if self.islands is None else max(islands, GROUPS // count)
+            yield Layout(size, islands, groups if size >= groups else islands, index * groups, self.islands is not None)
+
+
+def resample(log_weights: Array, layout: Layout, generator: np.random.Generator) -> Indices | None:
+    """Systematic resampling of the islands that need it: each particle's ancestor. Evens out their `log_weights`."""
+    starts, sizes = layout.island_starts, layout.island_sizes
+    tops = np.maximum.reduceat(log_weights, starts)
+    weights = np.exp(log_weights - np.repeat(np.nan_to_num(tops), sizes))
+    totals = np.add.reduceat(weights, starts)
+    uneven = (totals * totals < RESAMPLE_BELOW * sizes * np.add.reduceat(weights * weights, starts)).nonzero()[0]
+    if not len(uneven):
+        return None
+    offspring = np.ones(layout.size, np.intp)
+    for island, offset in zip(uneven, generator.random(len(uneven)), strict=True):
+        size, members = sizes[island], slice(starts[island], starts[island] + sizes[island])
+        running = weights[members].cumsum()
+        ends = np.minimum((running / running[-1] * size + offset).astype(np.intp), size)
+        offspring[members] = ends
+        offspring[members][1:] -= ends[:-1]
+        log_weights[members] = tops[island] + np.log(totals[island] / size)
+    return np.repeat(np.arange(layout.size), offspring)

@@ -1,0 +1,1 @@
+"""The standard functions, by subject. `catalogue` gathers them."""

@@ -1,0 +1,126 @@
+"""Looking up and replacing by key, in maps, sets and vectors."""
+
+from collections import Counter
+from functools import reduce
+
+from ppc.grammar.errors import Error
+from ppc.grammar.values import Keyed, Keyword, Map, Seq, Set, Symbol, Value, identity, seq, vector
+from ppc.runtime import ops
+from ppc.runtime.coercion import choose, decided, equal, is_integer, item_or, listed, reject, sequence
+from ppc.runtime.distributions import Dist
+from ppc.runtime.library.declare import primitive, primitives
+from ppc.runtime.library.sequences import nth
+from ppc.runtime.ops import Num, Varying
+from ppc.runtime.values import Window, describe, item
+
+_MAX_COMPARED_KEYS = 64
+
+
+def _is_indexed(coll: Value) -> bool:
+    return isinstance(coll, str) or (isinstance(coll, Seq | Window) and coll.is_vector)
+
+
+def _position(table: Keyed, key: Varying) -> Num:
+    """Which entry has this key, counting from 1, or 0 if none has."""
+    return sum([ops.where(equal(each, key), number, 0) for number, each in enumerate(table.keys(), 1)])
+
+
+def _get(coll: Value, key: Value, default: Value = None) -> Value:
+    if isinstance(coll, Keyed):
+        if isinstance(key, Varying) and coll.size <= _MAX_COMPARED_KEYS:
+            return item(vector([default, *(value for _, value in coll.entries())]), _position(coll, key))
+        return coll.get(key, default)
+    if _is_indexed(coll):
+        return item_or(sequence(coll), key, default) if is_integer(decided(key)) else default
+    found = coll.field(key.name) if isinstance(decided(coll), Dist) and isinstance(decided(key), Keyword) else None
+    return default if found is None else found
+
+
+def _contains(coll: Value, key: Value) -> Num:
+    if _is_indexed(coll):
+        return is_integer(decided(key)) and (key >= 0) & (key < sequence(coll).size)
+    table = _table(coll)
+    if isinstance(key, Varying) and table.size <= _MAX_COMPARED_KEYS:
+        return _position(table, key) > 0
+    return table.entry(key) is not None
+
+
+def _table(coll: Value) -> Keyed:
+    return Map() if coll is None else coll if isinstance(coll, Keyed) else reject(coll, "a map")
+
+
+def _assoc_one(coll: Value, entry: tuple[Value, Value]) -> Value:
+    key, value = entry
+    if isinstance(coll, str) or not _is_indexed(coll):
+        return reject(coll, "a map or a vector") if isinstance(coll, Set) else _table(coll).assoc(key, value)
+    if not is_integer(decided(key)):
+        reject(key, "an integer index")
+    items = listed(coll)
+    if isinstance(key, Varying) and items.size <= _MAX_COMPARED_KEYS and key.is_surely_between(0, items.size - 1):
+        return vector(choose(ops.eq(key, index), value, old) for index, old in enumerate(items))
+    index = key.__index__()
+    if not 0 <= index <= items.size:
+        raise Error(f"index {index} is outside a vector of {items.size} items")
+    if index == items.size:
+        return items.append(value)
+    changed = list(items)
+    changed[index] = value
+    return vector(changed)
+
+
+def _pairs(flat: tuple[Value, ...]) -> list[tuple[Value, Value]]:
+    if len(flat) % 2:
+        raise Error(f"the key {describe(flat[-1])} has no value")
+    return list(zip(flat[::2], flat[1::2], strict=True))
+
+
+def _merge(*tables: Value) -> Value:
+    given = [_table(table) for table in tables if table is not None]
+    return reduce(_assoc_one, [entry for table in given[1:] for entry in table.entries()], given[0]) if given else None
+
+
+def _without(coll: Value, *keys: Value) -> Value:
+    return None if coll is None else reduce(Keyed.without, keys, _table(coll))
+
+
+def _zipmap(keys: Value, values: Value) -> Map:
+    left, right = sequence(keys), sequence(values)
+    size = ops.minimum(left.size, right.size)
+    return Map(zip(listed(left.view(0, size, False)), listed(right.view(0, size, False)), strict=True))
+
+
+def _frequencies(coll: Value) -> Map:
+    items = listed(coll)
+    counts = Counter(map(identity, items))
+    return Map((value, counts[identity(value)]) for value in items)
+
+
+@primitive("ppc/invoke")
+def invoke(function: Value, *args: Value) -> Value:
+    """A keyword, a map, a set or a vector in the place of a function."""
+    if not isinstance(decided(function), Keyword | Symbol | Keyed) and (
+        isinstance(function, str) or not _is_indexed(function)
+    ):
+        raise Error(f"{describe(function)} is not a function")
+    if not 1 <= len(args) <= 2:
+        raise Error(f"{describe(function)} takes 1 or 2 arguments, but got {len(args)}")
+    if isinstance(function, Keyword | Symbol):
+        return _get(args[0], function, *args[1:])
+    return _get(function, *args) if isinstance(function, Keyed) else nth.run(function, *args)
+
+
+TABLE = primitives({
+    **dict.fromkeys(["hash-map", "array-map"], lambda *flat: Map(_pairs(flat))),
+    "get": _get,
+    "contains?": _contains,
+    "assoc": lambda coll, key, value, *more: reduce(_assoc_one, _pairs((key, value, *more)), coll),
+    "dissoc": _without,
+    "disj": _without,
+    "merge": _merge,
+    "keys": lambda coll: seq(_table(coll).keys()) if _table(coll).size else None,
+    "vals": lambda coll: seq(value for _, value in coll.entries()) if _table(coll).size else None,
+    "find": lambda coll, key: (entry := _table(coll).entry(key)) and vector(entry),
+    "select-keys": lambda coll, keys: Map(filter(None, map(_table(coll).entry, listed(keys)))),
+    "zipmap": _zipmap,
+    "frequencies": _frequencies,
+})  # fmt: skip

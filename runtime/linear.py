@@ -1,0 +1,109 @@
+"""Dense linear algebra on lists of numbers of any kind. Constants go through NumPy."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from ppc.runtime import ops
+from ppc.runtime.ops import Num, Varying, where
+
+Vector = Sequence[Num]
+Matrix = Sequence[Vector]
+
+
+def is_zero(number: Num) -> bool:
+    """Whether it is the constant zero, which makes a product or a sum needless."""
+    return not isinstance(number, Varying) and bool(number == 0)
+
+
+def times(a: Num, b: Num) -> Num:
+    return 0.0 if is_zero(a) or is_zero(b) else b if a == 1 else a if b == 1 else a * b
+
+
+def plus(a: Num, b: Num) -> Num:
+    return b if is_zero(a) else a if is_zero(b) else a + b
+
+
+def minus(a: Num, b: Num) -> Num:
+    return a if is_zero(b) else -b if is_zero(a) else a - b
+
+
+def dot(left: Iterable[Num], right: Iterable[Num]) -> Num:
+    total: Num = 0.0
+    for a, b in zip(left, right, strict=False):
+        total = plus(total, times(a, b))
+    return total
+
+
+def transpose(matrix: Matrix) -> list[list[Num]]:
+    return [list(column) for column in zip(*matrix, strict=True)]
+
+
+def product(left: Matrix, right: Matrix) -> list[list[Num]]:
+    if is_constant(left) and is_constant(right):
+        return list((np.array(left, float) @ np.array(right, float)).tolist())
+    columns = transpose(right)
+    return [[dot(row, column) for column in columns] for row in left]
+
+
+def is_constant(matrix: Matrix) -> bool:
+    return not any(isinstance(entry, Varying) for row in matrix for entry in row)
+
+
+def cholesky(matrix: Matrix) -> list[list[Num]]:
+    """The rows of the lower factor, each up to the diagonal. It has a NaN or a zero there if there is none."""
+    if is_constant(matrix):
+        try:
+            rows = np.linalg.cholesky(np.array(matrix, float)).tolist()
+        except np.linalg.LinAlgError:
+            rows = np.full((len(matrix),) * 2, np.nan).tolist()
+        return [row[: at + 1] for at, row in enumerate(rows)]
+    lower: list[list[Num]] = []
+    for at, entries in enumerate(matrix):
+        row = forward(lower, entries[:at])
+        lower.append([*row, ops.sqrt(minus(entries[at], dot(row, row)))])
+    return lower
+
+
+def forward(lower: Matrix, values: Vector) -> list[Num]:
+    """Solves a lower triangular system."""
+    solved: list[Num] = []
+    for row, value in zip(lower, values, strict=True):
+        rest = minus(value, dot(row, solved))
+        solved.append(0.0 if is_zero(rest) else ops.div(rest, row[-1]))
+    return solved
+
+
+def half_log_determinant(lower: Matrix) -> Num:
+    return sum([ops.log(row[-1]) for row in lower])
+
+
+def solve(matrix: Matrix, right: Matrix) -> tuple[list[list[Num]], Num]:
+    """The solution of `matrix` X = `right`, and the determinant. The solution means nothing if that is zero."""
+    size = len(matrix)
+    rows = [[*row, *extra] for row, extra in zip(matrix, right, strict=True)]
+    if is_constant(rows) and np.isfinite(array := np.array(rows, float)).all():
+        sign, log_size = np.linalg.slogdet(array[:, :size])
+        return np.linalg.solve(array[:, :size], array[:, size:]).tolist() if sign else [], float(sign) * ops.exp(
+            log_size
+        )
+    determinant: Num = 1.0
+    for at in range(size):
+        for below in range(at + 1, size):
+            swaps = abs(rows[at][at]) < abs(rows[below][at])
+            pairs = [(where(swaps, b, a), where(swaps, a, b)) for a, b in zip(rows[at], rows[below], strict=True)]
+            (rows[at], rows[below]), determinant = transpose(pairs), where(swaps, -determinant, determinant)
+        pivot = rows[at][at]
+        determinant = determinant * pivot
+        rows[at] = [times(entry, ops.div(1.0, where(ops.eq(pivot, 0), 1.0, pivot))) for entry in rows[at]]
+        for other in (*range(at), *range(at + 1, size)):
+            rows[other] = [minus(a, times(rows[other][at], b)) for a, b in zip(rows[other], rows[at], strict=True)]
+    return [row[size:] for row in rows], determinant
+
+
+def identity(size: int) -> list[list[Num]]:
+    return [[float(row == column) for column in range(size)] for row in range(size)]
+
+
+def log_multivariate_gamma(size: int, x: Num) -> Num:
+    return size * (size - 1) / 4 * float(np.log(np.pi)) + sum([ops.lgamma(x - j / 2) for j in range(size)])
