@@ -68,8 +68,12 @@ class Planner:
             plans.append(self._plan(True, frozenset().union(*groups)))
         if 1 < len(groups) <= _MAX_GROUPS_TRIED:
             plans += [self._plan(True, frozenset().union(*groups) - group) for group in groups]
-        if self.optimiser.optimised.ledger.absorbed and self._plan(False, ()).engines.is_short:
-            plans.append(self._plan(False, ()))
+        if self.optimiser.optimised.ledger.absorbed:  # solving never loses effective samples, but it may cost work
+            solved, plain = (self._plan(is_static, ()).engines for is_static in (True, False))
+            if plain.is_short and (
+                not solved.is_short or solved.interpreter.probe.columns > plain.interpreter.probe.columns
+            ):
+                plans.append(self._plan(False, ()))
         runnable = [plan for plan in plans if engine != "native" or not isinstance(plan.engines.traced, str)]
         return iter(runnable or plans[:1])
 

@@ -43,7 +43,8 @@ def transpose(values: Sequence[Value]) -> tuple[Sequence[Sequence[Value]], Rebui
     if isinstance(first, Memo):
         keys = list({identity(key): key for table in values for key in table.keys()}.values())  # noqa: SIM118
         return [_entries(values, key) for key in keys], lambda new: type(first)(zip(keys, new, strict=True))
-    return list(zip(*map(parts, values), strict=True)), lambda new: with_parts(first, new)
+    rows = [value.parts_to_merge() if isinstance(value, Composite) else parts(value) for value in values]
+    return list(zip(*rows, strict=True)), lambda new: with_parts(first, new)
 
 
 def _entries(tables: Sequence[Memo], key: Value) -> list[Value]:

@@ -38,6 +38,9 @@ class Composite:
     def parts(self) -> Sequence[Value]:
         raise NotImplementedError
 
+    def parts_to_merge(self) -> Sequence[Value]:
+        return self.parts()
+
     def with_parts(self, parts: Sequence[Value]) -> Value:
         raise NotImplementedError
 

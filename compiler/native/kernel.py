@@ -22,9 +22,10 @@ from ppc.runtime import shapes
 from ppc.runtime.crowd import Crowd
 from ppc.runtime.evaluator import Context
 from ppc.runtime.inference.engine import MAX_HELD_NUMBERS, Sample, Stopped
+from ppc.runtime.inference.sums import Sums
 from ppc.runtime.islands import Layout
 from ppc.runtime.ops import Kind, Unknown
-from ppc.runtime.population import Array, Column
+from ppc.runtime.population import Array, Column, Indices
 from ppc.runtime.values import Choice, Window, locate
 
 _MAX_BATCH, _MIN_BATCH = 2**17, 2**8
@@ -47,6 +48,23 @@ class _Workspace:
 @cache
 def _support(lanes: int) -> str:
     return support_module(lanes)
+
+
+class _NativeSums(Sums):
+    def __init__(self, library: jit.Library) -> None:
+        word, real = ctypes.c_int64, ctypes.c_double
+        self._moments = ctypes.CFUNCTYPE(real, *[word] * 5, real)(library.address("moments"))
+        self._crossings = ctypes.CFUNCTYPE(word, *[word] * 5)(library.address("crossings"))
+
+    def moments(self, weights: Array, data: Array, centre: float, starts: Indices) -> tuple[Array, float]:
+        arrays = [weights, np.ascontiguousarray(data, float), np.append(starts, len(weights)), np.empty(len(starts))]
+        second = self._moments(*[each.ctypes.data for each in arrays], len(starts), centre)
+        return arrays[-1], second
+
+    def crossings(self, weights: Array, levels: Array) -> Indices:
+        found = np.empty(len(levels), np.intp)
+        self._crossings(weights.ctypes.data, levels.ctypes.data, found.ctypes.data, len(weights), len(levels))
+        return found
 
 
 class Kernel:
@@ -74,6 +92,7 @@ class Kernel:
         self._normalise = ctypes.CFUNCTYPE(ctypes.c_double, word, word)(self._library.address("normalise"))
         self._tables = np.array([(table.ctypes.data, len(table)) for table in self._module.tables], np.int64)
         self._report_size = 2 + max((len(leaves) for _, leaves in self._module.faults), default=0)
+        self._sums = _NativeSums(self._library)
         self._local = threading.local()
         self._capacity = 0 if self._module.columns else 1
 
@@ -95,7 +114,7 @@ class Kernel:
         work = (
             layout.size * (_WORK_PER_PARTICLE + _WORK_PER_TERM * self._terms) + _WORK_PER_TERM * self._lanes * report[0]
         )
-        return Sample(place, outcome, space.weights[: layout.size], top, starts, work, bool(report[1]))
+        return Sample(place, outcome, space.weights[: layout.size], top, starts, work, bool(report[1]), self._sums)
 
     def _run(
         self, layout: Layout, seed: np.random.SeedSequence, stop: ctypes.c_int64, capacity: int

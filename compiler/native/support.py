@@ -1,4 +1,4 @@
-"""What every kernel calls: random numbers in bulk, resampling, and weights from their logs."""
+"""What every kernel calls: random numbers in bulk, resampling, and sums over weights."""
 
 import math
 from functools import partial
@@ -10,6 +10,7 @@ from ppc.runtime.islands import RESAMPLE_BELOW
 from ppc.runtime.ops import Num, where
 
 _POINTER, _WORD = (POINTER, False), (WORD, False)
+_BLOCK = 4  # vectors
 _ROUGH_DEGREE = 3  # enough to decide whether to resample
 
 
@@ -21,11 +22,13 @@ def support_module(lanes: int) -> str:
     code.define("normalise", [_POINTER, _WORD], partial(_normalise, code))
     code.define("resample", [_POINTER, _WORD, _POINTER, _POINTER, _POINTER, _WORD], partial(_resample, code))
     code.define("gather", [_POINTER, _WORD, _POINTER, _POINTER], partial(_gather, code))
+    code.define("moments", [_POINTER] * 4 + [_WORD, (REAL, False)], partial(_moments, code))
+    code.define("crossings", [_POINTER] * 3 + [_WORD] * 2, partial(_crossings, code))
     return code.text()
 
 
 class _Generator:
-    """One xoshiro256++ generator (Blackman and Vigna) in each lane."""
+    """One xoshiro256+ generator (Blackman and Vigna) in each lane. Its lowest bits are weak, and are not used."""
 
     def __init__(self, code: Builder, state: Register) -> None:
         self.code = code
@@ -35,8 +38,7 @@ class _Generator:
     def word(self) -> Register:
         code, (a, b, c, d) = self.code, (word.get() for word in self.words)
         xor = partial(code.binary, "xor")
-        total = a + d
-        result: Register = code.intrinsic("fshl", total, total, 23) + a
+        result: Register = a + d
         c, d = xor(c, a), xor(d, b)
         following = (xor(a, d), xor(b, c), xor(c, code.binary("shl", b, 17)), code.intrinsic("fshl", d, d, 45))
         for word, value in zip(self.words, following, strict=True):
@@ -173,3 +175,54 @@ def _gather(code: Builder, row: Register, size: Register, ancestors: Register, s
     with code.counting(size, code.lanes) as at:
         code.store(code.offset(row, at), code.load(code.offset(scratch, at), WORD, True))
     return size
+
+
+def _moments(
+    code: Builder,
+    weights: Register,
+    data: Register,
+    edges: Register,
+    firsts: Register,
+    stretches: Register,
+    centre: Register,
+) -> Num:
+    """`Sums.moments`, for arrays with no padding. `edges` ends with their size."""
+    second, rest = code.variable(0.0, REAL, True), code.variable(0.0, REAL, False)
+    with code.counting(stretches) as stretch:
+        start, end = (code.load(code.offset(edges, stretch + step), WORD, False) for step in (0, 1))
+        whole = code.binary("and", end - start, -code.lanes)
+        first, last = code.variable(0.0, REAL, True), code.variable(0.0, REAL, False)
+        for begin, size, sums, squares in (
+            (start, whole, first, second),
+            (start + whole, end - start - whole, last, rest),
+        ):
+            with code.when(size > 0), code.counting(size, code.lanes if sums.is_vector else 1) as at:
+                weight, entry = (
+                    code.load(code.offset(each, begin + at), REAL, sums.is_vector) for each in (weights, data)
+                )
+                distance = entry - centre
+                sums.set(sums.get() + weight * distance)
+                squares.set(squares.get() + weight * distance * distance)
+        code.store(code.offset(firsts, stretch), _across(code, first, ops.add) + last.get())
+    return _across(code, second, ops.add) + rest.get()
+
+
+def _crossings(
+    code: Builder, weights: Register, levels: Register, found: Register, size: Register, count: Register
+) -> Register:
+    """`Sums.crossings`. It strides over whole blocks of weights while it can."""
+    position, passed = code.variable(0, WORD, False), code.variable(0.0, REAL, False)
+    with code.counting(count) as index:
+        level = code.load(code.offset(levels, index), REAL, False)
+        for stride in (_BLOCK * code.lanes, 1):
+            again, at = code.label(), position.get()
+            with code.when(at + stride < size):
+                block = code.variable(code.load(code.offset(weights, at), REAL, stride > 1), REAL, stride > 1)
+                for skip in range(code.lanes, stride, code.lanes):
+                    block.set(block.get() + code.load(code.offset(weights, at + skip), REAL, True))
+                reach = passed.get() + (_across(code, block, ops.add) if stride > 1 else block.get())
+                position.set(where(reach <= level, at + stride, at))
+                passed.set(where(reach <= level, reach, passed.get()))
+                code.repeat_while(reach <= level, again)
+        code.store(code.offset(found, index), position.get())
+    return count

@@ -9,7 +9,7 @@ from ppc.grammar.values import Value, vector
 from ppc.runtime import shapes
 from ppc.runtime.delayed.expressions import Affine, Power
 from ppc.runtime.delayed.graph import Conjugate, Gaussian, Variable
-from ppc.runtime.delayed.joining import UNUSED, packed, stand_in, unpacked, without_graph
+from ppc.runtime.delayed.joining import UNUSED, packed, stand_in, sums_in, unpacked, without_graph
 from ppc.runtime.delayed.machine import Delaying
 from ppc.runtime.values import Choice
 
@@ -42,9 +42,7 @@ class CarriedGraph:
                 else Power(machine, variable)
             )
         if machine.has_delayed:
-            graph.expose(
-                {each: None for part in shapes.contents(state) if isinstance(part, Affine) for each in part.slopes}
-            )
+            graph.expose({each: None for part in sums_in(state) for each in part.slopes})
             state = self._stood_in(state, self._stand_ins)
             found = graph.ancestry(self._stand_ins + [each for each in self._older if isinstance(each.law, Gaussian)])
             self._chain = [each for each in found if each not in self._stand_ins]
@@ -102,7 +100,7 @@ class CarriedGraph:
             self._older[variable] = None
 
     def _stood_in(self, state: Value, stand_ins: list[Variable]) -> Value:
-        state = stand_in(self.machine, state, stand_ins, None)
+        state = stand_in(self.machine, state, stand_ins, lambda _: True, {})
         stand_ins += [Variable() for _ in self._stand_ins[len(stand_ins) :]]
         for unused in stand_ins:
             if unused.law is None:

@@ -6,13 +6,14 @@ from typing import Protocol
 
 from ppc.grammar.values import Value
 from ppc.runtime import ops
+from ppc.runtime.coercion import floating
 from ppc.runtime.delayed.gaussian import Slopes, combined
 from ppc.runtime.delayed.graph import Gaussian, Variable
 from ppc.runtime.linear import is_zero, minus, plus, times
 from ppc.runtime.ops import Kind, Num, Op, Varying
 from ppc.runtime.values import Composite
 
-_MAX_SUMMED_VARIABLES = 128
+_MAX_SUMMED_VARIABLES, _MAX_AGE = 128, 2
 
 
 class Owner(Protocol):
@@ -47,6 +48,9 @@ class Delayed(Varying, Composite):
         if self.is_bare:
             self.variables[0].name = name
 
+    def parts_to_merge(self) -> Sequence[Value]:
+        return [floating(part) for part in self.parts()]
+
     def stay_delayed(self, op: Op, args: Sequence[Num]) -> Num | None:
         raise NotImplementedError
 
@@ -67,13 +71,13 @@ class Delayed(Varying, Composite):
 class Affine(Delayed):
     """`offset` plus `slopes` times Gaussian variables."""
 
-    __slots__ = ("is_used", "offset", "slopes")
+    __slots__ = ("age", "offset", "slopes")
 
-    def __init__(self, owner: Owner, offset: Num, slopes: Slopes) -> None:
+    def __init__(self, owner: Owner, offset: Num, slopes: Slopes, age: int = 0) -> None:
         self.owner = owner
         self.offset = offset
         self.slopes = slopes
-        self.is_used = False  # as a mean
+        self.age = age  # how often it has been a mean, and then had a new variable added
 
     @property
     def variables(self) -> Sequence[Variable]:
@@ -90,21 +94,24 @@ class Affine(Delayed):
         return (Affine, *self.slopes)
 
     def parts(self) -> Sequence[Value]:
-        return [float(part) if type(part) is int else part for part in (self.offset, *self.slopes.values())]
+        return (self.offset, *self.slopes.values())
 
     def with_parts(self, parts: Sequence[Value]) -> "Affine":
-        return Affine(self.owner, parts[0], dict(zip(self.slopes, parts[1:], strict=True)))
+        return Affine(self.owner, parts[0], dict(zip(self.slopes, parts[1:], strict=True)), self.age)
 
     def stay_delayed(self, op: Op, args: Sequence[Num]) -> Num | None:
         a, b = args[0], args[-1]
         if op is ops.add or op is ops.sub:
+            a, b = _shortened(a), _shortened(b)
             (a_offset, a_slopes), (b_offset, b_slopes) = _summand(a), _summand(b)
+            uses = [{each.is_parent for each in slopes} for slopes in (a_slopes, b_slopes)]
+            age = max(getattr(a, "age", 0), getattr(b, "age", 0)) + (uses in ([{True}, {False}], [{False}, {True}]))
             offset = plus(a_offset, b_offset) if op is ops.add else minus(a_offset, b_offset)
-            return self._made(offset, combined(a_slopes, 1.0, b_slopes, 1.0 if op is ops.add else -1.0))
+            return self._made(offset, combined(a_slopes, 1.0, b_slopes, 1.0 if op is ops.add else -1.0), age)
         if op is ops.select:
             (a_offset, a_slopes), (b_offset, b_slopes) = _summand(args[1]), _summand(b)
             slopes = {v: _selected(a, a_slopes.get(v, 0.0), b_slopes.get(v, 0.0)) for v in {**a_slopes, **b_slopes}}
-            return self._made(_selected(a, a_offset, b_offset), slopes)
+            return self._made(_selected(a, a_offset, b_offset), slopes, self.age)
         if op is ops.le and a == -math.inf:  # how a mean is checked
             return self.offset >= a
         other = b if a is self else a
@@ -116,23 +123,25 @@ class Affine(Delayed):
             return None
         if not isinstance(factor, Varying) and not math.isfinite(factor):
             return None
-        return self._made(times(self.offset, factor), combined(self.slopes, factor, {}, 0.0))
+        return self._made(times(self.offset, factor), combined(self.slopes, factor, {}, 0.0), self.age)
 
-    def _made(self, offset: Num, slopes: Slopes) -> Num:
-        return Affine(self.owner, offset, slopes) if slopes else ops.to_float(offset)
+    def _made(self, offset: Num, slopes: Slopes, age: int) -> Num:
+        return Affine(self.owner, offset, slopes, age) if slopes else ops.to_float(offset)
 
 
 def _selected(test: Num, a: Num, b: Num) -> Num:
     return a if a == b else ops.select(test, *(float(each) if type(each) is int else each for each in (a, b)))
 
 
+def _shortened(number: Num) -> Num:
+    """A sum that is long, or that keeps growing between uses, as in a random walk, becomes one variable."""
+    if not isinstance(number, Affine) or (len(number.slopes) <= _MAX_SUMMED_VARIABLES and number.age <= _MAX_AGE):
+        return number
+    return Affine(number.owner, number.offset, {number.owner.alias(Affine(number.owner, 0.0, number.slopes)): 1.0})
+
+
 def _summand(number: Num) -> tuple[Num, Slopes]:
-    """A sum that is long, or that grows after it was a mean, as in a random walk, becomes one variable."""
-    if not isinstance(number, Affine):
-        return number, {}
-    if len(number.slopes) > (1 if number.is_used else _MAX_SUMMED_VARIABLES):
-        return number.offset, {number.owner.alias(Affine(number.owner, 0.0, number.slopes)): 1.0}
-    return number.offset, number.slopes
+    return (number.offset, number.slopes) if isinstance(number, Affine) else (number, {})
 
 
 class Power(Delayed):

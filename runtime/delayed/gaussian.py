@@ -4,8 +4,10 @@ Whatever is about to be used is first exposed: its other ancestors are moved beh
 keep their joint law but are not visited again. So a chain or a tree costs a constant a step.
 """
 
+import heapq
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import count
 
 from ppc.runtime import ops
 from ppc.runtime.delayed.graph import Gaussian, Graph, Variable
@@ -13,6 +15,8 @@ from ppc.runtime.linear import is_zero, minus, plus, times
 from ppc.runtime.ops import Hint, Num, Varying
 
 Slopes = Mapping[Variable, Num]
+
+_HUB = 200  # the neighbours of a variable with more children than this are not worth counting again
 
 
 def combined(a: Slopes, a_scale: Num, b: Slopes, b_scale: Num) -> dict[Variable, Num]:
@@ -46,6 +50,33 @@ def _suggest(**names: Num) -> None:
     for name, number in names.items():
         if isinstance(number, Varying) and number.name is None:
             number.name = Hint(name)
+
+
+def _least_connected_first(
+    movers: Sequence[Variable], places: Mapping[Variable, int], children: Mapping[Variable, set[Variable]]
+) -> Iterator[Variable]:
+    """Moving a variable joins all its neighbours to each other, so take the one with the fewest each time.
+
+    Among equals the longest unused goes first, and so ends up farthest from what is used next.
+    """
+
+    def neighbours(variable: Variable) -> set[Variable]:
+        family = [variable, *(child for child in children[variable] if child in places)]
+        return {*family, *(parent for member in family for parent in member.law.slopes)}
+
+    ticks = count(1)  # so that two entries for one variable never tie
+    sizes = {mover: len(neighbours(mover)) for mover in movers}
+    queue = sorted((size, mover.last_used, places[mover], 0, mover) for mover, size in sizes.items())
+    while queue:
+        size, *_, mover = heapq.heappop(queue)
+        if sizes.get(mover) == size:
+            near = neighbours(mover)
+            del sizes[mover]
+            yield mover
+            for other in filter(sizes.__contains__, near):
+                if len(children[other]) < _HUB and (now := len(neighbours(other))) != sizes[other]:
+                    sizes[other] = now
+                    heapq.heappush(queue, (now, other.last_used, places[other], next(ticks), other))
 
 
 class Gaussians(Graph):
@@ -93,6 +124,8 @@ class Gaussians(Graph):
     def expose(self, variables: Collection[Variable]) -> list[Variable]:
         """Leave these with no ancestors but one another, and list them parents first."""
         order = self.ancestry(variables)
+        for variable in variables:
+            variable.last_used = self.tick()
         if len(order) > len(variables):
             self.move_behind(order, [each for each in order if each not in variables], is_any_order=True)
         return [each for each in order if each in variables]
@@ -108,7 +141,7 @@ class Gaussians(Graph):
         for variable in order:
             for parent in variable.law.slopes:
                 children[parent].add(variable)
-        for mover in sorted(movers, key=lambda each: len(children[each])) if is_any_order else movers:
+        for mover in _least_connected_first(movers, places, children) if is_any_order and len(movers) > 1 else movers:
             del places[mover]
             for child in sorted([each for each in children[mover] if each in places], key=places.__getitem__):
                 if mover in child.law.slopes:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import count
 from typing import Any, NamedTuple, Union
 
 from ppc.grammar import ir
@@ -18,6 +19,8 @@ class Variable:
     site: ir.Node | None = None
     name: str | None = None
     law: Any = None
+    last_used: int = 0
+    is_parent: bool = False  # it has been in a mean
 
 
 class Gaussian(NamedTuple):
@@ -62,11 +65,12 @@ class Graph:
 
     def __init__(self) -> None:
         self.version = Version()
+        self.tick = count(1).__next__
         self.work = 0  # coefficients computed so far
 
     def assign(self, variable: Variable, law: Law) -> Variable:
         self.version = Version(self.version, variable, variable.law, law, self.version.depth + 1)
-        variable.law = law
+        variable.law, variable.last_used = law, variable.last_used or self.tick()
         return variable
 
     def forget(self) -> None:

@@ -4,7 +4,7 @@ Variables made along the way give place to stand-ins that all versions share. Th
 from growing at each branch, and lets a loop's graph keep its shape.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from typing import Generic
@@ -24,14 +24,21 @@ UNUSED = Gaussian(0.0, {}, 1.0, True)  # the law of a stand-in where nothing rea
 Pattern = dict[Variable, list[Variable]]  # the parents that each variable may have
 
 
+def sums_in(value: Value) -> list[Affine]:
+    return [part for part in shapes.contents(value) if isinstance(part, Affine)]
+
+
 def stand_in(
-    machine: Delaying[Place], value: Value, stand_ins: list[Variable], new: Collection[Variable] | None
+    machine: Delaying[Place],
+    value: Value,
+    stand_ins: list[Variable],
+    is_wanted: Callable[[Affine], bool],
+    chosen: dict[object, Affine],
 ) -> Value:
-    """The value with a stand-in for each sum that has a `new` variable, or for every sum. The list grows as needed."""
-    chosen: dict[object, Affine] = {}
+    """The value with a stand-in for each sum that is wanted. The list grows, and `chosen` says what each is for."""
 
     def replace(number: Affine) -> Value:
-        if new is not None and not any(variable in new for variable in number.slopes):
+        if not is_wanted(number):
             return number
         if not (law := machine.graph.resolved(number.as_law())).slopes:
             return floating(law.offset)
@@ -65,7 +72,7 @@ def unpacked(numbers: Value, parents: Sequence[Variable]) -> Gaussian | Conjugat
 
 
 def without_graph(state: State) -> State:
-    return state.assoc(GRAPH, None)
+    return state.assoc(GRAPH, None) if state.get(GRAPH) else state
 
 
 class Joining(Delaying[Place], Generic[Place]):
@@ -93,6 +100,8 @@ class _Join(Generic[Place]):
         self.shared: dict[Variable, None] = {}  # the variables whose laws are merged
         self.leftovers: dict[Variable, Gaussian | Conjugate] = {}  # those that only one piece has
         self.pattern: Pattern = {}
+        self._differing: set[int] = set()  # older sums that share a stand-in with a new one
+        self._in_each(self._find_differing)
         self._in_each(self._hide_new_variables)
         self._agree()
         self.packed = self._in_each(self._pack)
@@ -104,14 +113,32 @@ class _Join(Generic[Place]):
             self.pieces[at] = Piece(machine.place, value, machine.state)
         return [piece._replace(state=without_graph(piece.state)) for piece in self.pieces]
 
+    def _find_differing(self, value: Value) -> Value:
+        """A value that is new in one piece and old in another would become a choice, and a wider one at each join.
+
+        What the state remembers is different: it lasts, so choosing among its variables keeps them apart.
+        """
+        new = set(self.machine.graph.since(self.past)[1]) & {each for part in sums_in(value) for each in part.slopes}
+        if new and not self._differing and new - {each for part in sums_in(self.machine.state) for each in part.slopes}:
+            found = [set(map(id, sums_in(piece.value))) for piece in self.pieces]
+            self._differing = set.union(*found) - set.intersection(*found)
+        return value
+
     def _hide_new_variables(self, value: Value) -> Value:
         machine, graph = self.machine, self.machine.graph
         changed, new = graph.since(self.past)
         hidden = {each for each in new if isinstance(each.law, Gaussian)}
-        if hidden:
-            value, machine.state = stand_in(
-                machine, vector([value, without_graph(machine.state)]), self.stand_ins, hidden
+
+        def is_new(number: Affine) -> bool:
+            return not hidden.isdisjoint(number.slopes)
+
+        if hidden or self._differing:
+            made: dict[object, Affine] = {}
+            value = stand_in(
+                machine, value, self.stand_ins, lambda each: is_new(each) or id(each) in self._differing, made
             )
+            if hidden:
+                machine.state = stand_in(machine, without_graph(machine.state), self.stand_ins, is_new, made)
             order = graph.ancestry(each for each in (*self.stand_ins, *changed) if isinstance(each.law, Gaussian))
             graph.move_behind(order, [each for each in order if each in hidden], is_any_order=True)
         self.shared.update(dict.fromkeys([*graph.since(self.past)[0], *self.stand_ins]))

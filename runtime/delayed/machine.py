@@ -116,7 +116,7 @@ class Delaying(Evaluator[Place]):
 
     def alias(self, number: Affine) -> Variable:
         self.admit(number)
-        return self.graph.assign(Variable(number.variables[-1].site), number.as_law())
+        return self.graph.assign(Variable(number.variables[-1].site, is_parent=True), number.as_law())
 
     def _draw_gaussian(self, variable: Variable) -> None:
         self.graph.expose({variable})
@@ -233,10 +233,10 @@ class Delaying(Evaluator[Place]):
         if isinstance(sd, Power) and sd.exponent == -0.5 and sd.variable.law.dist.family is gamma:
             precision, sd = sd.variable, sd.scale
         sd, mean = self.settled(sd), self.force(mean) if isinstance(mean, Power) else mean
-        if isinstance(mean, Affine):
-            mean.is_used = True
         self.admit(mean, sd)
         offset, slopes = (mean.offset, mean.slopes) if isinstance(mean, Affine) else (mean, {})
+        for parent in slopes:
+            parent.is_parent = True
         constants = [abs(each) for each in (offset, sd, *slopes.values()) if not isinstance(each, Varying)]
         if not all(each < _LARGEST_SD for each in constants) or not (isinstance(sd, Varying) or sd > 1 / _LARGEST_SD):
             return None

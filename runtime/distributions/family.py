@@ -123,6 +123,10 @@ class Dist(Composite):
     def parts(self) -> Sequence[Value]:
         return self.args
 
+    def parts_to_merge(self) -> Sequence[Value]:
+        """A parameter means the same as a float, and floats need no `Choice` between kinds of number."""
+        return [float(arg) if type(arg) is int and abs(arg) < ops.INT_LIMIT else arg for arg in self.args]
+
     def with_parts(self, parts: Sequence[Value]) -> "Dist":
         return Dist(self.family, parts)
 

@@ -2,7 +2,7 @@
 
 import ctypes
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
 
@@ -15,11 +15,12 @@ from ppc.runtime.delayed.ledger import Ledger
 from ppc.runtime.delayed.machine import Delays
 from ppc.runtime.delayed.reporting import outcome
 from ppc.runtime.evaluator import Context, Gone
+from ppc.runtime.inference.sums import Sums
 from ppc.runtime.islands import Layout
 from ppc.runtime.population import Array, Indices, Population
 
 MAX_HELD_NUMBERS = 2**24  # by one batch
-_MAX_BATCH = 2**15  # columns of this size stay in the cache
+_MAX_BATCH = 2**14  # columns of this size stay in the cache
 _PROBE_SIZE = 32
 
 # Counted work is in nominal nanoseconds, so that engines can be compared without a clock.
@@ -37,6 +38,7 @@ class Sample:
     group_starts: Indices
     work: float
     has_resampled: bool
+    sums: Sums = field(default_factory=Sums)
 
 
 class Engine(Protocol):
@@ -71,6 +73,7 @@ class Interpreter:
     is_parallel = False
 
     def __init__(self, body: ir.Node, context: Context, delays: Delays) -> None:
+        np.empty(2**21)  # once glibc has freed a block this large, it stops handing each column's pages back
         self.body = body
         self.delays = delays
         self.ledger = Ledger()  # of the latest probe

@@ -17,8 +17,7 @@ from ppc.runtime.population import Array, Column, Indices, Population
 from ppc.runtime.values import Quotient
 
 MAX_INTEGER_LABELS = 2_000
-_MAX_DRAWS, _MAX_DRAWN_NUMBERS = 2**17, 2**23
-_DRAW_CHUNK = 64
+_MAX_DRAWS, _MAX_DRAWN_NUMBERS = 2**16, 2**23
 
 Label = int | str
 
@@ -111,33 +110,18 @@ def summarise(sample: Sample, layout: Layout, share: float, batch: int, jitter: 
         return summary
     found = list(fields(sample.place, sample.outcome, alternatives))
     wanted = share * min(_MAX_DRAWS, _MAX_DRAWN_NUMBERS / max(1, len({path for path, _, _ in found})))
-    reader = _Reader(
-        sample, groups, systematic_draws(sample.weights, min(layout.size, math.ceil(wanted)), jitter), batch
-    )
+    count, total = min(layout.size, math.ceil(wanted)), float(sample.weights.sum())
+    drawn = sample.sums.crossings(sample.weights, (np.arange(count) + jitter) * (total * (1 - 1e-9) / count))
+    reader = _Reader(sample, groups, drawn, batch)
     summary.log_scale, summary.mass = sample.log_scale, reader.view(sample.place).mass
     summary.squares = float(np.einsum("i,i", sample.weights, sample.weights))
-    summary.draw_log_weights[batch] = sample.log_scale + math.log(summary.mass.sum() / len(reader.drawn))
+    summary.draw_log_weights[batch] = sample.log_scale + math.log(total / count)
     with np.errstate(all="ignore"):
         for path, place, value in found:
             tally = reader.tally(place, value)
             if summary.tallies.setdefault(path, tally) is not tally:
                 summary.tallies[path].absorb(tally, 1.0)
     return summary
-
-
-def systematic_draws(weights: Array, count: int, jitter: float) -> Indices:
-    """Positions in proportion to the weights. A few are found by chunk, since a running sum is slow."""
-    width = _DRAW_CHUNK if 2 * count * _DRAW_CHUNK < len(weights) else 1
-    starts = np.arange(0, len(weights), width)
-    masses = weights if width == 1 else np.add.reduceat(weights, starts)
-    running = masses.cumsum()
-    levels = (np.arange(count) + jitter) * (running[-1] * (1 - 1e-12) / count)
-    chunks: Indices = running.searchsorted(levels, side="right")
-    if width == 1:
-        return chunks
-    within = weights.take(starts[chunks, None] + np.arange(width), mode="clip").cumsum(axis=1)
-    rests = (levels - running[chunks] + masses[chunks]).clip(0, masses[chunks] * (1 - 1e-12))
-    return np.asarray(np.minimum(starts[chunks] + (within <= rests[:, None]).sum(axis=1), len(weights) - 1))
 
 
 class _View:
@@ -200,14 +184,13 @@ class _Reader:
         draws[view.is_drawn] = kept = data[view.drawn]
         centre = float(kept[len(kept) // 2] if len(kept) else data[view.weights.argmax()])
         tally = Tally(centre if math.isfinite(centre) else 0.0, view.mass.copy(), draws=[(self.batch, draws)])
-        for is_careful in (False, True):  # a particle of no weight may hold anything
-            distances = (np.where(view.weights > 0, data, tally.centre) if is_careful else data) - tally.centre
-            weighted = view.weights * distances
-            tally.first, tally.second = view.sums(weighted), float(np.einsum("i,i", weighted, distances))
-            if math.isfinite(tally.second):
-                break
-        tally.is_nan = not math.isfinite(tally.second) and bool(np.isnan(distances).any())
-        labels = _integer_masses(view, distances + tally.centre) if are_integers else None
+        first, tally.second = self.sample.sums.moments(view.weights, data, tally.centre, view.starts)
+        if not math.isfinite(tally.second) or are_integers:  # a particle of no weight may hold anything
+            data = np.where(view.weights > 0, data, tally.centre)
+            first, tally.second = self.sample.sums.moments(view.weights, data, tally.centre, view.starts)
+            tally.is_nan = bool(np.isnan(data).any())
+        tally.first = np.bincount(view.groups, first, GROUPS)
+        labels = _integer_masses(view, data) if are_integers else None
         tally.lists_integers, tally.labels = labels is not None, labels or {}
         return tally
 

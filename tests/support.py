@@ -1,0 +1,52 @@
+"""Running programs, and comparing answers at a declared false-alarm rate."""
+
+import math
+
+from scipy import stats
+
+import ppc
+
+# The chance that one comparison fails by luck. Errors are estimated from 64 groups, so they follow Student's t.
+FALSE_ALARM_RATE = 1e-6
+Z = stats.t.isf(FALSE_ALARM_RATE / 2, 30)
+
+ENGINES = ("interpreter", "native")
+
+
+def run(text, *, data=(), opt="auto", value=None, **options):
+    """The result, reliable or not."""
+    if not text.lstrip().startswith("(def") and not text.lstrip().startswith("(ns"):
+        text = f"(defquery q [] {text})"
+    try:
+        return ppc.compile(text, data=data, opt=opt, value=value).run(**{"seed": 1, "particles": 20_000, **options})
+    except ppc.Unreliable as unreliable:
+        return unreliable.result
+
+
+def assert_near(estimate, error, truth, what=""):
+    assert abs(estimate - truth) <= Z * error + 1e-9 * (1 + abs(truth)), f"{what}: {estimate} +- {error}, not {truth}"
+
+
+def assert_right(result, log_evidence=None, **means):
+    if log_evidence is not None:
+        assert_near(result.log_evidence, result.log_evidence_se, log_evidence, "log evidence")
+    for name, mean in means.items():
+        assert_near(result[name].mean, result[name].mcse, mean, name)
+
+
+def assert_agree(one, other):
+    assert_near(
+        one.log_evidence, math.hypot(one.log_evidence_se, other.log_evidence_se), other.log_evidence, "evidence"
+    )
+    size = min(result.ess or math.inf for result in (one, other))
+    for name in one.values.keys() | other.values.keys():
+        presence = [result[name].present if name in result.values else 0 for result in (one, other)]
+        assert_near(presence[0], size**-0.5, presence[1], f"presence of {name}")
+        if min(presence) * size < 200:
+            continue
+        a, b, noise = one[name], other[name], (min(presence) * size) ** -0.5
+        if a.mean is not None:
+            assert_near(a.mean, math.hypot(a.mcse, b.mcse) + 0.1 * noise * max(a.sd, b.sd), b.mean, name)
+            assert_near(a.sd, 3 * noise * max(a.sd, b.sd), b.sd, f"sd of {name}")
+        for label in a.probabilities.keys() & b.probabilities.keys():
+            assert_near(a.probabilities[label], noise, b.probabilities[label], f"{name} = {label}")
