@@ -1,6 +1,6 @@
 """How a population of particles parts at a branch and joins again, shape by shape."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -20,6 +20,8 @@ _MAX_UNITED_TABLES = 64
 
 
 class Crowd(Joining[Population], Merger[Population]):
+    column_type = Column
+
     def __init__(self, context: Context, size: int, delays: Delays = never) -> None:
         super().__init__(context, Population.whole(size), delays)
         self.operations = 0  # columns made so far
@@ -31,12 +33,12 @@ class Crowd(Joining[Population], Merger[Population]):
         """A lone particle gets a Python number, which is many times faster to work with."""
         self.operations += 1
         self.entries += len(data)
-        column = Column(self, population or self.place, data, kind)
+        column = self.column_type(self, population or self.place, data, kind)
         if self.held > self.most_held:
             self.most_held = self.held
         return column.scalar(data[0]) if len(data) == 1 else column
 
-    def cases(self, selector: Varying) -> Iterator[tuple[Value, Population]]:
+    def cases(self, selector: Varying) -> Iterable[tuple[Value, Population]]:
         return partition(self.place, selector)
 
     def decide(self, primitive: Primitive, args: Sequence[Value], blocker: Value) -> Value:
@@ -61,6 +63,9 @@ class Crowd(Joining[Population], Merger[Population]):
                 return self.column(table.take(positions.astype(np.intp), mode="clip"), kind)
             if items.size == 2:
                 return ops.select(index if index.kind is Kind.BOOL else index > 0, items.at(1), items.at(0))
+        return self.pick_by_parting(index, items)
+
+    def pick_by_parting(self, index: Column, items: Seq) -> Value:
         chosen, places = zip(*self.cases(index), strict=True)
         return self.merge(self.place, places, [items.at(min(max(at, 0), items.size - 1)) for at in chosen])
 
@@ -83,7 +88,7 @@ class Crowd(Joining[Population], Merger[Population]):
     def numbers(self, home: Population, places: Sequence[Population], values: Sequence[Num], kind: Kind) -> Num:
         data = np.empty(home.size, bool if kind is Kind.BOOL else float)
         for place, value in zip(places, values, strict=True):
-            data[place.positions_in(home)] = value.over(place) if type(value) is Column else value
+            data[place.positions_in(home)] = value.over(place) if isinstance(value, Column) else value
         return self.column(data, kind, home)
 
     def shape(self, value: Value, parts: int) -> object:

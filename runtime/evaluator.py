@@ -19,9 +19,8 @@ from ppc.runtime.library.sequences import MAX_ITEMS
 from ppc.runtime.ops import Num, Unknown, Varying
 from ppc.runtime.values import Again, Choice, Closure, Primitive, State, describe, locate
 
-MAX_DEPTH = 100_000
-MAX_TURNS = 2_000_000
-_FRAMES_PER_CALL = 4
+MAX_DEPTH = 200_000  # expressions that wait for a value; a call that is not a tail call adds one or two
+MAX_TURNS = 1_000_000
 
 Steps: TypeAlias = Generator["Steps", Value, Value]
 Env = dict[ir.Var, Value]
@@ -60,8 +59,12 @@ class Exit(Generic[Place]):
     pieces: list[Piece[Place]] = field(default_factory=list)
 
 
+class PastLimit(Error):
+    """The program seems not to end."""
+
+
 def too_many_turns(limit: int) -> Error:
-    return Error(f"this has not ended after {limit:,} turns, which is the limit")
+    return PastLimit(f"this has not ended after {limit:,} turns, which is the limit")
 
 
 class Evaluator(Generic[Place]):
@@ -76,6 +79,7 @@ class Evaluator(Generic[Place]):
         self.splits = 0  # branches that have not rejoined
         self.steps = 0  # calls and loop turns so far
         self.max_steps = float("inf")
+        self.max_depth = MAX_DEPTH
 
     # What differs between running and compiling.
 
@@ -99,6 +103,9 @@ class Evaluator(Generic[Place]):
 
     def out_of_steps(self) -> None:
         raise NotImplementedError
+
+    def too_deep(self) -> Exception:
+        return PastLimit(f"calls are nested more than {MAX_DEPTH:,} deep, which is the limit")
 
     def sample(self, dist: Dist) -> Value:
         raise NotImplementedError
@@ -136,8 +143,8 @@ class Evaluator(Generic[Place]):
             else:
                 value, fault = None, None
                 stack.append(inner)
-                if len(stack) > MAX_DEPTH * _FRAMES_PER_CALL:
-                    fault = Error(f"calls are nested more than {MAX_DEPTH:,} deep, which is the limit")
+                if len(stack) > self.max_depth:
+                    fault = self.too_deep()
                 continue
             stack.pop()
             if not stack:

@@ -128,7 +128,9 @@ class Column(Varying):
 
     def apply(self, op: Op, args: Sequence[Num]) -> Num:
         place = self.crowd.place
-        arrays = [arg.over(place) if type(arg) is Column else arg if type(arg) is bool else float(arg) for arg in args]
+        arrays = [
+            arg.over(place) if isinstance(arg, Column) else arg if type(arg) is bool else float(arg) for arg in args
+        ]
         return self.crowd.column(op.on_arrays(*arrays), op.result_kind(args))
 
     def require(self, complaint: Complaint, values: Sequence[Num]) -> None:

@@ -53,7 +53,7 @@ class Generator:
             return self.pick(
                 self.named(scope, "real"), self.named(scope, "real"), self.named(scope, "real"), self.constant
             )
-        inner = lambda: self.real(scope, depth - 1)  # noqa: E731
+        inner = lambda: self.real(scope, depth - 1)
         return self.pick(
             inner,
             inner,
@@ -77,7 +77,7 @@ class Generator:
         )  # fmt: skip
 
     def new_real(self, scope, depth):
-        draw = lambda scope=scope: f"(sample (normal {self.real(scope, depth)} {self.spread(scope)}))"  # noqa: E731
+        draw = lambda scope=scope: f"(sample (normal {self.real(scope, depth)} {self.spread(scope)}))"
         if depth == 0:
             return draw()
         inner = self.bound(scope, "real")
@@ -145,7 +145,7 @@ class Generator:
         positive, simplex = self.named(scope, "positive"), self.named(scope, "simplex")
         gaussian = lambda: (
             f"(observe (normal {self.real(scope, min(depth, 1))} {self.spread(scope)}) {self.constant()})"
-        )  # noqa: E731
+        )
         return self.pick(
             gaussian, gaussian, gaussian,
             scope["chance"] and (lambda: f"(observe (flip {self.chance(scope, 0)}) {self.pick('true', self.bool(scope, 0))})"),

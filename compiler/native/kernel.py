@@ -25,7 +25,7 @@ from ppc.runtime.inference.engine import MAX_HELD_NUMBERS, Sample, Stopped
 from ppc.runtime.inference.sums import Sums
 from ppc.runtime.islands import Layout
 from ppc.runtime.ops import Kind, Unknown
-from ppc.runtime.population import Array, Column, Indices
+from ppc.runtime.population import Array, Column, Indices, Population
 from ppc.runtime.values import Choice, Window, locate
 
 _MAX_BATCH, _MIN_BATCH = 2**17, 2**8
@@ -157,8 +157,9 @@ class Kernel:
         ):
             fits = len(space.weights) > layout.size + self._lanes and space.rows.shape[1] > island + self._lanes
             if fits:
-                if space.crowd.place.size != layout.size:
-                    space.crowd = Crowd(self._context, layout.size)
+                space.crowd.place = (
+                    Population.whole(layout.size) if space.crowd.place.size != layout.size else space.crowd.place
+                )
                 return space
         size = self._padded(layout.size)
         shape = (capacity, len(self._module.columns), size if self._module.keeps_buffers else self._lanes)

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from ppc.compiler.native.tail_calls import loops_from_tail_calls
 from ppc.compiler.tracing.carrying import Buffer, Unsupported
-from ppc.compiler.tracing.liveness import Liveness
 from ppc.compiler.tracing.terms import Draw, Pause, Scope, Term
 from ppc.compiler.tracing.tracer import Exhausted, Tracer
 from ppc.grammar import ir
@@ -56,6 +55,12 @@ def trace(body: ir.Node, context: Context, delays: Delays) -> Trace:
     return tracer.finished(ends[0].value if ends else None)
 
 
+def run_natively(machine: Tracer, node: ir.Loop, env: Env, values: Sequence[Value]) -> list[Value]:
+    from ppc.compiler.native import folding  # LLVM is slow to load
+
+    return folding.run_natively(machine, node, env, values)
+
+
 @cache
 def _samplers() -> Library:
     noise = [Primitive(f"ppc/{draw.__name__}", True, draw, True) for draw in (Simulation.uniform, Simulation.normal)]
@@ -69,7 +74,6 @@ class Simulation(Tracer):
         super().__init__(context, delays, max_unrolled, _MAX_TERMS)
         self.last_draw = 0
         self.has_rolled = False
-        self.collects_undrawn = True
         self._outermost_loop = 0
         self._as_loops: dict[ir.Fn, ir.Fn] = {}
 
@@ -90,17 +94,11 @@ class Simulation(Tracer):
             return value
         return shapes.with_parts(value, [self.reportable(part) for part in shapes.parts(value)])
 
-    def meets_terms_of(self, other: Tracer, value: Value) -> bool:
-        live = Liveness(self.root, list(shapes.leaves(value)), (), lambda _: True)
-        return any(term.scope.stage is other for term in live.terms.values())
+    def shortcut(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> list[Value]:
+        return run_natively(self, node, env, values)
 
     def is_worth_peeling(self, before: Sequence[Value], after: Sequence[Value]) -> bool:
         return self.has_delayed or super().is_worth_peeling(before, after)
-
-    def collect_undrawn(self, args: Sequence[Value]) -> Sequence[Value]:
-        if not self.collects_undrawn:
-            raise Exhausted("it collects values that are not drawn")
-        return super().collect_undrawn(args)
 
     def enter(self, closure: Closure, args: Sequence[Value]) -> tuple[ir.Node, Env]:
         code = closure.code
@@ -132,10 +130,10 @@ class Simulation(Tracer):
         return super().roll(node, env, values)
 
     def uniform(self) -> Num:
-        return self._noise("uniform", 0.0, 1 - 2**-53)
+        return self.noise("uniform", 0.0, 1 - 2**-53)
 
     def normal(self) -> Num:
-        return self._noise("normal", -_LARGEST_NORMAL, _LARGEST_NORMAL)
+        return self.noise("normal", -_LARGEST_NORMAL, _LARGEST_NORMAL)
 
     def log_gamma(self, shape: Num) -> Num:
         return self._call("ppc/log-gamma", floating(shape))
@@ -148,7 +146,7 @@ class Simulation(Tracer):
         ops.require(trials < INT_LIMIT / 2, too_large_to_draw, trials)
         return ops.to_int(self._call("ppc/binomial", floating(trials), floating(chance)))
 
-    def _noise(self, name: str, low: float, high: float) -> Term:
+    def noise(self, name: str, low: float, high: float) -> Term:
         draw = Draw(self.scope, Kind.FLOAT, name, bounds=(low, high))
         self.last_draw = draw.number
         return draw

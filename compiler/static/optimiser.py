@@ -1,5 +1,6 @@
 """A query to the smaller query that is left after solving what has a closed form."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,6 +17,7 @@ from ppc.grammar.errors import Error
 from ppc.grammar.values import Keyed, Seq, Value, vector
 from ppc.runtime.context import Context
 from ppc.runtime.delayed.ledger import Ledger
+from ppc.runtime.evaluator import PastLimit
 from ppc.runtime.inference.posterior import Posterior
 from ppc.runtime.library.catalogue import standard_library
 from ppc.runtime.ops import Kind, Unknown
@@ -89,14 +91,18 @@ class Optimiser:
             try:
                 result = machine.execute(self.source.body, dict(unknowns))
                 machine.check_reached_definitions()
-            except (Keep, Unsupported, Unknown) as reason:
+            except (Keep, Unsupported, Unknown, PastLimit) as reason:
                 self._keep(reason)
             else:
                 self._run = machine, result, {term.number: var for var, term in unknowns.items()}
         return self._run
 
     def _keep(self, reason: Exception) -> None:
-        what, why = (reason.what, reason.reason) if isinstance(reason, Keep) else (None, str(reason))
+        what, why = (
+            (reason.what, reason.reason)
+            if isinstance(reason, Keep)
+            else (None, getattr(reason, "message", str(reason)))
+        )
         self._kept[None if what in self._kept else what] = why
         if isinstance(what, ir.Definition) and what.name != "predict":
             self._kept.update(dict.fromkeys([standard_library()["store"], standard_library()["retrieve"]], why))
@@ -104,6 +110,7 @@ class Optimiser:
 
 def _finish(machine: Specialiser, result: Value) -> Value:
     """Leave the predictions as code, and draw what the results need."""
+    machine.max_terms = sys.maxsize  # what is left to do is linear in the results
     predictions = machine.state.get(PREDICTIONS)
     for label, values in predictions.entries() if predictions else ():
         for value in values:

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -43,7 +44,7 @@ class _Regression:
 
 @dataclass(frozen=True, eq=False)
 class _Repeats:
-    """Observations from one distribution. A row is the datum."""
+    """Observations from one distribution. A row is some data."""
 
     site: ir.Node
     dist: Dist
@@ -82,6 +83,19 @@ def expanded(number: Num) -> Num:
     return constant + factor * term
 
 
+def _as_multiple(sd: Num) -> tuple[Num, float]:
+    """A term, or 1, and a positive constant, whose product is `sd`."""
+    constant, terms = linear_form(sd)
+    if not terms:
+        return 1.0, constant
+    (term, factor), *others = terms.values()
+    return (sd, 1.0) if constant or others or factor <= 0 else (term, factor)
+
+
+def _is_datum(value: Value) -> bool:
+    return type(value) in (int, float, bool) and abs(value) < 1e300
+
+
 class Pools:
     """The rows are in the machine's state, so that going back in a trace takes them back too."""
 
@@ -92,58 +106,71 @@ class Pools:
         self._is_releasing = False
 
     def takes_gaussian(self, law: Gaussian, value: Num) -> bool:
-        machine = self.machine
-        numbers = (value, *law.slopes.values())
         if (
-            self._is_releasing
-            or not machine.is_certain
+            not self._is_open
             or law.precision
-            or any(isinstance(each, Varying) for each in numbers)
+            or any(isinstance(each, Varying) for each in (value, *law.slopes.values()))
         ):
             return False
-        sd = machine.sd_of(law)
-        multiple, scales = linear_form(sd)
-        if (multiple and scales) or len(scales) > 1 or any(factor <= 0 for _, factor in scales.values()):
-            multiple, scales = 1.0, {sd.number: (sd, 1.0)}
-        scale, multiple = next(iter(scales.values()), (1.0, multiple))
-        offset, terms = linear_form(law.offset)
-        key = (machine.site, *map(id, law.slopes), None, *terms, None, *scales)
+        (scale, multiple), (offset, terms) = _as_multiple(self.machine.sd_of(law)), linear_form(law.offset)
+        features: list[tuple[Variable | Term, Num]] = [*law.slopes.items(), *terms.values()]
+        key = self._key([feature for feature, _ in features], scale)
         # With a random sd even the first row waits, so that the laws are still constants when the pool meets them.
-        if not (law.slopes and scales) and self._is_new(key):
+        if not (law.slopes and isinstance(scale, Term)) and self._is_new(key):
             return False
-        if key not in self._pools:
-            spread = Gaussian(0.0, {}, machine.variance_of(scale) if scales else 1.0, True, sd=scale)
-            self._pools[key] = _Regression(machine.site, list(law.slopes), [term for term, _ in terms.values()], spread)
-        if law.slopes:
-            machine.note(GAUSSIAN_RULE, list(law.slopes), True)
-        self._add(key, (*law.slopes.values(), *(factor for _, factor in terms.values()), value - offset, multiple))
+        self._add_rows(key, features, scale, (*(factor for _, factor in features), value - offset, multiple))
         return True
 
+    def takes_table(self, features: Sequence[tuple[Variable | Term, Array]], data: Array, sd: Num, sds: Array) -> bool:
+        """Many rows at once. Each has an sd of `sd` times its entry of `sds`."""
+        features, (scale, multiple) = sorted(features, key=lambda each: isinstance(each[0], Term)), _as_multiple(sd)
+        table = np.column_stack([*(column for _, column in features), data, multiple * sds])
+        is_sound = bool(np.isfinite(table).all()) and not any(
+            isinstance(each, Variable) and each.law.precision for each, _ in features
+        )
+        if is_sound:
+            self._add_rows(self._key([feature for feature, _ in features], scale), features, scale, table)
+        return is_sound
+
     def takes_plain(self, dist: Dist, value: Value) -> bool:
-        if (
-            self._is_releasing
-            or not self.machine.is_certain
-            or type(value) not in (int, float, bool)
-            or not math.isfinite(value)
-        ):
+        if not self._is_open or not _is_datum(value):
             return False
         if dist.family is normal and type(value) is not bool:
             mean, sd = dist.params
             return dist not in self.machine.constructions and self.takes_gaussian(
                 Gaussian(mean, {}, None, sd=sd), value
             )
-        if not all(isinstance(arg, Term | int | float) for arg in dist.args):
+        return not self._is_new(self._key([dist.family], *dist.args)) and self.takes_repeats(dist, [value])
+
+    def takes_repeats(self, dist: Dist, data: Sequence[Value]) -> bool:
+        if not all(isinstance(arg, Term | int | float) for arg in dist.args) or not all(map(_is_datum, data)):
             return False
-        key = (
-            self.machine.site,
-            dist.family,
-            *((arg.number,) if isinstance(arg, Term) else identity(arg) for arg in dist.args),
-        )
-        if self._is_new(key):
-            return False
+        key = self._key([dist.family], *dist.args)
         self._pools.setdefault(key, _Repeats(self.machine.site, dist))
-        self._add(key, value)
+        self._add(key, tuple(data))
         return True
+
+    @property
+    def _is_open(self) -> bool:
+        return not self._is_releasing and self.machine.is_certain
+
+    def _key(self, features: Sequence[object], *numbers: Num) -> object:
+        return (
+            self.machine.site,
+            *map(id, features),
+            *(each if type(each) in (int, float) else id(each) for each in numbers),
+        )
+
+    def _add_rows(self, key: object, features: Sequence[tuple[Variable | Term, Num]], scale: Num, rows: Value) -> None:
+        machine = self.machine
+        variables = [feature for feature, _ in features if isinstance(feature, Variable)]
+        if key not in self._pools:
+            terms = [feature for feature, _ in features if isinstance(feature, Term)]
+            spread = Gaussian(0.0, {}, machine.variance_of(scale) if isinstance(scale, Term) else 1.0, True, sd=scale)
+            self._pools[key] = _Regression(machine.site, variables, terms, spread)
+        if variables:
+            machine.note(GAUSSIAN_RULE, variables, True)
+        self._add(key, rows)
 
     def _is_new(self, key: object) -> bool:
         self._sightings[hash(key)] += 1
@@ -163,7 +190,11 @@ class Pools:
         pools = self.machine.state.get(_POOLS)
         if pools and pools.size <= _MAX_FEATURES:
             self._release(
-                [(pool, rows) for pool, rows in pools.entries() if rows.size == 1 and getattr(pool, "variables", ())]
+                [
+                    (pool, rows)
+                    for pool, rows in pools.entries()
+                    if rows.size == 1 and type(rows.at(0)) is tuple and getattr(pool, "variables", ())
+                ]
             )
 
     def release(self) -> None:
@@ -178,9 +209,9 @@ class Pools:
         for pool, rows in chosen:
             machine.site = pool.site
             if isinstance(pool, _Regression):
-                self._observe_rows(pool, np.array(list(rows), float))
+                self._observe_rows(pool, np.vstack(list(rows)).astype(float))
             else:
-                self._observe_repeats(pool.dist, list(rows))
+                self._observe_repeats(pool.dist, list(chain(*rows)))
         machine.site, self._is_releasing = site, was_releasing
 
     def _observe_rows(self, pool: _Regression, table: Array) -> None:
@@ -221,6 +252,7 @@ class Pools:
         signs = np.sign(right[np.arange(size), np.abs(right).argmax(axis=1)])  # which LAPACK leaves open
         factors = [graph.assign(Variable(order[0].site, "component"), Gaussian(0.0, {}, 1.0, True)) for _ in order]
         for variable, mean, loads in zip(order, means.tolist(), (root @ right.T * signs).tolist(), strict=True):
+            variable.is_mixture = True
             graph.assign(
                 variable, Gaussian(mean, {each: load for each, load in zip(factors, loads, strict=True) if load}, 0.0)
             )

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from ppc.compiler.static import folding, pooling
+from ppc.compiler.native.simulation import run_natively
+from ppc.compiler.static import pooling, rows
 from ppc.compiler.static.effects import Deferred, Result, Wait
 from ppc.compiler.static.stager import Kept, Stager, is_opaque
 from ppc.compiler.tracing.bounds import bounds_of
@@ -20,10 +21,11 @@ from ppc.runtime.delayed.graph import Gaussian, Variable
 from ppc.runtime.distributions import Dist, Family
 from ppc.runtime.distributions.continuous import TINY, beta, gamma, normal, uniform_continuous
 from ppc.runtime.distributions.multivariate import mvn
-from ppc.runtime.evaluator import Env
+from ppc.runtime.evaluator import Env, Steps
 from ppc.runtime.inference.posterior import impossible
+from ppc.runtime.library.catalogue import standard_library
 from ppc.runtime.ops import Complaint, Hint, Kind, Num, Varying
-from ppc.runtime.values import Cell, Primitive
+from ppc.runtime.values import Cell, Closure, Primitive
 
 _WAITING = Cell()
 _HUGE = 1e100  # no draw that is not of a tiny shape gets this far from 1, in either direction
@@ -47,7 +49,6 @@ class Specialiser(Stager):
         self._defers = True
         self.roots: dict[float, float] = {}  # sds that were computed from variances, which print as such
         self.wholes: dict[int, tuple[Result, Value]] = {}  # drawn vectors, by the identity of their unpacked form
-        self._unfoldable: set[ir.Node] = set()
 
     @property
     def log_evidence(self) -> float:
@@ -59,10 +60,17 @@ class Specialiser(Stager):
         super().count_step()
 
     def shortcut(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> list[Value]:
-        if not self.is_certain or self.site in self._unfoldable or not self.ledger.absorbed:
-            return []
-        self._unfoldable.add(self.site)
-        return folding.run_natively(self, node, env, values)
+        self.pools.release()
+        return run_natively(self, node, env, values)
+
+    def call(self, function: Value, args: Sequence[Value]) -> Steps:
+        is_map = type(function) is Closure and function.code is standard_library()["ppc/tabulate"].node
+        if is_map and type(args[0]) is int and self.is_certain and self.site not in self.kept:
+            site = self.site
+            if rows.observe_all(self, *args):
+                return seq([None] * args[0])
+            self.site = site
+        return (yield from super().call(function, args))
 
     # Distributions. One whose parameters cannot be proved valid is constructed at run time, to fail there.
 

@@ -28,7 +28,6 @@ Kept = Collection[ir.Node | ir.Definition | None]
 
 _MAX_UNROLLED, _MAX_TERMS = 1_000, 20_000
 _COST_OF_EFFECT = 10  # in terms
-_BASE_STEPS, _STEPS_PER_DATUM = 400_000, 200
 _STATEFUL = ("store", "retrieve", "predict")
 _COMPARISONS = ("=", "==", "not=", "<", "<=", ">", ">=", "not", "boolean")
 # How the library's own steps are written, when their collection is not known, and whether they can fail.
@@ -67,7 +66,6 @@ class Stager(Tracer):
         self.definitions = context.values
         self.kept = kept
         self.keeps_params = keeps_params
-        self.max_steps = _BASE_STEPS + _STEPS_PER_DATUM * context.data_size
         self.left_as_source: dict[ir.Node, str] = {}  # with the reason
         self._forks: list[ir.Node] = []  # the branches and rolled loops that are being traced
         self._catch_sites: list[ir.Node] = []
@@ -77,11 +75,6 @@ class Stager(Tracer):
         self.names: dict[int, tuple[str, Value]] = {}  # of collections and functions, by identity
         self._recent_terms = (0, 0)
         self._mentions: dict[ir.Node, list[ir.Builtin | ir.Definition]] = {}
-
-    @property
-    def is_certain(self) -> bool:
-        """Whether every execution gets here exactly once."""
-        return self.scope is self.root and not self.place
 
     def effect(self, build: Build, values: Sequence[Value], kind: Kind = Kind.ANY, *, is_needed: bool = True) -> Result:
         effect = Effect(self.place, build, values, self.site, is_needed)
@@ -110,6 +103,9 @@ class Stager(Tracer):
 
     def out_of_steps(self) -> None:
         raise Keep(None, f"evaluating it takes more than {self.max_steps:,.0f} steps")
+
+    def too_deep(self) -> Exception:
+        return Keep(None, str(super().too_deep()))
 
     # What terms ask of their stage.
 

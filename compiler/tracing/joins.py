@@ -46,12 +46,8 @@ class Table(Merger[Sequence[int]]):
 
     def __post_init__(self) -> None:
         self._columns: set[int] = set()
-        values = list(self.items)
-        rows = range(len(values))
-        if set(map(type, values)) == {float}:  # long data is usually this
-            self._template = self._column(np.array(values), Kind.FLOAT)
-        else:
-            self._template = self.merge(rows, [(row,) for row in rows], values)
+        rows = range(self.items.size)
+        self.template = self.merge(rows, [(row,) for row in rows], list(self.items))
 
     def at(self, index: Term) -> Value:
         def entry(leaf: Term) -> Term:
@@ -61,12 +57,15 @@ class Table(Merger[Sequence[int]]):
                 return Lookup.of(leaf.kind, leaf.op, [index], leaf.bounds)
             return Pick.of(leaf.kind, None, [Row.of(leaf.kind, None, leaf.op), index], leaf.bounds)
 
-        return shapes.map_leaves(self._template, entry)
+        return shapes.map_leaves(self.template, entry)
 
     def merge(self, home: Sequence[int], places: Sequence[Sequence[int]], values: Sequence[Value]) -> Value:
-        if any(type(value) is Choice for value in values) and any(value is not values[0] for value in values):
+        types = set(map(type, values))
+        if types == {float} and len(values) == self.items.size and min(values) != max(values):  # most long data
+            return self._column(np.array(values), Kind.FLOAT)
+        if Choice in types and any(value is not values[0] for value in values):
             return self._merge_choices(home, places, values)
-        if all(type(value) is Seq and value.is_vector == values[0].is_vector for value in values):
+        if types == {Seq} and len({value.is_vector for value in values}) == 1:
             sizes = [value.size for value in values]
             is_ragged = len(set(sizes)) > 1 or sizes[0] > _MAX_SEPARATE_COLUMNS
             if is_ragged and any(value is not values[0] for value in values):

@@ -74,7 +74,7 @@ class Term(Varying):
     """`op` is an `Op`, or the data that a subclass needs. Equal terms in one scope are one object."""
 
     __slots__ = ("args", "bounds", "is_random", "number", "op", "scope")
-    rank = 1
+    rank = 2
 
     def __init__(
         self, scope: Scope, kind: Kind, op: Any = None, args: Sequence[Num] = (), bounds: Bounds = None

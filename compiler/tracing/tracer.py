@@ -28,7 +28,8 @@ _MAX_CASES = 128
 _MAX_SELECTS = 4  # picking among more items than this goes through memory
 _MAX_UNROLLED_EXITS = 16
 _MAX_WIDENINGS = 14
-_TURNS_BEFORE_SHORTCUT = 100
+_STEPS_WORTH_COMPILING, _TURNS_OF_A_FILTER = 4_000, 40
+_BASE_STEPS, _STEPS_PER_DATUM, _BASE_DEPTH = 200_000, 200, 20_000
 
 
 class Mark(NamedTuple):
@@ -61,6 +62,9 @@ class Tracer(Joining[Path]):
         self._rolling: list[tuple[CarriedGraph, set[int]]] = []  # with the identities of the sequences carried
         self.facts: Path = ()  # the conditions that hold around the innermost rolled loop
         self._long_loops: set[tuple[ir.Loop, ir.Node | None]] = set()
+        self._slow_loops: set[tuple[ir.Loop, ir.Node | None]] = set()
+        self.max_steps = _BASE_STEPS + _STEPS_PER_DATUM * context.data_size
+        self.max_depth = min(self.max_depth, _BASE_DEPTH + 4 * context.data_size)
         self._tables: dict[tuple[int, ...], Table] = {}
 
     def next_number(self) -> int:
@@ -76,6 +80,17 @@ class Tracer(Joining[Path]):
     @property
     def guard(self) -> Num:
         return _all(self.place)
+
+    @property
+    def is_certain(self) -> bool:
+        """Whether every execution gets here exactly once."""
+        return self.scope is self.root and not self.place
+
+    def out_of_steps(self) -> None:
+        raise Exhausted(f"evaluating it takes more than {self.max_steps:,.0f} steps")
+
+    def too_deep(self) -> Exception:
+        return Exhausted(f"its calls nest more than {self.max_depth:,} deep")
 
     def known(self, condition: Num) -> Num:
         """The condition, or its value if the path here settles it."""
@@ -165,10 +180,20 @@ class Tracer(Joining[Path]):
                 self._long_loops.add(key)
                 return (yield from self._roll_or_unroll(node, env, *start))
             self.site = env[CALLER] or node
-            for result in self.shortcut(node, env, values) if turns == _TURNS_BEFORE_SHORTCUT and not cost else ():
-                return result
+            if turns == self._turns_before_shortcut() and not cost and self.is_certain and key not in self._slow_loops:
+                self._slow_loops.add(key)
+                for result in self.shortcut(node, env, values):
+                    return result
             self.limit_turns(turns, node, env)
         return outcome
+
+    def _turns_before_shortcut(self) -> int:
+        """With much data, a loop that is filtering is likely to be long."""
+        is_filter = self.ledger.absorbed and self.context.data_size > _STEPS_WORTH_COMPILING
+        return _TURNS_OF_A_FILTER if is_filter else _STEPS_WORTH_COMPILING
+
+    def can_unroll(self) -> bool:
+        return True
 
     def is_worth_peeling(self, before: Sequence[Value], after: Sequence[Value]) -> bool:
         """Whether the first turn is unlike the others."""
@@ -205,6 +230,8 @@ class Tracer(Joining[Path]):
         except Exhausted:
             raise
         except Unsupported as reason:
+            if not self.can_unroll():
+                raise
             self.go_back(start)
             try:
                 return (yield from super().turns(node, env, values))

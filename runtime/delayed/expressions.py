@@ -26,7 +26,7 @@ class Owner(Protocol):
 
 class Delayed(Varying, Composite):
     __slots__ = ("owner",)
-    rank = 2
+    rank = 3
     kind = Kind.FLOAT
     owner: Owner
 

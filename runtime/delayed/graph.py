@@ -20,6 +20,7 @@ class Variable:
     name: str | None = None
     law: Any = None
     last_used: int = 0
+    is_mixture: bool = False  # of independent variables, which are best drawn in its place
     is_parent: bool = False  # it has been in a mean
 
 

@@ -108,7 +108,7 @@ class Delaying(Evaluator[Place]):
             return self._entry(value, number.index, number.exponent)
         assert isinstance(number, Affine)
         law = self.graph.resolved(number.as_law())
-        if len(law.slopes) > _MAX_VARIABLES_DRAWN_SINGLY:
+        if sum(not each.is_mixture for each in law.slopes) > _MAX_VARIABLES_DRAWN_SINGLY:
             law = Gaussian(law.offset, {self.alias(Affine(self, 0.0, law.slopes)): 1.0}, 0.0)
         for variable in law.slopes:
             self._draw_gaussian(variable)
@@ -119,6 +119,9 @@ class Delaying(Evaluator[Place]):
         return self.graph.assign(Variable(number.variables[-1].site, is_parent=True), number.as_law())
 
     def _draw_gaussian(self, variable: Variable) -> None:
+        if variable.is_mixture and linear.is_zero(variable.law.variance):
+            for parent in variable.law.slopes:
+                self._draw_gaussian(parent)
         self.graph.expose({variable})
         law = self.graph.unscaled(variable.law)
         if law.is_known:

@@ -1,6 +1,7 @@
 """What an inference method needs of an engine, and the interpreter as one."""
 
 import ctypes
+import gc
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -102,6 +103,7 @@ class Interpreter:
         return min(_MAX_BATCH, 1 << fitting.bit_length() - 1)
 
     def simulate(self, layout: Layout, seed: np.random.SeedSequence, stop: ctypes.c_int64) -> Sample:
+        gc.collect(1)  # the last batch's machine is in a cycle with its columns
         machine = Batch(self.context, layout, np.random.Generator(np.random.SFC64(seed)), self.delays)
         value = self._run(machine)
         top = float(machine.log_weights.max())
