@@ -92,6 +92,11 @@ def _load(name: str) -> Value:
     return _parse(read_source(name), suffix in (".edn", ".clj"))
 
 
+def _with_near_match(name: str, parameters: Sequence[str]) -> str:
+    near = suggestion(str(name), parameters).removeprefix("; ")
+    return f"{name} ({near})" if near else name
+
+
 @dataclass
 class Binder:
     parameters: Sequence[str]
@@ -117,7 +122,7 @@ class Binder:
         self._bind(origin, _without_repeats(entries, Source(origin, "")))
 
     def _bind(self, origin: str, table: Mapping[str, Value]) -> None:
-        unused = [f"{name}{suggestion(name, self.parameters)}" for name in table if name not in self.parameters]
+        unused = [_with_near_match(name, self.parameters) for name in table if name not in self.parameters]
         if len(unused) == len(table):
             wanted = (
                 f"the parameters are {', '.join(self.parameters)}" if self.parameters else "the query has no parameters"

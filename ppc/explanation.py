@@ -71,7 +71,8 @@ class Explanation:
         static = self.static.ledger if self.static else Ledger()
         left = random_sites(self.static.query.body if self.static else self.source.body)
         solved, delayed = _by_span(static.rules), _by_span(self.dynamic.rules)
-        needed = {site.span: user.span for site, user in (*self.dynamic.drawn.items(), *static.drawn.items())}
+        handed_over = [entry for entry in static.drawn.items() if not delayed.get(entry[0].span)]
+        needed = {site.span: user.span for site, user in (*self.dynamic.drawn.items(), *handed_over)}
         for span, name in random_sites(self.source.body).items():
             is_draw, fates = not span.text.lstrip("( ").startswith(("observe", "factor")), []
             if solved.get(span):

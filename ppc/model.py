@@ -27,7 +27,7 @@ from ppc.runtime.context import Context
 from ppc.runtime.delayed.ledger import Ledger
 from ppc.runtime.files import write_atomically
 from ppc.runtime.inference.methods import METHODS, infer
-from ppc.runtime.inference.posterior import Posterior, impossible
+from ppc.runtime.inference.posterior import impossible
 from ppc.runtime.inference.runner import Progress, Runner
 from ppc.runtime.library.catalogue import standard_library
 from ppc.runtime.values import locate
@@ -139,6 +139,25 @@ class Model:
         self._require_data()
         seed = int.from_bytes(os.urandom(4)) if seed is None else int(seed)
         size, threads = int(particles) if particles else None, int(threads or _usable_cores())
+        try:
+            result = self._run(size, ess, seed, method, engine, threads, progress)
+        except Error as error:  # what has no place of its own is a fault of the query's result
+            raise locate(error, ir.tails(self._query.body)[-1]) from None
+        result = _narrowed(result, only)
+        if not result.reliable:
+            raise Unreliable(result)
+        return result
+
+    def _run(
+        self,
+        size: int | None,
+        ess: float | None,
+        seed: int,
+        method: str,
+        engine: str,
+        threads: int,
+        progress: Progress | None,
+    ) -> Result:
         began = time.perf_counter()
         posterior = self._planner.optimiser.exact if self._is_static and method in ("auto", "exact") else None
         if posterior is None and method == "exact":
@@ -146,18 +165,14 @@ class Model:
         plan = None if posterior else self._planner.choose(self.opt, method, engine, size, threads)[0]
         compiled = time.perf_counter()
         if plan:
-            posterior = infer(
-                Runner(partial(plan.engines.candidates, engine), seed, threads, progress), method, size, ess
-            )
+            runner = Runner(partial(plan.engines.candidates, engine), seed, threads, progress)
+            posterior = infer(runner, method, size, ess)
             if posterior.log_evidence == -math.inf:
                 raise locate(impossible(), plan.engines.interpreter.fatal_site())
             posterior = replace(posterior, log_evidence=posterior.log_evidence + plan.engines.query.log_evidence)
         assert posterior
         seconds = {"read": self._seconds_to_read, "compile": compiled - began, "run": time.perf_counter() - compiled}
-        result = result_of(_narrowed(posterior, only), self._query.name, seed, plan.name if plan else "static", seconds)
-        if not result.reliable:
-            raise Unreliable(result)
-        return result
+        return result_of(posterior, self._query.name, seed, plan.name if plan else "static", seconds)
 
     def _require_data(self) -> None:
         names = [var.name for var in self._query.params]
@@ -196,7 +211,7 @@ class Model:
         )
 
 
-def _narrowed(posterior: Posterior, only: Collection[str]) -> Posterior:
+def _narrowed(posterior: Result, only: Collection[str]) -> Result:
     wanted = [only] if isinstance(only, str) else only
     values = {}
     for name in wanted:

@@ -16,7 +16,7 @@ from ppc.runtime.coercion import equal, truth
 from ppc.runtime.distributions import Dist
 from ppc.runtime.library.associative import invoke
 from ppc.runtime.library.sequences import MAX_ITEMS
-from ppc.runtime.ops import Num, Unknown, Varying
+from ppc.runtime.ops import Num, Undecided, Unknown, Varying
 from ppc.runtime.values import Again, Choice, Closure, Primitive, State, describe, locate
 
 MAX_DEPTH = 200_000  # expressions that wait for a value; a call that is not a tail call adds one or two
@@ -266,9 +266,10 @@ class Evaluator(Generic[Place]):
             self.site = site
             if is_top:
                 known = blocker.options[outcome] if isinstance(blocker, Choice) else outcome
-                return self.call(primitive, [known if arg is blocker else arg for arg in args])
-            fixed = shapes.map_leaves(seq(args), lambda leaf: outcome if leaf is selector else leaf)
-            return self.call(primitive, list(fixed))
+                fixed = [known if arg is blocker else arg for arg in args]
+            else:
+                fixed = list(shapes.map_leaves(seq(args), lambda leaf: outcome if leaf is selector else leaf))
+            return (yield from self.call(primitive, fixed))
 
         return self.run(self.split(selector, retry))
 
@@ -345,6 +346,8 @@ class Evaluator(Generic[Place]):
         return self.evaluate(node.body, env)
 
     def catch(self, node: ir.Catch, env: Env, tag: Value) -> Steps:
+        if any(isinstance(part, Undecided) for part in shapes.contents(tag)):
+            raise Error("the tag of a catch must be the same in every run")
         return self.until_exit(self.catches, Exit(tag), self.evaluate(node.body, env))
 
     def throw(self, tag: Value, value: Value) -> None:
@@ -373,7 +376,7 @@ def _selector(args: Sequence[Value], blocker: Value) -> Num:
         break
     for leaf in shapes.leaves(seq(args)):
         return leaf
-    raise Error("the tag of a catch must be the same in every run")
+    raise Unknown(blocker)
 
 
 def _arities(code: ir.Fn) -> str:

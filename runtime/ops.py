@@ -243,7 +243,7 @@ def require(holds: Num, complaint: Complaint, *values: Num) -> None:
 def log1p(x: Num) -> Num:
     """log(1 + x), with the rounding error of the sum divided out."""
     total = 1.0 + x
-    return where(eq(total, 1.0) | eq(total, math.inf), x, log(total) * div(x, total - 1.0))
+    return where(eq(total, 1.0) | eq(total, math.inf), to_float(x), log(total) * div(x, total - 1.0))
 
 
 def xlogy(x: Num, y: Num) -> Num:

@@ -79,7 +79,12 @@ def with_parts(value: Value, new: Sequence[Value]) -> Value:
         return type(value)(zip(value.keys(), new, strict=True))
     if isinstance(value, Choice):
         return Choice(new[0], new[1:]) if isinstance(new[0], Varying) else new[1 + new[0]]
-    return Window(value.source, new[0], new[1], value.is_vector) if isinstance(value, Window) else ratio(*new)
+    if not isinstance(value, Window):
+        return ratio(*new)
+    if isinstance(value.source, Seq) and type(new[0]) is type(new[1]) is int:
+        start = min(max(new[0], 0), value.source.size)
+        return value.source.view(start, min(max(new[1], 0), value.source.size - start), value.is_vector)
+    return Window(value.source, new[0], new[1], value.is_vector)
 
 
 def is_leaf(value: Value) -> bool:

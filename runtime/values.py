@@ -110,6 +110,8 @@ def ratio(top: Num, bottom: Num) -> Value:
         return top
     if isinstance(top, Varying) or isinstance(bottom, Varying):
         return Quotient(top, bottom)
+    if bottom == 0:
+        raise Error("division by zero")
     return top // bottom if top % bottom == 0 else Fraction(top, bottom)
 
 
@@ -144,9 +146,14 @@ class Window:
 
 
 def item(source: Indexed, index: Num) -> Value:
+    """The caller keeps the index in range, so only an arm that no particle takes can have another."""
+    if isinstance(source, Seq):
+        return (
+            index.pick(source) if isinstance(index, Varying) else source.at(index) if 0 <= index < source.size else None
+        )
     if isinstance(source, Undecided):
         raise Unknown(source)
-    return index.pick(source) if isinstance(index, Varying) and isinstance(source, Seq) else source.at(index)
+    return source.at(index)
 
 
 @dataclass(eq=False)

@@ -1,10 +1,13 @@
 """Running programs, and comparing answers at a declared false-alarm rate."""
 
+import ctypes
 import math
 
+import numpy as np
 from scipy import stats
 
 import ppc
+from ppc.runtime.islands import Layout
 
 # The chance that one comparison fails by luck. Errors are estimated from 64 groups, so they follow Student's t.
 FALSE_ALARM_RATE = 1e-6
@@ -27,7 +30,7 @@ def assert_near(estimate, error, truth, what=""):
     assert abs(estimate - truth) <= Z * error + 1e-9 * (1 + abs(truth)), f"{what}: {estimate} +- {error}, not {truth}"
 
 
-def assert_right(result, log_evidence=None, **means):
+def assert_right(result, /, log_evidence=None, **means):
     if log_evidence is not None:
         assert_near(result.log_evidence, result.log_evidence_se, log_evidence, "log evidence")
     for name, mean in means.items():
@@ -50,3 +53,11 @@ def assert_agree(one, other):
             assert_near(a.sd, 3 * noise * max(a.sd, b.sd), b.sd, f"sd of {name}")
         for label in a.probabilities.keys() & b.probabilities.keys():
             assert_near(a.probabilities[label], noise, b.probabilities[label], f"{name} = {label}")
+
+
+def draws(body, engine, size=30_000):
+    """Every particle's values of a program that returns a sequence of numbers."""
+    plan, _ = ppc.compile(f"(defquery q [] {body})", opt="none")._planner.choose("none", "importance", engine, size, 1)
+    chosen = next(plan.engines.candidates(engine, size, False))
+    sample = chosen.simulate(Layout(size), np.random.SeedSequence(1), ctypes.c_int64(0))
+    return [np.array(x.over(sample.place)) if hasattr(x, "over") else np.full(size, x) for x in sample.outcome.at(0)]

@@ -73,7 +73,7 @@ def run_natively(machine: Tracer, node: ir.Loop, env: Env, values: Sequence[Valu
         sample = None
     finally:
         machine.go_back(start)
-    if sample is None or sample.place is None:
+    if sample is None or sample.place is None or not ends:
         return []
 
     def adopted(number: Delayed) -> Delayed:

@@ -24,6 +24,7 @@ from ppc.runtime.ops import Kind, Unknown
 from ppc.runtime.values import ABSENT, PREDICTIONS, locate
 
 _WORTH_REWRITING = 0.8  # with nothing solved, the source stays unless it shrinks to this share
+_WORTH_MOVING_WEIGHTS = 2  # or, where constant weights move into the evidence, grows no more than this
 
 
 @dataclass
@@ -55,7 +56,7 @@ class Optimiser:
         try:
             return exact_posterior(machine, outcome, self.source.log_evidence)
         except Error as error:
-            raise locate(error, machine.site) from None
+            raise locate(error, ir.tails(self.source.body)[-1]) from None
         except Unsupported:
             self._run = None
             return None
@@ -75,7 +76,8 @@ class Optimiser:
                 continue
             body = tidy(residual.body, residual.totals)
             reasons = dict([*machine.left_as_source.items(), *self._kept.items()])
-            if not machine.ledger.absorbed and _size(body) > _WORTH_REWRITING * _size(source.body):
+            allowed = _size(source.body) * (_WORTH_MOVING_WEIGHTS if machine.log_evidence else _WORTH_REWRITING)
+            if not machine.ledger.absorbed and _size(body) > allowed:
                 return Optimised(source, Ledger(), reasons)
             evidence = self.source.log_evidence + machine.log_evidence
             return Optimised(replace(self.source, body=body, log_evidence=evidence), machine.ledger, reasons)
@@ -117,7 +119,7 @@ def _finish(machine: Specialiser, result: Value) -> Value:
             machine.leave_call("predict", machine.escaping([label, value]))
     result = machine.settled(machine.escaping([result])[0])
     machine.settle_pending()
-    return result
+    return machine.repacked(result)
 
 
 def _size(body: ir.Node) -> int:

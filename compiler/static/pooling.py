@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -48,6 +48,7 @@ class _Repeats:
 
     site: ir.Node
     dist: Dist
+    variables: Sequence[Variable] = ()
 
 
 def linear_form(number: Num) -> tuple[float, dict[int, tuple[Term, float]]]:
@@ -96,6 +97,27 @@ def _is_datum(value: Value) -> bool:
     return type(value) in (int, float, bool) and abs(value) < 1e300
 
 
+def _merged(tables: Sequence[tuple[_Regression, Array]]) -> Iterator[tuple[_Regression, Array]]:
+    """A zero in the data leaves a feature out of its row. Such pools go together, unless they share too little."""
+    groups: dict[object, list[tuple[_Regression, Array]]] = {}
+    for pool, table in tables:
+        groups.setdefault((pool.site, isinstance(pool.spread.sd, Term) and pool.spread.sd.number), []).append(
+            (pool, table)
+        )
+    for group in groups.values():
+        variables = list(dict.fromkeys(each for pool, _ in group for each in pool.variables))
+        terms = list({each.number: each for pool, _ in group for each in pool.terms}.values())
+        columns = {id(feature): at for at, feature in enumerate([*variables, *terms])}
+        widest = max(table.shape[1] - 2 for _, table in group)
+        if len(group) == 1 or len(columns) > 2 * widest or sum(len(table) for _, table in group) <= len(columns) + 2:
+            yield from group
+            continue
+        wide = [np.zeros((len(table), len(columns) + 2)) for _, table in group]
+        for padded, (pool, table) in zip(wide, group, strict=True):
+            padded[:, [*(columns[id(each)] for each in (*pool.variables, *pool.terms)), -2, -1]] = table
+        yield replace(group[0][0], variables=variables, terms=terms), np.vstack(wide)
+
+
 class Pools:
     """The rows are in the machine's state, so that going back in a trace takes them back too."""
 
@@ -103,7 +125,7 @@ class Pools:
         self.machine = machine
         self._pools: dict[object, _Regression | _Repeats] = {}
         self._sightings: Counter[int] = Counter()
-        self._is_releasing = False
+        self.is_releasing = False
 
     def takes_gaussian(self, law: Gaussian, value: Num) -> bool:
         if (
@@ -152,7 +174,7 @@ class Pools:
 
     @property
     def _is_open(self) -> bool:
-        return not self._is_releasing and self.machine.is_certain
+        return not self.is_releasing and self.machine.is_certain
 
     def _key(self, features: Sequence[object], *numbers: Num) -> object:
         return (
@@ -169,6 +191,7 @@ class Pools:
             spread = Gaussian(0.0, {}, machine.variance_of(scale) if isinstance(scale, Term) else 1.0, True, sd=scale)
             self._pools[key] = _Regression(machine.site, variables, terms, spread)
         if variables:
+            machine.admit(scale, *(feature for feature, _ in features))
             machine.note(GAUSSIAN_RULE, variables, True)
         self._add(key, rows)
 
@@ -189,30 +212,25 @@ class Pools:
         """A new variable is coming, as in a filter, where each row is alone and should not wait."""
         pools = self.machine.state.get(_POOLS)
         if pools and pools.size <= _MAX_FEATURES:
-            self._release(
-                [
-                    (pool, rows)
-                    for pool, rows in pools.entries()
-                    if rows.size == 1 and type(rows.at(0)) is tuple and getattr(pool, "variables", ())
-                ]
-            )
+            self.release(lambda pool, rows: bool(pool.variables) and rows.size == 1 and type(rows.at(0)) is tuple)
 
-    def release(self) -> None:
-        if pools := self.machine.state.get(_POOLS):
-            self._release(pools.entries())
-
-    def _release(self, chosen: Sequence[tuple[_Regression | _Repeats, Seq]]) -> None:
-        machine, site, was_releasing = self.machine, self.machine.site, self._is_releasing
-        done = {pool for pool, _ in chosen}
-        left = Map(entry for entry in machine.state.get(_POOLS).entries() if entry[0] not in done)
-        machine.state, self._is_releasing = machine.state.assoc(_POOLS, left if left.size else None), True
-        for pool, rows in chosen:
-            machine.site = pool.site
-            if isinstance(pool, _Regression):
-                self._observe_rows(pool, np.vstack(list(rows)).astype(float))
-            else:
+    def release(self, is_due: Callable[[_Regression | _Repeats, Seq], bool] = lambda pool, rows: True) -> None:
+        machine, site, was_releasing = self.machine, self.machine.site, self.is_releasing
+        pools = machine.state.get(_POOLS)
+        if not pools:
+            return
+        due = [entry for entry in pools.entries() if is_due(*entry)]
+        left = Map(entry for entry in pools.entries() if not is_due(*entry))
+        machine.state, self.is_releasing = machine.state.assoc(_POOLS, left if left.size else None), True
+        tables = [(pool, np.vstack(list(rows)).astype(float)) for pool, rows in due if isinstance(pool, _Regression)]
+        for regression, table in _merged(tables):
+            machine.site = regression.site
+            self._observe_rows(regression, table)
+        for pool, rows in due:
+            if isinstance(pool, _Repeats):
+                machine.site = pool.site
                 self._observe_repeats(pool.dist, list(chain(*rows)))
-        machine.site, self._is_releasing = site, was_releasing
+        machine.site, self.is_releasing = site, was_releasing
 
     def _observe_rows(self, pool: _Regression, table: Array) -> None:
         machine, (rows, sds) = self.machine, (table[:, :-1], table[:, -1])

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ppc.compiler.static.effects import Deferred, Effect, Keep, Wait, standard_call
+from ppc.compiler.static.algebra import simplify_formulas
+from ppc.compiler.static.effects import Effect, Keep, Wait, standard_call
 from ppc.compiler.static.specialiser import Specialiser
-from ppc.compiler.tracing.liveness import Liveness
+from ppc.compiler.tracing.liveness import Liveness, statements_in
 from ppc.compiler.tracing.terms import Scope, Statement, Term, in_order
 from ppc.grammar import ir
 from ppc.grammar.values import Keyed, Map, Seq, Set, Value, seq
@@ -34,7 +35,11 @@ class Residual:
         self.totals: set[ir.Var] = set()
         root = machine.root
         root.statements = list(_spliced(root.statements))
-        self.live = Liveness(root, list(shapes.leaves(result)), (), lambda each: getattr(each, "is_needed", True))
+        outputs = list(shapes.leaves(result))
+        self.live = Liveness(root, outputs, (), _is_needed)
+        used = [*outputs, *(number for _, each in statements_in(root) if _is_needed(each) for number in each.operands)]
+        if parameters and simplify_formulas(root, self.live.terms, used):
+            self.live = Liveness(root, outputs, (), _is_needed)
         self.nodes: dict[int, ir.Node] = {number: ir.Local(self.span, var) for number, var in parameters.items()}
         self.shared: dict[int, ir.Node] = {}  # constants and closures, by identity
         self.globals = {id(value): definition for definition, value in machine.definitions.items()}
@@ -139,7 +144,7 @@ class Residual:
     def term(self, root: Term) -> ir.Node:
         for term in in_order([root], lambda each: each.number in self.nodes):
             args = [self.lift(arg) if isinstance(arg, Term) else ir.Const(self.span, arg) for arg in term.args]
-            node = args[0] if isinstance(term, Deferred) else self.operation(term, args)
+            node = args[0] if term.op is None else self.operation(term, args)
             is_atom = isinstance(node, ir.Local | ir.Const)
             self.nodes[term.number] = node if is_atom else self.bind(term.scope, term.name or Hint("t"), node, True)
         return self.nodes[root.number]
@@ -176,12 +181,6 @@ class Residual:
             return ir.Global(self.span, value)
         if id(value) in self.globals:
             return ir.Global(self.span, self.globals[id(value)])
-        if id(value) in self.machine.wholes:
-            return (
-                self.lift(self.machine.wholes[id(value)][0])
-                if self.machine.wholes[id(value)][0].number in self.nodes
-                else self.composite(value)
-            )
         if id(value) not in self.shared:
             node, name = self.composite(value), self.machine.names.get(id(value), (None,))[0]
             is_big = isinstance(node, ir.Fn) or (isinstance(node, ir.Const) and value.size > _MAX_INLINE_ITEMS)
@@ -218,6 +217,10 @@ class Residual:
 
 def _entries(table: Keyed) -> list[Value]:
     return table.keys() if isinstance(table, Set) else [part for entry in table.entries() for part in entry]
+
+
+def _is_needed(statement: Statement) -> bool:
+    return not isinstance(statement, Effect) or statement.is_needed
 
 
 def _starts_with(statement: Statement, test: Value) -> bool:

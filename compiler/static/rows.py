@@ -74,8 +74,10 @@ def _combine(op: Op, args: Sequence[Num]) -> Num:
         return _Linear(times(form.offset, factor), [(held, times(each, factor)) for held, each in form.multiples])
     if op is ops.le and args[0] == -math.inf:  # how a mean is checked
         return b.offset >= args[0]
-    if op is ops.lt and args[0] == 0 and b.offset == 0 and len(b.multiples) == 1 and (b.multiples[0][0] > 0) is True:
-        return b.multiples[0][1] > 0
+    if op is ops.lt and args[0] == 0 and b.offset == 0 and len(b.multiples) == 1:
+        [(held, multiple)] = b.multiples
+        ops.require(held > 0, lambda: Unknown(None))
+        return multiple > 0
     raise Unknown(None)
 
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from ppc.compiler.native.simulation import run_natively
 from ppc.compiler.static import pooling, rows
-from ppc.compiler.static.effects import Deferred, Result, Wait
+from ppc.compiler.static.effects import Build, Deferred, Result, Wait
 from ppc.compiler.static.stager import Kept, Stager, is_opaque
 from ppc.compiler.tracing.bounds import bounds_of
 from ppc.compiler.tracing.simplify import made_by
 from ppc.compiler.tracing.terms import Term
 from ppc.grammar import ir
-from ppc.grammar.values import Value, seq, vector
+from ppc.grammar.values import Seq, Value, seq, vector
 from ppc.runtime import ops, shapes
 from ppc.runtime.batch import bad_weight
 from ppc.runtime.coercion import real
@@ -48,7 +48,7 @@ class Specialiser(Stager):
         self._is_constructing = self._is_unproven = False
         self._defers = True
         self.roots: dict[float, float] = {}  # sds that were computed from variances, which print as such
-        self.wholes: dict[int, tuple[Result, Value]] = {}  # drawn vectors, by the identity of their unpacked form
+        self._wholes: dict[tuple[int, ...], Result] = {}  # drawn vectors, by the identities of their entries
 
     @property
     def log_evidence(self) -> float:
@@ -94,6 +94,14 @@ class Specialiser(Stager):
             self._is_unproven |= self.known(holds) is not True
         else:
             super().require(holds, complaint, values)
+
+    def known(self, condition: Num) -> Num:
+        """A parameter that is positive and finite but for underflow and overflow counts as such."""
+        if bounded := made_by(ops.lt, condition):
+            low, high = bounded
+            if (low == 0 and _is_positive(high)) or (high == math.inf and _is_positive(low)):
+                return True
+        return super().known(condition)
 
     def as_number(self, value: Term) -> Num:
         self._is_unproven |= self._is_constructing
@@ -157,14 +165,28 @@ class Specialiser(Stager):
             self.leave_call("nth", [whole, at, None], each if isinstance(each, Kind) else Kind.ANY, is_needed=False)
             for at, each in enumerate(shape)
         ]
-        value = vector(map(self._unpacked, parts, shape))
-        self.wholes[id(value)] = (whole, value)
-        return value
+        self._wholes[tuple(map(id, parts))] = whole
+        return vector(map(self._unpacked, parts, shape))
+
+    def repacked(self, value: Value) -> Value:
+        """The value with each drawn vector in the place of its entries, where they are all there."""
+
+        def repack(items: Seq) -> Value:
+            if not _is_symbolic(items):
+                return items
+            parts = [self.repacked(part) for part in items]
+            whole = self._wholes.get(tuple(map(id, parts))) if items.is_vector else None
+            return whole if whole is not None else items if parts == list(items) else shapes.with_parts(items, parts)
+
+        return shapes.map_leaves(value, repack, Seq) if self._wholes else value
+
+    def effect(self, build: Build, values: Sequence[Value], kind: Kind = Kind.ANY, *, is_needed: bool = True) -> Result:
+        return super().effect(build, [self.repacked(value) for value in values], kind, is_needed=is_needed)
 
     def draw_variable(self, variable: Variable, dist: Dist) -> Value:
         user, self.site = self.site, variable.site or self.site
         value = super().draw_variable(variable, dist)
-        (self.wholes[id(value)][0] if id(value) in self.wholes else value).name = variable.name
+        self.repacked(value).name = variable.name
         self.site = user
         return value
 
@@ -203,18 +225,18 @@ class Specialiser(Stager):
         return super().value_of(number)
 
     def admit(self, *numbers: Value) -> None:
-        if self._state.get(_WAITING) and _is_symbolic(seq(numbers)):
+        if self._state.get(_WAITING) and not self.pools.is_releasing and _is_symbolic(seq(numbers)):
             self._stop_waiting()
 
     def settle_pending(self) -> None:
-        self.pools.release()
         self._stop_waiting()
+        self.pools.release()
 
     def _stop_waiting(self) -> None:
         waiting, site, statements = self._state.get(_WAITING), self.site, self.root.statements
         if waiting:
             self.state = self.state.assoc(_WAITING, None)
-            self.pools.release()
+            self.pools.release(lambda pool, _: not pool.variables)  # these may use terms from after the first wait
         for wait in waiting or ():
             self.site, self.root.statements = wait.site, []
             wait.term.args = (self.value_of(wait.number),)
@@ -256,6 +278,17 @@ class Specialiser(Stager):
         if log_weight == -math.inf:
             raise impossible()
         self.state = self.state.assoc(_EVIDENCE, self.log_evidence + log_weight)
+
+
+def _is_positive(number: Num, depth: int = 8) -> bool:
+    if not (bounds := bounds_of(number)) or bounds[0] < 0 or not depth:
+        return False
+    is_kept = isinstance(number, Term) and number.op in (ops.mul, ops.div, ops.add, ops.sqrt)
+    return (
+        bounds[0] > 0
+        or bool(made_by(ops.exp, number))
+        or (is_kept and all(_is_positive(arg, depth - 1) for arg in number.args))
+    )
 
 
 def _without_variables(number: Delayed) -> Num:

@@ -265,7 +265,7 @@ class Stager(Tracer):
         assert isinstance(test, Term)
         if (test.is_random and not isinstance(self.known(test), bool)) or self.site in self.kept:
             if env[CALLER] or ir.own_recurs(node):
-                raise Keep(env[CALLER] or self.loop_sites[-1], "when it ends depends on a random value")
+                raise Keep(env[CALLER] or self.loop_sites[-1], "it ends at a random point")
             var = ir.Var("test")
             choice = ir.If(node.span, ir.Local(node.span, var), node.then, node.otherwise)
             return self.leave_source(choice, env, {var: test}, "it branches on a random value")

@@ -1,16 +1,19 @@
 """The delayed graph as part of a rolled loop's state: a fixed set of variables, whose laws are plain numbers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from fractions import Fraction
 from typing import Any
 
 from ppc.compiler.tracing.carrying import Unsupported
-from ppc.compiler.tracing.terms import Slot
-from ppc.grammar.values import Value, vector
+from ppc.compiler.tracing.terms import Slot, Term
+from ppc.grammar.values import Map, Seq, Value, vector
 from ppc.runtime import shapes
+from ppc.runtime.coercion import floating
 from ppc.runtime.delayed.expressions import Affine, Power
 from ppc.runtime.delayed.graph import Conjugate, Gaussian, Variable
 from ppc.runtime.delayed.joining import UNUSED, packed, stand_in, sums_in, unpacked, without_graph
 from ppc.runtime.delayed.machine import Delaying
+from ppc.runtime.ops import Kind
 from ppc.runtime.values import Choice
 
 _MAX_VARIABLES = 48
@@ -26,6 +29,7 @@ class CarriedGraph:
         self.machine = machine
         self.has_grown = True
         self.draws_values = False  # before the loop, as it collects them
+        self._promoted: list[tuple[int, ...]] = []  # the places of numbers that later turns leave undrawn
         self._stand_ins: list[Variable] = []
         self._older: dict[Variable, None] = {}
         self._drawn_first: list[Variable] = []
@@ -35,13 +39,16 @@ class CarriedGraph:
         """The state, the values and the laws, as one value."""
         machine, graph = self.machine, self.machine.graph
         state = machine.settled(vector(values)) if self.draws_values else vector(values)
+        for path in self._promoted:
+            state = _changed_at(state, path, lambda number: Affine(machine, floating(number), {}))
+        self._start = state
         for variable in self._drawn_first:
             machine.value_of(
                 Affine(machine, 0.0, {variable: 1.0})
                 if isinstance(variable.law, Gaussian)
                 else Power(machine, variable)
             )
-        if machine.has_delayed:
+        if machine.has_delayed or self._promoted:
             graph.expose({each: None for part in sums_in(state) for each in part.slopes})
             state = self._stood_in(state, self._stand_ins)
             found = graph.ancestry(self._stand_ins + [each for each in self._older if isinstance(each.law, Gaussian)])
@@ -70,6 +77,9 @@ class CarriedGraph:
         following: list[Variable] = []
         state = vector(values)
         if machine.has_delayed:
+            newly_undrawn = [] if self.draws_values else list(_newly_undrawn(self._start, state, ()))
+            self._promoted += newly_undrawn
+            self.has_grown |= bool(newly_undrawn)
             new = set(graph.since(self._entered)[1])
             state = shapes.map_leaves(
                 state, lambda part: machine.value_of(part) if part.variable in new else part, Power
@@ -89,7 +99,7 @@ class CarriedGraph:
             self._stand_ins.append(Variable(each.site, each.name))
             self.has_grown = True
         for mine, theirs in zip(self._stand_ins, following, strict=True):
-            mine.name = mine.name or theirs.name
+            mine.name, mine.site = mine.name or theirs.name, mine.site or theirs.site
         for variable in touched:
             is_drawn = variable.law.is_known if isinstance(variable.law, Gaussian) else variable.law.is_drawn is True
             if variable in self._stand_ins or variable in self._drawn_first:
@@ -116,6 +126,23 @@ class CarriedGraph:
         self.machine.graph.arrange([*stand_ins, *self._chain])
         laws = vector(packed(variable, parents) for variable, parents in self._pattern(stand_ins))
         return vector([without_graph(self.machine.state), values, laws])
+
+
+def _newly_undrawn(start: Value, following: Value, path: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
+    if isinstance(following, Affine):
+        is_plain = type(start) in (int, float, Fraction) or (isinstance(start, Term) and start.kind is not Kind.BOOL)
+        yield from [path] * is_plain
+    elif isinstance(start, Seq | Map) and shapes.shape(start) == shapes.shape(following) and sums_in(following):
+        for at, (before, after) in enumerate(zip(shapes.parts(start), shapes.parts(following), strict=True)):
+            yield from _newly_undrawn(before, after, (*path, at))
+
+
+def _changed_at(value: Value, path: Sequence[int], change: Callable[[Value], Value]) -> Value:
+    if not path:
+        return change(value)
+    parts = list(shapes.parts(value))
+    parts[path[0]] = _changed_at(parts[path[0]], path[1:], change)
+    return shapes.with_parts(value, parts)
 
 
 def _name_slots(variable: Variable, law: Gaussian | Conjugate) -> None:

@@ -70,12 +70,14 @@ class Carrier:
             return old
         tag: Num = old.tag if isinstance(old, Choice) else 0
         options = list(old.options) if isinstance(old, Choice) else [old]
+        given = list(options)
         for condition, value in ByCondition().flatten([guard], [new]):
-            position = next((at for at, option in enumerate(options) if self._fits(option, value)), len(options))
-            if position < len(options):
+            position = next((at for at, option in enumerate(given) if self._fits(option, value)), len(given))
+            if position == len(given):
+                given.append(self._detached(value))
+                options.append(given[-1])
+            elif options[position] is given[position] or not self.has_widened:  # else the next trace will see to it
                 options[position] = self._widen_alike(options[position], value, condition)
-            else:
-                options.append(self._detached(value))
             tag = self._widen_number(tag, position, condition)
         if len(options) == 1:
             return options[0]
@@ -90,7 +92,7 @@ class Carrier:
         return stores
 
     def _fits(self, old: Value, new: Value) -> bool:
-        if isinstance(old, Seq | Window) and isinstance(new, Seq | Window):
+        if old is not new and isinstance(old, Seq | Window) and isinstance(new, Seq | Window):
             is_related = _appended(old, new) is not None or _offset(old, new) is not None
             if old.is_vector == new.is_vector and is_related:
                 return True

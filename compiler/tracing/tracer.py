@@ -229,9 +229,10 @@ class Tracer(Joining[Path]):
             return (yield self.roll(node, env, values))
         except Exhausted:
             raise
-        except Unsupported as reason:
+        except (Unsupported, Error, Unknown) as fault:  # the last two come from handling its state, not from its body
+            reason = fault if isinstance(fault, Unsupported) else Unsupported("a loop's state cannot be carried")
             if not self.can_unroll():
-                raise
+                raise reason from None
             self.go_back(start)
             try:
                 return (yield from super().turns(node, env, values))

@@ -5,6 +5,7 @@ keep their joint law but are not visited again. So a chain or a tree costs a con
 """
 
 import heapq
+import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import count
@@ -16,13 +17,18 @@ from ppc.runtime.ops import Hint, Num, Varying
 
 Slopes = Mapping[Variable, Num]
 
+_ROUNDING = 1e-12  # what is left of a slope that cancels is noise, which dividing by it would magnify
+_PIVOT_RATIO = 1e3
 _HUB = 200  # the neighbours of a variable with more children than this are not worth counting again
 
 
 def combined(a: Slopes, a_scale: Num, b: Slopes, b_scale: Num) -> dict[Variable, Num]:
     slopes = {variable: times(a_scale, slope) for variable, slope in a.items()}
     for variable, slope in b.items():
-        slopes[variable] = plus(slopes.get(variable, 0.0), times(b_scale, slope))
+        part = times(b_scale, slope)
+        total = slopes[variable] = plus(slopes.get(variable, 0.0), part)
+        if not isinstance(total, Varying) and abs(total) < _ROUNDING * abs(part):
+            slopes[variable] = 0.0
     return {variable: slope for variable, slope in slopes.items() if not is_zero(slope)}
 
 
@@ -69,14 +75,45 @@ def _least_connected_first(
     queue = sorted((size, mover.last_used, places[mover], 0, mover) for mover, size in sizes.items())
     while queue:
         size, *_, mover = heapq.heappop(queue)
-        if sizes.get(mover) == size:
+        if sizes.get(mover) == size and mover in places:
             near = neighbours(mover)
             del sizes[mover]
             yield mover
-            for other in filter(sizes.__contains__, near):
+            for other in (each for each in near if each in sizes and each in places):
                 if len(children[other]) < _HUB and (now := len(neighbours(other))) != sizes[other]:
                     sizes[other] = now
                     heapq.heappush(queue, (now, other.last_used, places[other], next(ticks), other))
+
+
+def _pivots_first(
+    ordered: Iterable[Variable],
+    movers: set[Variable],
+    places: Mapping[Variable, int],
+    children: Mapping[Variable, set[Variable]],
+) -> Iterator[Variable]:
+    """Reversing an arc to a child with no noise divides by its slope, so a far larger part of it goes first."""
+
+    def size(parent: Variable, child: Variable) -> float:
+        slope, variance = child.law.slopes.get(parent, 0.0), parent.law.variance
+        return (
+            math.inf
+            if isinstance(slope, Varying)
+            else abs(slope) * (1.0 if isinstance(variance, Varying) else variance**0.5)
+        )
+
+    for mover in ordered:
+        sums = (
+            [child for child in children[mover] if child in places and is_zero(child.law.variance)]
+            if mover in places
+            else []
+        )
+        for child in sorted(sums, key=places.__getitem__):
+            parents = [parent for parent in child.law.slopes if parent in movers and parent in places]
+            pivot = max(parents, key=lambda parent: size(parent, child), default=mover)
+            if child in places and pivot is not mover and size(pivot, child) > _PIVOT_RATIO * size(mover, child):
+                yield pivot
+        if mover in places:
+            yield mover
 
 
 class Gaussians(Graph):
@@ -141,7 +178,8 @@ class Gaussians(Graph):
         for variable in order:
             for parent in variable.law.slopes:
                 children[parent].add(variable)
-        for mover in _least_connected_first(movers, places, children) if is_any_order and len(movers) > 1 else movers:
+        ordered = _least_connected_first(movers, places, children) if is_any_order and len(movers) > 1 else movers
+        for mover in _pivots_first(ordered, set(movers), places, children) if is_any_order else ordered:
             del places[mover]
             for child in sorted([each for each in children[mover] if each in places], key=places.__getitem__):
                 if mover in child.law.slopes:

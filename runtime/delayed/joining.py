@@ -40,12 +40,12 @@ def stand_in(
     def replace(number: Affine) -> Value:
         if not is_wanted(number):
             return number
-        if not (law := machine.graph.resolved(number.as_law())).slopes:
+        if not (law := machine.graph.resolved(number.as_law())).slopes and number.slopes:
             return floating(law.offset)
         key = number.variables[0] if number.is_bare else id(number)
         if key not in chosen:
             if len(chosen) == len(stand_ins):
-                stand_ins.append(Variable(number.variables[-1].site, number.name))
+                stand_ins.append(Variable(next((each.site for each in reversed(number.variables)), None), number.name))
             machine.admit(number)
             chosen[key] = Affine(machine, 0.0, {machine.graph.assign(stand_ins[len(chosen)], law): 1.0})
             sites = [each.site for each in (*number.slopes, stand_ins[len(chosen) - 1]) if each.site]

@@ -80,7 +80,7 @@ class Delaying(Evaluator[Place]):
         for variable in variables:
             if variable.site:
                 self.ledger.links[variable.site, self.site] = None
-                self.ledger.observed.update([variable.site] * is_observation)
+                self.ledger.observed.update([variable.site] * (is_observation or rule != GAUSSIAN_RULE))
                 self.ledger.rules[variable.site].add(rule)
                 self.ledger.rules[self.site].add(rule)
 

@@ -55,8 +55,9 @@ def _joined(gap: Value, parts: Value) -> str:
 
 
 def _subs(text: Value, start: Value, end: Value = None) -> str:
-    low, high = whole(start).__index__(), len(_text(text)) if end is None else whole(end).__index__()
-    if not 0 <= low <= high <= len(_text(text)):
+    text = _text(text)
+    low, high = whole(start).__index__(), len(text) if end is None else whole(end).__index__()
+    if not 0 <= low <= high <= len(text):
         raise Error(f"{low} to {high} is outside a string of {len(text)} characters")
     return _text(text)[low:high]
 

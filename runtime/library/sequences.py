@@ -8,6 +8,7 @@ from functools import cmp_to_key, reduce
 from itertools import chain
 
 from ppc.grammar.errors import Error
+from ppc.grammar.text import pr_str
 from ppc.grammar.values import Char, Keyed, Keyword, Map, Seq, Set, Symbol, Value, identity, seq, set_of, vector
 from ppc.runtime import ops
 from ppc.runtime.coercion import (
@@ -62,6 +63,9 @@ class Reduced(Composite):
 
     def with_parts(self, parts: Sequence[Value]) -> "Reduced":
         return Reduced(*parts)
+
+    def __str__(self) -> str:
+        return f"(reduced {pr_str(self.value)})"
 
 
 def _is_reduced(value: Value) -> Num:
@@ -268,7 +272,7 @@ def _interleave(*colls: Value) -> Value:
 def order(a: Value, b: Value) -> Num:
     if is_number(a) and is_number(b):
         return ops.where(arithmetic.compare(ops.lt, a, b), -1, ops.where(arithmetic.compare(ops.lt, b, a), 1, 0))
-    if decided(a) is None or decided(b) is None:
+    if None in (decided(a), decided(b)):
         return (a is not None) - (b is not None)
     if isinstance(a, Seq) and isinstance(b, Seq):
         return order.run(a.size, b.size) or next(filter(None, map(order.run, a, b)), 0)
@@ -289,7 +293,7 @@ def _sort_with_keys(keys: Value, coll: Value) -> Value:
                 items[at - 1 : at + 1] = ops.minimum(*pair), ops.maximum(*pair)
         return seq(items)
     ranks = [cmp_to_key(order.run)(key) for key in listed(keys)]
-    return seq(items[position] for position in sorted(range(len(items)), key=ranks.__getitem__))
+    return seq(value for _, value in sorted(zip(ranks, items, strict=False), key=operator.itemgetter(0)))
 
 
 def _empty(coll: Value) -> Value:

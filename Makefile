@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test bench programs
+
+demo: .venv/with-base
+	$(BIN)/ppc compile programs/static.clj
+	@echo
+	$(BIN)/ppc run programs/static.clj --particles 1e6
+
+test: .venv/with-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p ppc
+	$(BIN)/lint-imports
+	$(BIN)/ppc compile --check programs/*.clj
+	$(BIN)/pytest -q -n auto
+
+bench: .venv/with-bench
+	$(BIN)/python -m compileall -q grammar runtime compiler ppc/*.py
+	$(BIN)/python -m benchmarks $(ONLY)
+
+programs: .venv/with-base
+	$(BIN)/ppc compile --write programs/*.clj
+
+.venv/with-%: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.$(if $(filter base,$*),,[$*])'
+	touch $@

@@ -1,0 +1,7 @@
+(defquery volatility [returns]
+  (reduce (fn [log-variance change]
+            (let [log-variance (sample (normal (+ -1 (* 0.95 (+ log-variance 1))) 0.3))]
+              (observe (normal 0 (exp (/ log-variance 2))) change)
+              log-variance))
+          (sample (normal -1 1))
+          returns))

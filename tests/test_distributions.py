@@ -1,0 +1,113 @@
+"""Every density and sampler against SciPy, on both engines. A new family needs only a row here."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+from support import ENGINES, FALSE_ALARM_RATE, draws
+
+import ppc
+from ppc.runtime.distributions import FAMILIES
+
+COVARIANCE = [[2, 0.5], [0.5, 1]]
+SCALAR = {
+    "(normal 1 2)": stats.norm(1, 2),
+    "(laplace -1 0.5)": stats.laplace(-1, 0.5),
+    "(cauchy 1 3)": stats.cauchy(1, 3),
+    "(half-normal 2)": stats.halfnorm(scale=2),
+    "(half-cauchy 2)": stats.halfcauchy(scale=2),
+    "(student-t 3)": stats.t(3),
+    "(student-t-loc-scale 0.8 1 2)": stats.t(0.8, 1, 2),
+    "(gamma 2.5 4)": stats.gamma(2.5, scale=0.25),
+    "(gamma 0.1 1)": stats.gamma(0.1),
+    "(inverse-gamma 3 2)": stats.invgamma(3, scale=2),
+    "(exponential 3)": stats.expon(scale=1 / 3),
+    "(chi-squared 5)": stats.chi2(5),
+    "(beta 0.5 3)": stats.beta(0.5, 3),
+    "(uniform-continuous -1 3)": stats.uniform(-1, 4),
+    "(truncated (normal 0 1) 8 ##Inf)": stats.truncnorm(8, math.inf),
+    "(truncated (normal 1 2) -1 2)": stats.truncnorm(-1, 0.5, 1, 2),
+    "(truncated (exponential 1) -5 2)": stats.truncexpon(2),
+    "(truncated (poisson 3) 1 5)": stats.rv_discrete(values=(k := range(1, 6), (p := stats.poisson.pmf(k, 3)) / p.sum())),
+    "(truncated (binomial 9 0.3) 5 8)": stats.rv_discrete(values=(k := range(5, 9), (p := stats.binom.pmf(k, 9, 0.3)) / p.sum())),
+    "(bernoulli 0.3)": stats.bernoulli(0.3),
+    "(binomial 12 0.8)": stats.binom(12, 0.8),
+    "(binomial 5000 0.3)": stats.binom(5000, 0.3),
+    "(poisson 2.5)": stats.poisson(2.5),
+    "(poisson 14)": stats.poisson(14),
+    "(poisson 3000)": stats.poisson(3000),
+    "(geometric 0.2)": stats.geom(0.2, loc=-1),
+    "(negative-binomial 2.5 0.3)": stats.nbinom(2.5, 0.3),
+    "(uniform-discrete -2 5)": stats.randint(-2, 5),
+    "(discrete [1 0 3])": stats.rv_discrete(values=([0, 1, 2], [0.25, 0, 0.75])),
+    "(discrete (range 1 41))": stats.rv_discrete(values=(range(40), np.arange(1, 41) / 820)),
+    "(categorical {5 1, 7 3})": stats.rv_discrete(values=([5, 7], [0.25, 0.75])),
+    "(categorical-crp {0 2, 1 1} 1)": stats.rv_discrete(values=([0, 1, 2], [0.5, 0.25, 0.25])),
+    "(categorical-dp {1 2} (uniform-discrete 0 2) 2)": stats.rv_discrete(values=([0, 1], [0.25, 0.75])),
+}  # fmt: skip
+# A distribution, its SciPy twin, a number made from a draw x, and that number's law.
+VECTOR = {
+    "(mvn [1 0] [[2 0.5] [0.5 1]])": (stats.multivariate_normal([1, 0], COVARIANCE), "(esum x)", stats.norm(1, 2)),
+    "(multivariate-t 4 [1 0] [[2 0.5] [0.5 1]])": (stats.multivariate_t([1, 0], COVARIANCE, 4), "(esum x)", stats.t(4, 1, 2)),
+    "(dirichlet [0.5 2 3])": (stats.dirichlet([0.5, 2, 3]), "(+ (x 0) (x 2))", stats.beta(3.5, 2)),
+    "(multinomial 9 [1 2 1])": (stats.multinomial(9, [0.25, 0.5, 0.25]), "(+ (x 1) (x 2))", stats.binom(9, 0.75)),
+    "(wishart 3.5 [[2 0.5] [0.5 1]])": (stats.wishart(3.5, COVARIANCE), "(esum x)", stats.chi2(3.5, scale=4)),
+}  # fmt: skip
+
+
+def log_density(law, x):
+    return law.logpmf(x) if hasattr(law, "pmf") else law.logpdf(x)
+
+
+def lisp(value):
+    return str(np.asarray(value).tolist()).replace(",", "")
+
+
+def test_every_family_has_a_row():
+    assert {text.split()[0][1:] for text in [*SCALAR, *VECTOR]} | {"flip"} == {family.name for family in FAMILIES}
+
+
+@pytest.mark.parametrize("text", [*SCALAR, *VECTOR])
+def test_density(text):
+    law = SCALAR.get(text) or VECTOR[text][0]
+    points = list(law.rvs(size=6, random_state=0)) + ([-30, 200] if text in SCALAR and "crp" not in text else [])
+    printed = ppc.evaluate(f"(map (partial observe* {text}) {lisp(points[:6])[:-1]} {lisp(points[6:])[1:]})")
+    found = [float(word.replace("##", "")) for word in printed[1:-1].split()]
+    assert found == pytest.approx([float(log_density(law, x)) for x in points], rel=1e-9, abs=1e-10)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("text", SCALAR)
+def test_sampler_and_density_of_a_column(text, engine):
+    xs, densities = draws(f"(let [d {text} x (sample d)] [x (observe* d x)])", engine)
+    assert_follows(xs, SCALAR[text])
+    np.testing.assert_allclose(densities, log_density(SCALAR[text], xs), rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("text", VECTOR)
+def test_sampler_of_vectors(text, engine):
+    _, projection, law = VECTOR[text]
+    assert_follows(draws(f"(let [x (sample {text})] [{projection}])", engine)[0], law)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_flip(engine):
+    heads, densities = draws("(let [x (sample (flip 0.3))] [(if x 1 0) (observe* (flip 0.3) x)])", engine)
+    assert_follows(heads, stats.bernoulli(0.3))
+    np.testing.assert_allclose(densities, stats.bernoulli.logpmf(heads, 0.3))
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_successive_normal_draws_are_independent(engine):
+    xs = draws("(repeatedly 6 #(sample (normal 0 1)))", engine)
+    assert_follows(np.sum(np.square(xs), axis=0), stats.chi2(6))
+    assert_follows(np.sum(xs, axis=0), stats.norm(0, 6**0.5))
+
+
+def assert_follows(xs, law):
+    levels = law.cdf(xs)
+    if hasattr(law, "pmf"):  # spread each step of the CDF evenly
+        levels -= law.pmf(xs) * np.random.default_rng(0).random(len(xs))
+    assert stats.kstest(levels, "uniform").pvalue > FALSE_ALARM_RATE

@@ -1,0 +1,65 @@
+"""A function of values that differ between particles gives each particle what it would get alone."""
+
+import itertools
+import random
+
+import pytest
+from support import ENGINES, run
+
+import ppc
+from ppc.grammar.ir import Builtin, Definition
+from ppc.runtime.library.catalogue import standard_library
+
+# Each argument is one of a group, picked by a random index.
+GROUPS = [
+    ["0", "2", "-3"], ["1", "2", "1"], ["0.5", "-2.0", "3.0"], ["1", "2.5", "1/2"], ["1/2", "3", "-4/3"],
+    ["true", "false", "nil"], [":a", ":b", '"s"'], ["[1 2]", "[3 0]", "[2 2]"], ["[0.5 -1.0]", "[2.0 1.0]", "[0.0 4.0]"],
+    ["[1]", "'(2 3)", "nil"], ["{:a 1}", "{:a 2}", "{:b 1.5, 1 2}"], ["[1 2 3]"] * 3, ["{1 :x, :a 2}"] * 3, ["2"] * 3,
+    ["inc", "-", "odd?"], ["[[2.0 1.0] [1.0 3.0]]", "[[0.0 1.0] [2.0 1.0]]", "[[1.0 0.0] [0.0 1.0]]"],
+]  # fmt: skip
+EFFECTFUL = ("sample", "sample*", "rand", "rand-int", "rand-nth", "shuffle", "factor", "predict", "store")
+NAMES = [
+    name
+    for name, entry in standard_library().items()
+    if isinstance(entry, Builtin | Definition) and not name.startswith("ppc/") and name not in EFFECTFUL
+]
+SAME = """(defm same? [a b]
+            (cond (float? a) (and (float? b) (or (= a b) (and (NaN? a) (NaN? b)) (< (abs (- a b)) 1e-9)))
+                  (sequential? a) (and (= (vector? a) (vector? b)) (= (count a) (count b)) (every? true? (map same? a b)))
+                  :else (= a b)))"""
+
+
+def checks(name):
+    """Expressions that are true if `name` works on varying arguments, from a seeded choice of valid ones."""
+    choices = [groups for size in (1, 2, 3) for groups in itertools.product(GROUPS, repeat=size)]
+    generator = random.Random(name)
+    found = []
+    for groups in [*choices[: len(GROUPS)], *generator.sample(choices[16:272], 100), *generator.sample(choices, 60)]:
+        try:
+            printed = ppc.evaluate(
+                "[" + " ".join(f"({name} {' '.join(args)})" for args in zip(*groups, strict=True)) + "]"
+            )
+        except ppc.Error:
+            continue
+        if "#function" not in printed and (name == "list" or f"({name} " not in printed):
+            args = " ".join(f"(nth [{' '.join(group)}] k)" for group in groups)
+            found.append(f"(same? (nth '{printed} k) ({name} {args}))")
+    return generator.sample(found, min(len(found), 6))
+
+
+@pytest.mark.parametrize("names", [NAMES[start::16] for start in range(16)], ids=range(16))
+def test_varying_arguments(names):
+    tested = 0
+    for name in names:
+        expressions = checks(name)
+        text = f"{SAME} (defquery q [] (let [k (sample (uniform-discrete 0 3))] [{' '.join(expressions)}]))"
+        for opt, engine in [*(("none", engine) for engine in ENGINES), ("static", "interpreter")]:
+            try:
+                result = run(text, opt=opt, engine=engine, particles=200, method="importance")
+            except ppc.Error as error:
+                assert "cannot be a native kernel" in error.message, name
+                continue
+            for expression, value in zip(expressions, result.values.values(), strict=True):
+                assert list(value.probabilities) == ["true"], (expression, opt, engine)
+                tested += 1
+    assert tested > 4 * len(names)

@@ -1,0 +1,108 @@
+"""Every rule keeps the joint density: prior x likelihood = marginal x posterior."""
+
+import numpy as np
+import pytest
+from scipy import integrate, stats
+from support import ENGINES, assert_agree, assert_right, run
+
+import ppc
+from ppc.runtime.delayed.machine import GAUSSIAN_RULE
+from ppc.runtime.delayed.rules import RULES
+
+# A prior, a likelihood of x, a datum, and some points of the prior's support.
+CHANCES, RATES, SIMPLEXES = ["0.2", "0.7"], ["0.3", "2.5"], ["[0.2 0.3 0.5]", "[0.6 0.1 0.3]"]
+CASES = {
+    "normal-normal": ("(normal 1 2)", "(normal (- (* 3 x) 1) 0.5)", "2", RATES),
+    "beta-flip": ("(beta 2 3)", "(flip x)", "false", CHANCES),
+    "beta-bernoulli": ("(uniform-continuous 0 1)", "(bernoulli x)", "1", CHANCES),
+    "beta-binomial": ("(beta 0.5 3)", "(binomial 7 x)", "2", CHANCES),
+    "beta-geometric": ("(beta 6 3)", "(geometric x)", "4", CHANCES),
+    "beta-negative-binomial": ("(beta 7 3)", "(negative-binomial 2.5 x)", "4", CHANCES),
+    "gamma-poisson": ("(exponential 2)", "(poisson (* 1.5 x))", "3", RATES),
+    "gamma-exponential": ("(chi-squared 12)", "(exponential (/ x 4))", "0.7", RATES),
+    "gamma-gamma": ("(gamma 6 3)", "(gamma 4 (* x 2))", "0.7", RATES),
+    "gamma-normal": ("(gamma 5 3)", "(normal 1 (/ 2 (sqrt x)))", "-0.5", RATES),
+    "dirichlet-discrete": ("(dirichlet [1 2 0.5])", "(discrete x)", "2", SIMPLEXES),
+    "dirichlet-categorical": ("(dirichlet [1 2 0.5])", "(categorical (zipmap [:a :b :c] x))", ":b", SIMPLEXES),
+    "dirichlet-multinomial": ("(dirichlet [1 2 0.5])", "(multinomial 5 x)", "[2 0 3]", SIMPLEXES),
+    "wishart-mvn": ("(wishart 8 [[2 0.5] [0.5 1]])", "(mvn [1 0] (inverse x))", "[0.5 2]", ["[[1 0] [0 2]]", "[[3 1] [1 1]]"]),
+}  # fmt: skip
+
+
+def test_every_rule_has_a_case():
+    assert set(CASES) == {GAUSSIAN_RULE, *(rule.name for rule in RULES)}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_rule_keeps_the_joint_density(name):
+    prior, likelihood, datum, points = CASES[name]
+    model = ppc.compile(f"(defquery q (let [x (sample {prior})] (observe {likelihood} {datum}) x))")
+    assert f"solved by {name}" in model.explain()
+    compiled = " ".join(model.source.split())
+    marginal = float(compiled.split(":log-evidence ")[1].split("}")[0])
+    posterior = ppc.evaluate(compiled.partition(" q ")[2].replace("(sample", "(identity")[:-1])
+    for x in points:
+        before = ppc.evaluate(f"(let [x {x}] (+ (observe* {prior} x) (observe* {likelihood} {datum})))")
+        assert marginal + float(ppc.evaluate(f"(observe* {posterior} {x})")) == pytest.approx(float(before), rel=1e-10)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("name", CASES)
+def test_rule_at_run_time_behind_branches(name, engine):
+    prior, likelihood, datum, _ = CASES[name]
+    text = f"""(let [x (sample {prior})]
+                 (when (sample (flip 0.5)) (observe {likelihood} {datum}))
+                 (when (sample (flip 0.3)) (factor (- (abs (sin (esum x))))))
+                 [(sample {likelihood}) x])"""
+    assert_agree(
+        run(text, opt="dynamic", engine=engine), run(text, opt="none", engine="interpreter", particles=100_000)
+    )
+
+
+@pytest.mark.parametrize(
+    ("prior", "law", "likelihood", "density"),
+    [
+        ("(beta 2 3)", stats.beta(2, 3), "(flip (* 0.5 x)) false", lambda x: 1 - x / 2),
+        ("(uniform-continuous 0 0.5)", stats.uniform(0, 0.5), "(flip x) true", lambda x: x),
+        ("(gamma 2 1)", stats.gamma(2), "(normal 0 x) 1", lambda x: stats.norm.pdf(1, 0, x)),
+        ("(gamma 2 1)", stats.gamma(2), "(gamma x x) 1", lambda x: stats.gamma.pdf(1, x, scale=1 / x)),
+        ("(gamma 2 1)", stats.gamma(2), "(normal x (/ 1 (sqrt x))) 1", lambda x: stats.norm.pdf(1, x, x**-0.5)),
+        ("(gamma 2 1)", stats.gamma(2), "(poisson (+ x 1)) 1", lambda x: stats.poisson.pmf(1, x + 1)),
+        ("(gamma 2 1)", stats.gamma(2), "(exponential x) x", lambda x: x * np.exp(-x * x)),
+        ("(normal 0 1)", stats.norm(), "(normal (* x x) 1) 1", lambda x: stats.norm.pdf(1, x * x)),
+        ("(normal 0 1)", stats.norm(), "(normal x (exp (/ x 4))) 1", lambda x: stats.norm.pdf(1, x, np.exp(x / 4))),
+    ],
+)
+@pytest.mark.parametrize("opt", ["static", "dynamic"])
+def test_what_only_looks_conjugate(prior, law, likelihood, density, opt):
+    mass, first = (
+        integrate.quad(lambda x, k=k: x**k * law.pdf(x) * density(x), *law.ppf([1e-12, 1 - 1e-12]))[0] for k in (0, 1)
+    )
+    assert_right(
+        run(f"(let [x (sample {prior})] (observe {likelihood}) x)", opt=opt), np.log(mass), result=first / mass
+    )
+
+
+def test_normal_inverse_gamma_regression_is_exact():
+    generator = np.random.default_rng(0)
+    xs, ys = generator.normal(size=(40, 3)), generator.normal(size=40)
+    text = """(defquery q [xs ys]
+                (let [variance (sample (inverse-gamma 3 2))
+                      w (repeatedly 3 #(sample (normal 0 (sqrt (* 4 variance)))))]
+                  (map (fn [x y] (observe (normal (dot x w) (sqrt variance)) y)) xs ys)
+                  {:w w :variance variance}))"""
+    result = run(text, data={"xs": xs, "ys": ys})
+    spread = np.eye(40) + 4 * xs @ xs.T
+    variance = (2 + ys @ np.linalg.solve(spread, ys) / 2) / (3 + 20 - 1)
+    covariance = np.linalg.inv(np.eye(3) / 4 + xs.T @ xs)
+    assert result.exact
+    assert result.log_evidence == pytest.approx(stats.multivariate_t(shape=spread * 2 / 3, df=6).logpdf(ys))
+    assert result["variance"].mean == pytest.approx(variance)
+    assert [result[f"w[{at}]"].mean for at in range(3)] == pytest.approx(covariance @ xs.T @ ys)
+    assert [result[f"w[{at}]"].sd for at in range(3)] == pytest.approx(np.sqrt(variance * covariance.diagonal()))
+
+
+@pytest.mark.parametrize("opt", ["auto", "dynamic"])
+def test_tiny_shapes(opt):
+    result = run("(let [p (sample (beta 1e-8 1e-8))] (observe (binomial 3 p) 3) p)", opt=opt)
+    assert [result.log_evidence, result["result"].mean] == pytest.approx([np.log(0.5), 1], abs=1e-6)
