@@ -14,7 +14,7 @@ _MIN_DIVISIONS, _MAX_TERMS, _MAX_SYMBOLS = 3, 60, 8
 
 
 def simplify_formulas(root: Scope, needed: Mapping[int, Term], used: Iterable[Num]) -> bool:
-    """Rewrite the formulas in place, if that shortens them. `used` are the numbers that statements and the result use."""
+    """Rewrite the formulas in place, if that shortens them. Statements and the result use the `used` numbers."""
     formulas = {
         number: term
         for number, term in needed.items()

@@ -9,7 +9,7 @@ from ppc.compiler.tracing.terms import Slot, Term
 from ppc.grammar.values import Map, Seq, Value, vector
 from ppc.runtime import shapes
 from ppc.runtime.coercion import floating
-from ppc.runtime.delayed.expressions import Affine, Power
+from ppc.runtime.delayed.expressions import Affine, Delayed, Power
 from ppc.runtime.delayed.graph import Conjugate, Gaussian, Variable
 from ppc.runtime.delayed.joining import UNUSED, packed, stand_in, sums_in, unpacked, without_graph
 from ppc.runtime.delayed.machine import Delaying
@@ -81,6 +81,11 @@ class CarriedGraph:
             self._promoted += newly_undrawn
             self.has_grown |= bool(newly_undrawn)
             new = set(graph.since(self._entered)[1])
+            if any(
+                isinstance(part, Delayed) and not new.isdisjoint(part.variables)
+                for part in shapes.contents(machine.state)
+            ):
+                raise Unsupported("a loop remembers values that it has not drawn")
             state = shapes.map_leaves(
                 state, lambda part: machine.value_of(part) if part.variable in new else part, Power
             )

@@ -28,7 +28,7 @@ def smc(runner: Runner, particles: int) -> Posterior:
     islands = 1 << wanted.bit_length() - 1
     while True:
         posterior = runner.run(particles, islands)
-        fewer = max(1, islands // 16)
+        fewer = max(1, islands // (16 if posterior.effective_groups > 2 else 256))
         is_settled = posterior.effective_groups > GROUPS / 3 or not posterior.has_resampled
         if is_settled or islands == 1 or particles > fewer * _LARGEST_ISLAND:
             return posterior

@@ -1,0 +1,8 @@
+import os
+import sys
+from importlib import import_module
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+for section in sys.argv[1:] or ["particles", "plans", "scaling"]:
+    import_module(f"benchmarks.{section}").main()

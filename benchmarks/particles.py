@@ -1,0 +1,51 @@
+"""The headline: particle work beside hand-written JAX."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import ppc
+from benchmarks import data, jax_models
+from benchmarks.timing import PROGRAMS, THREADS, fastest, table, warm_run
+
+_MANY, _SOME = 1200 * jax_models.BLOCK * THREADS, 12 * jax_models.BLOCK * THREADS
+
+
+def main() -> None:
+    rows, rates = [["Work", "ppc", "JAX", "ppc is faster by"]], {}
+
+    def compare(work: str, ours: float, theirs: float, unit: str) -> None:
+        rows.append([work, f"{ours:.3g} {unit}", f"{theirs:.3g} {unit}", f"{theirs / ours:.2g}x"])
+
+    returns = data.returns()
+    for name, block, size, steps, method in [
+        ("static", jax_models.static, _MANY, 1, "importance"),
+        ("dynamic", jax_models.dynamic, _MANY, 1, "importance"),
+        ("volatility", jax_models.volatility(returns), _SOME, len(returns), "smc"),
+    ]:
+        model = ppc.load(PROGRAMS / f"{name}.clj", data={"returns": returns} if steps > 1 else (), opt="none")
+        theirs, answer = fastest(jax_models.sampler(block, size), 6)
+        ours, result = warm_run(model, particles=size, method=method)
+        assert abs(answer["log_evidence"] - result.log_evidence) < 10 * result.log_evidence_se, "the models differ"
+        per = "a particle-step" if steps > 1 else "a particle"
+        compare(f"`{name}`, `--opt none`, {per}", ours / size / steps * 1e9, theirs / size / steps * 1e9, "ns")
+        if steps == 1:
+            slow, _ = warm_run(model, 3, particles=size // 20, method=method, engine="interpreter")
+            compare(f"`{name}`, the same on the interpreter", slow * 20 / size * 1e9, theirs / size * 1e9, "ns")
+            rates[name] = theirs / answer["ess"]
+    for name, theirs in rates.items():
+        ours, result = warm_run(ppc.load(PROGRAMS / f"{name}.clj"), particles=_MANY)
+        compare(f"`{name}`, optimised, an effective sample", ours / result.ess * 1e9, theirs * 1e9, "ns")
+    command = [Path(sys.executable).with_name("ppc"), "run", PROGRAMS / "static.clj", "--particles", "1e6"]
+    ours, theirs = (
+        fastest(lambda each=each: _process(each))[0] for each in (command, [sys.executable, jax_models.__file__])
+    )
+    compare("`static`, the whole process, 1e6 particles, empty cache", ours, theirs, "s")
+    table(*rows)
+
+
+def _process(command: list[str | Path]) -> None:
+    with tempfile.TemporaryDirectory() as cache:
+        subprocess.run(command, check=True, capture_output=True, env={**os.environ, "PPC_CACHE_DIR": cache})

@@ -1,0 +1,40 @@
+"""Clocks and tables."""
+
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import ppc
+
+THREADS = 2
+PROGRAMS, MODELS = Path(__file__).parent.parent / "programs", Path(__file__).with_name("models")
+Answer = TypeVar("Answer")
+
+
+def fastest(work: Callable[[], Answer], repeats: int = 5) -> tuple[float, Answer]:
+    seconds = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        answer = work()
+        seconds.append(time.perf_counter() - began)
+    return min(seconds), answer
+
+
+def warm_run(model: ppc.Model, repeats: int = 5, **options: Any) -> tuple[float, ppc.Result]:
+    """The whole of `run`, summaries included, once its kernels are compiled."""
+
+    def run() -> ppc.Result:
+        try:
+            return model.run(seed=1, threads=THREADS, **options)
+        except ppc.Unreliable as unreliable:
+            return unreliable.result
+
+    run()
+    return fastest(run, repeats)
+
+
+def table(*rows: Sequence[str]) -> None:
+    for row in (rows[0], ["---"] * len(rows[0]), *rows[1:]):
+        print("| " + " | ".join(row) + " |")
+    print(flush=True)
