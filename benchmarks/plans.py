@@ -21,14 +21,16 @@ _CASES = [
 
 
 def main() -> None:
-    rows = [
-        ["Model", "particles", *(f"`{opt}`" for opt in _OPTS), "`auto` / best", "ESS a particle, `dynamic` / `none`"]
-    ]
+    rows = [["Model", "particles", *(f"`{opt}`" for opt in _OPTS), "`auto` / best", "gain"]]
     for file, values, particles in _CASES:
-        runs = {opt: warm_run(ppc.load(file, data=values, opt=opt), 3, particles=particles) for opt in _OPTS}
+        runs = {opt: warm_run(ppc.load(file, data=values, opt=opt), particles=particles) for opt in _OPTS}
         rates = {opt: result.ess / seconds for opt, (seconds, result) in runs.items()}
         cells = [f"{rates[opt]:.2g}" + "*" * (not runs[opt][1].reliable) for opt in _OPTS]
-        gain = runs["dynamic"][1].ess / runs["none"][1].ess
+        plain, delayed = (
+            warm_run(ppc.load(file, data=values, opt=opt), 1, particles=particles, method="importance")[1]
+            for opt in ("none", "dynamic")
+        )
+        gain = delayed.ess / plain.ess
         rows.append(
             [f"`{file.stem}`", f"{particles:.0e}", *cells, f"{rates['auto'] / max(rates.values()):.2f}", f"{gain:.2g}"]
         )

@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
+from statistics import harmonic_mean
 from typing import Any, TypeVar
 
 import ppc
@@ -22,16 +24,19 @@ def fastest(work: Callable[[], Answer], repeats: int = 5) -> tuple[float, Answer
 
 
 def warm_run(model: ppc.Model, repeats: int = 5, **options: Any) -> tuple[float, ppc.Result]:
-    """The whole of `run`, summaries included, once its kernels are compiled."""
+    """The whole of `run`, summaries included, once its kernels are compiled. The ESS is averaged over seeds."""
 
-    def run() -> ppc.Result:
+    results: list[ppc.Result] = []
+
+    def run() -> None:
         try:
-            return model.run(seed=1, threads=THREADS, **options)
+            results.append(model.run(seed=len(results), threads=THREADS, **options))
         except ppc.Unreliable as unreliable:
-            return unreliable.result
+            results.append(unreliable.result)
 
     run()
-    return fastest(run, repeats)
+    seconds, _ = fastest(run, repeats)
+    return seconds, replace(results[0], ess=harmonic_mean([result.ess for result in results]))
 
 
 def table(*rows: Sequence[str]) -> None:

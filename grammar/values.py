@@ -4,6 +4,7 @@ nil, booleans, numbers and strings are Python's own. A collection shares an appe
 the collections made from it, so that building one item by item takes linear time.
 """
 
+from array import array
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -41,6 +42,11 @@ class Seq:
         self.start = start
         self.size = size
         self.step = step
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether its store can hold only numbers, so that nobody need look."""
+        return isinstance(self.store, range | array)
 
     def at(self, index: int) -> Value:
         return self.store[self.start + index * self.step]

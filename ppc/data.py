@@ -3,11 +3,14 @@
 import json
 import re
 import sys
+from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from os import PathLike
 from pathlib import Path
+
+import numpy as np
 
 from ppc.grammar.errors import Error, Source, Span, suggestion
 from ppc.grammar.reader import read
@@ -15,6 +18,7 @@ from ppc.grammar.values import Keyed, Keyword, Map, Seq, Symbol, Value, set_of, 
 
 Data = Mapping[str, object] | str | PathLike[str]  # values by name, a file, NAME=FILE, or an EDN map
 
+_MIN_PACKED = 100
 _ATOMS = frozenset([float, int, bool, str, type(None), Fraction])
 
 
@@ -32,12 +36,17 @@ def read_source(path: str | PathLike[str]) -> Source:
 
 def from_python(value: object) -> Value:
     """Lists and arrays become vectors, and a dictionary's string keys become keywords."""
+    if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind == "f" and not hasattr(value, "mask"):
+        return Seq(array("d", value.astype(float).tobytes()), True, 0, len(value), 1)
     if hasattr(value, "tolist"):
         value = value.tolist()
     if type(value) in _ATOMS or isinstance(value, Seq | Keyed | Keyword | Symbol):
         return value
     if isinstance(value, list | tuple | range):
-        return vector(value if _ATOMS.issuperset(map(type, value)) else map(from_python, value))
+        types = set(map(type, value))
+        if types == {float} and len(value) > _MIN_PACKED:
+            return Seq(array("d", value), True, 0, len(value), 1)
+        return vector(value if types <= _ATOMS else map(from_python, value))
     if isinstance(value, Mapping):
         return Map(
             (Keyword(key) if isinstance(key, str) else from_python(key), from_python(item))
@@ -53,7 +62,9 @@ def size_of(values: Iterable[Value]) -> int:
     size, waiting = 0, list(values)
     while waiting:
         value = waiting.pop()
-        if isinstance(value, Seq | Keyed):
+        if isinstance(value, Seq) and value.is_packed:
+            size += value.size
+        elif isinstance(value, Seq | Keyed):
             items = list(value) if isinstance(value, Seq) else [item for _, item in value.entries()]
             size += len(items)
             waiting += () if _ATOMS.issuperset(map(type, items)) else items

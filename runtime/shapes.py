@@ -93,7 +93,7 @@ def is_leaf(value: Value) -> bool:
 
 def _inner(value: Value) -> Sequence[Value]:
     """The parts, unless they are all plain atoms, as in most data."""
-    inner = parts(value)
+    inner = () if type(value) is Seq and value.is_packed else parts(value)
     return () if len(inner) > 8 and _ATOMS.issuperset(map(type, inner)) else inner
 
 

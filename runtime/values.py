@@ -203,7 +203,7 @@ def is_data(value: Value) -> bool:
     while waiting:
         part = waiting.pop()
         if isinstance(part, Seq):
-            waiting += () if _LITERAL_TYPES.issuperset(map(type, part)) else part
+            waiting += () if part.is_packed or _LITERAL_TYPES.issuperset(map(type, part)) else part
         elif type(part) in (Map, Set):
             waiting += [each for entry in part.entries() for each in entry]
         elif type(part) not in _LITERAL_TYPES:

@@ -153,6 +153,7 @@ class Generator:
             positive and f"(observe (poisson (* {self.pick('1', '0.5')} {positive})) 2)",
             positive and f"(observe (exponential {positive}) 0.4)",
             simplex and (lambda: f"(observe (discrete {simplex}) {self.int(scope, 0)})"),
+            lambda: f"(factor (* 0.1 {self.real(scope, 0)}))",
             lambda: f"(factor (- (abs (sin {self.real(scope, 0)}))))",
             lambda: f"(map (fn [y] (when y (observe (normal {self.real(scope, 0)} (* 6 {self.spread(scope)})) y))) (take 20 ys))",
             depth and (lambda: f"(if {self.bool(scope, 1)} {self.effect(scope, depth - 1)} {self.effect(scope, 0)})"),

@@ -15,18 +15,11 @@ from ppc.compiler.native.builder import POINTER, REAL, Builder
 from ppc.compiler.native.mathematics import routine
 from ppc.runtime import ops
 
-
-class SixteenLanes(jit.Processor):
-    """The vectors of AVX-512, on any processor."""
-
-    lanes = 16
-
-
 PROCESSORS = {
     "host": jit.host(),
-    "avx2": jit.Processor("haswell", "+avx2,+fma"),
-    "baseline": jit.Processor("x86-64", ""),
-    "sixteen lanes": SixteenLanes("x86-64", ""),
+    "avx2": jit.Processor("haswell", "+avx2,+fma", 8),
+    "baseline": jit.Processor("x86-64", "", 4),
+    "sixteen lanes": jit.Processor("x86-64", "", 16),
 }
 SPECIAL = [
     0.0,
@@ -76,7 +69,7 @@ def test_every_operation_matches_numpy(processor):
 
     for number, op in enumerate(tested):
         code.define(f"f{number}", [(POINTER, False)] * 3, lambda *args, op=op: apply(op, *args))
-    library = jit.Library([code.text()], code.symbols, processor)
+    library = jit.Library(code.text(), code.symbols, processor)
     for number, op in enumerate(tested):
         out = np.empty_like(xs)
         ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(library.address(f"f{number}"))(
@@ -155,7 +148,7 @@ def test_a_damaged_or_unwritable_cache_costs_only_time(tmp_path, monkeypatch):
     monkeypatch.setenv("PPC_CACHE_DIR", str(tmp_path))
     first, files = answer(), sorted(tmp_path.iterdir())
     sound = [file.read_bytes() for file in files]
-    for damage in (lambda code: code[:100], lambda code: code[:-50] + bytes(50), lambda code: sound[0]):
+    for damage in (lambda code: code[:100], lambda code: code[:-50] + bytes(50), lambda code: b""):
         for file, code in zip(files, sound, strict=True):
             file.write_bytes(damage(code))
         assert answer() == first

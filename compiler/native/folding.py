@@ -1,9 +1,6 @@
 """Runs a long loop that has no random or unknown input, such as a Kalman filter over given data, as native code."""
 
-import ctypes
 from collections.abc import Sequence
-
-import numpy as np
 
 from ppc.compiler.native.kernel import Kernel
 from ppc.compiler.native.simulation import Simulation
@@ -17,8 +14,6 @@ from ppc.runtime.delayed.expressions import Delayed
 from ppc.runtime.delayed.graph import Gaussian
 from ppc.runtime.delayed.joining import packed, unpacked, without_graph
 from ppc.runtime.evaluator import Env
-from ppc.runtime.inference.engine import Sample
-from ppc.runtime.islands import Layout
 from ppc.runtime.ops import Num, Unknown
 
 _MAX_UNROLLED = 2_000
@@ -50,12 +45,11 @@ class _Folder(Simulation):
     def noise(self, name: str, low: float, high: float) -> Num:
         raise Exhausted("it draws")
 
-    def run_once(self, outcome: Value) -> Sample:
+    def run_once(self, outcome: Value) -> tuple[Value, float]:
         live = Liveness(self.root, list(shapes.leaves(outcome)), (), lambda _: True)
         if any(term.scope.stage is not self for term in live.terms.values()):
             raise Unsupported("it uses a value that is not known")
-        kernel = Kernel(self.finished(outcome), False, self.context)
-        return kernel.simulate(Layout(1), np.random.SeedSequence(0), ctypes.c_int64(0))
+        return Kernel(self.finished(outcome), False, self.context).run_one()
 
 
 def run_natively(machine: Tracer, node: ir.Loop, env: Env, values: Sequence[Value]) -> list[Value]:
@@ -68,22 +62,21 @@ def run_natively(machine: Tracer, node: ir.Loop, env: Env, values: Sequence[Valu
         touched = [variable for variables in graph.since(past) for variable in variables]
         pattern = [(each, list(each.law.slopes) if isinstance(each.law, Gaussian) else []) for each in touched]
         outcome = vector([result, without_graph(folder.state), vector(packed(*entry) for entry in pattern)])
-        sample = folder.run_once(outcome) if machine.count == count else None
+        known, log_weight = folder.run_once(outcome) if machine.count == count else (None, 0.0)
     except (Unsupported, Unknown):
-        sample = None
+        return []
     finally:
         machine.go_back(start)
-    if sample is None or sample.place is None or not ends:
+    if known is None or not ends:
         return []
 
     def adopted(number: Delayed) -> Delayed:
         number.owner = machine
         return number
 
-    known = shapes.map_leaves(sample.outcome, lambda column: column.at(0))
     result, machine.state, laws = shapes.map_leaves(known, adopted, Delayed)
     machine.has_delayed |= folder.has_delayed
     for (variable, parents), numbers in zip(pattern, laws, strict=True):
         graph.assign(variable, unpacked(numbers, parents))
-    machine.weigh(sample.log_scale)
+    machine.weigh(log_weight)
     return [result]

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
@@ -22,16 +22,16 @@ _MAX_CACHED_FILES = 2000
 class Processor(NamedTuple):
     name: str
     features: str
-
-    @property
-    def lanes(self) -> int:
-        """Two registers' worth, so that one's latency hides behind the other."""
-        return 16 if "+avx512f" in self.features else 8 if "+avx2" in self.features else 4
+    lanes: int
 
 
 @cache
 def host() -> Processor:
-    return Processor(llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    """Its vectors fill two registers, so that one's latency hides behind the other."""
+    features = llvm.get_host_cpu_features().flatten()
+    return Processor(
+        llvm.get_host_cpu_name(), features, 16 if "+avx512f" in features else 8 if "+avx2" in features else 4
+    )
 
 
 def cache_folder() -> Path:
@@ -42,16 +42,15 @@ def cache_folder() -> Path:
 
 
 class Library:
-    """Modules linked together in memory. Their code lives as long as this does."""
+    """A module in memory. Its code lives as long as this does."""
 
-    def __init__(self, modules: Sequence[str], symbols: Mapping[str, int], processor: Processor) -> None:
+    def __init__(self, text: str, symbols: Mapping[str, int], processor: Processor) -> None:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         for name, address in symbols.items():
             llvm.add_symbol(name, address)
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(processor))
-        for text in modules:
-            self._engine.add_object_file(llvm.ObjectFileRef.from_data(_object_code(text, processor)))
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(_object_code(text, processor)))
         self._engine.finalize_object()
 
     def address(self, name: str) -> int:

@@ -41,6 +41,7 @@ _TURNS_BETWEEN_POLLS = 1024
 class Module:
     """`faults` quote their values as the leaves listed beside them."""
 
+    lanes: int
     text: str = ""
     symbols: dict[str, int] = field(default_factory=dict)
     tables: list[Array] = field(default_factory=list)
@@ -62,7 +63,9 @@ class _Region:
 
 def lower(analysis: Analysis, outputs: Sequence[Term], reports_buffers: bool, lanes: int, max_turns: int) -> Module:
     resamples = bool(analysis.pauses)
-    module = Module(columns=analysis.live.columns, keeps_buffers=reports_buffers or resamples, resamples=resamples)
+    module = Module(
+        lanes, columns=analysis.live.columns, keeps_buffers=reports_buffers or resamples, resamples=resamples
+    )
     code = Builder(lanes, routine)
     params = [(POINTER if at < POINTER_ARGUMENTS else WORD, False) for at in range(len(Frame._fields))]
     code.define("kernel", params, lambda *args: _Lowering(code, Frame(*args), analysis, module, max_turns).run(outputs))

@@ -39,7 +39,7 @@ def summands(log_weight: Num, varies: Callable[[Num], bool], scope: Scope) -> Su
             waiting.append((parts[0], not is_added))
         elif logged and (parts := made_by(ops.exp, logged[0])):
             waiting.append((parts[0], is_added))
-        elif logged and varies(term) and (found.factor if is_added else found.divisor) is None:
+        elif logged and (scope.parent or varies(term)) and (found.factor if is_added else found.divisor) is None:
             found.factor, found.divisor = (logged[0], found.divisor) if is_added else (found.factor, logged[0])
         else:
             (found.added if is_added else found.subtracted).append(term)

@@ -270,7 +270,6 @@ class Specialiser(Stager):
         return self.leave_call("observe*", [dist, value], Kind.FLOAT, is_needed=dist in self.constructions)
 
     def weigh(self, log_weight: Num) -> None:
-        log_weight = self.settled(log_weight)
         if isinstance(log_weight, Varying) or not self.is_certain:
             self.leave_call("factor", [log_weight])
             return

@@ -1,6 +1,7 @@
 """Two ways in which a trace makes one value of many: by conditions, and by an index."""
 
 import math
+from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -46,8 +47,11 @@ class Table(Merger[Sequence[int]]):
 
     def __post_init__(self) -> None:
         self._columns: set[int] = set()
-        rows = range(self.items.size)
-        self.template = self.merge(rows, [(row,) for row in rows], list(self.items))
+        items = self.items
+        if isinstance(items.store, array) and items.step == 1:
+            self.template = self._column(np.frombuffer(items.store)[items.start : items.start + items.size], Kind.FLOAT)
+        else:
+            self.template = self.merge(range(items.size), list(zip(range(items.size))), list(items))
 
     def at(self, index: Term) -> Value:
         def entry(leaf: Term) -> Term:

@@ -19,6 +19,7 @@ class Variable:
     site: ir.Node | None = None
     name: str | None = None
     law: Any = None
+    written: tuple[Dist, Dist] | None = None  # its first law, and that as the program wrote it
     last_used: int = 0
     is_mixture: bool = False  # of independent variables, which are best drawn in its place
     is_parent: bool = False  # it has been in a mean

@@ -142,7 +142,8 @@ class Delaying(Evaluator[Place]):
         dist, value, is_drawn = variable.law
         if is_drawn is not True:
             self.ledger.drawn.setdefault(variable.site or self.site, self.site)
-            fresh = self.draw_variable(variable, dist)
+            first, written = variable.written or (None, dist)
+            fresh = self.draw_variable(variable, written if dist is first else dist)
             value = fresh if is_drawn is False else _where_each(is_drawn, value, fresh)
             self.graph.assign(variable, Conjugate(dist, value, True))
         return value
@@ -176,7 +177,7 @@ class Delaying(Evaluator[Place]):
             return value if is_wanted else self.value_of(value)
         dist = self.settled(dist)
         prior = as_prior(dist) if is_wanted else None
-        return self._delay(*prior) if prior else self.draw(dist)
+        return self._delay(dist, *prior) if prior else self.draw(dist)
 
     def observe(self, dist: Dist, value: Value) -> None:
         if self.has_delayed:
@@ -246,7 +247,7 @@ class Delaying(Evaluator[Place]):
         variance = self.variance_of(sd) if isinstance(sd, Varying) else _square(sd)
         return self.graph.resolved(Gaussian(offset, slopes, variance, True, precision, None if precision else sd))
 
-    def _delay(self, prior: Dist, exponent: float) -> Value:
+    def _delay(self, written: Dist, prior: Dist, exponent: float) -> Value:
         self.admit(prior)
         self.has_delayed = True
         self.ledger.delayed[self.site] = prior.family.name
@@ -261,6 +262,7 @@ class Delaying(Evaluator[Place]):
         else:
             value = Power(self, variable, exponent=exponent)
         self.graph.assign(variable, Conjugate(_with_floats(prior), shapes.map_leaves(value, lambda _: 1.0, Delayed)))
+        variable.written = (variable.law.dist, written) if exponent == 1 else None
         return value
 
     def _match(self, dist: Dist) -> _Match | None:

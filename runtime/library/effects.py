@@ -46,7 +46,7 @@ def log_density(machine: Machine, dist: Value, value: Value) -> Value:
 
 @primitive("factor", effectful=True)
 def factor(machine: Machine, log_weight: Value) -> None:
-    machine.weigh(real(log_weight))
+    machine.weigh(machine.settled(real(log_weight)))
 
 
 @primitive("throw", effectful=True)

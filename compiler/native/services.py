@@ -1,0 +1,43 @@
+"""The support module, loaded: what kernels link against, and native passes over a batch's weights."""
+
+import ctypes
+from functools import cache
+
+import numpy as np
+
+from ppc.compiler.native import jit
+from ppc.compiler.native.support import support_module
+from ppc.runtime.inference.sums import Sums
+from ppc.runtime.population import Array, Indices
+
+CALLED_BY_KERNELS = ("fill_uniform", "fill_normal", "resample", "gather")
+
+
+class Services(Sums):
+    def __init__(self, processor: jit.Processor) -> None:
+        self._library = library = jit.Library(support_module(processor.lanes), {}, processor)
+        word, real = ctypes.c_int64, ctypes.c_double
+        self.symbols = {name: library.address(name) for name in CALLED_BY_KERNELS}
+        self._normalise = ctypes.CFUNCTYPE(real, word, word)(library.address("normalise"))
+        self._moments = ctypes.CFUNCTYPE(real, *[word] * 5, real)(library.address("moments"))
+        self._crossings = ctypes.CFUNCTYPE(word, *[word] * 5)(library.address("crossings"))
+
+    def normalise(self, log_weights: Array, size: int) -> float:
+        """Make the first `size` into weights whose largest is 1, and return the log of the factor taken out."""
+        log_weights[size:] = -np.inf
+        return float(self._normalise(log_weights.ctypes.data, size))
+
+    def moments(self, weights: Array, data: Array, centre: float, starts: Indices) -> tuple[Array, float]:
+        arrays = [weights, np.ascontiguousarray(data, float), np.append(starts, len(weights)), np.empty(len(starts))]
+        second = self._moments(*[each.ctypes.data for each in arrays], len(starts), centre)
+        return arrays[-1], second
+
+    def crossings(self, weights: Array, levels: Array) -> Indices:
+        found = np.empty(len(levels), np.intp)
+        self._crossings(weights.ctypes.data, levels.ctypes.data, found.ctypes.data, len(weights), len(levels))
+        return found
+
+
+@cache
+def services(processor: jit.Processor) -> Services:
+    return Services(processor)

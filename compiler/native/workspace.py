@@ -1,0 +1,90 @@
+"""The memory in which one thread runs a kernel, and its contents as the interpreter's kind of value."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from ppc.compiler.native.lowering import Module
+from ppc.compiler.tracing.carrying import Buffer
+from ppc.compiler.tracing.terms import Term
+from ppc.grammar.values import Seq, Value
+from ppc.runtime import shapes
+from ppc.runtime.crowd import Crowd
+from ppc.runtime.evaluator import Context
+from ppc.runtime.islands import Layout
+from ppc.runtime.ops import Kind, Unknown
+from ppc.runtime.population import Array, Column, Population
+from ppc.runtime.values import Choice, Window
+
+_MAX_BUFFER_NUMBERS = 2**27
+
+
+class Workspace:
+    """`output_rows` gives the row of each term of the outcome. Each buffer holds `capacity` items."""
+
+    def __init__(
+        self, module: Module, output_rows: Mapping[int, int], layout: Layout, capacity: int, context: Context
+    ) -> None:
+        self.module, self.output_rows, self.capacity = module, output_rows, capacity
+        size = self._padded(layout.size)
+        shape = (capacity, len(module.columns), size if module.keeps_buffers else module.lanes)
+        if math.prod(shape) > _MAX_BUFFER_NUMBERS:
+            raise Unknown(None)
+        self.weights, self.outputs, self.buffers = np.zeros(size), np.zeros((len(output_rows), size)), np.zeros(shape)
+        self.rows = np.zeros((module.rows, self._padded(self._island(layout))))
+        self.crowd = Crowd(context, layout.size)
+
+    def adapt(self, layout: Layout, capacity: int) -> bool:
+        """Get ready for another batch, if it is of about the same size."""
+        spare, lanes = len(self.weights) - layout.size, self.module.lanes
+        if (
+            capacity > self.capacity
+            or not lanes < spare < 6 * lanes
+            or self.rows.shape[1] <= self._island(layout) + lanes
+        ):
+            return False
+        if self.crowd.place.size != layout.size:
+            self.crowd.place = Population.whole(layout.size)
+        return True
+
+    def _island(self, layout: Layout) -> int:
+        return int(layout.island_sizes.max()) if self.module.resamples else 0
+
+    def _padded(self, size: int) -> int:
+        """Room for a last vector. An odd count of vectors keeps rows from meeting in the cache."""
+        return (size // self.module.lanes + 3 | 1) * self.module.lanes
+
+    def read(self, value: Value, item: int = 0) -> Value:
+        """A traced value with columns for its terms. A buffer's own terms are those of its `item`."""
+        if isinstance(value, Term):
+            row = self.output_rows.get(value.number)
+            data = self.buffers[item, self.module.columns[value.number]] if row is None else self.outputs[row]
+            return self._column(data[: self.crowd.place.size], value.kind)
+        if isinstance(value, Window):
+            return self._read_window(value, item)
+        if not any(isinstance(part, Term | Window) for part in shapes.contents(value)):
+            return value
+        parts = [self.read(part, item) for part in shapes.parts(value)]
+        if isinstance(value, Choice) and isinstance(parts[0], Column):  # a particle of no weight may hold anything
+            parts[0].data = np.nan_to_num(parts[0].data).clip(0, len(value.options) - 1)
+        return shapes.with_parts(value, parts)
+
+    def _column(self, data: Array, kind: Kind) -> Column:
+        return Column(self.crowd, self.crowd.place, data != 0 if kind is Kind.BOOL else data, kind)
+
+    def _read_window(self, window: Window, item: int) -> Value:
+        buffer, size = window.source, self.read(window.size, item)
+        if not isinstance(buffer, Buffer):
+            raise Unknown(None)
+        counts = (
+            np.where(self.weights[: len(size.data)] > 0, size.data, 0) if isinstance(size, Column) else np.array([size])
+        )
+        counts = np.nan_to_num(counts).clip(0, self.capacity if buffer.items.slots else None)
+        sizes, tags = np.unique(counts.astype(np.intp), return_inverse=True)
+        if buffer.items.slots:
+            items = [self.read(buffer.template, index) for index in range(sizes[-1])]
+        else:
+            items = [self.read(buffer.template)] * sizes[-1]
+        options = [Seq(items, window.is_vector, 0, each, 1) for each in sizes.tolist()]
+        return options[0] if len(options) == 1 else Choice(self._column(tags.astype(float), Kind.INT), options)
