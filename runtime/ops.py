@@ -74,6 +74,9 @@ class Varying(Undecided):
         """Raise `Unknown` unless a sequence can have this as its size."""
         raise Unknown(self)
 
+    def for_message(self) -> Num:
+        return self
+
     def spans(self, entries: Sequence[Num]) -> bool:
         """Whether these, starting with this one, are all the entries of one undrawn vector or matrix."""
         return False
@@ -237,7 +240,7 @@ def require(holds: Num, complaint: Complaint, *values: Num) -> None:
     if holds is False:
         raise complaint(*values)
     if holds is not True:
-        holds.require(complaint, values)
+        holds.require(complaint, [value.for_message() if isinstance(value, Varying) else value for value in values])
 
 
 def log1p(x: Num) -> Num:

@@ -139,3 +139,26 @@ def test_a_sum_whose_early_terms_have_faded(steps):
     slope, variance = 0.5**steps, 4 / 3 - 0.25**steps / 3
     expected = [5 + slope * (1 - 5 * slope) / (variance + 2), 5 * slope + variance * (1 - 5 * slope) / (variance + 2)]
     assert [value.mean for value in run(text).values.values()] == pytest.approx(expected, rel=1e-10)
+
+
+def test_a_gaussian_process():
+    xs = np.linspace(0, 9, 60)
+    kernel, ys = np.exp(-(np.subtract.outer(xs, xs) ** 2)) + 1e-4 * np.eye(60), np.sin(xs)
+    text = "(defquery q [k ys] (let [f (sample (mvn (zero-vector 60) k))] (map #(observe (normal %1 0.3) %2) f ys) f))"
+    result, noisy = run(text, data={"k": kernel, "ys": ys}), kernel + 0.09 * np.eye(60)
+    assert result.log_evidence == pytest.approx(stats.multivariate_normal(cov=noisy).logpdf(ys))
+    assert [value.mean for value in result.values.values()] == pytest.approx(
+        kernel @ np.linalg.solve(noisy, ys), abs=1e-7
+    )
+
+
+def test_crossed_effects():
+    generator = np.random.default_rng(0)
+    rows = [[int(generator.integers(12)), int(generator.integers(8)), generator.normal()] for _ in range(400)]
+    text = """(defquery q [rows] (let [effect (mem (fn [& _] (sample (normal 0 1))))]
+                                   (doseq [[i j y] rows] (observe (normal (+ (effect :a i) (effect :b j)) 1) y))))"""
+    a, b, ys = np.array(rows).T
+    covariance = np.eye(400) + np.equal.outer(a, a) + np.equal.outer(b, b)
+    assert run(text, data={"rows": rows}).log_evidence == pytest.approx(
+        stats.multivariate_normal(cov=covariance).logpdf(ys)
+    )

@@ -106,3 +106,56 @@ def test_normal_inverse_gamma_regression_is_exact():
 def test_tiny_shapes(opt):
     result = run("(let [p (sample (beta 1e-8 1e-8))] (observe (binomial 3 p) 3) p)", opt=opt)
     assert [result.log_evidence, result["result"].mean] == pytest.approx([np.log(0.5), 1], abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "(let [s (sample (normal 10 1)) m (sample (normal 0 1))] (observe (normal m s) 1) m)",
+        "(let [w (sample (wishart 5 [[1 0] [0 1]])) m (sample (mvn [0 0] (inverse w)))] (observe (mvn m (inverse w)) [1 2]) m)",
+        "(let [w (sample (wishart 5 [[1 0] [0 1]]))] (observe (mvn [(log (sample (gamma 9 9))) 0] (inverse w)) [1 2]) w)",
+        "(let [r (sample (normal 10 1)) t (sample (gamma r 2))] (observe (poisson t) 4) t)",
+        "(let [u (sample (normal 0 1)) m (sample (normal 10 1))] (observe (normal m 1) 9) (sample (uniform-continuous u m)))",
+        "(let [p (sample (beta 1 1)) n (sample (poisson 10))] (observe (binomial n p) 6) [n p])",
+        "(let [n (sample (poisson 2))] (doseq [y [0 0 0 3]] (observe (poisson n) y)) (/ 1 n))",
+        """(do (store :x (sample (normal 0 1)))
+               (dotimes [_ (sample (poisson 2))] (store :x (sample (normal (retrieve :x) 1))) (observe (normal (retrieve :x) 1) 1))
+               (retrieve :x))""",
+    ],
+)
+def test_parameters_that_are_themselves_drawn(body):
+    reference = run(body, opt="none", particles=100_000, seed=2)
+    assert_agree(run(ppc.compile(f"(defquery q [] {body})").source, opt="none"), reference)
+    assert_agree(run(body, opt="dynamic", engine="native"), reference)
+
+
+@pytest.mark.parametrize("opt", ["static", "dynamic"])
+def test_a_scale_that_can_be_negative_is_an_error_at_its_place(opt):
+    with pytest.raises(ppc.Error, match=r"but got -\d") as caught:
+        run("(let [s (+ 1 (sample (normal 0 1))) m (sample (normal 0 1))]\n(observe (normal m s) 1) m)", opt=opt)
+    assert caught.value.span.line == 2
+
+
+def test_extreme_shapes_keep_their_digits():
+    evidence = lambda prior, observations: run(f"(let [p (sample {prior})] {observations})").log_evidence
+    assert evidence("(beta 1e15 1e15)", "(observe (binomial 10 p) 5)") == pytest.approx(stats.binom.logpmf(5, 10, 0.5))
+    assert evidence("(gamma 1e15 1e15)", "(observe (poisson p) 3)") == pytest.approx(stats.poisson.logpmf(3, 1))
+    both_sides = "(observe (flip p) true) (observe (flip p) false)"
+    assert evidence("(beta 1e-17 1e-17)", both_sides) == pytest.approx(np.log(0.5e-17))
+    root = run("(let [t (sample (gamma 1 1))] (observe (poisson (* 1e7 t)) 20000000) (sqrt t))")["result"]
+    assert root.sd == pytest.approx(0.5 / 1e7**0.5, rel=1e-6)
+
+
+def test_a_covariance_that_is_a_multiple_of_one_variable():
+    text = """(let [v (sample (inverse-gamma 3 2)) w (sample (mvn [0 0] (mul v [[2 1] [1 1]])))]
+                (observe (normal (dot w [1 2]) (sqrt v)) 1)
+                w)"""
+    result = run(text)
+    assert result.exact
+    assert result.log_evidence == pytest.approx(stats.t.logpdf(1, 6, scale=(11 * 2 / 3) ** 0.5))
+    assert [value.mean for value in result.values.values()] == pytest.approx([4 / 11, 3 / 11])
+
+
+def test_coins_are_counted_without_data():
+    text = ppc.compile("(defquery q [ys] (let [p (sample (beta 1 1))] (doseq [y ys] (observe (flip p) y)) p))").source
+    assert run(text, data={"ys": [True, True, False]}, opt="none").log_evidence == pytest.approx(np.log(1 / 12))

@@ -87,19 +87,27 @@ def _power(number: Power) -> Estimate:
     a, b = map(float, dist.params)
     assert dist.family.moments and dist.family.tails
 
-    def moment(power: float) -> float:
-        if a + power <= 0:
-            return math.inf
-        rest = -power * math.log(b) if dist.family is gamma else math.lgamma(a + b) - math.lgamma(a + b + power)
-        return float(ops.exp(math.lgamma(a + power) - math.lgamma(a) + rest))
-
-    mean, variance = dist.family.moments(a, b)[0] if exponent == 1 else (moment(exponent), moment(2 * exponent))
-    if exponent != 1 and variance < math.inf:
-        variance = max(0.0, variance - mean * mean)
+    mean, variance = dist.family.moments(a, b)[0] if exponent == 1 else _moments_of_power(dist, exponent)
     quantile = dist.family.tails.from_below if scale * exponent > 0 else dist.family.tails.from_above
     return _continuous(
         scale * mean, scale * scale * variance, lambda level: scale * ops.power(quantile(level, a, b), exponent)
     )
+
+
+def _moments_of_power(dist: Dist, exponent: float) -> tuple[float, float]:
+    """With many more digits than a float has, since the variance is a small difference."""
+    import mpmath
+
+    exact = mpmath.mp.clone()
+    exact.dps = 80
+    a, b = map(exact.mpf, dist.params)
+    mean, square = (
+        exact.inf
+        if a + power <= 0
+        else exact.rf(a, power) / (b**power if dist.family is gamma else exact.rf(a + b, power))
+        for power in (exponent, 2 * exponent)
+    )
+    return float(mean), math.inf if square == exact.inf else float(square - mean * mean)
 
 
 def _lone_draw(dist: Dist) -> Estimate:

@@ -40,6 +40,7 @@ class _Regression:
     variables: Sequence[Variable]
     terms: Sequence[Term]
     spread: Gaussian  # each row's sd is a multiple of this one's
+    may_be_impossible = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +50,7 @@ class _Repeats:
     site: ir.Node
     dist: Dist
     variables: Sequence[Variable] = ()
+    may_be_impossible = True
 
 
 def linear_form(number: Num) -> tuple[float, dict[int, tuple[Term, float]]]:
@@ -109,7 +111,8 @@ def _merged(tables: Sequence[tuple[_Regression, Array]]) -> Iterator[tuple[_Regr
         terms = list({each.number: each for pool, _ in group for each in pool.terms}.values())
         columns = {id(feature): at for at, feature in enumerate([*variables, *terms])}
         widest = max(table.shape[1] - 2 for _, table in group)
-        if len(group) == 1 or len(columns) > 2 * widest or sum(len(table) for _, table in group) <= len(columns) + 2:
+        is_overlapping = len(columns) <= 2 * widest or len(columns) <= min(len(group) / 2, _MAX_FEATURES)
+        if len(group) == 1 or not is_overlapping or sum(len(table) for _, table in group) <= len(columns) + 2:
             yield from group
             continue
         wide = [np.zeros((len(table), len(columns) + 2)) for _, table in group]
@@ -138,7 +141,8 @@ class Pools:
         features: list[tuple[Variable | Term, Num]] = [*law.slopes.items(), *terms.values()]
         key = self._key([feature for feature, _ in features], scale)
         # With a random sd even the first row waits, so that the laws are still constants when the pool meets them.
-        if not (law.slopes and isinstance(scale, Term)) and self._is_new(key):
+        # So does one over several variables, which may merge with its like.
+        if len(law.slopes) < (1 if isinstance(scale, Term) else 2) and self._is_new(key):
             return False
         self._add_rows(key, features, scale, (*(factor for _, factor in features), value - offset, multiple))
         return True

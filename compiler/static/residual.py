@@ -64,7 +64,7 @@ class Residual:
             if isinstance(statement, Scope):
                 self.loop(scope, statement)
             elif isinstance(statement, Effect) and (statement.is_needed or statement.result.number in self.live.terms):
-                result = statement.result
+                result, self.site, self.span = statement.result, statement.site, statement.site.span
                 guard = [self.lift(each) for each in statement.path[len(self.blocks[scope].settled) :]]
                 node = statement.build([self.lift(value) for value in statement.values])
                 is_used = result.number in self.live.terms

@@ -20,6 +20,7 @@ from ppc.runtime.delayed.expressions import Affine, Delayed, Power
 from ppc.runtime.delayed.graph import Gaussian, Variable
 from ppc.runtime.distributions import Dist, Family
 from ppc.runtime.distributions.continuous import TINY, beta, gamma, normal, uniform_continuous
+from ppc.runtime.distributions.discrete import flip
 from ppc.runtime.distributions.multivariate import mvn
 from ppc.runtime.evaluator import Env, Steps
 from ppc.runtime.inference.posterior import impossible
@@ -45,7 +46,7 @@ class Specialiser(Stager):
         super().__init__(context, kept, keeps_params)
         self.pools = pooling.Pools(self)
         self.constructions: dict[Dist, Result] = {}  # of distributions whose parameters may be invalid
-        self._is_constructing = self._is_unproven = False
+        self._is_constructing = self._is_unproven = self._has_forced = False
         self._defers = True
         self.roots: dict[float, float] = {}  # sds that were computed from variances, which print as such
         self._wholes: dict[tuple[int, ...], Result] = {}  # drawn vectors, by the identities of their entries
@@ -77,17 +78,22 @@ class Specialiser(Stager):
     def primitive(self, primitive: Primitive, args: Sequence[Value]) -> Value:
         if not isinstance(primitive.run, Family):
             return super().primitive(primitive, args)
-        self._is_constructing, self._is_unproven = True, False
+        self._is_constructing, self._is_unproven, self._has_forced = True, False, False
         try:
             dist = super().primitive(primitive, args)
         finally:
             self._is_constructing = False
         if self._is_unproven and isinstance(dist, Dist):
-            checked = [
-                arg if not _is_delayed(arg) else shapes.map_leaves(arg, _without_variables, Delayed) for arg in args
-            ]
+            checked = [self._for_checking(dist, at) for at in range(len(args))]
             self.constructions[dist] = self.leave_call(primitive.name, checked)
         return dist
+
+    def _for_checking(self, dist: Dist, position: int) -> Value:
+        """The argument, with a constant for each undrawn variable that its validity does not depend on."""
+        is_mean = position == 0 and dist.family in (normal, mvn)
+        if is_mean or not self._has_forced:
+            return shapes.map_leaves(dist.args[position], _without_variables, Delayed)
+        return dist.args[position]
 
     def require(self, holds: Term, complaint: Complaint, values: Sequence[Num]) -> None:
         if self._is_constructing:
@@ -181,6 +187,8 @@ class Specialiser(Stager):
         return shapes.map_leaves(value, repack, Seq) if self._wholes else value
 
     def effect(self, build: Build, values: Sequence[Value], kind: Kind = Kind.ANY, *, is_needed: bool = True) -> Result:
+        if is_needed and self.is_certain and not self.pools.is_releasing:  # they may stop particles that would fail
+            self.pools.release(lambda pool, _: pool.may_be_impossible)
         return super().effect(build, [self.repacked(value) for value in values], kind, is_needed=is_needed)
 
     def draw_variable(self, variable: Variable, dist: Dist) -> Value:
@@ -207,11 +215,8 @@ class Specialiser(Stager):
     # A draw is put off for as long as only constants enter the graph.
 
     def force(self, number: Delayed) -> Num:
-        is_known = all(
-            each.law.is_known if isinstance(each.law, Gaussian) else each.law.is_drawn is True
-            for each in number.variables
-        )
-        if is_known or not self.is_certain or not self._defers or getattr(number, "index", None) is not None:
+        self._has_forced = True
+        if number.is_drawn or not self.is_certain or not self._defers or getattr(number, "index", None) is not None:
             return self.value_of(number)
         term = Deferred(self.root, Kind.FLOAT, bounds=_extent_of_delayed(number))
         term.is_random = True
@@ -253,6 +258,10 @@ class Specialiser(Stager):
         if self.ledger.absorbed > absorbed:
             self._solve_with(dist)
 
+    def as_datum(self, dist: Dist, value: Value) -> Value:
+        is_coin = is_opaque(value) and dist.family is flip
+        return self.leave_call("true?", [value], Kind.BOOL, is_needed=False) if is_coin else value
+
     def observe_gaussian(self, law: Gaussian, value: Num) -> None:
         if not self.pools.takes_gaussian(law, value):
             super().observe_gaussian(law, value)
@@ -291,14 +300,11 @@ def _is_positive(number: Num, depth: int = 8) -> bool:
 
 
 def _without_variables(number: Delayed) -> Num:
-    """A number that is a valid parameter wherever this one is."""
-    return (
-        number.offset
-        if isinstance(number, Affine)
-        else number.scale
-        if isinstance(number, Power) and number.scale != 1
-        else 1.0
-    )
+    if isinstance(number, Affine):
+        return number.offset
+    assert isinstance(number, Power)
+    first = number.variable.law.value.at(0) if number.index is not None else None
+    return float(number.index % (first.size + 1) == 0) if number.index and isinstance(first, Seq) else number.scale
 
 
 def _extent(dist: Dist) -> tuple[float, float] | None:

@@ -223,7 +223,7 @@ class Stager(Tracer):
         while waiting:
             for part in shapes.contents(waiting.pop()):
                 if isinstance(part, Cell) and part.site not in self.kept:
-                    raise Keep(part.site, "its table is needed where ppc cannot follow")
+                    raise Keep(part.site, "what it remembers is needed by code that stays as source")
                 code = part.code if isinstance(part, Closure) else part
                 if isinstance(code, ir.Node) and code not in seen:
                     seen.add(code)

@@ -14,7 +14,7 @@ from ppc.runtime.delayed.graph import Conjugate, Gaussian, Variable
 from ppc.runtime.delayed.joining import UNUSED, packed, stand_in, sums_in, unpacked, without_graph
 from ppc.runtime.delayed.machine import Delaying
 from ppc.runtime.ops import Kind
-from ppc.runtime.values import Choice
+from ppc.runtime.values import STORE, Choice
 
 _MAX_VARIABLES = 48
 
@@ -80,6 +80,9 @@ class CarriedGraph:
             newly_undrawn = [] if self.draws_values else list(_newly_undrawn(self._start, state, ()))
             self._promoted += newly_undrawn
             self.has_grown |= bool(newly_undrawn)
+            if (stored := machine.state.get(STORE)) is not None:
+                stored = machine.settled(stored)
+                machine.state = machine.state.assoc(STORE, stored)
             new = set(graph.since(self._entered)[1])
             if any(
                 isinstance(part, Delayed) and not new.isdisjoint(part.variables)

@@ -236,8 +236,8 @@ class Tracer(Joining[Path]):
             self.go_back(start)
             try:
                 return (yield from super().turns(node, env, values))
-            except Exhausted:
-                raise Exhausted(*reason.args) from None
+            except Unsupported as second:
+                raise type(second)(*reason.args) from None
 
     def roll(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
         outside, graph, site = self.mark(), CarriedGraph(self), env[CALLER] or node

@@ -51,6 +51,14 @@ class Delayed(Varying, Composite):
     def parts_to_merge(self) -> Sequence[Value]:
         return [floating(part) for part in self.parts()]
 
+    @property
+    def is_drawn(self) -> bool:
+        laws = [variable.law for variable in self.variables]
+        return all(law.is_known if isinstance(law, Gaussian) else law.is_drawn is True for law in laws)
+
+    def for_message(self) -> Num:
+        return self.owner.force(self) if self.is_drawn else self
+
     def stay_delayed(self, op: Op, args: Sequence[Num]) -> Num | None:
         raise NotImplementedError
 
@@ -107,7 +115,9 @@ class Affine(Delayed):
             uses = [{each.is_parent for each in slopes} for slopes in (a_slopes, b_slopes)]
             age = max(getattr(a, "age", 0), getattr(b, "age", 0)) + (uses in ([{True}, {False}], [{False}, {True}]))
             offset = plus(a_offset, b_offset) if op is ops.add else minus(a_offset, b_offset)
-            return self._made(offset, combined(a_slopes, 1.0, b_slopes, 1.0 if op is ops.add else -1.0), age)
+            return self._made(
+                offset, combined(a_slopes, 1.0, b_slopes, 1.0 if op is ops.add else -1.0, rounding=0), age
+            )
         if op is ops.select:
             (a_offset, a_slopes), (b_offset, b_slopes) = _summand(args[1]), _summand(b)
             slopes = {v: _selected(a, a_slopes.get(v, 0.0), b_slopes.get(v, 0.0)) for v in {**a_slopes, **b_slopes}}
@@ -197,6 +207,8 @@ class Power(Delayed):
             return self._made(
                 op(a_scale, b_scale), a_exponent + b_exponent if op is ops.mul else a_exponent - b_exponent
             )
+        if op in (ops.add, ops.sub) and a_exponent == b_exponent:
+            return self._made(op(a_scale, b_scale), a_exponent)
         if op is ops.sqrt or (op is ops.power and not isinstance(b, Varying)):
             return self._made(op(a_scale, *args[1:]), a_exponent * (0.5 if op is ops.sqrt else b))
         if op in (ops.lt, ops.le) and (a in (0, -math.inf) or b == math.inf):  # how parameters are checked

@@ -18,16 +18,17 @@ from ppc.runtime.ops import Hint, Num, Varying
 Slopes = Mapping[Variable, Num]
 
 _ROUNDING = 1e-12  # what is left of a slope that cancels is noise, which dividing by it would magnify
+_DENSE = 8  # parents a variable; in so dense a graph, visiting all ancestors costs less than moving them
 _PIVOT_RATIO = 1e3
 _HUB = 200  # the neighbours of a variable with more children than this are not worth counting again
 
 
-def combined(a: Slopes, a_scale: Num, b: Slopes, b_scale: Num) -> dict[Variable, Num]:
+def combined(a: Slopes, a_scale: Num, b: Slopes, b_scale: Num, rounding: float = _ROUNDING) -> dict[Variable, Num]:
     slopes = {variable: times(a_scale, slope) for variable, slope in a.items()}
     for variable, slope in b.items():
         part = times(b_scale, slope)
         total = slopes[variable] = plus(slopes.get(variable, 0.0), part)
-        if not isinstance(total, Varying) and abs(total) < _ROUNDING * abs(part):
+        if not isinstance(total, Varying) and abs(total) < rounding * abs(part):
             slopes[variable] = 0.0
     return {variable: slope for variable, slope in slopes.items() if not is_zero(slope)}
 
@@ -158,9 +159,9 @@ class Gaussians(Graph):
         self.work += len(order)
         return list(order)
 
-    def expose(self, variables: Collection[Variable]) -> list[Variable]:
+    def expose(self, variables: Collection[Variable], ancestry: list[Variable] | None = None) -> list[Variable]:
         """Leave these with no ancestors but one another, and list them parents first."""
-        order = self.ancestry(variables)
+        order = self.ancestry(variables) if ancestry is None else ancestry
         for variable in variables:
             variable.last_used = self.tick()
         if len(order) > len(variables):
@@ -187,18 +188,18 @@ class Gaussians(Graph):
                     for parent in child.law.slopes:
                         children[parent].add(child)
 
-    def condition(self, law: Gaussian, value: Num) -> Gaussian:
-        """Take in that a variable of this law has `value`, and return its marginal law."""
-        for parent in reversed(self.expose(law.slopes)):
+    def condition(self, law: Gaussian, value: Num | None) -> Gaussian:
+        """Take in that a variable of this law has `value`, if one is given, and return its marginal law."""
+        order = self.ancestry(law.slopes)
+        if sum(len(each.law.slopes) for each in order) <= _DENSE * len(order):
+            order = self.expose(law.slopes, order)
+        for parent in reversed(order):
             if parent in law.slopes:
                 law = self._reverse(parent, law, value)
         return law
 
     def marginal(self, law: Gaussian) -> Gaussian:
-        for parent in reversed(self.expose(law.slopes)):
-            if parent in law.slopes:
-                law = self._reverse(parent, law, None)
-        return law
+        return self.condition(law, None)
 
     def _reverse(self, parent: Variable, below: Gaussian, child: Variable | Num | None) -> Gaussian:
         """A child's law without this parent. The parent's becomes one given the child or its value, if there is one."""

@@ -12,7 +12,8 @@ from ppc.runtime.delayed.expressions import Affine, Delayed, Power
 from ppc.runtime.delayed.gaussian import Gaussians
 from ppc.runtime.delayed.graph import Conjugate, Gaussian, Variable
 from ppc.runtime.delayed.ledger import Ledger
-from ppc.runtime.delayed.rules import RULES_BY_LIKELIHOOD, TYPICAL_POINT, Rule, as_prior
+from ppc.runtime.delayed.priors import PRIORS, as_prior
+from ppc.runtime.delayed.rules import RULES_BY_LIKELIHOOD, Rule
 from ppc.runtime.distributions import Dist
 from ppc.runtime.distributions.continuous import gamma, normal
 from ppc.runtime.distributions.discrete import categorical
@@ -88,6 +89,10 @@ class Delaying(Evaluator[Place]):
         if not sd.is_surely_between(1 / _LARGEST_SD, _LARGEST_SD):
             sd = ops.clamp(sd, 1 / _LARGEST_SD, _LARGEST_SD)
         return sd * sd
+
+    def as_datum(self, dist: Dist, value: Value) -> Value:
+        """The value, in a form that a rule can count."""
+        return value
 
     def draw_variable(self, variable: Variable, dist: Dist) -> Value:
         return self.draw(dist)
@@ -214,7 +219,10 @@ class Delaying(Evaluator[Place]):
         return value
 
     def _with_known_spread(self, dist: Dist) -> Dist:
-        return Dist(mvn, (dist.args[0], self.settled(dist.args[1])))
+        """A covariance can stay undrawn if it is a multiple of one variable."""
+        given = [entry for row in dist.params[1].rows for entry in row if not linear.is_zero(entry)]
+        forms = {entry.shape() if isinstance(entry, Power) and entry.index is None else None for entry in given}
+        return dist if len(forms) == 1 and None not in forms else Dist(mvn, (dist.args[0], self.settled(dist.args[1])))
 
     def _current(self, dist: Dist) -> Dist:
         """The distribution with drawn variables put in. Particles that use different variables must part first."""
@@ -312,22 +320,23 @@ class Delaying(Evaluator[Place]):
             result: Dist = shapes.map_leaves(dist, at_point, Delayed)
             return result
 
-        marginal = rule.marginal and rule.marginal(*prior.params, *rest)
+        marginal, family = rule.marginal and rule.marginal(*prior.params, *rest), PRIORS[prior.family]
         x = observed if observed is not None else self.draw(marginal or likelihood(self.draw(prior)))
-        if observed is not None:
-            is_possible = self.is_possible(marginal or likelihood(TYPICAL_POINT[prior.family](*prior.params)), x)
+        if observed is not None:  # a particle for which the datum is impossible must stop before its law is spoilt
+            is_possible = self.is_possible(marginal or likelihood(family.point and family.point(*prior.params)), x)
+            if is_possible is False or (is_possible is not True and not marginal):
+                self.weigh(ops.where(is_possible, 0.0, -math.inf))
             if is_possible is False:
-                self.weigh(-math.inf)
                 return x
-        posterior = _with_floats(Dist(prior.family, rule.posterior(x, *prior.params, *rest)))
+        gains = rule.gains(self.as_datum(dist, x), getattr(variable.law.value, "size", 1), *rest)
+        posterior = _with_floats(Dist(prior.family, family.updated(gains, *prior.params)))
         self.graph.assign(variable, variable.law._replace(dist=posterior))
         self.note(rule.name, [variable], observed is not None)
         if observed is not None and marginal:
             self.plain_observe(marginal, x)
-        elif observed is not None:
-            point = TYPICAL_POINT[prior.family](*posterior.params)
-            joint = self.log_density(prior, point) + self.log_density(likelihood(point), x)
-            self.weigh(ops.where(is_possible, joint - self.log_density(posterior, point), -math.inf))
+        elif observed is not None and family.point and family.log_ratio:
+            point = family.point(*posterior.params)
+            self.weigh(self.log_density(likelihood(point), x) + family.log_ratio(point, gains, *prior.params))
         return x
 
 

@@ -41,10 +41,11 @@ def normal_chain(step: Callable[[int, Dist], Num], mean: Vector, covariance: Cov
     values: list[Num] = []
     surprises: list[Num] = []
     for at, row in enumerate(covariance.lower):
-        centre = linear.plus(mean[at], linear.dot(row[:-1], surprises))
+        slopes = [0.0 if linear.is_zero(entry) else entry / covariance.lower[j][j] for j, entry in enumerate(row[:-1])]
+        centre = linear.plus(mean[at], linear.dot(slopes, surprises))
         values.append(step(at, Dist(normal, (centre, row[-1]))))
         is_needed = any(not linear.is_zero(later[at]) for later in covariance.lower[at + 1 :])
-        surprises.append((values[-1] - centre) / row[-1] if is_needed else 0.0)
+        surprises.append(values[-1] - centre if is_needed else 0.0)
     return values
 
 
