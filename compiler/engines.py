@@ -11,7 +11,6 @@ from ppc.runtime.delayed.ledger import Ledger
 from ppc.runtime.delayed.machine import Delays
 from ppc.runtime.evaluator import Context
 from ppc.runtime.inference.engine import Engine, Interpreter, Probe
-from ppc.runtime.ops import Unknown
 
 ENGINES = ("auto", "native", "interpreter")
 
@@ -36,8 +35,6 @@ class Engines:
             return trace(self.query.body, self.context, self.interpreter.delays)
         except Unsupported as reason:
             return str(reason)
-        except Unknown:
-            return "it returns or throws a value whose shape is not fixed"
 
     @cached_property
     def _probe(self) -> Probe | None:

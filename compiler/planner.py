@@ -16,6 +16,7 @@ from ppc.runtime.inference.runner import Runner
 
 OPTIMISATIONS = ("auto", "both", "static", "dynamic", "none")
 _MAX_GROUPS_TRIED = 4
+_MIN_TELLING_ESS = 5
 _USUAL_PARTICLES = 4 * PILOT  # of a run whose size is not given
 
 
@@ -37,6 +38,8 @@ class Trial:
     engine: str
     share: float  # effective samples for each particle
     work: float  # for each particle
+    is_telling: bool  # its pilot had enough effective samples to measure
+    log_evidence: float
 
     @property
     def rate(self) -> float:
@@ -59,7 +62,8 @@ class Planner:
         if len(plans) == 1:
             return plans[0], ()
         trials = [self._trial(plan, method, engine, particles or _USUAL_PARTICLES, threads) for plan in plans]
-        return max(trials, key=lambda trial: trial.rate).plan, trials
+        # Among plans that all fail, the one that found the most evidence is the least lost.
+        return max(trials, key=lambda trial: (trial.rate * trial.is_telling, trial.log_evidence)).plan, trials
 
     def _candidates(self, engine: str) -> Iterator[Plan]:
         plans = [self._plan(True, ())]
@@ -96,5 +100,7 @@ class Planner:
             work = result.work / result.particles
             if result.engine == plan.engines.interpreter.name:  # a pilot overstates its overheads
                 work = plan.engines.interpreter.probe.work(particles) * (1 + result.has_resampled) / particles
-            self._trials[key] = Trial(plan, result.method, result.engine, (result.ess or 0) / result.particles, work)
+            ess, evidence = result.ess or 0, result.log_evidence + plan.engines.query.log_evidence
+            share, is_telling = ess / result.particles, ess >= _MIN_TELLING_ESS
+            self._trials[key] = Trial(plan, result.method, result.engine, share, work, is_telling, evidence)
         return self._trials[key]

@@ -62,7 +62,7 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     from difflib import get_close_matches
 
     folded = {candidate.lower(): candidate for candidate in known}
-    near = get_close_matches(name.lower(), folded, n=1)
+    near = get_close_matches(name.lower(), folded, n=1, cutoff=0.7)
     return f"; did you mean {folded[near[0]]}?" if near else ""
 
 

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from ppc.grammar import ir
 from ppc.grammar.errors import Error, Span, counted, is_arity_fault, suggestion
 from ppc.grammar.forms import CORE, MAX_NESTING, TOO_DEEP, Form, build, hidden, unqualified
-from ppc.grammar.macros import MACROS, binding_pairs
+from ppc.grammar.macros import MACROS, binding_pairs, with_conditions
 from ppc.grammar.patterns import destructure, remaining, whole
 from ppc.grammar.values import identity, seq
 
@@ -171,6 +171,8 @@ class Expander:
         is_variadic = len(patterns) < len(parts[0].items)
         if is_variadic and (not patterns or [part.symbol == "&" for part in parts[0].items][-2:] != [True, False]):
             raise Error("exactly one parameter must follow &", parts[0].span)
+        if len(body) > 1 and body[0].kind == "map":
+            body = [build(with_conditions(body[0], body[1:]), span)]
         if is_variadic and patterns[-1].kind == "map":
             options = hidden("options", span)
             body = [build(("let", [patterns[-1], remaining(patterns[-1], options)], *body), span)]
@@ -205,7 +207,7 @@ def _drop_unused_blanks(node: ir.Node) -> ir.Node:
         return node
     used = {part.var for part in ir.walk(node) if isinstance(part, ir.Local)}
     bindings = [(None if var and var.name == "_" and var not in used else var, init) for var, init in node.bindings]
-    return ir.Let(node.span, bindings, node.body)
+    return ir.let(node.span, bindings, node.body)
 
 
 def _loop(span: Span, params: Sequence[ir.Var], inits: Sequence[ir.Node], body: ir.Node) -> ir.Node:

@@ -180,10 +180,15 @@ class Query:
 
 
 def let(span: Span, bindings: Sequence[tuple[Var | None, Node]], body: Node) -> Node:
-    """A `Let` in normal form: never empty, and never directly around another."""
+    """A `Let` in normal form: never empty, never directly around another, and with its effects in one list."""
     if isinstance(body, Let):
         bindings, body = [*bindings, *body.bindings], body.body
-    return Let(span, bindings, body) if bindings else body
+    flat: list[tuple[Var | None, Node]] = []
+    for var, init in bindings:
+        is_nested = var is None and isinstance(init, Let) and not binders(init)
+        flat += [(None, part) for part in children(init)] if is_nested else [(var, init)]
+    flat = [(var, init) for var, init in flat if var or not isinstance(init, Const)]
+    return Let(span, flat, body) if flat else body
 
 
 def callee(node: Node) -> str | None:

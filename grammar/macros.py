@@ -158,6 +158,13 @@ def _assert(form: Form, test: Form, message: Form | None = None) -> object:
     return ("if", test, None, ("assertion-failed", message or Form("atom", test.span, test.span.text)))
 
 
+def with_conditions(conditions: Form, body: Sequence[Form]) -> object:
+    """A function's body with its `:pre` and `:post` checks."""
+    checks = {key.keyword: [("assert", test) for test in tests.items] for key, tests in conditions.pairs("conditions")}
+    result = ("let", [Symbol("%"), ("do", *body)], *checks["post"], Symbol("%")) if "post" in checks else ("do", *body)
+    return ("do", *checks.get("pre", ()), result)
+
+
 MACROS: MappingProxyType[str, Callable[..., object]] = MappingProxyType({
     "do": lambda form, *body: ("let", [], *body),
     "when": lambda form, test, *body: ("if", test, ("do", *body)),

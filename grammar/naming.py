@@ -20,6 +20,7 @@ _RESERVED = frozenset(
         "do",
         "fn",
         "loop",
+        "doseq",
         "recur",
         "catch",
         "quote",

@@ -158,15 +158,29 @@ class _Printer:
             return [junction]
         named = [position for position, (var, _) in enumerate(node.bindings) if var]
         first, last = (named[0], named[-1] + 1) if named else (0, 0)
-        before = self.all([init for _, init in node.bindings[:first]])
+        before = [self.effect(init) for _, init in node.bindings[:first]]
         with self.names.scope(*[init for _, init in node.bindings[first:]], node.body):
             waiting, pairs = deque(node.bindings[first:last]), []
             while waiting:
                 var, init = waiting.popleft()
                 value = self.expression(init)
                 pairs.append(_pair(self.pattern(var, waiting), value))
-            after = self.all([*(init for _, init in node.bindings[last:]), node.body])
+            after = [*(self.effect(init) for _, init in node.bindings[last:]), self.expression(node.body)]
         return [*before, _block(["let", _bindings(pairs)], after)] if pairs else after
+
+    def effect(self, node: ir.Node) -> Doc:
+        """A `doseq`, if the node is what one expands to."""
+        function, *colls = ir.children(node)[1:] if ir.callee(node) == "map" else (node,)
+        if len(colls) != 1 or not isinstance(function, ir.Fn) or function.itself or len(function.arities) > 1:
+            return self.expression(node)
+        params, is_variadic, body = function.arities[0]
+        if len(params) != 1 or is_variadic or not isinstance(body, ir.Let) or not _is_nil(body.body):
+            return self.expression(node)
+        waiting, coll = _leading_bindings(body), self.expression(colls[0])
+        with self.names.scope(body):
+            pair = _pair(self.pattern(params[0], waiting), coll)
+            forms = self.body(_with_bindings(body, waiting))
+        return _block(["doseq", _bindings([pair])], forms[:-1] if forms[-1] == "nil" else forms)
 
     def junction(self, node: ir.Let) -> Doc | None:
         """An `and` or an `or`, if the node is what one expands to."""

@@ -57,16 +57,20 @@ def _syntax_error(source: Source, fault: UnexpectedInput) -> Error:
         return Error(message, Span(source, at, at + 1))
     assert isinstance(fault, UnexpectedToken)
     token, at_end = fault.token, fault.token.type == "$END"
-    opened: list[Span] = []
+    opened: list[Token] = []
+    suspect = None  # the first bracket that the indentation says should have been closed
     for earlier in _parser().lex(source.text[: None if at_end else token.start_pos]):
+        is_outdented = opened and earlier.line != opened[-1].line and (earlier.column or 0) <= (opened[-1].column or 0)
+        if is_outdented and not earlier.type.startswith("CLOSE"):
+            suspect = suspect or opened[-1]
         if earlier.type.startswith("OPEN"):
-            opened.append(_place(source, earlier))
+            opened.append(earlier)
         elif earlier.type.startswith("CLOSE"):
             opened.pop()
     here = _place(source, token)
     if not opened:
         return Error("a form must follow this" if at_end else f"{token} closes nothing", here)
-    opener = opened[-1]
+    opener = _place(source, suspect if at_end and suspect else opened[-1])
     closer = _CLOSERS[opener.text[-1]]
     if at_end:
         return Error(f"this {opener.text} is never closed: a {closer} is missing", opener)

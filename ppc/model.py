@@ -27,7 +27,6 @@ from ppc.runtime.context import Context
 from ppc.runtime.delayed.ledger import Ledger
 from ppc.runtime.files import write_atomically
 from ppc.runtime.inference.methods import METHODS, infer
-from ppc.runtime.inference.posterior import impossible
 from ppc.runtime.inference.runner import Progress, Runner
 from ppc.runtime.library.catalogue import standard_library
 from ppc.runtime.values import locate
@@ -168,7 +167,7 @@ class Model:
             runner = Runner(partial(plan.engines.candidates, engine), seed, threads, progress)
             posterior = infer(runner, method, size, ess)
             if posterior.log_evidence == -math.inf:
-                raise locate(impossible(), plan.engines.interpreter.fatal_site())
+                raise plan.engines.interpreter.impossibility()
             posterior = replace(posterior, log_evidence=posterior.log_evidence + plan.engines.query.log_evidence)
         assert posterior
         seconds = {"read": self._seconds_to_read, "compile": compiled - began, "run": time.perf_counter() - compiled}

@@ -4,12 +4,10 @@
     (normal 0 (+ 1 (abs parent)))))
 
 (defm subtree [node readings width]
-  (map (fn [part]
-         (if (= width 1)
-           (observe (child-of node) (first part))
-           (subtree (sample (child-of node)) part (quot width 2)))
-         nil)
-       (partition-all width readings))
+  (doseq [part (partition-all width readings)]
+    (if (= width 1)
+      (observe (child-of node) (first part))
+      (subtree (sample (child-of node)) part (quot width 2))))
   nil)
 
 (defquery dynamic

@@ -15,7 +15,7 @@ from ppc.runtime.evaluator import Context, Gone, Steps
 from ppc.runtime.islands import Layout, resample
 from ppc.runtime.ops import INT_LIMIT, Kind, Num, Varying
 from ppc.runtime.population import Array, Column, Population
-from ppc.runtime.values import describe
+from ppc.runtime.values import describe, locate
 
 
 def bad_weight(log_weight: Num) -> Error:
@@ -35,7 +35,8 @@ class Batch(Crowd):
         self.group_starts = layout.group_starts
         self.is_uneven = False  # weights have changed since resampling was last considered
         self.has_resampled = False
-        self.last_fatal: ir.Node | None = None  # the latest code that left particles without weight
+        self.is_wary = False  # some particles have been weighed without the others
+        self.last_fatal: Error | None = None  # for the latest code that left particles without weight
 
     def sample(self, dist: Dist) -> Value:
         if self.has_delayed and not self.splits and not self.away:
@@ -58,10 +59,11 @@ class Batch(Crowd):
             ops.require(log_weight < math.inf, bad_weight, log_weight)
         self.log_weights[slice(None) if place.is_whole else place.ids] += change
         self.is_uneven = True
+        self.is_wary |= bool(self.splits or self.away)
         if not is_finite:
             alive = (self.log_weights[place.ids] > -math.inf).nonzero()[0]
             if len(alive) < place.size:
-                self.last_fatal = self.site
+                self.last_fatal = locate(self.impossible(), self.site)
                 if not len(alive):
                     raise Gone
                 self.place = place.subset(alive)
@@ -70,7 +72,7 @@ class Batch(Crowd):
         if not (self.layout.resamples and self.is_uneven) or self.splits or self.away:
             return
         self.is_uneven = False
-        ancestors = resample(self.log_weights, self.layout, self.generator)
+        ancestors = resample(self.log_weights, self.layout, self.generator, self.is_wary)
         if ancestors is not None:
             everyone = Population.whole(self.layout.size)
             self.place.generation.later = (everyone.generation, ancestors)

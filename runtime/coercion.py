@@ -174,6 +174,8 @@ def item_or(items: Seq | Window, index: Num, default: Value) -> Value:
 def equal(a: Value, b: Value) -> Num:
     """Clojure's `=`, as a boolean that may vary."""
     if isinstance(a, Undecided) or isinstance(b, Undecided):
+        if Quotient in (type(a), type(b)) and all(type(x) in (Quotient, Fraction) or is_integer(x) for x in (a, b)):
+            return ops.eq(real(a), real(b))
         a, b = decided(a), decided(b)
         if is_boolean(a) and is_boolean(b):
             return ops.where(a, b, ops.invert(b)) if isinstance(b, Varying) else ops.where(b, a, ops.invert(a))

@@ -381,4 +381,10 @@ def _selector(args: Sequence[Value], blocker: Value) -> Num:
 
 def _arities(code: ir.Fn) -> str:
     counts = [f"at least {len(a.params) - 1}" if a.is_variadic else str(len(a.params)) for a in code.arities]
+    if (
+        counts[0].isdigit()
+        and code.arities[-1].is_variadic
+        and int(counts[0]) + len(counts) >= len(code.arities[-1].params)
+    ):
+        counts = [f"at least {counts[0]}"]
     return " or ".join(counts) + (" argument" if counts == ["1"] else " arguments")

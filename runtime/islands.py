@@ -13,7 +13,8 @@ import numpy as np
 from ppc.runtime.population import Array, Indices
 
 GROUPS = 64
-RESAMPLE_BELOW = 0.5  # of an island's size, in effective samples
+# Of an island's size, in effective samples: in the usual way, and warily.
+RESAMPLE_BELOW, RESAMPLE_WARILY_BELOW = 0.5, 0.3
 
 
 @dataclass(frozen=True)
@@ -61,21 +62,28 @@ class Plan:
             yield Layout(size, islands, groups if size >= groups else islands, index * groups, self.islands is not None)
 
 
-def resample(log_weights: Array, layout: Layout, generator: np.random.Generator) -> Indices | None:
-    """Systematic resampling of the islands that need it: each particle's ancestor. Evens out their `log_weights`."""
+def resample(log_weights: Array, layout: Layout, generator: np.random.Generator, is_wary: bool) -> Indices | None:
+    """Systematic resampling of the islands that need it: each particle's ancestor. It updates `log_weights`.
+
+    Particles that were weighed while apart may have met different observations, and one that looks
+    poor may only be ahead. So wary resampling gives half of the offspring out evenly, with weights to match.
+    """
     starts, sizes = layout.island_starts, layout.island_sizes
     tops = np.maximum.reduceat(log_weights, starts)
     weights = np.exp(log_weights - np.repeat(np.nan_to_num(tops), sizes))
-    totals = np.add.reduceat(weights, starts)
-    uneven = (totals * totals < RESAMPLE_BELOW * sizes * np.add.reduceat(weights * weights, starts)).nonzero()[0]
+    totals, enough = np.add.reduceat(weights, starts), (RESAMPLE_WARILY_BELOW if is_wary else RESAMPLE_BELOW) * sizes
+    uneven = (totals * totals < enough * np.add.reduceat(weights * weights, starts)).nonzero()[0]
     if not len(uneven):
         return None
     offspring = np.ones(layout.size, np.intp)
     for island, offset in zip(uneven, generator.random(len(uneven)), strict=True):
         size, members = sizes[island], slice(starts[island], starts[island] + sizes[island])
-        running = weights[members].cumsum()
+        is_alive = log_weights[members] > -np.inf
+        shares = weights[members] + is_alive * (totals[island] / size) if is_wary else weights[members]
+        running = shares.cumsum()
         ends = np.minimum((running / running[-1] * size + offset).astype(np.intp), size)
         offspring[members] = ends
         offspring[members][1:] -= ends[:-1]
-        log_weights[members] = tops[island] + np.log(totals[island] / size)
+        kept = np.repeat(log_weights[members] - np.log(shares), offspring[members]) if is_wary else tops[island]
+        log_weights[members] = kept + np.log(running[-1] / size)
     return np.repeat(np.arange(layout.size), offspring)

@@ -5,7 +5,7 @@ from typing import Generic, TypeVar
 
 from ppc.grammar.values import Value
 from ppc.runtime import shapes
-from ppc.runtime.ops import Kind, Num
+from ppc.runtime.ops import Kind, Num, Varying
 from ppc.runtime.values import Choice
 
 Place = TypeVar("Place")
@@ -46,7 +46,8 @@ class Merger(Generic[Place]):
             return self.alike(home, *group)
         tags = [(place, tag) for tag, group in enumerate(groups.values()) for place in group[0]]
         options = [self.alike(self.union(group[0]), *group) for group in groups.values()]
-        return Choice(self.alike(home, *zip(*tags, strict=True)), options)
+        tag = self.alike(home, *zip(*tags, strict=True))
+        return Choice(tag, options) if isinstance(tag, Varying) else options[tag]
 
     def flatten(self, places: Sequence[Place], values: Sequence[Value]) -> list[tuple[Place, Value]]:
         parts: list[tuple[Place, Value]] = []

@@ -9,7 +9,7 @@ from support import ENGINES, run
 import ppc
 
 BEFORE_RUNNING = [
-    ("§(let [x 1] x", "never closed"),
+    ("  §(let [x 1] x", "never closed"),
     ("(let [x (inc 1§] x)", r"needs its \)"),
     ('(str §"abc)', "string is never closed"),
     ("(+ §1.2.3 1)", "not a number"),
@@ -47,7 +47,9 @@ WHILE_RUNNING = [
     ("§((u) 1)", "is not a function"),
     ("(when (< (u) 0.01) §(throw :up 1))", "no catch for the tag :up"),
     ("(let [x (u)] (observe (normal x 1) 0) §(observe (uniform-continuous 0 x) 2) x)", "no run survives"),
-    ("§(observe (normal (u) 1) \"3\")", "no run survives"),
+    ('§(observe (normal (u) 1) "3")', 'no run survives this: a normal distribution here cannot give "3"'),
+    ("§(observe (flip (u)) 1)", "use bernoulli"),
+    ("(§(fn [x] {:pre [(> x 0.01)]} x) (u))", "assertion failed"),
 ]  # fmt: skip
 PRELUDE = "(defm u [] (sample (uniform-continuous 0 1)))\n(defquery q []\n"
 
@@ -137,3 +139,9 @@ def test_mutated_programs_give_answers_or_errors(seed):
         except ppc.Error:
             outcomes.add(None)
     assert {None, "q"} <= outcomes
+
+
+def test_indentation_shows_which_bracket_is_unclosed():
+    with pytest.raises(ppc.Error, match="never closed") as caught:
+        ppc.compile("(defquery q\n  (observe (normal 0 1) 1\n  2)")
+    assert (caught.value.span.line, caught.value.span.column) == (2, 3)

@@ -106,3 +106,18 @@ def test_tree_recursion_and_tables_keyed_by_random_values():
     assert run(table, particles=500)["result"].sd == 0
     restaurant = "(count (set (second (reduce (fn [[p ks] _] (let [k (sample (produce p))] [(absorb p k) (conj ks k)])) [(CRP 1) []] (range 4)))))"
     assert_right(run(restaurant), result=1 + 1 / 2 + 1 / 3 + 1 / 4)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("method", ["auto", "smc"])
+def test_particles_that_are_ahead_in_the_data_are_not_lost(method, engine):
+    text = """(defm segment [ys] (let [m (sample (normal 0 2))] (doseq [y ys] (observe (normal m 1) y))))
+              (defquery q [] (let [ys (concat (repeat 40 0.0) (repeat 8 1.5)) change (if (sample (flip 0.5)) 2 40)]
+                               (segment (take change ys))
+                               (segment (drop change ys))
+                               change))"""
+    ys = np.array([0.0] * 40 + [1.5] * 8)
+    segment = lambda part: stats.multivariate_normal(cov=np.eye(len(part)) + 4).logpdf(part)
+    early, late = (segment(ys[:change]) + segment(ys[change:]) for change in (2, 40))
+    result = run(text, opt="none", method=method, engine=engine, particles=100_000)
+    assert_right(result, np.logaddexp(early, late) - np.log(2), result=40 - 38 / (1 + np.exp(late - early)))

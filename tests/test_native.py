@@ -104,6 +104,11 @@ LOOPS = {
     "loop in an arm": "(if (sample (flip 0.5)) (reduce (fn [s y] (+ (* 0.9 s) (* y (sample (normal 0 1))))) 0 ys) :none)",
     "tail recursion": "((fn go [n] (if (sample (flip 0.7)) (go (inc n)) n)) 0)",
     "keyword states": """(reduce (fn [s y] (observe (normal (case s :low -1 :high 1 0) 3) y) (sample (categorical [[s 3] [:high 1] [:middle 1]]))) :low (take 40 ys))""",
+    "counts in a map": "(loop [i 0 c {}] (if (= i 50) c (recur (inc i) (update c (if (sample (flip 0.5)) :a :b) (fnil inc 0)))))",
+    "nested for": "(reduce + (for [i (range (sample (uniform-discrete 0 4))) j (range i) :when (sample (flip 0.5))] (inc j)))",
+    "whole trajectory": "(let [xs (reduce (fn [xs _] (conj xs (sample (normal (peek xs) 1)))) [0.0] (range 140))] [(apply max xs) (mean xs)])",
+    "ratios": "(= (* (sample (poisson 3)) 1/10) 3/10)",
+    "sorting": "(first (sort-by (comp - second) (map-indexed (fn [i m] [i (sample (normal m 1))]) [0 1 2 1])))",
     "stored count": "(do (store 0) (doseq [y ys] (when (sample (flip 0.1)) (store (inc (retrieve))))) (retrieve))",
     "many small weights": "(let [p (sample (beta 50 50))] (doseq [y ys] (observe (flip (* p 1e-9)) true) (factor (- (log p)))) p)",
 }  # fmt: skip

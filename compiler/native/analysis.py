@@ -47,6 +47,14 @@ class Analysis:
         assert loop.parent
         return not self.varies(loop.guard, loop.parent) and not self.varies(loop.again, loop)
 
+    def weighs_apart(self) -> bool:
+        """Whether some particles can be weighed without the others."""
+        return any(
+            self.varies(each.guard, scope) or not all(self.is_together(loop) for loop in scope.outward() if loop.parent)
+            for scope, each in statements_in(self.root)
+            if isinstance(each, Weigh)
+        )
+
     def _find_varying(self) -> None:
         """Terms are numbered after their operands, so only loops need more than one pass."""
         terms, before = sorted(self.live.terms.values(), key=lambda term: term.number), -1

@@ -21,7 +21,7 @@ from ppc.runtime.delayed.reporting import outcome
 from ppc.runtime.distributions import Dist
 from ppc.runtime.evaluator import CALLER, Context, Env, Steps
 from ppc.runtime.library.catalogue import extended, standard_library
-from ppc.runtime.ops import INT_LIMIT, Kind, Num, Varying
+from ppc.runtime.ops import INT_LIMIT, Kind, Num, Unknown, Varying
 from ppc.runtime.values import Closure, Primitive, Window
 
 # Short loops are unrolled. If rolling the others leaves something that cannot be traced, all are.
@@ -47,9 +47,10 @@ def trace(body: ir.Node, context: Context, delays: Delays) -> Trace:
         tracer.site = body
         try:
             ends = tracer.run(tracer.attempt(tracer.whole_query(body)))
-        except Unsupported as reason:
+        except (Unsupported, Unknown) as reason:
             if isinstance(reason, Exhausted) or not tracer.has_rolled or budget == _UNROLLING_BUDGETS[-1]:
-                raise
+                unknown = Unsupported(f"{tracer.site.span} needs a value whose shape differs between particles")
+                raise (reason if isinstance(reason, Unsupported) else unknown) from None
         else:
             break
     return tracer.finished(ends[0].value if ends else None)

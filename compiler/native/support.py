@@ -6,7 +6,7 @@ from functools import partial
 from ppc.compiler.native.builder import POINTER, REAL, WORD, Builder, Register, Variable
 from ppc.compiler.native.mathematics import ONE_BITS, from_bits, moderate_exp, normal_log, polynomial, routine
 from ppc.runtime import ops
-from ppc.runtime.islands import RESAMPLE_BELOW
+from ppc.runtime.islands import RESAMPLE_BELOW, RESAMPLE_WARILY_BELOW
 from ppc.runtime.ops import Num, where
 
 _POINTER, _WORD = (POINTER, False), (WORD, False)
@@ -20,7 +20,7 @@ def support_module(lanes: int) -> str:
     code.define("fill_uniform", [_POINTER, _POINTER, _WORD], partial(_fill_uniform, code))
     code.define("fill_normal", [_POINTER, _POINTER, _WORD], partial(_fill_normal, code))
     code.define("normalise", [_POINTER, _WORD], partial(_normalise, code))
-    code.define("resample", [_POINTER, _WORD, _POINTER, _POINTER, _POINTER, _WORD], partial(_resample, code))
+    code.define("resample", [_POINTER, _WORD, *[_POINTER] * 4, _WORD, _WORD], partial(_resample, code))
     code.define("gather", [_POINTER, _WORD, _POINTER, _POINTER], partial(_gather, code))
     code.define("moments", [_POINTER] * 4 + [_WORD, (REAL, False)], partial(_moments, code))
     code.define("crossings", [_POINTER] * 3 + [_WORD] * 2, partial(_crossings, code))
@@ -108,7 +108,7 @@ def _normalise(code: Builder, log_weights: Register, size: Register) -> Register
     return top
 
 
-def _is_uneven(code: Builder, log_weights: Register, size: Register) -> Num:
+def _is_uneven(code: Builder, log_weights: Register, size: Register, is_wary: Num) -> Num:
     top = _highest(code, log_weights, size)
     total, squares = (code.variable(0.0, REAL, True) for _ in range(2))
     with code.counting(size, code.lanes) as at:
@@ -117,36 +117,38 @@ def _is_uneven(code: Builder, log_weights: Register, size: Register) -> Num:
         total.set(total.get() + weight)
         squares.set(code.intrinsic("fmuladd", weight, weight, squares.get()))
     mass = _across(code, total, ops.add)
-    enough = RESAMPLE_BELOW * code.convert("sitofp", size, REAL) * _across(code, squares, ops.add)
+    enough = (
+        where(is_wary, RESAMPLE_WARILY_BELOW, RESAMPLE_BELOW)
+        * code.convert("sitofp", size, REAL)
+        * _across(code, squares, ops.add)
+    )
     return (mass * mass < enough) & (top > -math.inf)
 
 
-def _resample(
-    code: Builder,
-    log_weights: Register,
-    size: Register,
-    state: Register,
-    ancestors: Register,
-    starts: Register,
-    groups: Register,
-) -> Register:
-    """If the weights are uneven, choose ancestors systematically, move the groups' starts, and return 1."""
-    with code.when(ops.invert(_is_uneven(code, log_weights, size))):
+def _resample(code: Builder, *args: Register) -> Register:
+    """`islands.resample` for one island. If it resamples, it moves the groups' starts too, and returns 1."""
+    log_weights, size, state, ancestors, shares, starts, groups, wariness = args
+    count, is_wary = code.convert("sitofp", size, REAL), wariness > 0
+    with code.when(ops.invert(_is_uneven(code, log_weights, size, is_wary))):
         code.finish(code.register(0, WORD, False))
-    top = code.call("normalise", [log_weights, size], REAL)
+    with code.counting(size, code.lanes) as at:
+        code.store(code.offset(shares, at), code.load(code.offset(log_weights, at), REAL, True))
+    top = code.call("normalise", [shares, size], REAL)
+    with code.when(is_wary):
+        _share_evenly(code, log_weights, shares, size)
     running = code.variable(0.0, REAL, False)
     with code.counting(size) as at:
-        running.set(running.get() + code.load(code.offset(log_weights, at), REAL, False))
-        code.store(code.offset(log_weights, at), running.get())
+        running.set(running.get() + code.load(code.offset(shares, at), REAL, False))
+        code.store(code.offset(shares, at), running.get())
     generator = _Generator(code, state)
     jitter = code.lane(_from_one_to_two(code, generator.word()), 0) - 1
     generator.save()
-    count, total = code.convert("sitofp", size, REAL), running.get()
+    total = running.get()
     spacing = count / total
 
     def end_of(parent: Register) -> Num:
         """How many offspring the particles up to `parent` have."""
-        reach = code.load(code.offset(log_weights, parent), REAL, False)
+        reach = code.load(code.offset(shares, parent), REAL, False)
         return where(reach < total, ops.minimum(code.convert("fptosi", reach * spacing + jitter, WORD), size), size)
 
     # Each parent marks where the next one's offspring begin, and a running maximum fills the gaps.
@@ -162,10 +164,25 @@ def _resample(
         start = code.load(code.offset(starts, group), WORD, False)
         with code.when(start > 0):
             code.store(code.offset(starts, group), end_of(start - 1))
-    even = top + ops.log(total / count)
+    with code.when(is_wary):
+        _gather(code, log_weights, size, ancestors, shares)
+    mean = ops.log(total / count)
     with code.counting(size, code.lanes) as at:
-        code.store(code.offset(log_weights, at), where(code.lane_numbers() + at < size, even, -math.inf))
+        kept = where(is_wary, code.load(code.offset(log_weights, at), REAL, True), top)
+        code.store(code.offset(log_weights, at), where(code.lane_numbers() + at < size, kept + mean, -math.inf))
     return code.register(1, WORD, False)
+
+
+def _share_evenly(code: Builder, log_weights: Register, shares: Register, size: Register) -> None:
+    """Add the mean share to that of each live particle, and divide its weight by the sum."""
+    total = code.variable(0.0, REAL, True)
+    with code.counting(size, code.lanes) as at:
+        total.set(total.get() + code.load(code.offset(shares, at), REAL, True))
+    mean = _across(code, total, ops.add) / code.convert("sitofp", size, REAL)
+    with code.counting(size, code.lanes) as at:
+        log_weight, share = (code.load(code.offset(each, at), REAL, True) for each in (log_weights, shares))
+        code.store(code.offset(shares, at), where(log_weight > -math.inf, share + mean, 0.0))
+        code.store(code.offset(log_weights, at), log_weight - normal_log(code, share + mean))
 
 
 def _gather(code: Builder, row: Register, size: Register, ancestors: Register, scratch: Register) -> Register:

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 POOLED_RULE = "sufficient statistics"
 _POOLS = Cell()
 _SIGHTINGS_BEFORE_POOLING = 2
-_MAX_FEATURES = 256
+_MAX_FEATURES, _MANY_VARIABLES = 256, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,8 +111,9 @@ def _merged(tables: Sequence[tuple[_Regression, Array]]) -> Iterator[tuple[_Regr
         terms = list({each.number: each for pool, _ in group for each in pool.terms}.values())
         columns = {id(feature): at for at, feature in enumerate([*variables, *terms])}
         widest = max(table.shape[1] - 2 for _, table in group)
+        is_few = sum(len(table) for _, table in group) <= len(columns) + 2
         is_overlapping = len(columns) <= 2 * widest or len(columns) <= min(len(group) / 2, _MAX_FEATURES)
-        if len(group) == 1 or not is_overlapping or sum(len(table) for _, table in group) <= len(columns) + 2:
+        if len(group) == 1 or not is_overlapping or (is_few and len(columns) <= _MANY_VARIABLES):
             yield from group
             continue
         wide = [np.zeros((len(table), len(columns) + 2)) for _, table in group]
@@ -239,14 +240,18 @@ class Pools:
     def _observe_rows(self, pool: _Regression, table: Array) -> None:
         machine, (rows, sds) = self.machine, (table[:, :-1], table[:, -1])
         variables, spare = list(pool.variables), len(rows) - rows.shape[1] + 1
-        if spare > 2:
+        is_wide = len(variables) > _MANY_VARIABLES and len(rows) > _MANY_VARIABLES
+        if spare > 2 or is_wide:
             machine.ledger.rules[pool.site].add(POOLED_RULE)
             machine.ledger.absorbed += 1
-            triangle = np.asarray(np.linalg.qr(rows / sds[:, None], mode="r"))
-            rows, misfit, scale = triangle[:-1], float(triangle[-1, -1] ** 2), pool.spread.sd
-            machine.weigh(float(-np.log(sds).sum() - 0.5 * spare * math.log(math.tau)))
-            machine.weigh(-0.5 * misfit / pool.spread.variance - spare * ops.log(scale))
-            if isinstance(scale, Term) and len(variables) > 1 and not pool.terms:
+            machine.weigh(float(-np.log(sds).sum()))
+            rows, scale = rows / sds[:, None], pool.spread.sd
+            if spare > 0:
+                triangle = np.asarray(np.linalg.qr(rows, mode="r"))
+                rows, misfit = triangle[:-1], float(triangle[-1, -1] ** 2)
+                machine.weigh(-0.5 * spare * math.log(math.tau))
+                machine.weigh(-0.5 * misfit / pool.spread.variance - spare * ops.log(scale))
+            if (is_wide or isinstance(scale, Term)) and len(variables) > 1 and not pool.terms:
                 variables, rows = self._decorrelated(variables, rows)
             sds = np.ones(len(rows))
         for (*factors, datum), sd in zip(rows.tolist(), sds.tolist(), strict=True):
@@ -278,7 +283,8 @@ class Pools:
             graph.assign(
                 variable, Gaussian(mean, {each: load for each, load in zip(factors, loads, strict=True) if load}, 0.0)
             )
-        return factors, np.column_stack([np.diag(sizes), (left * signs).T @ (rows[:, -1] - design @ means)])
+        data = (left * signs[: len(rows)]).T @ (rows[:, -1] - design @ means)
+        return factors, np.column_stack([np.eye(len(rows), size) * sizes[:, None], data])
 
     def _observe_repeats(self, dist: Dist, data: list[Value]) -> None:
         machine, counts = self.machine, Counter(map(identity, data))

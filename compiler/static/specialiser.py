@@ -23,7 +23,6 @@ from ppc.runtime.distributions.continuous import TINY, beta, gamma, normal, unif
 from ppc.runtime.distributions.discrete import flip
 from ppc.runtime.distributions.multivariate import mvn
 from ppc.runtime.evaluator import Env, Steps
-from ppc.runtime.inference.posterior import impossible
 from ppc.runtime.library.catalogue import standard_library
 from ppc.runtime.ops import Complaint, Hint, Kind, Num, Varying
 from ppc.runtime.values import Cell, Closure, Primitive
@@ -284,7 +283,7 @@ class Specialiser(Stager):
             return
         ops.require(log_weight < math.inf, bad_weight, log_weight)
         if log_weight == -math.inf:
-            raise impossible()
+            raise self.impossible()
         self.state = self.state.assoc(_EVIDENCE, self.log_evidence + log_weight)
 
 

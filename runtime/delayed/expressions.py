@@ -147,6 +147,8 @@ def _shortened(number: Num) -> Num:
     """A sum that is long, or that keeps growing between uses, as in a random walk, becomes one variable."""
     if not isinstance(number, Affine) or (len(number.slopes) <= _MAX_SUMMED_VARIABLES and number.age <= _MAX_AGE):
         return number
+    if all(variable.is_mixture for variable in number.slopes):
+        return number
     return Affine(number.owner, number.offset, {number.owner.alias(Affine(number.owner, 0.0, number.slopes)): 1.0})
 
 

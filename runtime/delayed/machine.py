@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ppc.grammar import ir
+from ppc.grammar.errors import Error
 from ppc.grammar.values import Seq, Value, identity, vector
 from ppc.runtime import linear, ops, shapes
 from ppc.runtime.coercion import floating, is_number, listed, real
@@ -16,12 +17,12 @@ from ppc.runtime.delayed.priors import PRIORS, as_prior
 from ppc.runtime.delayed.rules import RULES_BY_LIKELIHOOD, Rule
 from ppc.runtime.distributions import Dist
 from ppc.runtime.distributions.continuous import gamma, normal
-from ppc.runtime.distributions.discrete import categorical
+from ppc.runtime.distributions.discrete import categorical, flip
 from ppc.runtime.distributions.multivariate import dirichlet, entries, mvn, normal_chain, wishart
 from ppc.runtime.evaluator import Context, Evaluator, Place
 from ppc.runtime.library.matrices import as_matrix, rows_of
 from ppc.runtime.ops import Num, Unknown, Varying
-from ppc.runtime.values import Cell, Choice, State
+from ppc.runtime.values import Cell, Choice, State, describe, is_data
 
 Delays = Callable[[ir.Node], bool]  # whether the `sample` at a site may be delayed
 
@@ -51,6 +52,7 @@ class Delaying(Evaluator[Place]):
         self.delays = delays
         self.has_delayed = False
         self.ledger = Ledger()
+        self._observed: tuple[ir.Node | None, Value, Value] = (None, None, None)
         self._inverted: tuple[Value, Value] = (None, None)  # the latest matrix whose inverse was needed
         super().__init__(context, place)
 
@@ -171,6 +173,8 @@ class Delaying(Evaluator[Place]):
         dist = self._current(dist)
         if (dist.family is not normal or not is_wanted) and (match := self._match(dist)):
             return self._conjugate_step(match, dist, None)
+        if dist.family is mvn and is_wanted and (mixed := self._mixed_from_standard(dist)):
+            return mixed
         if dist.family is mvn:
             return vector(normal_chain(lambda _, each: self.sample(each), *self._with_known_spread(dist).params))
         if dist.family is normal and (law := self._gaussian(dist)):
@@ -184,7 +188,18 @@ class Delaying(Evaluator[Place]):
         prior = as_prior(dist) if is_wanted else None
         return self._delay(dist, *prior) if prior else self.draw(dist)
 
+    def impossible(self) -> Error:
+        """What to say if no run survives the code that is running now."""
+        site, dist, value = self._observed
+        cause = "the evidence has probability zero wherever it was met"
+        if site is self.site and is_data(value):
+            cause = f"{dist.description} here cannot give {describe(value)}"
+            cause += "; for 1 and 0, use bernoulli" if dist.family is flip and is_number(value) else ""
+        return Error(f"no run survives this: {cause}")
+
     def observe(self, dist: Dist, value: Value) -> None:
+        if self._observed[0] is not self.site or self._observed[2] is not value:
+            self._observed = (self.site, dist, value)
         if self.has_delayed:
             value = self.settled(value)
             if any(isinstance(part, Delayed) for part in shapes.contents(dist)):
@@ -192,7 +207,7 @@ class Delaying(Evaluator[Place]):
             dist = self._current(dist)
             if dist.family is mvn and not self._match(dist):
                 numbers = entries(value, len(dist.params[0]))
-                normal_chain(lambda at, each: self._observed(each, numbers[at]), *self._with_known_spread(dist).params)
+                normal_chain(lambda at, each: self._observing(each, numbers[at]), *self._with_known_spread(dist).params)
                 return
             is_linear = dist.family is normal and isinstance(dist.params[0], Affine) and self.is_finite_number(value)
             if is_linear and (law := self._gaussian(dist)) and law.slopes:
@@ -214,9 +229,19 @@ class Delaying(Evaluator[Place]):
         sd = Power(self, law.precision, ops.sqrt(law.variance), -0.5) if law.precision else self.sd_of(law)
         self.observe(Dist(normal, (law.offset, sd)), value)
 
-    def _observed(self, dist: Dist, value: Num) -> Num:
+    def _observing(self, dist: Dist, value: Num) -> Num:
         self.observe(dist, value)
         return value
+
+    def _mixed_from_standard(self, dist: Dist) -> Seq | None:
+        """A large normal vector of constant parameters, as sums of independent variables. A chain would lose digits."""
+        mean, covariance = dist.params
+        if len(mean) <= _MAX_VARIABLES_DRAWN_SINGLY or not linear.is_constant([mean, *covariance.rows]):
+            return None
+        self.has_delayed, self.ledger.delayed[self.site] = True, mvn.name
+        standard = [self.graph.assign(Variable(self.site, is_mixture=True), Gaussian(0.0, {}, 1.0, True)) for _ in mean]
+        loads = [{each: load for each, load in zip(standard, row, strict=False) if load} for row in covariance.lower]
+        return vector(Affine(self, centre, slopes) for centre, slopes in zip(mean, loads, strict=True))
 
     def _with_known_spread(self, dist: Dist) -> Dist:
         """A covariance can stay undrawn if it is a multiple of one variable."""

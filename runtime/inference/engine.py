@@ -10,6 +10,7 @@ from typing import Protocol
 import numpy as np
 
 from ppc.grammar import ir
+from ppc.grammar.errors import Error
 from ppc.grammar.values import Value
 from ppc.runtime.batch import Batch
 from ppc.runtime.delayed.ledger import Ledger
@@ -114,11 +115,11 @@ class Interpreter:
         )
         return Sample(place, value, weights, top, machine.group_starts, work, machine.has_resampled)
 
-    def fatal_site(self) -> ir.Node:
+    def impossibility(self) -> Error:
         """Where the last of a few particles lose their weight."""
         machine = Batch(self.context, Layout(8 * _PROBE_SIZE), np.random.default_rng(0), self.delays)
         self._run(machine)
-        return machine.last_fatal or self.body
+        return machine.last_fatal or Error("no run survives this query")
 
     def _run(self, machine: Batch) -> Value:
         try:

@@ -14,6 +14,7 @@ PILOT = 4_096
 _WORK_BUDGET = 1e10  # for a run with no fixed size, in nominal nanoseconds
 _MAX_GROWTH = 30
 _SMALL_ISLAND, _CACHED_ISLAND, _LARGEST_ISLAND = 512, 4_096, 2**21
+_MAX_LUCK = 3  # an estimate of the evidence is e^3 times too large less than one time in twenty
 
 Method = Callable[[Runner, int], Posterior]
 
@@ -42,17 +43,19 @@ def infer(runner: Runner, method: str, particles: int | None, ess: float | None)
     """Run `particles`, or else as many as give `ess` effective samples, within the work budget."""
     size = min(particles or PILOT, PILOT)
     posterior = pilot(runner, method, size if method == "auto" else particles or size)
-    run = METHODS[posterior.method]
     if particles:
-        return _judged(posterior if posterior.particles == particles else run(runner, particles))
-    target = ess or DEFAULT_ESS
+        return _judged(posterior if posterior.particles == particles else _larger(runner, method, posterior, particles))
+    target, spent_before = ess or DEFAULT_ESS, 0.0
     budget = _WORK_BUDGET * max(1, target / DEFAULT_ESS)
     while (posterior.ess or 0) < target:
-        left = budget if posterior.ess else budget / 20  # with no survivor so far, the evidence is likely impossible
-        growth = min(max(2, 1.3 * target / max(posterior.ess or 0, 1)), _MAX_GROWTH, left / posterior.work)
+        left = (budget if posterior.ess else budget / 20) - runner.spent  # with no survivor, there may be none to find
+        growth = min(
+            max(2, 1.3 * target / max(posterior.ess or 0, 1)), _MAX_GROWTH, left / (runner.spent - spent_before)
+        )
         if growth < 1.5:
             break
-        posterior = run(runner, math.ceil(posterior.particles * growth))
+        spent_before = runner.spent
+        posterior = _larger(runner, method, posterior, math.ceil(posterior.particles * growth))
     return _judged(posterior, ess)
 
 
@@ -61,18 +64,35 @@ def pilot(runner: Runner, method: str, size: int) -> Posterior:
     if method != "auto":
         return METHODS[method](runner, size)
     plain = importance(runner, size)
-    if (plain.ess or 0) >= size / 10:
+    return plain if (plain.ess or 0) >= size / 10 else _better(plain, smc(runner, size))
+
+
+def _larger(runner: Runner, method: str, smaller: Posterior, particles: int) -> Posterior:
+    """The method that did best on fewer particles. If that was a guess and still fails, the other gets its turn."""
+    posterior = METHODS[smaller.method](runner, particles)
+    if (
+        method != "auto"
+        or (posterior.ess or 0) >= MIN_ESS
+        or (posterior.method == "smc" and not posterior.has_resampled)
+    ):
+        return posterior
+    if posterior.method == "smc":
+        return _better(importance(runner, particles), posterior)
+    return _better(posterior, smc(runner, particles)) if runner.can_resample else posterior
+
+
+def _better(plain: Posterior, filtered: Posterior) -> Posterior:
+    """A sampler that misses part of the posterior finds too little evidence, however small its errors look."""
+    lead = plain.log_evidence - filtered.log_evidence
+    is_hopeless = plain.effective_groups < 2 and filtered.effective_groups < 2
+    if not filtered.has_resampled or lead > (0 if is_hopeless else _MAX_LUCK + 3 * filtered.log_evidence_se):
         return plain
-    filtered = smc(runner, size)
-    if not filtered.has_resampled:
-        return plain
-    is_hopeless = plain.effective_groups < 2 and filtered.effective_groups < 2  # so the errors mean nothing
     return filtered if is_hopeless or filtered.worst_error < plain.worst_error else plain
 
 
 def _judged(posterior: Posterior, wanted_ess: float | None = None) -> Posterior:
     ess, warnings = posterior.ess or 0, []
-    remedy = "try more --particles" + (", or --method smc" if posterior.method == "importance" else "")
+    remedy = "try more --particles, or see what `ppc explain` says is left unsolved"
     if posterior.has_resampled and posterior.effective_groups < MIN_GROUPS:
         spread = f"about {posterior.effective_groups:.0f} of {GROUPS} groups of particles hold the evidence"
         warnings.append(f"the islands disagree: {spread}, so the standard errors are not sound; {remedy}")

@@ -66,10 +66,6 @@ def named(estimates: Mapping[Path, Estimate]) -> dict[str, Estimate]:
     return dict(zip(names(list(kept)), kept.values(), strict=True))
 
 
-def impossible() -> Error:
-    return Error("no run survives this: the evidence has probability zero wherever it was met")
-
-
 def not_a_number(name: str) -> Error:
     return Error(f"the value {name} is NaN; look for the root or log of a negative number, or for 0/0")
 

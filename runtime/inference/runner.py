@@ -26,6 +26,8 @@ class Runner:
     seed: int
     threads: int
     progress: Progress | None = None
+    spent: float = 0.0  # the work of all its runs
+    can_resample: bool = True  # until a run shows that the program gives no occasion
     _runs: Iterator[int] = field(default_factory=count)
 
     def run(self, particles: int, islands: int | None) -> Posterior:
@@ -36,6 +38,8 @@ class Runner:
                 summary = self._summary(engine, plan, number)
             except Unknown:  # an integer outgrew the engine
                 continue
+            self.spent += summary.work
+            self.can_resample = summary.has_resampled if islands else self.can_resample
             return from_summary(summary, "smc" if islands else "importance", engine.name)
         raise AssertionError("the last engine runs every program")
 

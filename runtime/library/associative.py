@@ -1,10 +1,9 @@
 """Looking up and replacing by key, in maps, sets and vectors."""
 
-from collections import Counter
 from functools import reduce
 
 from ppc.grammar.errors import Error
-from ppc.grammar.values import Keyed, Keyword, Map, Seq, Set, Symbol, Value, identity, seq, vector
+from ppc.grammar.values import Keyed, Keyword, Map, Seq, Set, Symbol, Value, seq, vector
 from ppc.runtime import ops
 from ppc.runtime.coercion import choose, decided, equal, is_integer, item_or, listed, reject, sequence
 from ppc.runtime.distributions import Dist
@@ -89,12 +88,6 @@ def _zipmap(keys: Value, values: Value) -> Map:
     return Map(zip(listed(left.view(0, size, False)), listed(right.view(0, size, False)), strict=True))
 
 
-def _frequencies(coll: Value) -> Map:
-    items = listed(coll)
-    counts = Counter(map(identity, items))
-    return Map((value, counts[identity(value)]) for value in items)
-
-
 @primitive("ppc/invoke")
 def invoke(function: Value, *args: Value) -> Value:
     """A keyword, a map, a set or a vector in the place of a function."""
@@ -122,5 +115,4 @@ TABLE = primitives({
     "find": lambda coll, key: (entry := _table(coll).entry(key)) and vector(entry),
     "select-keys": lambda coll, keys: Map(filter(None, map(_table(coll).entry, listed(keys)))),
     "zipmap": _zipmap,
-    "frequencies": _frequencies,
 })  # fmt: skip

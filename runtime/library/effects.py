@@ -11,6 +11,7 @@ from ppc.runtime.distributions import distribution
 from ppc.runtime.evaluator import Evaluator, Steps
 from ppc.runtime.library.declare import primitive, primitives
 from ppc.runtime.library.sequences import Generated
+from ppc.runtime.ops import Varying
 from ppc.runtime.values import ABSENT, PREDICTIONS, STORE, BadArgument, Cell, Choice, Closure, Memo, Window
 
 Machine = Evaluator[Any]
@@ -60,6 +61,12 @@ def apply(machine: Machine, function: Value, first: Value, *more: Value) -> Step
     if isinstance(last, Choice):
         cases = machine.split(last.tag, lambda option: apply.run(machine, function, *leading, last.options[option]))
         return (yield cases)
+    if isinstance(last, Window) and isinstance(last.size, Varying):
+        return (
+            yield machine.split(
+                last.size, lambda size: apply.run(machine, function, *leading, last.view(0, size, False))
+            )
+        )
     return (yield machine.call(function, [*leading, *listed(last)]))
 
 

@@ -136,6 +136,8 @@
                []
                coll)))
 
+(defn frequencies [coll] (reduce ppc/tallied {} coll))
+
 (defn dedupe [coll] (map first (partition-by identity coll)))
 
 (defn ffirst [coll] (first (first coll)))
@@ -282,3 +284,21 @@
                       (normal (+ (mean x) (dot pulls (sub ys (mapv mean xs))))
                               (sqrt (- (kernel x x) (dot pulls links))))))))
     ::absorb (fn [[x y]] (GP mean kernel (conj xs x) (conj ys y)))}))
+
+;; Odds and ends
+
+(defn distinct? [& xs] (= (count xs) (count (set xs))))
+
+(defn every-pred [& tests] (fn [& xs] (every? (fn [test] (every? test xs)) tests)))
+
+(defn some-fn [& tests] (fn [& xs] (some (fn [test] (some test xs)) tests)))
+
+(defn update-vals [table f] (reduce (fn [updated [k v]] (assoc updated k (f v))) {} table))
+
+(defn replace [table coll] ((if (vector? coll) mapv map) (fn [x] (get table x x)) coll))
+
+(defn list* [x & more] (seq (if more (cons x (apply list* more)) x)))
+
+(defn infinite? [x] (== (abs x) ##Inf))
+
+(defn l2-norm [x] (sqrt (esum (mul x x))))

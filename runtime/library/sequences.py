@@ -14,8 +14,8 @@ from ppc.runtime import ops
 from ppc.runtime.coercion import (
     choose,
     decided,
+    floating,
     has_option,
-    is_float,
     is_integer,
     is_number,
     item_or,
@@ -284,13 +284,14 @@ def order(a: Value, b: Value) -> Num:
 
 
 def _sort_with_keys(keys: Value, coll: Value) -> Value:
-    items = list(listed(coll))
-    is_varying = any(isinstance(each, Varying) for each in items)
-    if keys is coll and is_varying and len(items) <= _MAX_SORTING_NETWORK and all(map(is_float, items)):
-        for end in range(1, len(items)):
-            for at in range(end, 0, -1):
-                pair = items[at - 1 : at + 1]
-                items[at - 1 : at + 1] = ops.minimum(*pair), ops.maximum(*pair)
+    items, numbers = list(listed(coll)), list(listed(keys))
+    is_varying = any(isinstance(each, Varying) for each in numbers) and len(items) == len(numbers)
+    if is_varying and len(items) <= _MAX_SORTING_NETWORK and all(map(is_number, numbers)):
+        numbers = list(map(floating, numbers))
+        for at in (at for end in range(1, len(items)) for at in range(end, 0, -1)):
+            swaps = numbers[at] < numbers[at - 1]
+            for row in (numbers, items):
+                row[at - 1 : at + 1] = choose(swaps, row[at], row[at - 1]), choose(swaps, row[at - 1], row[at])
         return seq(items)
     ranks = [cmp_to_key(order.run)(key) for key in listed(keys)]
     return seq(value for _, value in sorted(zip(ranks, items, strict=False), key=operator.itemgetter(0)))
