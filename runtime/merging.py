@@ -11,6 +11,10 @@ from ppc.runtime.values import Choice
 Place = TypeVar("Place")
 
 
+def chosen(tag: Num, options: Sequence[Value]) -> Value:
+    return Choice(tag, options) if isinstance(tag, Varying) else options[tag]
+
+
 class Merger(Generic[Place]):
     """Values of one shape merge part by part, and different shapes become a `Choice`.
 
@@ -46,8 +50,7 @@ class Merger(Generic[Place]):
             return self.alike(home, *group)
         tags = [(place, tag) for tag, group in enumerate(groups.values()) for place in group[0]]
         options = [self.alike(self.union(group[0]), *group) for group in groups.values()]
-        tag = self.alike(home, *zip(*tags, strict=True))
-        return Choice(tag, options) if isinstance(tag, Varying) else options[tag]
+        return chosen(self.alike(home, *zip(*tags, strict=True)), options)
 
     def flatten(self, places: Sequence[Place], values: Sequence[Value]) -> list[tuple[Place, Value]]:
         parts: list[tuple[Place, Value]] = []

@@ -7,7 +7,7 @@ import threading
 
 import numpy as np
 import pytest
-from support import assert_agree, run
+from support import assert_agree, assert_right, run
 
 import ppc
 from ppc.compiler.native import jit
@@ -170,3 +170,22 @@ def test_one_model_from_several_threads():
         for thread in threads:
             getattr(thread, action)()
     assert results == [results[0]] * 3
+
+
+@pytest.mark.parametrize("opt", ["none", "dynamic"])
+@pytest.mark.parametrize(
+    ("first", "item", "mean"),
+    [
+        ("(if (sample (flip 0.5)) (sample (normal 3 1)) 1)", "(sample (normal (peek xs) 1))", 2),
+        ("", "(when (sample (flip 0.25)) (sample (normal 2 1)))", 0.5),
+    ],
+)
+def test_a_long_vector_of_items_whose_type_is_random(first, item, mean, opt):
+    text = f"(or (nth (reduce (fn [xs _] (conj xs {item})) [{first}] (range 500)) 7) 0)"
+    assert_right(run(text, opt=opt, engine="native"), result=mean)
+
+
+def test_a_long_loop_over_items_that_were_drawn_in_only_some_particles():
+    text = """(let [xs (repeatedly 150 #(if (sample (flip 0.25)) (sample (normal 4 1)) 0.0))]
+                (reduce + (map #(if (number? %) % 0) xs)))"""
+    assert_right(run(text, opt="dynamic", engine="native"), result=150)

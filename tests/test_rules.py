@@ -159,3 +159,34 @@ def test_a_covariance_that_is_a_multiple_of_one_variable():
 def test_coins_are_counted_without_data():
     text = ppc.compile("(defquery q [ys] (let [p (sample (beta 1 1))] (doseq [y ys] (observe (flip p) y)) p))").source
     assert run(text, data={"ys": [True, True, False]}, opt="none").log_evidence == pytest.approx(np.log(1 / 12))
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_precision_that_only_one_branch_shares(engine):
+    text = """(let [tau (sample (gamma 6 3))
+                    x (if (sample (flip 0.5)) (sample (normal 0 (/ 1 (sqrt tau)))) 0.0)]
+                (observe (normal x 0.5) 1)
+                x)"""
+
+    def slab(power):
+        return stats.gamma(6, scale=1 / 3).expect(
+            lambda tau: stats.norm.pdf(1, 0, (1 / tau + 0.25) ** 0.5) / (1 + tau / 4) ** power
+        )
+
+    total = slab(0) + stats.norm.pdf(1, 0, 0.5)
+    assert_right(run(text, opt="dynamic", engine=engine), log_evidence=np.log(total / 2), result=slab(1) / total)
+
+
+@pytest.mark.parametrize("sd", ["1", "(/ 1 (sqrt tau))"])
+def test_delaying_through_a_mixture_takes_work_in_proportion_to_the_data(sd):
+    def work(size):
+        text = f"""(defquery q []
+                     (let [m (sample (normal 1 1)), tau (sample (gamma 6 3))]
+                       (dotimes [i {size}]
+                         (let [x (if (sample (flip 0.4)) (sample (normal 0 {sd})) (sample (normal m 1)))]
+                           (observe (normal x 12) (mod i 3))))
+                       m))"""
+        plan, _ = ppc.compile(text)._planner.choose("dynamic", "importance", "interpreter", 100, 1)
+        return plan.engines.interpreter.probe.columns
+
+    assert work(24) < 2.5 * work(12)

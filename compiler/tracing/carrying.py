@@ -41,6 +41,8 @@ class Buffer:
 
     def write(self, guard: Num, index: Num, value: Value) -> list[Store]:
         self.items.restart()
+        for slot in self.items.slots:  # a column has no earlier value for the lanes where its option does not hold
+            slot.next = slot.initial
         self.template = self.items.widen(self.template, value, True)
         return [Store(guard, slot, index, slot.next) for slot in self.items.slots if slot.next is not slot]
 

@@ -14,7 +14,7 @@ from ppc.compiler.tracing.bounds import Bounds, bounds_of
 from ppc.compiler.tracing.terms import Lookup, Pick, Row, Scope, Term
 from ppc.grammar.values import Seq, Value, seq
 from ppc.runtime import ops, shapes
-from ppc.runtime.merging import Merger
+from ppc.runtime.merging import Merger, chosen
 from ppc.runtime.ops import Kind, Num, Varying
 from ppc.runtime.values import Choice, Window
 
@@ -83,13 +83,15 @@ class Table(Merger[Sequence[int]]):
         tags = []
         groups: dict[object, tuple[list[Sequence[int]], list[Value]]] = {}
         for place, value in zip(places, values, strict=True):
-            conditions, options = zip(*ByCondition().flatten([True], [value]), strict=True)
+            # A row has one entry in a column, so its options of one shape must first become one.
+            distinct = ByCondition().merge(True, *zip(*ByCondition().flatten([True], [value]), strict=True))
+            conditions, options = zip(*ByCondition().flatten([True], [distinct]), strict=True)
             keys = [shapes.shape(option) for option in options]
             for key, option in zip(keys, options, strict=True):
                 groups.setdefault(key, ([], []))[0].append(place)
                 groups[key][1].append(option)
             tags.append(ByCondition().merge(True, conditions, [list(groups).index(key) for key in keys]))
-        return Choice(self.alike(home, places, tags), [self.alike(home, *group) for group in groups.values()])
+        return chosen(self.alike(home, places, tags), [self.alike(home, *group) for group in groups.values()])
 
     def union(self, places: Sequence[Sequence[int]]) -> Sequence[int]:
         return ()

@@ -146,30 +146,43 @@ class _Join(Generic[Place]):
 
     def _agree(self) -> None:
         """Give the shared laws one order of parents and one precision each, in every piece."""
+        graph = self.machine.graph
         parents: dict[Variable, dict[Variable, None]] = {}
         precisions: dict[Variable, set[Variable | None]] = {}
 
         def survey(value: Value) -> Value:
-            for variable in self.machine.graph.ancestry(each for each in self.shared if isinstance(each.law, Gaussian)):
+            for variable in graph.ancestry(each for each in self.shared if isinstance(each.law, Gaussian)):
                 parents.setdefault(variable, {}).update(dict.fromkeys(variable.law.slopes))
                 precisions.setdefault(variable, set()).add(variable.law.precision)
-            self.shared.update(dict.fromkeys(self.machine.graph.since(self.past)[0]))
+            for unused in (each for each in self.stand_ins if each.law is None):
+                precisions.setdefault(unused, set()).add(UNUSED.precision)
+            self.shared.update(dict.fromkeys(graph.since(self.past)[0]))
             return value
 
-        def conform(value: Value) -> Value:
-            graph = self.machine.graph
+        def unscale(value: Value) -> Value:
+            for variable in mixed:
+                graph.assign(variable, graph.unscaled(variable.law or UNUSED))
+            return value
+
+        def arrange(value: Value) -> Value:
             for variable in order:
-                graph.assign(variable, graph.unscaled(variable.law or UNUSED) if is_mixed else variable.law or UNUSED)
+                graph.assign(variable, variable.law or UNUSED)
             graph.arrange(order)
             return value
 
-        self._in_each(survey)
-        is_mixed = any(len(found) > 1 for found in precisions.values())
-        if is_mixed or _has_cycle(parents):
-            order = list(parents)
-            self._in_each(conform)
+        while True:  # each step may change more laws in one piece, which the others must then match
+            count = len(self.shared)
             parents.clear()
+            precisions.clear()
             self._in_each(survey)
+            if mixed := [variable for variable, found in precisions.items() if len(found) > 1]:
+                self._in_each(unscale)
+            elif _has_cycle(parents):
+                # With the latest used first, the others are no ancestors of theirs, and stay out of later joins.
+                order = sorted(parents, key=lambda variable: -variable.last_used)
+                self._in_each(arrange)
+            elif len(self.shared) == count:
+                break
         self.pattern = {variable: list(parents.get(variable, ())) for variable in self.shared}
 
     def _pack(self, value: Value) -> Value:
