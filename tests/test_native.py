@@ -189,3 +189,14 @@ def test_a_long_loop_over_items_that_were_drawn_in_only_some_particles():
     text = """(let [xs (repeatedly 150 #(if (sample (flip 0.25)) (sample (normal 4 1)) 0.0))]
                 (reduce + (map #(if (number? %) % 0) xs)))"""
     assert_right(run(text, opt="dynamic", engine="native"), result=150)
+
+
+@pytest.mark.parametrize("other", ["1/3", "(/ 1 (* 3 (sample (uniform-discrete 1 2))))"])
+def test_a_long_sum_of_ratios_stays_exact_in_a_kernel(other):
+    text = f"""(let [total (reduce (fn [sum _] (+ sum (if (sample (flip 0.5)) {other} (/ (sample (poisson 2)) -2))))
+                                   0 (range 150))]
+                 {{:total total :is-exact (== (* 6 total) (long (* 6 total)))}})"""
+    result = run(text, opt="none", engine="native")
+    assert result.engine == "native"
+    assert result["is-exact"].probabilities == {"true": pytest.approx(1)}
+    assert_right(result, total=-50)

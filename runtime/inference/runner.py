@@ -33,9 +33,8 @@ class Runner:
     def run(self, particles: int, islands: int | None) -> Posterior:
         number = next(self._runs)
         for engine in self.engines(particles, islands is not None):
-            plan = Plan(particles, engine.batch_size(particles), islands)
             try:
-                summary = self._summary(engine, plan, number)
+                summary = self._summary(engine, Plan(particles, engine.batch_size(particles), islands), number)
             except Unknown:  # an integer outgrew the engine
                 continue
             self.spent += summary.work

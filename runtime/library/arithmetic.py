@@ -60,6 +60,20 @@ def _exact(op: Op, a: int | Fraction, b: int | Fraction) -> Value:
     return result.numerator if result.denominator == 1 else result
 
 
+def _cancelled(a: Num, b: Num) -> tuple[Num, Num]:
+    """Both divided by a common factor, so that the bottom of a long sum of ratios stops growing."""
+    if a == 1 or b == 1:
+        return a, b
+    if type(a) is type(b) is int:
+        return a // math.gcd(a, b), b // math.gcd(a, b)
+    a_over_b, b_over_a = ops.to_int(ops.div(a, b)), ops.to_int(ops.div(b, a))
+    b_divides, a_divides = ops.eq(a_over_b * b, a), ops.eq(b_over_a * a, b)
+    return (
+        ops.where(b_divides, a_over_b, ops.where(a_divides, 1, a)),
+        ops.where(b_divides, 1, ops.where(a_divides, b_over_a, b)),
+    )
+
+
 def _combine(op: Op, a: Value, b: Value) -> Value:
     if type(a) in _EXACT and type(b) in _EXACT:
         return _exact(op, a, b)
@@ -72,7 +86,8 @@ def _combine(op: Op, a: Value, b: Value) -> Value:
         return ratio(_times(a_top, b_top), _times(a_bottom, b_bottom))
     if a_bottom == b_bottom:
         return ratio(fitting(op(a_top, b_top)), a_bottom)
-    return ratio(fitting(op(_times(a_top, b_bottom), _times(b_top, a_bottom))), _times(a_bottom, b_bottom))
+    a_scale, b_scale = _cancelled(b_bottom, a_bottom)
+    return ratio(fitting(op(_times(a_top, a_scale), _times(b_top, b_scale))), _times(a_bottom, a_scale))
 
 
 def _number(value: Value) -> Value:
