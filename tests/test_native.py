@@ -200,3 +200,8 @@ def test_a_long_sum_of_ratios_stays_exact_in_a_kernel(other):
     assert result.engine == "native"
     assert result["is-exact"].probabilities == {"true": pytest.approx(1)}
     assert_right(result, total=-50)
+
+
+def test_drawing_a_stored_variable_by_rejection():
+    text = "(let [rate (sample (gamma 6 3))] (store :rate rate) (+ (abs rate) (retrieve :rate)))"
+    assert_right(run(text, opt="dynamic", engine="native"), result=4)

@@ -63,6 +63,7 @@ class CarriedGraph:
 
     def begin_turn(self, template: Value) -> Sequence[Value]:
         self.machine.state, values, laws = template
+        self._stored = self.machine.state.get(STORE)
         for (variable, parents), numbers in zip(self._pattern(self._stand_ins), laws, strict=True):
             law = unpacked(numbers, parents)
             if isinstance(law, Gaussian) and isinstance(law.precision, Choice):
@@ -80,7 +81,8 @@ class CarriedGraph:
             newly_undrawn = [] if self.draws_values else list(_newly_undrawn(self._start, state, ()))
             self._promoted += newly_undrawn
             self.has_grown |= bool(newly_undrawn)
-            if (stored := machine.state.get(STORE)) is not None:
+            # A sampler's own loop stores nothing, and must not draw again the variable that it is drawing.
+            if (stored := machine.state.get(STORE)) is not self._stored:
                 stored = machine.settled(stored)
                 machine.state = machine.state.assoc(STORE, stored)
             new = set(graph.since(self._entered)[1])
