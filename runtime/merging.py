@@ -5,14 +5,10 @@ from typing import Generic, TypeVar
 
 from ppc.grammar.values import Value
 from ppc.runtime import shapes
-from ppc.runtime.ops import Kind, Num, Varying
-from ppc.runtime.values import Choice
+from ppc.runtime.ops import Kind, Num
+from ppc.runtime.values import Choice, chosen
 
 Place = TypeVar("Place")
-
-
-def chosen(tag: Num, options: Sequence[Value]) -> Value:
-    return Choice(tag, options) if isinstance(tag, Varying) else options[tag]
 
 
 class Merger(Generic[Place]):

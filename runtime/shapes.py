@@ -6,7 +6,7 @@ from typing import Any
 
 from ppc.grammar.values import Keyed, Keyword, Map, Seq, Set, Value, identity
 from ppc.runtime.ops import INT_LIMIT, Kind, Varying
-from ppc.runtime.values import ABSENT, Choice, Composite, Memo, Quotient, Window, ratio
+from ppc.runtime.values import ABSENT, Choice, Composite, Memo, Quotient, Window, chosen, ratio
 
 Rebuild = Callable[[Sequence[Value]], Value]
 _ATOMS = frozenset([float, int, bool, str, type(None), Keyword])
@@ -78,7 +78,7 @@ def with_parts(value: Value, new: Sequence[Value]) -> Value:
     if isinstance(value, Keyed):
         return type(value)(zip(value.keys(), new, strict=True))
     if isinstance(value, Choice):
-        return Choice(new[0], new[1:]) if isinstance(new[0], Varying) else new[1 + new[0]]
+        return chosen(new[0], new[1:])
     if not isinstance(value, Window):
         return ratio(*new)
     if isinstance(value.source, Seq) and type(new[0]) is type(new[1]) is int:

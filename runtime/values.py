@@ -89,6 +89,10 @@ class Choice(Undecided):
         self.options = options
 
 
+def chosen(tag: Num, options: Sequence[Value]) -> Value:
+    return Choice(tag, options) if isinstance(tag, Varying) else options[tag]
+
+
 class Quotient(Undecided, Composite):
     """An exact ratio of integers, one of them varying, and not in lowest terms."""
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 
 from ppc.compiler.tracing.liveness import Liveness, loops_left, statements_in
 from ppc.compiler.tracing.terms import Draw, Pause, Pick, Read, Row, Scope, Slot, Term, Weigh
@@ -47,6 +48,7 @@ class Analysis:
         assert loop.parent
         return not self.varies(loop.guard, loop.parent) and not self.varies(loop.again, loop)
 
+    @cached_property
     def weighs_apart(self) -> bool:
         """Whether some particles can be weighed without the others."""
         return any(

@@ -256,7 +256,7 @@ class _Lowering:
         code, frame = self.code, self.frame
         with code.when(*self.values(scope, [pause.guard])):
             arguments = [frame.weights, frame.size, frame.generator, frame.rows, self.segments.row_address(1)]
-            arguments += [frame.group_starts, frame.groups, code.register(self.analysis.weighs_apart(), WORD, False)]
+            arguments += [frame.group_starts, frame.groups, code.register(self.analysis.weighs_apart, WORD, False)]
             with code.when(code.call("resample", arguments, WORD) > 0):
                 code.store(code.offset(frame.report, 1), code.register(1.0, REAL, False))
                 self.gathers.append((self.segments.advance(), code.gap()))

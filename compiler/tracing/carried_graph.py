@@ -111,7 +111,7 @@ class CarriedGraph:
         for mine, theirs in zip(self._stand_ins, following, strict=True):
             mine.name, mine.site = mine.name or theirs.name, mine.site or theirs.site
         for variable in touched:
-            is_drawn = variable.law.is_known if isinstance(variable.law, Gaussian) else variable.law.is_drawn is True
+            is_drawn = variable.law.is_known
             if variable in self._stand_ins or variable in self._drawn_first:
                 continue
             if is_drawn:

@@ -14,9 +14,9 @@ from ppc.compiler.tracing.bounds import Bounds, bounds_of
 from ppc.compiler.tracing.terms import Lookup, Pick, Row, Scope, Term
 from ppc.grammar.values import Seq, Value, seq
 from ppc.runtime import ops, shapes
-from ppc.runtime.merging import Merger, chosen
+from ppc.runtime.merging import Merger
 from ppc.runtime.ops import Kind, Num, Varying
-from ppc.runtime.values import Choice, Window
+from ppc.runtime.values import Choice, Window, chosen
 
 _MAX_SEPARATE_COLUMNS = 64  # longer rows of a table are laid end to end
 

@@ -53,8 +53,7 @@ class Delayed(Varying, Composite):
 
     @property
     def is_drawn(self) -> bool:
-        laws = [variable.law for variable in self.variables]
-        return all(law.is_known if isinstance(law, Gaussian) else law.is_drawn is True for law in laws)
+        return all(variable.law.is_known for variable in self.variables)
 
     def for_message(self) -> Num:
         return self.owner.force(self) if self.is_drawn else self

@@ -47,6 +47,10 @@ class Conjugate(NamedTuple):
     value: Value
     is_drawn: Num = False
 
+    @property
+    def is_known(self) -> bool:
+        return self.is_drawn is True
+
 
 Law = Union[Gaussian, Conjugate]  # noqa: UP007
 

@@ -293,7 +293,7 @@ def _sort_with_keys(keys: Value, coll: Value) -> Value:
             for row in (numbers, items):
                 row[at - 1 : at + 1] = choose(swaps, row[at], row[at - 1]), choose(swaps, row[at - 1], row[at])
         return seq(items)
-    ranks = [cmp_to_key(order.run)(key) for key in listed(keys)]
+    ranks = [cmp_to_key(order.run)(key) for key in numbers]
     return seq(value for _, value in sorted(zip(ranks, items, strict=False), key=operator.itemgetter(0)))
 
 
