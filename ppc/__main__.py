@@ -2,25 +2,36 @@
 
 import gc
 import os
+import signal
 import sys
+import threading
+
+_INTERRUPTED = 130
+_SECONDS_TO_TIDY_UP = 0.8
+
+
+def _interrupt(*_: object) -> None:
+    """Python drops an exception that lands in a finaliser, and so may a library, so Ctrl-C also sets a deadline."""
+    threading.Timer(_SECONDS_TO_TIDY_UP, os._exit, [_INTERRUPTED]).start()
+    raise KeyboardInterrupt
 
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the threads are ppc's own; NumPy's would only delay the start
     gc.set_threshold(50_000, 20, 100)  # evaluation makes many small objects and few cycles
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _interrupt)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         from ppc.cli import cli
 
         cli(prog_name="ppc")
     except KeyboardInterrupt:
-        os._exit(130)
+        os._exit(_INTERRUPTED)
     except SystemExit as end:
         sys.stdout.flush()
         sys.stderr.flush()
-        os._exit(
-            int(end.code or 0)
-        )  # there is nothing to gain by freeing memory, or by waiting for an interrupted compiler
+        os._exit(int(end.code or 0))  # nothing is gained by freeing memory, or by waiting for an interrupted compiler
 
 
 if __name__ == "__main__":

@@ -26,16 +26,12 @@ class Crowd(Joining[Population], Merger[Population]):
         super().__init__(context, Population.whole(size), delays)
         self.operations = 0  # columns made so far
         self.entries = 0  # and the numbers in them
-        self.held = 0  # numbers in the columns that are alive
-        self.most_held = 0
 
     def column(self, data: Array, kind: Kind, population: Population | None = None) -> Num:
         """A lone particle gets a Python number, which is many times faster to work with."""
         self.operations += 1
         self.entries += len(data)
         column = self.column_type(self, population or self.place, data, kind)
-        if self.held > self.most_held:
-            self.most_held = self.held
         return column.scalar(data[0]) if len(data) == 1 else column
 
     def cases(self, selector: Varying) -> Iterable[tuple[Value, Population]]:

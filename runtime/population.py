@@ -86,7 +86,6 @@ class Crowd(Protocol):
     """What a column needs of the machine that runs its particles."""
 
     place: Population
-    held: int
 
     def column(self, data: Array, kind: Kind) -> Num: ...
 
@@ -96,7 +95,7 @@ class Crowd(Protocol):
 class Column(Varying):
     """Integers are held as floats."""
 
-    __slots__ = ("crowd", "data", "population")
+    __slots__ = ("__weakref__", "crowd", "data", "population")
     rank = 1
 
     def __init__(self, crowd: Crowd, population: Population, data: Array, kind: Kind) -> None:
@@ -105,10 +104,6 @@ class Column(Varying):
         self.data = data
         self.kind = kind
         self.name = None
-        crowd.held += len(data)
-
-    def __del__(self) -> None:
-        self.crowd.held -= len(self.data)
 
     def over(self, population: Population) -> Array:
         if population is self.population:
@@ -116,7 +111,6 @@ class Column(Varying):
         data = self.data[population.positions_in(self.population)]
         is_stale = population.generation is not self.population.generation
         if is_stale and population.is_whole and 2 * self.population.size > population.size:
-            self.crowd.held += len(data) - len(self.data)
             self.population, self.data = population, data
         return data
 

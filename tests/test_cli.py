@@ -3,10 +3,13 @@
 import json
 import os
 import pty
+import select
 import shutil
 import signal
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -154,7 +157,28 @@ def test_a_long_run_shows_progress_and_stops_on_ctrl_c(engine):
             while b"importance" not in shown:
                 shown += os.read(screen, 4096)
             process.send_signal(signal.SIGINT)
+            deadline = time.monotonic() + 60
+            with suppress(OSError):  # a full terminal would block the process, and a closed one ends the reading
+                while time.monotonic() < deadline and process.poll() is None:
+                    if select.select([screen], [], [], 0.1)[0]:
+                        os.read(screen, 4096)
             assert process.wait(20) == 130
         finally:
             process.kill()
             os.close(screen)
+
+
+def test_ctrl_c_in_a_finaliser_still_stops_the_program():
+    code = """
+import signal, time, ppc.cli, ppc.__main__
+class Lossy:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+def work(**_):
+    Lossy()
+    for _ in range(3000):
+        time.sleep(0.01)
+ppc.cli.cli = work
+ppc.__main__.main()
+"""
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 130

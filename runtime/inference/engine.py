@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import math
+import weakref
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
@@ -19,7 +20,8 @@ from ppc.runtime.delayed.reporting import outcome
 from ppc.runtime.evaluator import Context, Gone
 from ppc.runtime.inference.sums import Sums
 from ppc.runtime.islands import Layout
-from ppc.runtime.population import Array, Indices, Population
+from ppc.runtime.ops import Kind, Num
+from ppc.runtime.population import Array, Column, Indices, Population
 
 MAX_HELD_NUMBERS = 2**24  # by one batch
 _MAX_BATCH = 2**14  # columns of this size stay in the cache
@@ -82,8 +84,8 @@ class Interpreter:
         self.context = context
 
     def try_probe(self, max_steps: float) -> Probe | None:
-        machine = _Limited(self.context, Layout(_PROBE_SIZE), np.random.default_rng(0), self.delays)
-        machine.max_steps, self.ledger = max_steps, machine.ledger
+        machine = _Probing(self.context, self.delays, max_steps)
+        self.ledger = machine.ledger
         try:
             self._run(machine)
         except Stopped:
@@ -129,6 +131,26 @@ class Interpreter:
             return None
 
 
-class _Limited(Batch):
+class _Probing(Batch):
+    """It stops after `max_steps`, and finds how many numbers its columns hold at once."""
+
+    def __init__(self, context: Context, delays: Delays, max_steps: float) -> None:
+        super().__init__(context, Layout(_PROBE_SIZE), np.random.default_rng(0), delays)
+        self.max_steps = max_steps
+        self.held = self.most_held = 0
+        self._sizes: dict[int, tuple[object, int]] = {}
+        self._freed: list[object] = []
+
+    def column(self, data: Array, kind: Kind, population: Population | None = None) -> Num:
+        column = super().column(data, kind, population)
+        if isinstance(column, Column):
+            watch = weakref.ref(column, self._freed.append)  # a finaliser in Python would swallow Ctrl-C
+            self._sizes[id(watch)] = (watch, len(data))
+            self.held += len(data)
+        while self._freed:
+            self.held -= self._sizes.pop(id(self._freed.pop()))[1]
+        self.most_held = max(self.most_held, self.held)
+        return column
+
     def out_of_steps(self) -> None:
         raise Stopped
