@@ -5,14 +5,25 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ppc.grammar.errors import Error
-    from ppc.model import Model, compile, evaluate, load  # noqa: A004
+    from ppc.loading import compile, load  # noqa: A004
+    from ppc.model import Model
+    from ppc.program import evaluate
     from ppc.report import Result, Unreliable
 
 __all__ = ["Error", "Model", "Result", "Unreliable", "compile", "evaluate", "load"]
+_HOMES = {
+    "Error": "grammar.errors",
+    "Model": "model",
+    "Result": "report",
+    "Unreliable": "report",
+    "compile": "loading",
+    "evaluate": "program",
+    "load": "loading",
+}
 
 
 def __getattr__(name: str) -> object:
     """Load on first use, so that the program can set NumPy up before it is imported."""
-    if name not in __all__:
+    if name not in _HOMES:
         raise AttributeError(f"module 'ppc' has no attribute '{name}'")
-    return getattr(import_module("ppc.model"), name)
+    return getattr(import_module(f"ppc.{_HOMES[name]}"), name)

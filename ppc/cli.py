@@ -14,7 +14,9 @@ from ppc.compiler.engines import ENGINES
 from ppc.compiler.planner import OPTIMISATIONS
 from ppc.data import read_source
 from ppc.grammar.errors import Error
-from ppc.model import ALL_METHODS, MAX_PARTICLES, MAX_THREADS, Model, evaluate, load, save
+from ppc.loading import load
+from ppc.model import ALL_METHODS, MAX_PARTICLES, MAX_THREADS, Model, save
+from ppc.program import evaluate
 from ppc.progress import progress_bar
 from ppc.report import Unreliable
 

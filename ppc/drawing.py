@@ -15,8 +15,7 @@ FORMATS = (".dot", ".gv", ".svg", ".png")
 _GREY = "#a0a0a0"
 
 
-def draw(explanation: Explanation, context: Context, file: Path) -> bytes:
-    """The picture, in the format that the file's name ends with."""
+def before_and_after(explanation: Explanation, context: Context) -> str:
     source = explanation.source
     after = explanation.static.query if explanation.static else source
     names = {span: name for span, name in random_sites(source.body).items() if not name.startswith("(")}
@@ -32,7 +31,12 @@ def draw(explanation: Explanation, context: Context, file: Path) -> bytes:
             names,
             explanation.is_solved if title == "before" else explanation.is_delayed,
         )
-    text = "\n".join([*lines, "}", ""]).encode()
+    return "\n".join([*lines, "}", ""])
+
+
+def rendered(picture: str, file: Path) -> bytes:
+    """DOT text, in the format that the file's name ends with."""
+    text = picture.encode()
     if file.suffix.lower() in (".dot", ".gv"):
         return text
     try:

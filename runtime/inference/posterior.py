@@ -43,10 +43,11 @@ class Posterior:
     work: float = 0.0
     has_resampled: bool = False
     warnings: Sequence[str] = ()
+    is_approximate: bool = False  # for a reason other than sampling
 
     @property
     def exact(self) -> bool:
-        return not self.particles
+        return not self.particles and not self.is_approximate
 
     @property
     def reliable(self) -> bool:

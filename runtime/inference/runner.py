@@ -11,11 +11,10 @@ import numpy as np
 
 from ppc.runtime.inference.engine import Engine
 from ppc.runtime.inference.posterior import Posterior, from_summary
+from ppc.runtime.inference.request import Progress
 from ppc.runtime.inference.summary import Summary, summarise
 from ppc.runtime.islands import Layout, Plan
 from ppc.runtime.ops import Unknown
-
-Progress = Callable[[str, int, int], None]  # the method, the particles done, and their total
 
 
 @dataclass

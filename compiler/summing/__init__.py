@@ -1,0 +1,1 @@
+"""Finds the finite variables of a program, and sums them out."""

@@ -1,0 +1,135 @@
+"""A query with its data."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
+
+from ppc.binding import bind
+from ppc.compiler.planner import OPTIMISATIONS, Planner
+from ppc.compiler.static.optimiser import Optimiser
+from ppc.data import Data
+from ppc.grammar import ir
+from ppc.grammar.errors import Error, Source, Span
+from ppc.grammar.namespace import Namespace, is_declaration, select_query, top_level
+from ppc.grammar.printer import print_query
+from ppc.grammar.reader import read
+from ppc.grammar.text import pr_str
+from ppc.model import Model, check_choice, deep, usable_cores
+from ppc.report import Result, result_of
+from ppc.runtime.context import Context
+from ppc.runtime.delayed.ledger import Ledger
+from ppc.runtime.inference.methods import infer
+from ppc.runtime.inference.request import Request
+from ppc.runtime.inference.runner import Runner
+from ppc.runtime.library.catalogue import standard_library
+from ppc.runtime.values import locate
+
+if TYPE_CHECKING:
+    from ppc.explanation import Explanation
+
+
+class Program(Model):
+    @deep
+    def __init__(
+        self,
+        source: Source,
+        *,
+        query: str | None = None,
+        data: Data | Sequence[Data] = (),
+        value: str | None = None,
+        opt: str = "auto",
+    ) -> None:
+        check_choice("opt", opt, OPTIMISATIONS)
+        began = time.perf_counter()
+        self.opt = opt
+        self._query, self._context, self.notes = bind(
+            select_query(source, read(source), standard_library(), query), data, value
+        )
+        self._planner = Planner(Optimiser(self._query, self._context, keeps_params=False))
+        self._seconds_to_read = time.perf_counter() - began
+
+    def _text(self, digits: int | None) -> str:
+        return print_query(self._compiled if self._is_static else self._query, digits)
+
+    @property
+    def _is_static(self) -> bool:
+        return self.opt not in ("none", "dynamic")
+
+    @cached_property
+    def _compiled(self) -> ir.Query:
+        return Optimiser(self._query, self._context, keeps_params=True).optimised.query
+
+    def _run(self, request: Request) -> Result:
+        self._require_data()
+        try:
+            return self._answer(request)
+        except Error as error:  # what has no place of its own is a fault of the query's result
+            raise locate(error, ir.tails(self._query.body)[-1]) from None
+
+    def _answer(self, request: Request) -> Result:
+        method, engine, size, ess, seed = request.method, request.engine, request.particles, request.ess, request.seed
+        threads, progress = request.threads, request.progress
+        began = time.perf_counter()
+        posterior = self._planner.optimiser.exact if self._is_static and method in ("auto", "exact") else None
+        if posterior is None and method == "exact":
+            raise Error("this query has no exact answer; `ppc explain` shows what is left to sample", self._query.span)
+        plan = None if posterior else self._planner.choose(self.opt, method, engine, size, threads)[0]
+        compiled = time.perf_counter()
+        if plan:
+            runner = Runner(partial(plan.engines.candidates, engine), seed, threads, progress)
+            posterior = infer(runner, method, size, ess)
+            if posterior.log_evidence == -math.inf:
+                raise plan.engines.interpreter.impossibility()
+            posterior = replace(posterior, log_evidence=posterior.log_evidence + plan.engines.query.log_evidence)
+        assert posterior
+        seconds = {"read": self._seconds_to_read, "compile": compiled - began, "run": time.perf_counter() - compiled}
+        return result_of(posterior, self._query.name, seed, plan.name if plan else "static", seconds)
+
+    def _require_data(self) -> None:
+        names = [var.name for var in self._query.params]
+        if names:
+            pattern = self._query.pattern
+            spans = [form.span for form in pattern.walk() if form.symbol == names[0]] if pattern else []
+            raise Error(
+                f"no data gives {', '.join(names)}; pass --data or --value", spans[0] if spans else self._query.span
+            )
+
+    def _explain(self, particles: int | None, picture: str | None) -> tuple[str, str]:
+        from ppc import drawing
+
+        if picture:
+            self._require_data()
+        explanation = self._explanation(particles)
+        return explanation.text(), drawing.before_and_after(explanation, self._context) if picture else ""
+
+    def _explanation(self, particles: int | None) -> "Explanation":
+        from ppc.explanation import Explanation
+
+        optimiser = self._planner.optimiser
+        is_exact = self._is_static and optimiser.exact is not None
+        if is_exact or self._query.params:
+            return Explanation(
+                self._query, optimiser.optimised if self._is_static else None, Ledger(), None, (), is_exact
+            )
+        plan, trials = self._planner.choose(self.opt, "auto", "auto", particles, usable_cores())
+        return Explanation(
+            self._query, optimiser.optimised if plan.is_static else None, plan.engines.ledger, plan, trials, False
+        )
+
+
+@deep
+def evaluate(text: str, *, seed: int | None = None) -> str:
+    """Run forms once, and give the last one's value as `pr-str` prints it."""
+    source = Source("<eval>", text)
+    forms = list(top_level(read(source)))
+    expressions = [form for form in forms if not is_declaration(form)]
+    node = Namespace(forms, standard_library()).expression(expressions, Span(source, 0, len(text)))
+    ir.needed_definitions(node)
+    value = Context(len(text)).evaluate_once(node, seed)
+    try:
+        return pr_str(value)
+    except Error as error:
+        raise locate(error, node) from None

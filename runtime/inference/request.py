@@ -1,0 +1,18 @@
+"""What a user asks of a run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+Progress = Callable[[str, int, int], None]  # the method, the work done, and its total
+
+
+@dataclass(frozen=True)
+class Request:
+    method: str = "auto"
+    engine: str = "auto"
+    particles: int | None = None
+    ess: float | None = None
+    seed: int = 0
+    threads: int = 1
+    wants_map: bool = False  # the most probable explanation, in place of the posterior
+    progress: Progress | None = None
