@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ppc.grammar.errors import Error
     from ppc.loading import compile, load  # noqa: A004
-    from ppc.model import Model
+    from ppc.model import Fit, Model
     from ppc.program import evaluate
     from ppc.report import Result, Unreliable
 
-__all__ = ["Error", "Model", "Result", "Unreliable", "compile", "evaluate", "load"]
+__all__ = ["Error", "Fit", "Model", "Result", "Unreliable", "compile", "evaluate", "load"]
 _HOMES = {
     "Error": "grammar.errors",
+    "Fit": "model",
     "Model": "model",
     "Result": "report",
     "Unreliable": "report",

@@ -15,7 +15,7 @@ from ppc.compiler.planner import OPTIMISATIONS
 from ppc.data import read_source
 from ppc.grammar.errors import Error
 from ppc.loading import load
-from ppc.model import ALL_METHODS, MAX_PARTICLES, MAX_THREADS, Model, save
+from ppc.model import ALL_METHODS, MAX_PARTICLES, MAX_THREADS, PICTURES, Model, save
 from ppc.program import evaluate
 from ppc.progress import progress_bar
 from ppc.report import Unreliable
@@ -138,6 +138,7 @@ def _write_or_check(model: str, digits: int | None, write: bool, options: dict[s
 @click.option("--engine", type=click.Choice(ENGINES), default="auto")
 @click.option("--threads", type=click.IntRange(1, MAX_THREADS), metavar="N", help="[default: all usable cores]")
 @click.option("--only", metavar="NAME,...", default="", help="Report only these values.")
+@click.option("--map", is_flag=True, help="Report the most probable explanation.")
 @click.option("--format", "output_format", type=click.Choice(["table", "json"]), default="table")
 @click.option("--quiet", is_flag=True, help="Show no progress bar.")
 def run(
@@ -171,13 +172,36 @@ def run(
 @cli.command()
 @click.argument("model")
 @_model_options
-@click.option(
-    "--graph", type=click.Path(dir_okay=False), help="Draw the model before and after, as .dot, .svg or .png."
-)
+@click.option("--graph", type=click.Path(dir_okay=False), help="Draw a picture, as .dot, .svg or .png.")
+@click.option("--picture", type=click.Choice(PICTURES), help="What --graph draws.  [default: model]")
 @click.option("--particles", type=_count, metavar="N", help="Plan for a run of this size.")
-def explain(model: str, graph: str | None, particles: int | None, **options: Any) -> None:
+def explain(model: str, graph: str | None, picture: str | None, particles: int | None, **options: Any) -> None:
     """Say what happens to each random variable, and why."""
-    click.echo(_load(model, **options).explain(graph, particles=particles), nl=False)
+    if picture and not graph:
+        raise click.UsageError("--picture needs --graph FILE")
+    click.echo(_load(model, **options).explain(graph, particles=particles, picture=picture or "model"), nl=False)
+
+
+@cli.command()
+@click.argument("model")
+@_model_options
+@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file.")
+@click.option("--rows", metavar="FILE", help="A CSV file with a row for each independent case.")
+@click.option("--digits", type=click.IntRange(1, 17), help="Round the fitted numbers to this many significant digits.")
+def fit(model: str, output: Path | None, rows: Any, digits: int | None, **options: Any) -> None:
+    """Maximise the evidence, and print MODEL with the fitted numbers. The exit status is 3 if it did not converge."""
+    try:
+        fitted: Any = _load(model, **options).fit(rows, digits)
+    except Unreliable as unreliable:
+        fitted = unreliable.result
+    if output:
+        save(output, fitted.source.encode())
+    else:
+        click.echo(fitted.source, nl=False)
+    _tell(f"log evidence {fitted.log_evidence:.10g}")
+    for warning in fitted.warnings:
+        _tell(f"warning: the fit is unreliable: {warning}")
+    sys.exit(UNRELIABLE if fitted.warnings else 0)
 
 
 @cli.command("eval")

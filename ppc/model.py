@@ -3,8 +3,8 @@
 import os
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
-from dataclasses import replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import wraps
 from os import PathLike
 from pathlib import Path
@@ -18,6 +18,7 @@ from ppc.runtime.inference.methods import METHODS
 from ppc.runtime.inference.request import Progress, Request
 
 ALL_METHODS = ("auto", "exact", *METHODS, "gibbs", "bp")
+PICTURES = ("model", "factors", "circuit")
 MAX_PARTICLES = 10**13
 MAX_THREADS = 1024
 _RECURSION_LIMIT = 10_000  # enough for the passes over the most deeply nested program that is allowed
@@ -50,6 +51,16 @@ def _check_range(option: str, value: float | None, low: int, high: float) -> Non
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclass(frozen=True)
+class Fit:
+    """`source` is the model's text with only the fitted numbers changed. `values` has those numbers, by name."""
+
+    source: str
+    values: Mapping[str, object]
+    log_evidence: float
+    warnings: Sequence[str] = ()
 
 
 class Model(ABC):
@@ -101,16 +112,32 @@ class Model(ABC):
         return result
 
     @deep
-    def explain(self, graph: str | PathLike[str] | None = None, *, particles: int | None = None) -> str:
-        """What became of each random variable. With `graph`, it also draws the model to a .dot, .svg or .png file."""
+    def explain(
+        self, graph: str | PathLike[str] | None = None, *, particles: int | None = None, picture: str = "model"
+    ) -> str:
+        """What became of each random variable. With `graph`, it also draws `picture` to a .dot, .svg or .png file."""
         from ppc import drawing
 
+        check_choice("picture", picture, PICTURES)
         if graph is not None:
             check_choice("the graph's file type", Path(graph).suffix.lower(), drawing.FORMATS)
-        text, picture = self._explain(particles, None if graph is None else "model")
+        text, drawn = self._explain(particles, None if graph is None else picture)
         if graph is not None:
-            save(Path(graph), drawing.rendered(picture, Path(graph)))
+            save(Path(graph), drawing.rendered(drawn, Path(graph)))
         return text
+
+    @deep
+    def fit(self, rows: Sequence[Mapping[str, object]] | None = None, digits: int | None = None) -> Fit:
+        """Maximise the evidence. If that does not converge, this raises `Unreliable`, which carries the `Fit`."""
+        _check_range("digits", digits, 1, 17)
+        fit = self._fit(rows, digits)
+        if fit.warnings:
+            raise Unreliable(fit)  # type: ignore[arg-type]
+        return fit
+
+    def _fit(self, rows: Sequence[Mapping[str, object]] | None, digits: int | None) -> Fit:
+        """Each of `rows` is an independent case, as data by column name."""
+        raise Error("this model has nothing to fit")
 
     @abstractmethod
     def _text(self, digits: int | None) -> str: ...
