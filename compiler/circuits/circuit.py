@@ -1,0 +1,219 @@
+"""Exact answers from a sum-product circuit.
+
+Summing a variable out gives a sum node for each entry of its message, over a product node for each of
+its states. The circuit is smooth and decomposable, and a marginal is a derivative of its log.
+"""
+
+import copy
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ppc.compiler.circuits.factors import Beliefs, FactorGraph, Factors, Scopes
+from ppc.compiler.circuits.layout import lay_out
+from ppc.compiler.circuits.loops import aligned, stoppable
+from ppc.compiler.circuits.ordering import Elimination, Ragged, eliminate
+from ppc.compiler.circuits.passes import ARGUMENTS, passes
+from ppc.compiler.circuits.semirings import LOG_SUM, MAX, PLAIN_SUM, Semiring
+from ppc.compiler.circuits.tables import all_scopes, dense, dense_size, packed, shape_of, split
+from ppc.grammar.errors import Error
+from ppc.runtime.population import Array, Indices
+
+MAX_SIZE = 2**29  # entries that a pass visits
+MAX_STORED = 2**26  # entries of messages, marginals and tables, at 16 bytes each
+_LANES = 8
+_MAX_STORED_IN_LANES = 2**21
+
+
+class TooWide(Error):
+    def __init__(self, elimination: Elimination) -> None:
+        self.width, self.size = elimination.width, elimination.size
+        amount = f"{self.size:,}" if self.size < 10**12 else f"10^{math.floor(math.log10(self.size))}"
+        more = "" if elimination.is_complete else " or more"
+        limit = f"the limit is {MAX_SIZE:,}" if self.size > MAX_SIZE else f"over {MAX_STORED:,} would have to be stored"
+        super().__init__(
+            f"too wide for exact inference: the best order found has width {self.width}{more} "
+            f"and {amount}{more} table entries, and {limit}"
+        )
+
+
+class Rows(NamedTuple):
+    """An impossible row has a log evidence of minus infinity and marginals of 0, and adds nothing to `gradients`."""
+
+    log_evidence: Array  # by row
+    marginals: list[Array]  # for each block of queries: by row, by scope, then by each variable's state
+    gradients: list[Array]  # if asked for: of the summed log evidence, by each block of factors' log tables
+
+
+class Conditional(NamedTuple):
+    """`chances` has an axis for each variable of `scope`, and a last for `variable`. An impossible row is uniform."""
+
+    variable: int
+    scope: tuple[int, ...]
+    chances: Array
+
+
+class Circuit:
+    """A graph, compiled to give the joint marginal of each scope of `queries`. Threads may share one.
+
+    It raises `TooWide` before it allocates any table. The scopes of one block have the same sizes.
+    """
+
+    def __init__(self, graph: FactorGraph, queries: Sequence[Scopes]) -> None:
+        self.graph, self.queries = graph, queries
+        self.elimination = elimination = eliminate(graph.sizes, [*all_scopes(graph), *queries])
+        self.width, self.size = elimination.width, elimination.size
+        self._shapes = [shape_of(elimination.sizes, block) for block in queries]
+        if self.size > MAX_SIZE or self._stored() > MAX_STORED:
+            raise TooWide(elimination)
+        self._tables = packed(dense(graph))
+        self._layout = lay_out(elimination, self._tables.starts, len(self._tables.logs))
+
+    def _stored(self) -> int:
+        messages, sizes = self.elimination.messages, self.elimination.sizes
+        entries = int(messages.reduce(np.multiply, sizes[messages.members], 1).sum())
+        return entries + dense_size(self.graph) + sum(map(math.prod, self._shapes))
+
+    def with_tables(self, tables: Sequence[Array]) -> "Circuit":
+        """The same circuit with new log tables: an array for each block of factors, of the shape that it had."""
+        other = copy.copy(self)
+        factors = [
+            Factors(block.scopes, np.reshape(new, block.tables.shape))
+            for block, new in zip(self.graph.factors, tables, strict=True)
+        ]
+        other.graph = FactorGraph(self.graph.sizes, factors, self.graph.definitions)
+        other._tables = packed(dense(other.graph))
+        return other
+
+    def sum_product(self) -> Beliefs:
+        return _beliefs("sum-product", self.sum_product_rows())
+
+    def max_product(self) -> Beliefs:
+        """The marginals are 1 at one best assignment, and the log evidence is its log weight."""
+        return _beliefs("max-product", self.max_product_rows())
+
+    def sum_product_rows(
+        self, log_likelihoods: Array | None = None, *, wants_gradients: bool = False, weights: Array | None = None
+    ) -> Rows:
+        """Answer many rows of evidence, side by side. With none, there is one row that says nothing.
+
+        `log_likelihoods` is [rows, sum of sizes]: the states of variable 0, then those of variable 1, and so on.
+        `gradients` have the shapes of the factors' tables, and are their marginals summed over the rows (and
+        over the scopes, where these share a table). Positive `weights` count each row that many times in them.
+        """
+        return self._rows((PLAIN_SUM, LOG_SUM), log_likelihoods, wants_gradients, weights)
+
+    def max_product_rows(self, log_likelihoods: Array | None = None) -> Rows:
+        """As `sum_product_rows`, for each row's best assignment."""
+        return self._rows((MAX,), log_likelihoods, False, None)
+
+    def draws(self, count: int, generator: np.random.Generator) -> Indices:
+        """Independent joint samples, [count, variables]. The evidence must be possible."""
+        uniforms = generator.random((count, len(self.graph.sizes) + 1))
+        assignments = np.zeros(uniforms.shape, np.intp)
+        if count:
+            self._after_forward(
+                "draw", uniforms.size, option=np.array([count]), reals=uniforms, assignments=assignments
+            )
+        return assignments[:, :-1]
+
+    def conditionals(self) -> Iterator[Conditional]:
+        """The posterior as a chain of draws, last step first, so that a scope is drawn before its variable."""
+        shares, start = np.empty(self.size + 1), 1
+        self._after_forward("shares", self.size, reals=shares)
+        sizes = self.elimination.sizes.tolist()
+        for variable, scope, _ in reversed(self.elimination.steps):
+            shape = [sizes[each] for each in (*scope, variable)]
+            end = start + math.prod(shape)
+            yield Conditional(variable, scope, shares[start:end].reshape(shape))
+            start = end
+
+    def _after_forward(self, name: str, work: int, **arrays: Array) -> None:
+        def job(stop: Indices) -> None:
+            evaluation = _Evaluation(self, (PLAIN_SUM, LOG_SUM), 1, stop)
+            evaluation.forward(None)
+            evaluation.call(name, **arrays)
+
+        stoppable(job, self.size + work)
+
+    def _rows(self, semirings: Sequence[Semiring], logs: Array | None, wants: bool, weights: Array | None) -> Rows:
+        count, layout, tables = 1 if logs is None else len(logs), self._layout, len(self._tables.logs)
+        lanes = _LANES if count > 2 and layout.end <= _MAX_STORED_IN_LANES else 1
+        log_evidence, marginals = np.empty(count), np.empty((count, layout.end - layout.queries_start))
+
+        def job(stop: Indices) -> Array:
+            evaluation = _Evaluation(self, semirings, lanes, stop)
+            adjoints = evaluation.arrays["adjoints"]
+            evaluation.arrays["option"][0] = wants
+            for start in range(0, count, lanes):
+                rows, used = slice(start, start + lanes), min(lanes, count - start)
+                log_evidence[rows] = evaluation.forward(None if logs is None else logs[rows])[:used]
+                if stop[0]:
+                    break
+                if start:
+                    adjoints[tables:] = 0
+                adjoints[layout.queries_start - 1, :used] = 1 if weights is None else weights[rows]
+                evaluation.call("backward")
+                marginals[rows] = adjoints[layout.queries_start :, :used].T
+            return adjoints[:tables]
+
+        by_lane = stoppable(job, self.size * count)
+        if weights is not None:
+            marginals /= weights[:, None]
+        gradients = split(by_lane.sum(axis=1), [block.tables.shape for block in self.graph.factors]) if wants else []
+        return Rows(log_evidence, split(marginals, self._shapes), gradients)
+
+
+def _beliefs(method: str, rows: Rows) -> Beliefs:
+    return Beliefs(method, float(rows.log_evidence[0]), rows.marginals, np.ones(1))
+
+
+class _Evaluation:
+    """The memory of one call. It moves on to the next of its semirings if one underflows."""
+
+    def __init__(self, circuit: Circuit, semirings: Sequence[Semiring], lanes: int, stop: Indices) -> None:
+        layout, sizes = circuit._layout, circuit.elimination.sizes
+        self._tables, self._lanes, self._semirings = circuit._tables, lanes, iter(semirings)
+        self._sizes, self._starts = sizes, Ragged(sizes, sizes).starts
+        reals = partial(aligned, lanes=lanes)
+        self.arrays = {
+            **layout.arrays,
+            "stop": stop,
+            "likelihoods": reals(int(sizes.sum()) + 1),
+            "values": reals(layout.queries_start),
+            "adjoints": reals(layout.end),
+            "log_evidence": reals(1),
+            "terms": reals(int(sizes.max(initial=1))),
+            "offsets": np.zeros(layout.most_inputs + 1, np.intp),
+            "digits": np.zeros(circuit.width + 1, np.intp),
+            "option": np.zeros(1, np.intp),
+        }
+        self._addresses = ARGUMENTS.addresses(self.arrays)
+        self._use_next_semiring()
+
+    def _use_next_semiring(self) -> None:
+        self._semiring = semiring = next(self._semirings)
+        self._functions = passes(semiring, self._lanes).named
+        self.arrays["values"][: len(self._tables.logs)] = semiring.encode(self._tables.logs)[:, None]
+        self.arrays["likelihoods"][:] = semiring.one
+
+    def call(self, name: str, **arrays: Array) -> int:
+        return self._functions[name](*(ARGUMENTS.addresses(self.arrays | arrays) if arrays else self._addresses))
+
+    def forward(self, logs: Array | None) -> Array:
+        """The log evidence in each lane."""
+        log_scale = np.full(self._lanes, self._tables.log_scale)
+        if logs is not None and logs.size:
+            tops = np.maximum.reduceat(logs, self._starts, axis=1)
+            tops[tops == -np.inf] = 0
+            log_scale[: len(logs)] += tops.sum(axis=1)
+            logs = logs - np.repeat(tops, self._sizes, axis=1) if tops.any() else logs
+        while True:
+            if logs is not None:
+                self.arrays["likelihoods"][:-1, : len(logs)] = self._semiring.encode(logs).T
+            if self.call("forward") or self.arrays["stop"][0]:
+                return log_scale + self.arrays["log_evidence"][0]
+            self._use_next_semiring()

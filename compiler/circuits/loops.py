@@ -1,0 +1,104 @@
+"""What the native code of circuits and of samplers share: loops, arrays, and calls that Ctrl-C can stop."""
+
+import ctypes
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from types import SimpleNamespace
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from ppc.compiler.native.builder import POINTER, WORD, Builder, Register
+from ppc.compiler.native.mathematics import moderate_exp
+from ppc.runtime.ops import Num, where
+from ppc.runtime.population import Array, Indices
+
+Result = TypeVar("Result")
+_BRIEF = 2**22  # work that is over before anyone could ask to stop it
+
+
+@contextmanager
+def between(code: Builder, start: Num, end: Num) -> Iterator[Register]:
+    """A loop that may not run at all."""
+    with code.when(start < end), code.counting(end - start) as index:
+        yield start + index
+
+
+def small_exp(code: Builder, x: Register) -> Num:
+    """exp of a number that is not positive. It is 0 for NaN, which is what -inf less -inf gives."""
+    return where(x > -700, moderate_exp(code, x), 0.0)
+
+
+class Memory:
+    """An array, as native code sees it. Each entry may be a vector."""
+
+    def __init__(self, code: Builder, base: Register, element: str, is_vector: bool = False) -> None:
+        self.code, self.base, self.element, self.is_vector = code, base, element, is_vector
+
+    def _address(self, index: Num) -> Register:
+        return self.code.offset(self.base, index * self.code.lanes if self.is_vector else index)
+
+    def __getitem__(self, index: Num) -> Register:
+        return self.code.load(self._address(index), self.element, self.is_vector)
+
+    def __setitem__(self, index: Num, value: Num) -> None:
+        self.code.store(self._address(index), self.code.register(value, self.element, self.is_vector))
+
+
+class Arguments:
+    """The arrays that native functions take, by name: the type of each one's entries, and whether they are vectors."""
+
+    def __init__(self, **kinds: tuple[str, bool]) -> None:
+        self.kinds = {"stop": (WORD, False), **kinds}
+
+    def define(self, code: Builder, name: str, body: Callable[[Any], Num]) -> None:
+        """A function that returns a word. `body` gets an object with a `Memory` for each name, and `poll`."""
+
+        def whole(*bases: Register) -> Register:
+            def poll() -> None:
+                with code.when(code.emit(WORD, False, f"load volatile i64, {bases[0]}") > 0, rarely=True):
+                    code.finish(code.register(0, WORD, False))
+
+            arrays = {
+                name: Memory(code, base, element, is_vector and code.lanes > 1)
+                for (name, (element, is_vector)), base in zip(self.kinds.items(), bases, strict=True)
+            }
+            return code.register(body(SimpleNamespace(poll=poll, **arrays)), WORD, False)
+
+        code.define(name, [(POINTER, False)] * len(self.kinds), whole)
+
+    def load(self, code: Builder, names: Sequence[str]) -> "Functions":
+        from ppc.compiler.native import jit
+
+        library = jit.Library(code.text(), code.symbols, jit.host())
+        signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * len(self.kinds))
+        return Functions(library, {name: signature(library.address(name)) for name in names})
+
+    def addresses(self, arrays: Mapping[str, Array]) -> list[int]:
+        """The caller keeps the arrays alive. Those that a function does not use may be left out."""
+        return [arrays[name].ctypes.data if name in arrays else 0 for name in self.kinds]
+
+
+class Functions(NamedTuple):
+    library: object  # their code lives as long as this does
+    named: Mapping[str, Callable[..., int]]
+
+
+def aligned(rows: int, lanes: int) -> Array:
+    """Zeros whose vectors do not straddle cache lines."""
+    spare = np.zeros(rows * lanes + 8)
+    start = -spare.ctypes.data % 64 // 8
+    return spare[start : start + rows * lanes].reshape(rows, lanes)
+
+
+def stoppable(job: Callable[[Indices], Result], work: int) -> Result:
+    """Long work goes to a thread, so that this one can hear Ctrl-C and raise the flag that `job` is given."""
+    stop = np.zeros(1, np.intp)
+    if work < _BRIEF:
+        return job(stop)
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            return pool.submit(job, stop).result()
+        finally:
+            stop[0] = 1

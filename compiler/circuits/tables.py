@@ -1,0 +1,77 @@
+"""A graph's tables, end to end in one array."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ppc.compiler.circuits.factors import Definitions, FactorGraph, Factors, Scopes
+from ppc.compiler.circuits.ordering import Ragged, joined
+from ppc.runtime.population import Array, Indices
+
+
+class Tables(NamedTuple):
+    """Each has had its largest entry taken out, and `log_scale` is the sum of these over all factors."""
+
+    logs: Array
+    starts: Indices  # for each factor
+    log_scale: float
+
+
+def packed(factors: Sequence[Factors]) -> Tables:
+    logs = joined((block.tables for block in factors), float)
+    counts = np.array([len(block.tables) for block in factors], np.intp)
+    tables = Ragged(logs, np.repeat(joined([[math.prod(block.tables.shape[1:]) for block in factors]]), counts))
+    tops = tables.reduce(np.maximum, logs, 0)
+    firsts = (np.cumsum(counts) - counts).tolist()
+    used = joined(
+        first + np.arange(len(block.scopes)) * (len(block.tables) > 1)
+        for first, block in zip(firsts, factors, strict=True)
+    )
+    shifts = np.where(tops > -np.inf, tops, 0)
+    return Tables(logs - np.repeat(shifts, tables.lengths), tables.starts[used], float(shifts[used].sum()))
+
+
+def family(block: Definitions) -> Scopes:
+    """Each scope, and then its target."""
+    return np.column_stack([block.scopes, block.targets]).astype(np.intp)
+
+
+def all_scopes(graph: FactorGraph) -> list[Scopes]:
+    """Of the factors, and then of the definitions."""
+    return [*(block.scopes for block in graph.factors), *map(family, graph.definitions)]
+
+
+def dense_size(graph: FactorGraph) -> int:
+    """The entries of all tables, once definitions are made factors."""
+    defined = sum(block.tables.size * _target_size(graph, block) for block in graph.definitions)
+    return defined + sum(block.tables.size for block in graph.factors)
+
+
+def dense(graph: FactorGraph) -> list[Factors]:
+    """The factors, and then for each definition one that allows only the state that it gives."""
+    defined = [
+        Factors(family(block), np.where(block.tables[..., None] == np.arange(_target_size(graph, block)), 0.0, -np.inf))
+        for block in graph.definitions
+    ]
+    return [*graph.factors, *defined]
+
+
+def _target_size(graph: FactorGraph, block: Definitions) -> int:
+    return int(graph.sizes[block.targets[0]]) if len(block.targets) else 1
+
+
+def shape_of(sizes: Indices, scopes: Scopes) -> tuple[int, ...]:
+    """Of an array with a table for each of a block's scopes."""
+    return (len(scopes), *(sizes[scopes[0]].tolist() if len(scopes) else [1] * scopes.shape[1]))
+
+
+def split(flat: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
+    """Cut the last axis into arrays of these shapes."""
+    parts, start = [], 0
+    for shape in shapes:
+        end = start + math.prod(shape)
+        parts.append(flat[..., start:end].reshape(flat.shape[:-1] + shape))
+        start = end
+    return parts
