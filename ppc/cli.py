@@ -1,6 +1,7 @@
 """The command line: a thin layer over `ppc.model`."""
 
 import math
+import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -13,14 +14,15 @@ from ppc import checking
 from ppc.compiler.engines import ENGINES
 from ppc.compiler.planner import OPTIMISATIONS
 from ppc.data import read_source
-from ppc.grammar.errors import Error
-from ppc.loading import load
+from ppc.grammar.errors import Error, counted
+from ppc.loading import Options, load
 from ppc.model import ALL_METHODS, MAX_PARTICLES, MAX_THREADS, PICTURES, Model, save
 from ppc.program import evaluate
 from ppc.progress import progress_bar
 from ppc.report import Unreliable
+from ppc.rows import Answers
 
-FAILED, UNRELIABLE, INTERRUPTED = 1, 3, 130
+FAILED, UNRELIABLE, INTERRUPTED, PIPE_CLOSED = 1, 3, 130, 141
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
@@ -59,6 +61,8 @@ def _model_options(command: Command) -> Command:
             help="JSON or EDN whose keys bind the parameters; NAME=FILE; or '{:n 7}'. Repeatable.",
         ),
         click.option("--value", metavar="EXPR", help="The query's arguments, as doquery takes them."),
+        click.option("--observe", metavar="VAR=STATE", multiple=True, help="Evidence for a network. Repeatable."),
+        click.option("--evidence", metavar="FILE", help="Evidence for a network, as a UAI .evid file."),
         click.option("--opt", type=click.Choice(OPTIMISATIONS), default="auto", help="Which closed forms to use."),
     ]
     for option in reversed(options):
@@ -66,13 +70,22 @@ def _model_options(command: Command) -> Command:
     return command
 
 
-def _load(path: str, query: str | None, data: Sequence[str], value: str | None, opt: str) -> Model:
+def _load(path: str, data: Sequence[str], value: str | None, **options: Any) -> Model:
     if data and value is not None:
         raise click.UsageError("give either --data or --value, not both")
-    model = load(path, query=query, data=list(data), value=value, opt=opt)
-    for note in model.notes:
-        _tell(f"warning: {note}")
+    model = load(path, data=list(data), value=value, **options)
+    _warn(model.notes)
     return model
+
+
+def _warn(notes: Sequence[str], topic: str = "") -> None:
+    for note in notes:
+        _tell(f"warning: {topic}{note}")
+
+
+def _spare(output: Path | None, *inputs: str | None) -> None:
+    if output and output.exists() and any(each and os.path.exists(each) and output.samefile(each) for each in inputs):
+        raise click.UsageError(f"-o would overwrite {output}, which is an input")
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -97,12 +110,7 @@ def compile_models(
     if not (write or check):
         if len(models) > 1:
             raise click.UsageError("several models need --write or --check")
-        if (
-            output
-            and output.exists()
-            and any(Path(each).exists() and output.samefile(each) for each in (*models, *options["data"]))
-        ):
-            raise click.UsageError(f"-o would overwrite {output}, which is an input")
+        _spare(output, *models, *options["data"], options["evidence"])
         text = _load(models[0], **options).text(digits)
         return save(output, text.encode()) if output else click.echo(text, nl=False)
     sources = [model for model in models if not model.endswith(".opt.clj")]  # so that *.clj can be given
@@ -139,34 +147,50 @@ def _write_or_check(model: str, digits: int | None, write: bool, options: dict[s
 @click.option("--threads", type=click.IntRange(1, MAX_THREADS), metavar="N", help="[default: all usable cores]")
 @click.option("--only", metavar="NAME,...", default="", help="Report only these values.")
 @click.option("--map", is_flag=True, help="Report the most probable explanation.")
-@click.option("--format", "output_format", type=click.Choice(["table", "json"]), default="table")
+@click.option("--rows", metavar="FILE", help="Answer each row of this CSV file, on a line of its own.")
+@click.option(
+    "--format", "output_format", type=click.Choice(["table", "csv", "json"]), help="[default: table; csv with --rows]"
+)
 @click.option("--quiet", is_flag=True, help="Show no progress bar.")
-def run(
-    model: str,
-    query: str | None,
-    data: Sequence[str],
-    value: str | None,
-    opt: str,
-    only: str,
-    output_format: str,
-    quiet: bool,
-    **options: Any,
-) -> None:
+def run(model: str, only: str, rows: str | None, output_format: str | None, quiet: bool, **options: Any) -> None:
     """Print the posterior. The exit status is 3 if it cannot be trusted."""
     if options["particles"] and options["ess"]:
         raise click.UsageError("give either --particles or --ess, not both")
-    loaded = _load(model, query, data, value, opt)
+    if output_format == ("csv" if rows is None else "table"):
+        raise click.UsageError("the formats are table and json, or with --rows, csv and json")
+    if rows == model == "-":
+        raise click.UsageError("the model and the rows cannot both come from standard input")
+    loaded = _load(model, **{name: options.pop(name) for name in Options.__annotations__})
+    options["only"] = [name.strip() for name in only.split(",") if name.strip()]
+    if rows is not None:
+        sys.exit(_stream(loaded.rows(rows, **options), output_format == "json", options["seed"] is None))
     with nullcontext() if quiet or not sys.stderr.isatty() else progress_bar() as progress:
         try:
-            result = loaded.run(
-                only=[name.strip() for name in only.split(",") if name.strip()], progress=progress, **options
-            )
+            result = loaded.run(progress=progress, **options)
         except Unreliable as unreliable:
             result = unreliable.result
     click.echo(result.to_json() if output_format == "json" else str(result))
-    for warning in result.warnings:
-        _tell(f"warning: the answer is unreliable: {warning}")
+    _warn(result.warnings, "the answer is unreliable: ")
     sys.exit(0 if result.reliable else UNRELIABLE)
+
+
+def _stream(answers: Answers, is_json: bool, was_seed_drawn: bool) -> int:
+    _warn(answers.notes)
+    if was_seed_drawn and not answers.is_exact:
+        _tell(f"seed {answers.request.seed}")
+    try:
+        for text in answers.as_json() if is_json else answers.as_csv():
+            sys.stdout.write(text)
+            sys.stdout.flush()
+    except OSError as fault:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the last flush would fail too
+        if isinstance(fault, BrokenPipeError):
+            return PIPE_CLOSED
+        raise Error(f"cannot write the answers: {fault.strerror}") from None
+    troubles = {status: count for status, count in answers.counts.items() if status != "ok"}
+    total = counted(sum(answers.counts.values()), "row")
+    _warn([f"{count:,} of {total} had the status {status}" for status, count in troubles.items()])
+    return FAILED if troubles.keys() - {"unreliable"} else UNRELIABLE if troubles else 0
 
 
 @cli.command()
@@ -188,8 +212,9 @@ def explain(model: str, graph: str | None, picture: str | None, particles: int |
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file.")
 @click.option("--rows", metavar="FILE", help="A CSV file with a row for each independent case.")
 @click.option("--digits", type=click.IntRange(1, 17), help="Round the fitted numbers to this many significant digits.")
-def fit(model: str, output: Path | None, rows: Any, digits: int | None, **options: Any) -> None:
+def fit(model: str, output: Path | None, rows: str | None, digits: int | None, **options: Any) -> None:
     """Maximise the evidence, and print MODEL with the fitted numbers. The exit status is 3 if it did not converge."""
+    _spare(output, rows, *options["data"], options["evidence"])  # the model itself may be fitted in place
     try:
         fitted: Any = _load(model, **options).fit(rows, digits)
     except Unreliable as unreliable:
@@ -198,9 +223,9 @@ def fit(model: str, output: Path | None, rows: Any, digits: int | None, **option
         save(output, fitted.source.encode())
     else:
         click.echo(fitted.source, nl=False)
+    _warn(fitted.notes)
     _tell(f"log evidence {fitted.log_evidence:.10g}")
-    for warning in fitted.warnings:
-        _tell(f"warning: the fit is unreliable: {warning}")
+    _warn(fitted.warnings, "the fit is unreliable: ")
     sys.exit(UNRELIABLE if fitted.warnings else 0)
 
 

@@ -19,6 +19,7 @@ from ppc.grammar.values import Keyed, Keyword, Map, Seq, Symbol, Value, set_of, 
 Data = Mapping[str, object] | str | PathLike[str]  # values by name, a file, NAME=FILE, or an EDN map
 
 _MIN_PACKED = 100
+_MAX_LISTED = 12
 _ATOMS = frozenset([float, int, bool, str, type(None), Fraction])
 
 
@@ -71,7 +72,7 @@ def size_of(values: Iterable[Value]) -> int:
     return size
 
 
-def _parse(source: Source, is_edn: bool) -> Value:
+def parse(source: Source, is_edn: bool) -> Value:
     if is_edn:
         forms = read(source)
         if len(forms) != 1:
@@ -100,10 +101,15 @@ def _load(name: str) -> Value:
     suffix = Path(name).suffix.lower()
     if suffix in (".csv", ".tsv", ".xlsx"):
         raise Error(f"cannot read {name}: data must be JSON or EDN")
-    return _parse(read_source(name), suffix in (".edn", ".clj"))
+    return parse(read_source(name), suffix in (".edn", ".clj"))
 
 
-def _with_near_match(name: str, parameters: Sequence[str]) -> str:
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MAX_LISTED:,} more" if len(names) > _MAX_LISTED else ""
+    return ", ".join(names[:_MAX_LISTED]) + more
+
+
+def with_near_match(name: str, parameters: Sequence[str]) -> str:
     near = suggestion(str(name), parameters).removeprefix("; ")
     return f"{name} ({near})" if near else name
 
@@ -113,6 +119,7 @@ class Binder:
     parameters: Sequence[str]
     values: dict[str, Value] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    noun: str = "parameters"
 
     def add(self, data: Data) -> None:
         if isinstance(data, Mapping):
@@ -120,7 +127,7 @@ class Binder:
         text = str(data)
         if text.lstrip().startswith("{"):
             is_json = re.match(r'\s*\{\s*"[^"]*"\s*:', text) is not None
-            return self._bind_map("--data", _parse(Source("--data", text), not is_json))
+            return self._bind_map("--data", parse(Source("--data", text), not is_json))
         name, equals, file = text.partition("=")
         if equals and not Path(text).exists():
             return self._bind(file, {name: _load(file)})
@@ -133,11 +140,10 @@ class Binder:
         self._bind(origin, _without_repeats(entries, Source(origin, "")))
 
     def _bind(self, origin: str, table: Mapping[str, Value]) -> None:
-        unused = [_with_near_match(name, self.parameters) for name in table if name not in self.parameters]
+        known = set(self.parameters)
+        unused = [with_near_match(name, self.parameters) for name in table if name not in known]
         if len(unused) == len(table):
-            wanted = (
-                f"the parameters are {', '.join(self.parameters)}" if self.parameters else "the query has no parameters"
-            )
+            wanted = f"the {self.noun} are {listed(self.parameters)}" if known else "the query has no parameters"
             whole = (
                 f"; to bind all of it, write {self.parameters[0]}={origin}"
                 if len(self.parameters) == 1 and "." in origin

@@ -1,31 +1,83 @@
 """Makes the right kind of model from a file or a text."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from os import PathLike
+from pathlib import Path
+from typing import TypedDict, Unpack
 
 from ppc.data import Data, read_source
-from ppc.grammar.errors import Source
+from ppc.grammar.errors import Error, Source
 from ppc.model import Model
 from ppc.program import Program
 
+_BIF = re.compile(r"(?:\s|//.*+|/\*(?s:.*?)\*/)*+(?i:network|variable|probability)\b[^;{}]*\{")
+_UAI = re.compile(r"(?:\s|#.*+)*+(?i:MARKOV|BAYES)\s")
 
-def load(
-    path: str | PathLike[str],
+
+class Options(TypedDict, total=False):
+    """`query`, `value` and `opt` are for programs; `observe` and `evidence` are for networks."""
+
+    query: str | None
+    data: Data | Sequence[Data]
+    value: str | None
+    opt: str
+    observe: Mapping[str, object] | Sequence[str]
+    evidence: str | PathLike[str] | None
+
+
+def load(path: str | PathLike[str], **options: Unpack[Options]) -> Model:
+    return _model(read_source(path), **options)
+
+
+def compile(text: str, **options: Unpack[Options]) -> Model:  # noqa: A001
+    return _model(Source("<text>", text), **options)
+
+
+def _kind(source: Source) -> str:
+    suffix = Path(source.name).suffix.lower()[1:]
+    if suffix in ("xmlbif", "bifxml", "xdsl", "net", "dsc") or source.text.startswith("<?xml"):
+        raise Error(f"cannot read {source.name}: a network must be in BIF (the text format, not XML) or UAI")
+    if suffix in ("clj", "bif", "uai"):
+        return suffix
+    return "bif" if _BIF.match(source.text) else "uai" if _UAI.match(source.text) else "clj"
+
+
+def _model(
+    source: Source,
     *,
     query: str | None = None,
     data: Data | Sequence[Data] = (),
     value: str | None = None,
     opt: str = "auto",
+    observe: Mapping[str, object] | Sequence[str] = (),
+    evidence: str | PathLike[str] | None = None,
 ) -> Model:
-    return Program(read_source(path), query=query, data=data, value=value, opt=opt)
+    kind, given = _kind(source), list(data) if isinstance(data, Sequence) and not isinstance(data, str) else [data]
+    if kind == "clj":
+        if observe or evidence is not None:
+            raise Error(f"--observe and --evidence are for networks, but {source.name} is a program; use --data")
+        return _Rebindable(source, query, given, value, opt)
+    if query is not None or value is not None:
+        raise Error(f"--query and --value are for programs, but {source.name} is a network; use --observe or --data")
+    from ppc.networks.network import Network
+
+    network = Network(source, kind, data=given, observe=observe, evidence=evidence)
+    network.notes += [] if opt == "auto" else [f"--opt is for programs, so it does nothing to {source.name}"]
+    return network
 
 
-def compile(  # noqa: A001
-    text: str,
-    *,
-    query: str | None = None,
-    data: Data | Sequence[Data] = (),
-    value: str | None = None,
-    opt: str = "auto",
-) -> Model:
-    return Program(Source("<text>", text), query=query, data=data, value=value, opt=opt)
+class _Rebindable(Program):
+    """A program that remembers how it was loaded, so that each row can bind the parameters that are left."""
+
+    def __init__(self, source: Source, query: str | None, data: Sequence[Data], value: str | None, opt: str) -> None:
+        super().__init__(source, query=query, data=data, value=value, opt=opt)
+        self._origin = source, query, data
+
+    @property
+    def _columns(self) -> Sequence[str]:
+        return [var.name for var in self._query.params]
+
+    def _given(self, bindings: Mapping[str, object]) -> Model:
+        source, query, data = self._origin
+        return Program(source, query=query, data=[*data, bindings], opt=self.opt)

@@ -8,14 +8,16 @@ from dataclasses import dataclass, replace
 from functools import wraps
 from os import PathLike
 from pathlib import Path
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from ppc.compiler.engines import ENGINES
 from ppc.grammar.errors import Error, suggestion
 from ppc.report import Result, Unreliable
+from ppc.rows import Answers, one_by_one
 from ppc.runtime.files import write_atomically
 from ppc.runtime.inference.methods import METHODS
 from ppc.runtime.inference.request import Progress, Request
+from ppc.tables import Record, Rows, Table, read_table
 
 ALL_METHODS = ("auto", "exact", *METHODS, "gibbs", "bp")
 PICTURES = ("model", "factors", "circuit")
@@ -61,6 +63,7 @@ class Fit:
     values: Mapping[str, object]
     log_evidence: float
     warnings: Sequence[str] = ()
+    notes: Sequence[str] = ()  # on columns that were not used
 
 
 class Model(ABC):
@@ -93,23 +96,16 @@ class Model(ABC):
         progress: Progress | None = None,
     ) -> Result:
         """The posterior. If it cannot be trusted, this raises `Unreliable`, which carries it."""
-        check_choice("method", method, ALL_METHODS)
-        check_choice("engine", engine, ENGINES)
-        for option, number, low, high in (
-            ("particles", particles, 1, MAX_PARTICLES),
-            ("ess", ess, 1, MAX_PARTICLES),
-            ("threads", threads, 1, MAX_THREADS),
-            ("seed", seed, 0, 2**128),
-        ):
-            _check_range(option, number, low, high)
-        if particles and ess:
-            raise Error("give either particles or ess, not both")
-        seed = int.from_bytes(os.urandom(4)) if seed is None else int(seed)
-        size, threads = int(particles) if particles else None, int(threads or usable_cores())
-        result = _narrowed(self._run(Request(method, engine, size, ess, seed, threads, map, progress)), only)
+        request = _request(particles, ess, seed, method, engine, threads, map, progress)
+        result = self._run_only(request, [only] if isinstance(only, str) else only)
         if not result.reliable:
             raise Unreliable(result)
         return result
+
+    def rows(self, rows: Rows, *, only: Collection[str] = (), **options: Any) -> Answers:
+        """An answer for each row of a CSV file, a data frame, or dictionaries. The options are those of `run`."""
+        request = _request(**options)
+        return self._rows(read_table(rows, self._columns), request, [only] if isinstance(only, str) else only)
 
     @deep
     def explain(
@@ -127,13 +123,37 @@ class Model(ABC):
         return text
 
     @deep
-    def fit(self, rows: Sequence[Mapping[str, object]] | None = None, digits: int | None = None) -> Fit:
+    def fit(self, rows: Rows | None = None, digits: int | None = None) -> Fit:
         """Maximise the evidence. If that does not converge, this raises `Unreliable`, which carries the `Fit`."""
         _check_range("digits", digits, 1, 17)
-        fit = self._fit(rows, digits)
+        table = None if rows is None else read_table(rows, self._columns)
+        fit = self._fit_to(table, digits)
+        fit = replace(fit, notes=table.notes) if table else fit
         if fit.warnings:
             raise Unreliable(fit)  # type: ignore[arg-type]
         return fit
+
+    def _run_only(self, request: Request, only: Collection[str]) -> Result:
+        return _narrowed(self._run(request), only)
+
+    def _rows(self, table: Table, request: Request, only: Collection[str]) -> Answers:
+        @deep
+        def answer(record: Record) -> Result:
+            return self._given(table.bindings(record))._run_only(request, only)
+
+        return Answers(table, one_by_one(table, answer), request)
+
+    @property
+    def _columns(self) -> Sequence[str]:
+        """The names that a row may bind."""
+        return ()
+
+    def _given(self, bindings: Mapping[str, object]) -> "Model":
+        """This model with more data."""
+        raise Error("this model takes no rows")
+
+    def _fit_to(self, table: Table | None, digits: int | None) -> Fit:
+        return self._fit(None if table is None else table.all_bindings(), digits)
 
     def _fit(self, rows: Sequence[Mapping[str, object]] | None, digits: int | None) -> Fit:
         """Each of `rows` is an independent case, as data by column name."""
@@ -150,15 +170,40 @@ class Model(ABC):
         """The explanation, and the DOT text of the picture that is named, if one is."""
 
 
+def _request(
+    particles: float | None = None,
+    ess: float | None = None,
+    seed: int | None = None,
+    method: str = "auto",
+    engine: str = "auto",
+    threads: int | None = None,
+    map: bool = False,  # noqa: A002
+    progress: Progress | None = None,
+) -> Request:
+    check_choice("method", method, ALL_METHODS)
+    check_choice("engine", engine, ENGINES)
+    for option, number, low, high in (
+        ("particles", particles, 1, MAX_PARTICLES),
+        ("ess", ess, 1, MAX_PARTICLES),
+        ("threads", threads, 1, MAX_THREADS),
+        ("seed", seed, 0, 2**128),
+    ):
+        _check_range(option, number, low, high)
+    if particles and ess:
+        raise Error("give either particles or ess, not both")
+    seed = int.from_bytes(os.urandom(4)) if seed is None else int(seed)
+    size, threads = int(particles) if particles else None, int(threads or usable_cores())
+    return Request(method, engine, size, ess, seed, threads, map, progress)
+
+
 def _narrowed(posterior: Result, only: Collection[str]) -> Result:
-    wanted = [only] if isinstance(only, str) else only
     values = {}
-    for name in wanted:
+    for name in only:
         found = {key: value for key, value in posterior.values.items() if key == name or key.startswith(name + "[")}
         if not found:
             raise Error(f"no value is named {name}{suggestion(name, posterior.values)}")
         values.update(found)
-    return replace(posterior, values=values) if wanted else posterior
+    return replace(posterior, values=values) if only else posterior
 
 
 def save(file: Path, content: bytes) -> None:

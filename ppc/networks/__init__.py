@@ -1,0 +1,1 @@
+"""Bayesian networks and Markov random fields, from BIF and UAI files."""

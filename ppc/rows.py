@@ -1,0 +1,253 @@
+"""An answer for each row of a table, streamed in order: as Python values, as CSV, or as lines of JSON."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from typing import Literal
+
+import numpy as np
+
+from ppc.decimals import Template
+from ppc.grammar.errors import Error
+from ppc.report import Result
+from ppc.runtime.inference.request import Request
+from ppc.runtime.population import Array
+from ppc.tables import Record, Table
+
+Status = Literal["ok", "unreliable", "impossible", "error"]
+Outcomes = Mapping[str, Sequence[str]]  # the states of each value, where those are known before any row is read
+
+_ANSWERS_TO_FIND_COLUMNS, _ROWS_TO_FIND_COLUMNS = 10, 1000
+_NEEDS_CARE = re.compile(r'[",\r\n]|^[-+=@\t]')
+_FORMULA = re.compile(r"[=@\t\r].|[-+](?![\d.,]*(?:[eE][-+]?\d+)?$)", re.DOTALL)
+
+
+class Impossible(Error):
+    """The evidence has probability 0."""
+
+
+@dataclass(frozen=True)
+class Row:
+    """`columns` are those that the model does not use. There is a `result` if `status` is ok or unreliable."""
+
+    line: int
+    columns: Mapping[str, object]
+    status: Status
+    message: str = ""
+    result: Result | None = None
+
+
+@dataclass(frozen=True)
+class Block:
+    """Exact answers to many rows. `chances` has a column for each state of each value. `faults` are by position."""
+
+    records: Sequence[Record]
+    faults: Mapping[int, Error]
+    log_evidence: Array
+    chances: Array
+    result: Callable[[int], Result]
+
+
+Single = tuple[Record, Result | Error]
+
+
+def one_by_one(table: Table, answer: Callable[[Record], Result]) -> Iterator[Single]:
+    for record in table.records:
+        try:
+            yield record, answer(record)
+        except Error as error:
+            yield record, error
+
+
+@dataclass
+class Answers:
+    """Iterate over it, once, for a `Row` for each row. `counts` has the number of rows so far with each status."""
+
+    table: Table
+    parts: Iterator[Block | Single]
+    request: Request
+    outcomes: Outcomes | None = None
+    is_exact: bool = False
+    counts: dict[Status, int] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._others = self.table.others
+        self._other_names = _distinct([self.table.columns[column] for column in self._others])
+
+    @property
+    def notes(self) -> Sequence[str]:
+        return self.table.notes
+
+    def __iter__(self) -> Iterator[Row]:
+        for part in self.parts:
+            if isinstance(part, Block):
+                for at, record in enumerate(part.records):
+                    yield self._row(record, part.faults.get(at) or part.result(at))
+            else:
+                yield self._row(*part)
+
+    def _row(self, record: Record, answer: Result | Error) -> Row:
+        if isinstance(answer, Error):
+            status: Status = "impossible" if isinstance(answer, Impossible) else "error"
+            message = f"{answer.span}: {answer.message}" if answer.span else answer.message
+            row = Row(record.line, self._kept(record), status, message)
+        else:
+            status = "ok" if answer.reliable else "unreliable"
+            row = Row(record.line, self._kept(record), status, "; ".join(answer.warnings), answer)
+        self.counts[status] = self.counts.get(status, 0) + 1
+        return row
+
+    def _kept(self, record: Record) -> dict[str, object]:
+        return {name: record.cells[column] for name, column in zip(self._other_names, self._others, strict=True)}
+
+    def _texts(self, parts: Iterable[Block | Single], form: "_Csv | _Json") -> Iterator[str]:
+        for part in parts:
+            if not isinstance(part, Block):
+                yield form.line(self._row(*part))
+                continue
+            lines = form.lines(part, form.bulk.texts(part.chances), self._others)
+            for at, fault in part.faults.items():
+                lines[at] = form.line(self._row(part.records[at], fault))
+            self.counts["ok"] = self.counts.get("ok", 0) + len(lines) - len(part.faults)
+            yield "".join(lines)
+
+    def as_json(self) -> Iterator[str]:
+        """Whole lines, a few or many at a time."""
+        return self._texts(self.parts, _Json(self._other_names, self.outcomes or {}, self.request.wants_map))
+
+    def as_csv(self) -> Iterator[str]:
+        """Whole lines, a few or many at a time. Without `outcomes`, the first answers decide the columns."""
+        first: list[Block | Single] = []
+        results: list[Result] = []
+        for part in islice(self.parts, _ROWS_TO_FIND_COLUMNS if self.outcomes is None else 0):
+            first.append(part)
+            results += [part[1]] if not isinstance(part, Block) and isinstance(part[1], Result) else []
+            if len(results) == _ANSWERS_TO_FIND_COLUMNS:
+                break
+        form = _Csv(self._other_names, self.outcomes, results, self.request.wants_map, self.is_exact)
+        yield form.header
+        yield from self._texts(chain(first, self.parts), form)
+
+
+def _distinct(names: Iterable[str]) -> list[str]:
+    taken: dict[str, None] = {}
+    for name in names:
+        while name in taken:
+            name += "'"
+        taken[name] = None
+    return list(taken)
+
+
+class _Bulk:
+    """The text of each row's values: `between` its probabilities, or else the `choices` that have probability 1."""
+
+    def __init__(self, between: Sequence[str], choices: Sequence[str], wants_map: bool) -> None:
+        self._template = None if wants_map else Template(between)
+        self._choices = np.array(choices, object)
+
+    def texts(self, chances: Array) -> list[str]:
+        if self._template:
+            return self._template.lines(chances)
+        return [",".join(self._choices[row].tolist()) for row in chances > 0.5]
+
+
+def _cell(value: object) -> str:
+    """Quoted if need be. What a spreadsheet would run as a formula gets an apostrophe."""
+    text = "" if value is None else str(value)
+    if not _NEEDS_CARE.search(text):
+        return text
+    text = "'" + text if _FORMULA.match(text) else text
+    return '"' + text.replace('"', '""') + '"' if any(char in text for char in '",\r\n') else text
+
+
+def _flat(result: Result, wants_map: bool) -> dict[str, object]:
+    cells: dict[str, object] = {}
+    for name, each in result.values.items():
+        if wants_map:
+            chances = each.probabilities
+            cells[name] = max(chances, key=chances.__getitem__) if chances else each.mean
+            continue
+        if each.mean is not None:
+            cells.update({f"{name}.mean": each.mean, f"{name}.sd": each.sd})
+        if each.probabilities and each.probabilities.keys() <= {"false", "true"}:
+            cells.update({f"{name}=false": 0, f"{name}=true": 0})
+        cells.update({f"{name}={label}": chance for label, chance in each.probabilities.items()})
+        if each.present < 1:
+            cells[f"{name}.present"] = each.present
+    return cells
+
+
+class _Csv:
+    def __init__(
+        self, others: Sequence[str], outcomes: Outcomes | None, first: Sequence[Result], wants_map: bool, is_exact: bool
+    ) -> None:
+        self._wants_map, self._is_exact, self._is_open = wants_map, is_exact, outcomes is None
+        pairs = [(name, state) for name, states in (outcomes or {}).items() for state in states]
+        names = [name if wants_map else f"{name}={state}" for name, state in pairs]
+        self._values = dict.fromkeys([*names, *(name for result in first for name in _flat(result, wants_map))])
+        own = ["status", "log_evidence", *([] if is_exact else ["method", "largest_se"])]
+        last = [*(["more"] if self._is_open else []), "message"]
+        width = len(own) + len(last)
+        distinct = _distinct([*own, *last, *(names if is_exact and not wants_map else self._values), *others])
+        values, kept = distinct[width : len(distinct) - len(others)], distinct[len(distinct) - len(others) :]
+        self.header = ",".join(map(_cell, [*kept, *own, *values, *last])) + "\n"
+        self._blanks = [None] * (len(own) + len(values) + len(last) - 2)
+        self.bulk = _Bulk(["", *[","] * (len(pairs) - 1), ""], [_cell(state) for _, state in pairs], wants_map)
+
+    def line(self, row: Row) -> str:
+        cells = self._cells(row.result) if row.result else self._blanks
+        return ",".join(map(_cell, [*row.columns.values(), row.status, *cells, row.message])) + "\n"
+
+    def _cells(self, result: Result) -> list[object]:
+        flat = _flat(result, self._wants_map)
+        errors = [
+            error for each in result.values.values() for error in (each.mcse or 0, *each.probabilities_se.values())
+        ]
+        largest = "" if result.is_approximate else f"{max([result.log_evidence_se, *errors]):.2g}"
+        cells: list[object] = [result.log_evidence, result.method, largest]
+        cells += [flat.pop(name, 0 if name.rpartition("=")[0] in result.values else None) for name in self._values]
+        return [*cells, json.dumps(flat, ensure_ascii=False) if flat else None] if self._is_open else cells
+
+    def lines(self, block: Block, values: Sequence[str], others: Sequence[int]) -> list[str]:
+        kept = [[_cell(record.cells[column]) + "," for record in block.records] for column in others]
+        starts = map("".join, zip(*kept, strict=True)) if kept else [""] * len(values)
+        return [
+            f"{start}ok,{evidence!r},{text},\n"
+            for start, evidence, text in zip(starts, block.log_evidence.tolist(), values, strict=True)
+        ]
+
+
+class _Json:
+    def __init__(self, others: Sequence[str], outcomes: Outcomes, wants_map: bool) -> None:
+        self._keys = [json.dumps(name) + ":" for name in others]
+        between, choices = [], []
+        for name, states in outcomes.items():
+            opening, keys = f'{json.dumps(name)}:{{"probabilities":{{', [json.dumps(state) + ":" for state in states]
+            between += [("}}," if between else "") + opening + keys[0], *("," + key for key in keys[1:])]
+            choices += [opening + key + "1}}" for key in keys]
+        self.bulk = _Bulk([*between, "}}"], choices, wants_map)
+
+    def line(self, row: Row) -> str:
+        document: dict[str, object] = {"line": row.line, "columns": row.columns, "status": row.status}
+        if row.result:
+            document |= json.loads(row.result.to_json())
+            del document["seconds"]
+        else:
+            document |= {"log_evidence": None, "message": row.message}
+        return json.dumps(document, separators=(",", ":"), default=str) + "\n"
+
+    def lines(self, block: Block, values: Sequence[str], others: Sequence[int]) -> list[str]:
+        kept = [
+            [key + json.dumps(record.cells[column], default=str) for record in block.records]
+            for key, column in zip(self._keys, others, strict=True)
+        ]
+        columns = map(",".join, zip(*kept, strict=True)) if kept else [""] * len(values)
+        return [
+            f'{{"line":{record.line},"columns":{{{each}}},"status":"ok","exact":true,'
+            f'"log_evidence":{evidence!r},"values":{{{text}}}}}\n'
+            for record, each, evidence, text in zip(
+                block.records, columns, block.log_evidence.tolist(), values, strict=True
+            )
+        ]
