@@ -15,7 +15,7 @@ import numpy as np
 from ppc.compiler.circuits.factors import Beliefs, FactorGraph, Factors, Scopes
 from ppc.compiler.circuits.layout import lay_out
 from ppc.compiler.circuits.loops import aligned, stoppable
-from ppc.compiler.circuits.ordering import Elimination, Ragged, eliminate
+from ppc.compiler.circuits.ordering import Elimination, eliminate, starts_of
 from ppc.compiler.circuits.passes import ARGUMENTS, passes
 from ppc.compiler.circuits.semirings import LOG_SUM, MAX, PLAIN_SUM, Semiring
 from ppc.compiler.circuits.tables import all_scopes, dense, dense_size, packed, shape_of, split
@@ -177,7 +177,7 @@ class _Evaluation:
     def __init__(self, circuit: Circuit, semirings: Sequence[Semiring], lanes: int, stop: Indices) -> None:
         layout, sizes = circuit._layout, circuit.elimination.sizes
         self._tables, self._lanes, self._semirings = circuit._tables, lanes, iter(semirings)
-        self._sizes, self._starts = sizes, Ragged(sizes, sizes).starts
+        self._sizes, self._starts = sizes, starts_of(sizes)
         reals = partial(aligned, lanes=lanes)
         self.arrays = {
             **layout.arrays,
@@ -215,5 +215,5 @@ class _Evaluation:
             if logs is not None:
                 self.arrays["likelihoods"][:-1, : len(logs)] = self._semiring.encode(logs).T
             if self.call("forward") or self.arrays["stop"][0]:
-                return log_scale + self.arrays["log_evidence"][0]
+                return log_scale + self.arrays["log_evidence"].ravel()
             self._use_next_semiring()

@@ -4,7 +4,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from ppc.compiler.circuits.ordering import Elimination, Ragged
+from ppc.compiler.circuits.ordering import Elimination, Ragged, starts_of
 from ppc.runtime.population import Array, Indices
 
 Field = TypeVar("Field")
@@ -48,16 +48,16 @@ def lay_out(elimination: Elimination, table_starts: Indices, tables_end: int) ->
 
     entries = scopes.reduce(np.multiply, sizes[scopes.members], 1)
     message_entries = np.append(entries[given:], 1)
-    message_starts = _starts(message_entries) + tables_end
+    message_starts = starts_of(message_entries) + tables_end
     queries_start = int(message_starts[-1]) + 1
-    starts = np.concatenate([table_starts, _starts(entries[tables:given]) + queries_start, message_starts[:-1]])
+    starts = np.concatenate([table_starts, starts_of(entries[tables:given]) + queries_start, message_starts[:-1]])
 
     kinds = np.repeat([0, 2, 1], [tables, given - tables, len(consumers) - given])
     by_step = np.argsort(3 * consumers + kinds, kind="stable")
     counts = np.bincount(3 * consumers + kinds, minlength=3 * len(order)).reshape(-1, 3).cumsum(axis=1)
     row_lengths = messages.lengths[consumers[by_step]] + 1
     row_starts = np.empty(len(consumers), np.intp)
-    row_starts[by_step] = _starts(row_lengths)
+    row_starts[by_step] = starts_of(row_lengths)
 
     # Each axis of each input finds its place among the variables of the step that takes it.
     owners, steps = scopes.owners, consumers[scopes.owners]
@@ -74,8 +74,9 @@ def lay_out(elimination: Elimination, table_starts: Indices, tables_end: int) ->
     jumps = strides - (np.repeat(running[lasts], row_lengths) - running)
 
     records = Record(
-        order, sizes[order], _starts(sizes)[order], message_starts, message_entries, messages.starts, messages.lengths,
-        _starts(counts[:, 2]), *counts.T, _starts(counts[:, 2] * (messages.lengths + 1)),
+        order, sizes[order], starts_of(sizes)[order], message_starts, message_entries, messages.starts, messages.lengths,
+        starts_of(counts[:, 2]), counts[:, 0], counts[:, 1], counts[:, 2],
+        starts_of(counts[:, 2] * (messages.lengths + 1)),
     )  # fmt: skip
     arrays = {
         "steps": np.append(len(order), np.column_stack(records)),
@@ -96,7 +97,3 @@ def axis_strides(scopes: Ragged, sizes: Indices) -> Indices:
         after = ends - back + 1
         strides[after - 1] = strides[after] * sizes[scopes.members[after]]
     return strides
-
-
-def _starts(lengths: Indices) -> Indices:
-    return np.cumsum(lengths) - lengths

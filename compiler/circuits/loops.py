@@ -1,7 +1,7 @@
 """What the native code of circuits and of samplers share: loops, arrays, and calls that Ctrl-C can stop."""
 
 import ctypes
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -25,9 +25,9 @@ def between(code: Builder, start: Num, end: Num) -> Iterator[Register]:
         yield start + index
 
 
-def small_exp(code: Builder, x: Register) -> Num:
+def small_exp(code: Builder, x: Register, degree: int = 12) -> Num:
     """exp of a number that is not positive. It is 0 for NaN, which is what -inf less -inf gives."""
-    return where(x > -700, moderate_exp(code, x), 0.0)
+    return where(x > -700, moderate_exp(code, x, degree), 0.0)
 
 
 class Memory:
@@ -92,13 +92,18 @@ def aligned(rows: int, lanes: int) -> Array:
     return spare[start : start + rows * lanes].reshape(rows, lanes)
 
 
-def stoppable(job: Callable[[Indices], Result], work: int) -> Result:
-    """Long work goes to a thread, so that this one can hear Ctrl-C and raise the flag that `job` is given."""
+def in_threads(job: Callable[[int, Indices], Result], count: int, threads: int) -> Generator[Result, None, None]:
+    """Even one thread is a worker, so that this one can hear Ctrl-C and raise the flag that each job is given."""
     stop = np.zeros(1, np.intp)
-    if work < _BRIEF:
-        return job(stop)
-    with ThreadPoolExecutor(1) as pool:
+    with ThreadPoolExecutor(threads) as pool:
         try:
-            return pool.submit(job, stop).result()
+            yield from pool.map(job, range(count), [stop] * count)
         finally:
             stop[0] = 1
+
+
+def stoppable(job: Callable[[Indices], Result], work: int) -> Result:
+    if work < _BRIEF:
+        return job(np.zeros(1, np.intp))
+    (result,) = in_threads(lambda _, stop: job(stop), 1, 1)
+    return result

@@ -37,7 +37,7 @@ class Ragged(NamedTuple):
 
     @property
     def starts(self) -> Indices:
-        return np.cumsum(self.lengths) - self.lengths
+        return starts_of(self.lengths)
 
     @property
     def owners(self) -> Indices:
@@ -50,9 +50,22 @@ class Ragged(NamedTuple):
         result[has_members] = operation.reduceat(values, self.starts[has_members])
         return result
 
+    def chosen(self, rows: Array) -> "Ragged":
+        """By a mask or by numbers."""
+        return Ragged(self.members[stretches(self.starts[rows], self.lengths[rows])], self.lengths[rows])
+
     def rows(self) -> Iterator[tuple[int, ...]]:
         members = self.members.tolist()
         return (tuple(members[start:end]) for start, end in pairwise([0, *np.cumsum(self.lengths).tolist()]))
+
+
+def starts_of(lengths: Indices) -> Indices:
+    return np.cumsum(lengths) - lengths
+
+
+def stretches(starts: Indices, lengths: Indices) -> Indices:
+    """The ranges with these starts and lengths, end to end."""
+    return np.repeat(starts - starts_of(lengths), lengths) + np.arange(lengths.sum())
 
 
 def joined(arrays: Iterable[Array], dtype: type = np.intp) -> Array:
@@ -143,6 +156,10 @@ def eliminate(sizes: Indices | Sequence[int], scopes: Sequence[Scopes], kept: Co
         max(leaves.size + core.size, _HOPELESS_SIZE if core.stuck_at else 0),
         not core.stuck_at,
     )
+
+
+def is_forest(count: int, edges: Sequence[Scopes]) -> bool:
+    return len(_peel([1] * count, _edges(count, edges), frozenset()).variables) == count
 
 
 def _edges(count: int, scopes: Sequence[Scopes]) -> Indices:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppc.compiler.circuits.factors import Definitions, FactorGraph, Factors, Scopes
-from ppc.compiler.circuits.ordering import Ragged, joined
+from ppc.compiler.circuits.ordering import Ragged, joined, starts_of, stretches
 from ppc.runtime.population import Array, Indices
 
 
@@ -20,17 +20,24 @@ class Tables(NamedTuple):
 
 
 def packed(factors: Sequence[Factors]) -> Tables:
-    logs = joined((block.tables for block in factors), float)
-    counts = np.array([len(block.tables) for block in factors], np.intp)
-    tables = Ragged(logs, np.repeat(joined([[math.prod(block.tables.shape[1:]) for block in factors]]), counts))
-    tops = tables.reduce(np.maximum, logs, 0)
-    firsts = (np.cumsum(counts) - counts).tolist()
-    used = joined(
-        first + np.arange(len(block.scopes)) * (len(block.tables) > 1)
-        for first, block in zip(firsts, factors, strict=True)
-    )
+    logs, (lengths, used) = joined((block.tables for block in factors), float), _extents(factors)
+    tops = Ragged(logs, lengths).reduce(np.maximum, logs, 0)
     shifts = np.where(tops > -np.inf, tops, 0)
-    return Tables(logs - np.repeat(shifts, tables.lengths), tables.starts[used], float(shifts[used].sum()))
+    return Tables(logs - np.repeat(shifts, lengths), starts_of(lengths)[used], float(shifts[used].sum()))
+
+
+def table_starts(blocks: Sequence[Factors | Definitions]) -> Indices:
+    """For each scope, when the tables are laid end to end."""
+    lengths, used = _extents(blocks)
+    return starts_of(lengths)[used]
+
+
+def _extents(blocks: Sequence[Factors | Definitions]) -> tuple[Indices, Indices]:
+    """The entries of each table, and the table of each scope."""
+    shapes = [(len(block.scopes), len(block.tables), math.prod(block.tables.shape[1:])) for block in blocks]
+    scopes, tables, entries = np.array(shapes, np.intp).reshape(-1, 3).T
+    within = stretches(0 * scopes, scopes) * np.repeat(tables > 1, scopes)
+    return np.repeat(entries, tables), np.repeat(starts_of(tables), scopes) + within
 
 
 def family(block: Definitions) -> Scopes:
@@ -75,3 +82,11 @@ def split(flat: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
         parts.append(flat[..., start:end].reshape(flat.shape[:-1] + shape))
         start = end
     return parts
+
+
+def one_hot(sizes: Indices, queries: Sequence[Scopes], state: Indices) -> list[Array]:
+    """The marginals of one group that is sure of `state`."""
+    marginals = [np.zeros((1, *shape_of(sizes, block))) for block in queries]
+    for block, tables in zip(queries, marginals, strict=True):
+        tables[(0, np.arange(len(block)), *state[block].T)] = 1
+    return marginals
