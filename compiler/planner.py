@@ -5,14 +5,23 @@ a small pilot with a fixed seed, and on counted work. No clock is read.
 """
 
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from ppc.compiler.engines import Engines
 from ppc.compiler.static.optimiser import Optimiser
 from ppc.grammar import ir
+from ppc.grammar.errors import Error
+from ppc.runtime.context import Context
 from ppc.runtime.delayed.machine import Delays, always, never
+from ppc.runtime.distributions import Family
 from ppc.runtime.inference.methods import PILOT, pilot
 from ppc.runtime.inference.runner import Runner
+
+if TYPE_CHECKING:
+    from ppc.compiler.summing.summation import Summation, Summed
 
 OPTIMISATIONS = ("auto", "both", "static", "dynamic", "none")
 _MAX_GROUPS_TRIED = 4
@@ -20,11 +29,27 @@ _MIN_TELLING_ESS = 5
 _USUAL_PARTICLES = 4 * PILOT  # of a run whose size is not given
 
 
+def summation_of(query: ir.Query, context: Context, *, keeps_params: bool = False) -> "Summation | None":
+    """None if the query lacks data, or names no distribution that may be finite."""
+    waiting, seen = [query.body], set[object]()
+    while waiting and not query.params:
+        for target in [node.target for node in ir.walk(waiting.pop()) if isinstance(node, ir.Global)]:
+            if isinstance(target, ir.Definition) and target not in seen:
+                seen.add(target)
+                waiting.append(target.node)
+            elif isinstance(family := getattr(target, "run", None), Family) and (family.outcomes or family.options):
+                from ppc.compiler.summing.summation import Summation
+
+                return Summation(query, context, keeps_params=keeps_params)
+    return None
+
+
 @dataclass(frozen=True)
 class Plan:
     name: str
     engines: Engines
     is_static: bool
+    summed: "Summed | None" = None
 
     @property
     def delays(self) -> Delays:
@@ -49,48 +74,73 @@ class Trial:
 @dataclass
 class Planner:
     optimiser: Optimiser
-    _plans: dict[tuple[bool, object], Plan] = field(default_factory=dict)
+    _plans: dict[tuple[str, object], Plan] = field(default_factory=dict)
     _trials: dict[tuple[object, ...], Trial] = field(default_factory=dict)
+
+    @cached_property
+    def summation(self) -> "Summation | None":
+        return summation_of(self.optimiser.optimised.query, self.optimiser.context)
+
+    @cached_property
+    def summed(self) -> "Summed | None":
+        return self.summation.summed(self.summation.closed is not None) if self.summation else None
 
     def choose(
         self, opt: str, method: str, engine: str, particles: int | None, threads: int
     ) -> tuple[Plan, Sequence[Trial]]:
         """The plan, and the trials that it won."""
         if opt != "auto":
-            return self._plan(opt in ("static", "both"), None if opt in ("dynamic", "both") else ()), ()
+            stage = "source" if opt in ("none", "dynamic") else "solved"
+            stage = "summed" if stage == "solved" and self.summed and not self.summed.loses_rules else stage
+            return self._plan(stage, None if opt in ("dynamic", "both") else ()), ()
         plans = list(self._candidates(engine))
         if len(plans) == 1:
             return plans[0], ()
-        trials = [self._trial(plan, method, engine, particles or _USUAL_PARTICLES, threads) for plan in plans]
+        trials = []
+        for plan in plans:
+            with suppress(*[Error] * bool(plan.summed)):  # if it is the program's own, another plan will word it better
+                trials.append(self._trial(plan, method, engine, particles or _USUAL_PARTICLES, threads))
         # Among plans that all fail, the one that found the most evidence is the least lost.
         return max(trials, key=lambda trial: (trial.rate * trial.is_telling, trial.log_evidence)).plan, trials
 
     def _candidates(self, engine: str) -> Iterator[Plan]:
-        plans = [self._plan(True, ())]
-        groups = self._plan(True, None).engines.ledger.groups()
-        if groups:
-            plans.append(self._plan(True, frozenset().union(*groups)))
-        if 1 < len(groups) <= _MAX_GROUPS_TRIED:
-            plans += [self._plan(True, frozenset().union(*groups) - group) for group in groups]
+        plans = list(self._delaying("solved"))
+        if self.summed:
+            with suppress(Error):
+                plans += list(self._delaying("summed"))
         if self.optimiser.optimised.ledger.absorbed:  # solving never loses effective samples, but it may cost work
-            solved, plain = (self._plan(is_static, ()).engines for is_static in (True, False))
+            solved, plain = (self._plan(stage, ()).engines for stage in ("solved", "source"))
             if plain.is_short and (
                 not solved.is_short or solved.interpreter.probe.columns > plain.interpreter.probe.columns
             ):
-                plans.append(self._plan(False, ()))
+                plans.append(self._plan("source", ()))
         runnable = [plan for plan in plans if engine != "native" or not isinstance(plan.engines.traced, str)]
         return iter(runnable or plans[:1])
 
-    def _plan(self, is_static: bool, sites: Collection[ir.Node] | None) -> Plan:
-        """It delays the variables of `sites`, or all that it can."""
-        if (is_static, sites) not in self._plans:
-            query = self.optimiser.optimised.query if is_static else self.optimiser.source
+    def _delaying(self, stage: str) -> Iterator[Plan]:
+        """With no group of variables delayed, with all, and with all but one."""
+        yield self._plan(stage, ())
+        groups = self._plan(stage, None).engines.ledger.groups()
+        if groups:
+            yield self._plan(stage, frozenset().union(*groups))
+        if 1 < len(groups) <= _MAX_GROUPS_TRIED:
+            yield from (self._plan(stage, frozenset().union(*groups) - group) for group in groups)
+
+    def _plan(self, stage: str, sites: Collection[ir.Node] | None) -> Plan:
+        """It runs the "source", or that "solved", or that also "summed". It delays `sites`, or all that it can."""
+        if (stage, sites) not in self._plans:
+            is_static, summed = stage != "source", self.summed if stage == "summed" else None
+            query = summed.query if summed else self.optimiser.optimised.query if is_static else self.optimiser.source
             delays: Delays = always if sites is None else sites.__contains__ if sites else never
             name = (("none", "dynamic"), ("static", "both"))[is_static][delays is not never]
-            if sites:
-                name += f" (delays line {', '.join(map(str, sorted({site.span.line for site in sites})))})"
-            self._plans[is_static, sites] = Plan(name, Engines(query, self.optimiser.context, delays), is_static)
-        return self._plans[is_static, sites]
+            notes = [
+                f"{verb} line {_lines(some)}"
+                for verb, some in (("sums", summed and summed.sites), ("delays", sites))
+                if some
+            ]
+            name += f" ({'; '.join(notes)})" * bool(notes)
+            self._plans[stage, sites] = Plan(name, Engines(query, self.optimiser.context, delays), is_static, summed)
+        return self._plans[stage, sites]
 
     def _trial(self, plan: Plan, method: str, engine: str, particles: int, threads: int) -> Trial:
         key = (id(plan), method, engine, particles)
@@ -104,3 +154,7 @@ class Planner:
             share, is_telling = ess / result.particles, ess >= _MIN_TELLING_ESS
             self._trials[key] = Trial(plan, result.method, result.engine, share, work, is_telling, evidence)
         return self._trials[key]
+
+
+def _lines(sites: Collection[ir.Node]) -> str:
+    return ", ".join(map(str, sorted({site.span.line for site in sites})))

@@ -8,8 +8,9 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from ppc.binding import bind
-from ppc.compiler.planner import OPTIMISATIONS, Planner
+from ppc.compiler.planner import OPTIMISATIONS, Plan, Planner, summation_of
 from ppc.compiler.static.optimiser import Optimiser
+from ppc.compiler.tracing.tracer import is_param
 from ppc.data import Data
 from ppc.grammar import ir
 from ppc.grammar.errors import Error, Source, Span
@@ -21,13 +22,17 @@ from ppc.model import Model, check_choice, deep, usable_cores
 from ppc.report import Result, result_of
 from ppc.runtime.context import Context
 from ppc.runtime.delayed.ledger import Ledger
-from ppc.runtime.inference.methods import infer
+from ppc.runtime.delayed.machine import never
+from ppc.runtime.inference.engine import Interpreter
+from ppc.runtime.inference.methods import METHODS, infer
+from ppc.runtime.inference.posterior import Posterior
 from ppc.runtime.inference.request import Request
 from ppc.runtime.inference.runner import Runner
 from ppc.runtime.library.catalogue import standard_library
 from ppc.runtime.values import locate
 
 if TYPE_CHECKING:
+    from ppc.compiler.summing.answers import Closed
     from ppc.explanation import Explanation
 
 
@@ -60,7 +65,15 @@ class Program(Model):
 
     @cached_property
     def _compiled(self) -> ir.Query:
-        return Optimiser(self._query, self._context, keeps_params=True).optimised.query
+        planner = self._planner
+        query, summed = planner.optimiser.optimised.query, None
+        if any(map(is_param, ir.walk_program(self._query.body))):
+            query = Optimiser(self._query, self._context, keeps_params=True).optimised.query
+            if summation := summation_of(query, self._context, keeps_params=True):
+                summed = summation.summed(bool(planner.summation and planner.summation.closed))
+        else:
+            summed = planner.summed
+        return summed.query if summed and not summed.loses_rules else query
 
     def _run(self, request: Request) -> Result:
         self._require_data()
@@ -70,23 +83,50 @@ class Program(Model):
             raise locate(error, ir.tails(self._query.body)[-1]) from None
 
     def _answer(self, request: Request) -> Result:
-        method, engine, size, ess, seed = request.method, request.engine, request.particles, request.ess, request.seed
-        threads, progress = request.threads, request.progress
-        began = time.perf_counter()
-        posterior = self._planner.optimiser.exact if self._is_static and method in ("auto", "exact") else None
-        if posterior is None and method == "exact":
-            raise Error("this query has no exact answer; `ppc explain` shows what is left to sample", self._query.span)
-        plan = None if posterior else self._planner.choose(self.opt, method, engine, size, threads)[0]
-        compiled = time.perf_counter()
-        if plan:
-            runner = Runner(partial(plan.engines.candidates, engine), seed, threads, progress)
-            posterior = infer(runner, method, size, ess)
+        began, planner = time.perf_counter(), self._planner
+        is_solving = self._is_static and request.method in ("auto", "exact") and not request.wants_map
+        posterior = planner.optimiser.exact if is_solving else None
+        closed = None if posterior else self._closed(request)
+        if closed and request.method in ("auto", "exact"):
+            _ = closed.circuit
+        compiled, plan = time.perf_counter(), "static"
+        posterior = closed.answer(request) if closed else posterior
+        if posterior and posterior.log_evidence == -math.inf and posterior.reliable:
+            raise Interpreter(self._query.body, self._context, never).impossibility()
+        if not posterior or (not posterior.reliable and request.method == "auto" and not request.wants_map):
+            chosen = planner.choose(self.opt, request.method, request.engine, request.particles, request.threads)[0]
+            compiled = compiled if posterior else time.perf_counter()
+            sampled = self._sampled(chosen, request)
+            posterior, plan = (posterior, plan) if posterior and not sampled.reliable else (sampled, chosen.name)
             if posterior.log_evidence == -math.inf:
-                raise plan.engines.interpreter.impossibility()
-            posterior = replace(posterior, log_evidence=posterior.log_evidence + plan.engines.query.log_evidence)
-        assert posterior
+                raise chosen.engines.interpreter.impossibility()
         seconds = {"read": self._seconds_to_read, "compile": compiled - began, "run": time.perf_counter() - compiled}
-        return result_of(posterior, self._query.name, seed, plan.name if plan else "static", seconds)
+        return result_of(posterior, self._query.name, request.seed, plan, seconds)
+
+    def _closed(self, request: Request) -> "Closed | None":
+        """The query as a factor graph, if the method wants one. Only "auto" can do without."""
+        need = "--map" if request.wants_map else f"--method {request.method}"
+        if request.method in METHODS:
+            if request.wants_map:
+                raise Error(f"--map sums over finite variables, so it does not go with --method {request.method}")
+            return None
+        if request.method in ("auto", "exact") and not self._is_static and not request.wants_map:
+            summation = None
+        else:
+            summation = summation_of(self._query, self._context) if request.wants_map else self._planner.summation
+        closed = (summation.closed_over_all_draws if request.wants_map else summation.closed) if summation else None
+        if closed is None and (request.method != "auto" or request.wants_map):
+            lack = "has no exact answer" if request.method == "exact" else f"is not a finite model, which {need} needs"
+            reason = f", as {summation.reason}" if summation else ""
+            raise Error(f"this query {lack}{reason}; `ppc explain` shows what is left to sample", self._query.span)
+        return closed
+
+    def _sampled(self, plan: Plan, request: Request) -> Posterior:
+        runner = Runner(
+            partial(plan.engines.candidates, request.engine), request.seed, request.threads, request.progress
+        )
+        posterior = infer(runner, request.method, request.particles, request.ess)
+        return replace(posterior, log_evidence=posterior.log_evidence + plan.engines.query.log_evidence)
 
     def _require_data(self) -> None:
         names = [var.name for var in self._query.params]

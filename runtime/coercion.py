@@ -68,6 +68,8 @@ def real(value: Value) -> Num:
     if kind is Quotient:
         return ops.div(real(value.top), real(value.bottom))
     if kind is Choice and is_number(value):
+        if any(getattr(option, "is_spoilt_by_mixing", False) for option in value.options):
+            raise Unknown(value)
         return by_option(value, [floating(option) for option in value.options])
     reject(value, "a number")
 

@@ -179,7 +179,7 @@ class Evaluator(Generic[Place]):
                 continue
             if kind is ir.Global:
                 self.site = env[CALLER] or node
-                return self.context.value(node.target)
+                return self.defined(node.target)
             values = []
             for part in node.operands:
                 values.append(simple(part, env) if part.simple else (yield self.evaluate(part, env)))  # noqa: PERF401
@@ -204,6 +204,9 @@ class Evaluator(Generic[Place]):
                     yield from self.loop(node, env, values) if kind is ir.Loop else self.catch(node, env, values[0])
                 )
         return simple(node, env)
+
+    def defined(self, definition: ir.Definition) -> Value:
+        return self.context.value(definition)
 
     def truth(self, value: Value) -> Num:
         return truth(value)

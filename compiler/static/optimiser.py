@@ -7,21 +7,22 @@ from functools import cached_property
 
 from ppc.compiler.static.effects import Keep
 from ppc.compiler.static.exact import exact_posterior
-from ppc.compiler.static.residual import Residual
+from ppc.compiler.static.residual import Notes, Residual
 from ppc.compiler.static.specialiser import Specialiser
 from ppc.compiler.static.tidy import tidy
 from ppc.compiler.tracing.carrying import Unsupported
 from ppc.compiler.tracing.terms import Term
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
-from ppc.grammar.values import Keyed, Seq, Value, vector
+from ppc.grammar.values import Keyed, Seq, Value
 from ppc.runtime.context import Context
 from ppc.runtime.delayed.ledger import Ledger
+from ppc.runtime.delayed.reporting import with_predictions
 from ppc.runtime.evaluator import PastLimit
 from ppc.runtime.inference.posterior import Posterior
 from ppc.runtime.library.catalogue import standard_library
 from ppc.runtime.ops import Kind, Unknown
-from ppc.runtime.values import ABSENT, PREDICTIONS, locate
+from ppc.runtime.values import PREDICTIONS, locate
 
 _WORTH_REWRITING = 0.8  # with nothing solved, the source stays unless it shrinks to this share
 _WORTH_MOVING_WEIGHTS = 2  # or, where constant weights move into the evidence, grows no more than this
@@ -52,9 +53,8 @@ class Optimiser:
         if run is None or self.source.params:
             return None
         machine, result, _ = run
-        outcome = vector([result, machine.state.get(PREDICTIONS, ABSENT)])
         try:
-            return exact_posterior(machine, outcome, self.source.log_evidence)
+            return exact_posterior(machine, with_predictions(machine, result), self.source.log_evidence)
         except Error as error:
             raise locate(error, ir.tails(self.source.body)[-1]) from None
         except Unsupported:
@@ -68,7 +68,13 @@ class Optimiser:
             (machine, result, parameters), self._run = run, None
             try:
                 result = _finish(machine, result)
-                residual = Residual(machine, result, self.source.body, parameters)
+                residual = Residual(
+                    machine,
+                    result,
+                    self.source.body,
+                    parameters,
+                    Notes(machine.roots, machine.names, machine.definitions),
+                )
             except Error as error:
                 raise locate(error, machine.site) from None
             except (Keep, Unsupported, Unknown) as reason:

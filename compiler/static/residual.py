@@ -1,13 +1,14 @@
 """A specialised trace back to IR: each term and effect becomes a binding, which tidying may then inline."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ppc.compiler.static.algebra import simplify_formulas
 from ppc.compiler.static.effects import Effect, Keep, Wait, standard_call
-from ppc.compiler.static.specialiser import Specialiser
 from ppc.compiler.tracing.liveness import Liveness, statements_in
 from ppc.compiler.tracing.terms import Scope, Statement, Term, in_order
+from ppc.compiler.tracing.tracer import Tracer
 from ppc.grammar import ir
 from ppc.grammar.values import Keyed, Map, Seq, Set, Value, seq
 from ppc.runtime import ops, shapes
@@ -21,6 +22,17 @@ _UNUSED = {Kind.BOOL: False, Kind.INT: 0, Kind.FLOAT: 0.0, Kind.ANY: None}
 _MAX_INLINE_ITEMS = 8
 
 
+class Notes(NamedTuple):
+    """What makes the code easier to read."""
+
+    roots: Mapping[float, float]  # sds that were computed from variances, which print as such
+    names: Mapping[int, tuple[str, Value]]  # of collections and functions, by identity
+    definitions: Mapping[ir.Definition, Value]
+
+
+NO_NOTES = Notes({}, {}, {})
+
+
 @dataclass
 class _Block:
     bindings: list[tuple[ir.Var | None, ir.Node]] = field(default_factory=list)
@@ -30,19 +42,22 @@ class _Block:
 class Residual:
     """`totals` are the variables whose code cannot fail."""
 
-    def __init__(self, machine: Specialiser, result: Value, site: ir.Node, parameters: dict[int, ir.Var]) -> None:
+    def __init__(
+        self, machine: Tracer, result: Value, site: ir.Node, parameters: dict[int, ir.Var], notes: Notes = NO_NOTES
+    ) -> None:
+        self.notes = notes
         self.machine, self.site, self.span = machine, site, site.span
         self.totals: set[ir.Var] = set()
         root = machine.root
         root.statements = list(_spliced(root.statements))
         outputs = list(shapes.leaves(result))
-        self.live = Liveness(root, outputs, (), _is_needed)
-        used = [*outputs, *(number for _, each in statements_in(root) if _is_needed(each) for number in each.operands)]
+        self.live = Liveness(root, outputs, (), is_needed)
+        used = [*outputs, *(number for _, each in statements_in(root) if is_needed(each) for number in each.operands)]
         if parameters and simplify_formulas(root, self.live.terms, used):
-            self.live = Liveness(root, outputs, (), _is_needed)
+            self.live = Liveness(root, outputs, (), is_needed)
         self.nodes: dict[int, ir.Node] = {number: ir.Local(self.span, var) for number, var in parameters.items()}
         self.shared: dict[int, ir.Node] = {}  # constants and closures, by identity
-        self.globals = {id(value): definition for definition, value in machine.definitions.items()}
+        self.globals = {id(value): definition for definition, value in notes.definitions.items()}
         self.blocks = {root: _Block()}
         self.statements(root, root.statements)
         value = self.lift(result)
@@ -173,8 +188,8 @@ class Residual:
     def lift(self, value: Value) -> ir.Node:
         if isinstance(value, Term):
             return self.term(value)
-        if type(value) is float and value in self.machine.roots and len(repr(value)) > 8:
-            return self.call("sqrt", [ir.Const(self.span, self.machine.roots[value])])
+        if type(value) is float and value in self.notes.roots and len(repr(value)) > 8:
+            return self.call("sqrt", [ir.Const(self.span, self.notes.roots[value])])
         if not isinstance(value, Seq | Keyed) and is_data(value):
             return ir.Const(self.span, value)
         if isinstance(value, Primitive):
@@ -182,7 +197,7 @@ class Residual:
         if id(value) in self.globals:
             return ir.Global(self.span, self.globals[id(value)])
         if id(value) not in self.shared:
-            node, name = self.composite(value), self.machine.names.get(id(value), (None,))[0]
+            node, name = self.composite(value), self.notes.names.get(id(value), (None,))[0]
             is_big = isinstance(node, ir.Fn) or (isinstance(node, ir.Const) and value.size > _MAX_INLINE_ITEMS)
             if not is_big or any(leaf.scope is not self.machine.root for leaf in shapes.leaves(value)):
                 return node
@@ -219,7 +234,7 @@ def _entries(table: Keyed) -> list[Value]:
     return table.keys() if isinstance(table, Set) else [part for entry in table.entries() for part in entry]
 
 
-def _is_needed(statement: Statement) -> bool:
+def is_needed(statement: Statement) -> bool:
     return not isinstance(statement, Effect) or statement.is_needed
 
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from ppc.compiler.native.simulation import run_natively
 from ppc.compiler.static import pooling, rows
+from ppc.compiler.static.draws import HUGE, extent, holds_but_for_rounding, shape_of_draw
 from ppc.compiler.static.effects import Build, Deferred, Result, Wait
 from ppc.compiler.static.stager import Kept, Stager, is_opaque
-from ppc.compiler.tracing.bounds import bounds_of
 from ppc.compiler.tracing.simplify import made_by
 from ppc.compiler.tracing.terms import Term
 from ppc.grammar import ir
@@ -19,7 +19,7 @@ from ppc.runtime.context import Context
 from ppc.runtime.delayed.expressions import Affine, Delayed, Power
 from ppc.runtime.delayed.graph import Gaussian, Variable
 from ppc.runtime.distributions import Dist, Family
-from ppc.runtime.distributions.continuous import TINY, beta, gamma, normal, uniform_continuous
+from ppc.runtime.distributions.continuous import TINY, normal
 from ppc.runtime.distributions.discrete import flip
 from ppc.runtime.distributions.multivariate import mvn
 from ppc.runtime.evaluator import Env, Steps
@@ -28,7 +28,6 @@ from ppc.runtime.ops import Complaint, Hint, Kind, Num, Varying
 from ppc.runtime.values import Cell, Closure, Primitive
 
 _WAITING = Cell()
-_HUGE = 1e100  # no draw that is not of a tiny shape gets this far from 1, in either direction
 _EVIDENCE = Cell()
 
 
@@ -101,12 +100,7 @@ class Specialiser(Stager):
             super().require(holds, complaint, values)
 
     def known(self, condition: Num) -> Num:
-        """A parameter that is positive and finite but for underflow and overflow counts as such."""
-        if bounded := made_by(ops.lt, condition):
-            low, high = bounded
-            if (low == 0 and _is_positive(high)) or (high == math.inf and _is_positive(low)):
-                return True
-        return super().known(condition)
+        return holds_but_for_rounding(condition) or super().known(condition)
 
     def as_number(self, value: Term) -> Num:
         self._is_unproven |= self._is_constructing
@@ -147,21 +141,10 @@ class Specialiser(Stager):
             dist = Dist(normal, (pooling.expanded(dist.args[0]), dist.args[1]))
         family, is_valid = dist.family, dist not in self.constructions
         result = self.leave_call("sample", [dist], family.kind, is_needed=not is_valid)
-        result.is_random, result.bounds, result.op.dist = True, _extent(dist), dist
-        if family.kind is Kind.ANY and (shape := self._shape_of_draw(dist)) is not None:
+        result.is_random, result.bounds, result.op.dist = True, extent(dist), dist
+        if family.kind is Kind.ANY and (shape := shape_of_draw(dist)) is not None:
             return self._unpacked(result, shape)
         return result
-
-    def _shape_of_draw(self, dist: Dist) -> Value:
-        """For a vector or a matrix: one of the same shape, holding the kind of its entries."""
-        match dist.family.name:
-            case "dirichlet" | "mvn" | "multivariate-t":
-                return [Kind.FLOAT] * len(dist.params[dist.family.name == "multivariate-t"])
-            case "multinomial":
-                return [Kind.INT] * len(dist.params[1])
-            case "wishart":
-                return [[Kind.FLOAT] * len(dist.params[1].rows)] * len(dist.params[1].rows)
-        return None
 
     def _unpacked(self, whole: Result, shape: Value) -> Value:
         if isinstance(shape, Kind):
@@ -287,17 +270,6 @@ class Specialiser(Stager):
         self.state = self.state.assoc(_EVIDENCE, self.log_evidence + log_weight)
 
 
-def _is_positive(number: Num, depth: int = 8) -> bool:
-    if not (bounds := bounds_of(number)) or bounds[0] < 0 or not depth:
-        return False
-    is_kept = isinstance(number, Term) and number.op in (ops.mul, ops.div, ops.add, ops.sqrt)
-    return (
-        bounds[0] > 0
-        or bool(made_by(ops.exp, number))
-        or (is_kept and all(_is_positive(arg, depth - 1) for arg in number.args))
-    )
-
-
 def _without_variables(number: Delayed) -> Num:
     if isinstance(number, Affine):
         return number.offset
@@ -306,23 +278,10 @@ def _without_variables(number: Delayed) -> Num:
     return float(number.index % (first.size + 1) == 0) if number.index and isinstance(first, Seq) else number.scale
 
 
-def _extent(dist: Dist) -> tuple[float, float] | None:
-    """Bounds that a draw keeps to, all but surely."""
-    support = dist.family.support
-    if support is None:
-        return (0, 1) if dist.family.kind is Kind.INT else None
-    low, high = max(support.low, -_HUGE), min(support.high, _HUGE)
-    if dist.family is uniform_continuous:
-        low, high = (bounds_of(dist.params[0]) or (low, high))[0], (bounds_of(dist.params[1]) or (low, high))[1]
-    if low == 0 and not support.is_integer:
-        low = TINY if dist.family in (gamma, beta) else 1 / _HUGE
-    return low, high
-
-
 def _extent_of_delayed(number: Delayed) -> tuple[float, float] | None:
     if _is_symbolic(number):
         return None
     if isinstance(number, Power):
         top = min(number.variable.law.dist.family.support.high, math.inf) if number.is_bare else math.inf
         return (TINY, top) if number.scale > 0 else None
-    return -_HUGE, _HUGE
+    return -HUGE, HUGE

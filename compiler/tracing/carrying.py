@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from ppc.compiler.tracing.joins import ByCondition
 from ppc.compiler.tracing.terms import Read, Scope, Slot, Store, Term
-from ppc.grammar.values import Seq, Value
+from ppc.grammar.values import Seq, Value, seq
 from ppc.runtime import ops, shapes
 from ppc.runtime.delayed.expressions import Delayed
 from ppc.runtime.library.sequences import Appended
@@ -35,7 +35,11 @@ class Buffer:
 
     def at(self, index: Num) -> Value:
         def read(leaf: Term) -> Term:
-            return Read.of(leaf.kind, leaf, [index, self.size], leaf.bounds) if self.items.owns(leaf) else leaf
+            if not self.items.owns(leaf):
+                return leaf
+            item = Read.of(leaf.kind, leaf, [index, self.size], leaf.bounds)
+            item.is_random |= leaf.is_random
+            return item
 
         return shapes.map_leaves(self.template, read)
 
@@ -121,7 +125,7 @@ class Carrier:
     def _widen_number(self, old: Num, new: Num, guard: Num) -> Num:
         if self.owns(old):
             old.next = new if old.next is old and guard is True else ops.where(guard, new, old.next)
-            self._note_randomness(old, shapes.leaves(new))
+            self._note_randomness(old, shapes.leaves(seq([new, guard])))
             return old
         return old if old == new else self._slot(old)
 

@@ -65,6 +65,7 @@ class Tracer(Joining[Path]):
         self._slow_loops: set[tuple[ir.Loop, ir.Node | None]] = set()
         self.max_steps = _BASE_STEPS + _STEPS_PER_DATUM * context.data_size
         self.max_depth = min(self.max_depth, _BASE_DEPTH + 4 * context.data_size)
+        self.traced_definitions: dict[ir.Definition, Value] = {}
         self._tables: dict[tuple[int, ...], Table] = {}
 
     def next_number(self) -> int:
@@ -72,6 +73,19 @@ class Tracer(Joining[Path]):
         if self.count - self.refunded > self.max_terms:
             raise Exhausted(f"it unrolls to more than {self.max_terms:,} operations")
         return self.count
+
+    def define_with_params(self, body: ir.Node) -> Steps:
+        """Trace the top-level definitions that use a `param`, which to this tracer is no constant."""
+        for definition in ir.needed_definitions(body):
+            if not isinstance(definition.node, ir.Fn) and any(map(is_param, ir.walk_program(definition.node))):
+                self.traced_definitions[definition] = yield self.evaluate(definition.node, {CALLER: None})
+
+    def defined(self, definition: ir.Definition) -> Value:
+        return (
+            self.traced_definitions[definition]
+            if definition in self.traced_definitions
+            else super().defined(definition)
+        )
 
     def emit(self, statement: Statement) -> None:
         self.next_number()
@@ -292,6 +306,10 @@ class Tracer(Joining[Path]):
         del self.scope.statements[statements:]
         for destination, count in zip(self._exits(), waiting, strict=True):
             del destination.pieces[count:]
+
+
+def is_param(node: ir.Node) -> bool:
+    return isinstance(node, ir.Global) and isinstance(node.target, ir.Builtin) and node.target.name == "param"
 
 
 def _all(conditions: Sequence[Num]) -> Num:

@@ -180,6 +180,11 @@ class Power(Delayed):
     def is_bare(self) -> bool:
         return self.scale == 1 and self.exponent == 1 and self.index is None
 
+    @property
+    def is_spoilt_by_mixing(self) -> bool:
+        """To select between it and another number would draw it, so particles that differ in that must part."""
+        return self.variable.law.is_drawn is False
+
     def shape(self) -> object:
         return (self.variable, self.exponent, self.index)
 

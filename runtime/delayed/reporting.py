@@ -1,17 +1,22 @@
 """Results that are still undrawn are summarised from their laws."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from ppc.grammar.values import Seq, Value, vector
 from ppc.runtime import ops, shapes
+from ppc.runtime.coercion import floating
 from ppc.runtime.delayed.expressions import Affine, Delayed, Power
 from ppc.runtime.delayed.machine import Delaying
 from ppc.runtime.distributions import Dist
-from ppc.runtime.distributions.continuous import normal
+from ppc.runtime.distributions.continuous import beta, normal, student_t
+from ppc.runtime.distributions.multivariate import wishart
 from ppc.runtime.evaluator import Place, Steps
-from ppc.runtime.ops import Num
+from ppc.runtime.ops import Num, Unknown, kind_of
 from ppc.runtime.values import ABSENT, PREDICTIONS, Choice, Composite
+
+Report = Callable[[Delayed], Value]
 
 
 @dataclass(eq=False)
@@ -29,27 +34,76 @@ class Spread(Composite):
         return Spread(*parts)
 
 
-def outcome(machine: Delaying[Place], result: Value) -> Steps:
-    """The result paired with the predictions, with a `Spread` for each undrawn number."""
-    value = vector([result, machine.state.get(PREDICTIONS, ABSENT)])
+@dataclass(eq=False)
+class Marginal(Composite):
+    """A number's own law: `offset` plus `scale` times a draw from `dist` to the `exponent`."""
+
+    dist: Dist
+    offset: Num = 0.0
+    scale: Num = 1.0
+    exponent: float = 1
+
+    def shape(self) -> object:
+        return (Marginal, self.dist.family, self.exponent, kind_of(self.offset), kind_of(self.scale))
+
+    def parts(self) -> Sequence[Value]:
+        return (self.offset, self.scale, *map(floating, self.dist.args))
+
+    def with_parts(self, parts: Sequence[Value]) -> "Marginal":
+        return Marginal(Dist(self.dist.family, parts[2:]), parts[0], parts[1], self.exponent)
+
+
+def marginal_of(machine: Delaying[Place], number: Delayed) -> Value:
+    """A `Marginal`, or the number if it is known. It raises `Unknown` if the number must be drawn."""
+    if isinstance(number, Affine):
+        law = machine.graph.resolved(machine.graph.marginal(machine.graph.resolved(number.as_law())))
+        if law.is_known:
+            return floating(law.offset)
+        if law.precision is None:
+            return Marginal(Dist(normal, (0, 1)), floating(law.offset), ops.sqrt(law.variance))
+        shape, rate = law.precision.law.dist.params
+        return Marginal(Dist(student_t, (2 * shape,)), floating(law.offset), ops.sqrt(law.variance * rate / shape))
+    assert isinstance(number, Power)
+    dist, _, is_drawn = number.variable.law
+    if is_drawn is not False or dist.family is wishart:
+        raise Unknown(number)
+    if number.index is not None:
+        shapes_, at = dist.params[0], number.index
+        if len(shapes_) == 1:
+            return 1.0
+        dist = Dist(beta, (shapes_[at], sum(shapes_[:at]) + sum(shapes_[at + 1 :])))
+    return Marginal(dist, 0.0, floating(number.scale), number.exponent)
+
+
+def with_predictions(machine: Delaying[Place], result: Value) -> Value:
+    return vector([result, machine.state.get(PREDICTIONS, ABSENT)])
+
+
+def outcome(machine: Delaying[Place], result: Value, report: Report | None = None) -> Steps:
+    """The result paired with the predictions, with what `report` gives for each undrawn number, or a `Spread`."""
+    value = with_predictions(machine, result)
     if not machine.has_delayed:
         return value
     machine.splits += 1  # resampling now would only add noise
-    value = yield _spread(machine, value, {})
+    value = yield _reported(machine, value, report or partial(_spread, machine, {}))
     machine.splits -= 1
     return value
 
 
-def _spread(machine: Delaying[Place], value: Value, draws: dict[object, Value]) -> Steps:
+def _reported(machine: Delaying[Place], value: Value, report: Report) -> Steps:
     if not any(isinstance(part, Delayed) for part in shapes.contents(value)):
         return value
     if isinstance(value, Choice):  # each option's variables have laws only where it is taken
-        return (yield machine.split(value.tag, lambda option: _spread(machine, value.options[option], {})))
+        return (yield machine.split(value.tag, lambda option: _reported(machine, value.options[option], report)))
     if not isinstance(value, Delayed):
         parts = []
         for part in shapes.parts(value):
-            parts.append((yield _spread(machine, part, draws)))  # noqa: PERF401
+            parts.append((yield _reported(machine, part, report)))  # noqa: PERF401
         return shapes.with_parts(value, parts)
+    return report(value)
+
+
+def _spread(machine: Delaying[Place], draws: dict[object, Value], value: Delayed) -> Value:
     if isinstance(value, Affine):
         law = machine.graph.unscaled(machine.graph.marginal(machine.graph.resolved(value.as_law())))
         mean, variance = ops.to_float(law.offset), law.variance
@@ -62,9 +116,12 @@ def _spread(machine: Delaying[Place], value: Value, draws: dict[object, Value]) 
     dist, _, is_drawn = value.variable.law
     if is_drawn is not False or value.exponent != 1:
         return machine.value_of(value)
-    if dist not in draws:
-        draws[dist] = list(zip(dist.family.moments(*dist.params), _flat(machine.draw(dist)), strict=True))
-    (mean, variance), draw = draws[dist][value.index or 0]
+    if dist not in draws or draws[dist][0] is not machine.place:
+        draws[dist] = (
+            machine.place,
+            list(zip(dist.family.moments(*dist.params), _flat(machine.draw(dist)), strict=True)),
+        )
+    (mean, variance), draw = draws[dist][1][value.index or 0]
     return Spread(value.scale * mean, value.scale * value.scale * variance, value.scale * draw)
 
 

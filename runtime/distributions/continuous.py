@@ -36,21 +36,23 @@ def _special_case(
     def through(function: Callable[..., Num]) -> Callable[..., Num]:
         return lambda first, *params: function(first, *widen(*params))
 
-    assert general.tails
-    tails = Tails(*map(through, general.tails))
+    tails, moments = general.tails, general.moments
+    assert tails and moments
     return Family(
-        name, parameters, Kind.FLOAT, general.support, through(general.log_density), through(general.draw), tails
-    )
+        name, parameters, Kind.FLOAT, general.support, through(general.log_density), through(general.draw),
+        Tails(*map(through, tails)), moments=lambda *params: moments(*widen(*params)),
+    )  # fmt: skip
 
 
-def _folded(name: str, scale: Parameter, general: Family, *leading: float) -> Family:
-    """The absolute value of a symmetric family centred on zero."""
-    whole = _special_case(name, [scale], general, lambda scale: (*leading, 0.0, scale))
+def _folded(name: str, scale: Parameter, general: Family, mean: float, variance: float) -> Family:
+    """The absolute value of a symmetric family centred on zero. The moments are those at a scale of 1."""
+    whole = _special_case(name, [scale], general, lambda scale: (0.0, scale))
     assert whole.tails
     above, from_above = whole.tails.above, whole.tails.from_above
     return replace(
         whole,
         support=NON_NEGATIVE,
+        moments=lambda scale: [(mean * scale, variance * scale * scale)],
         log_density=lambda x, scale: whole.log_density(x, scale) + math.log(2),
         draw=lambda noise, scale: abs(whole.draw(noise, scale)),
         tails=Tails(
@@ -94,6 +96,11 @@ def _standard_exponential(noise: Noise) -> Num:
     return ops.maximum(-log(1 - noise.uniform()), TINY)
 
 
+def _if_positive(bottom: Num, top: Num) -> Num:
+    """A moment that is this ratio, where it is finite."""
+    return where(bottom > 0, ops.div(top, bottom), math.inf)
+
+
 _SD = Parameter("sd", "standard deviation", POSITIVE)
 _LOCATION, _SCALE = Parameter("loc", "location", REAL), Parameter("scale", "scale", POSITIVE)
 _NU, _RATE = Parameter("nu", "number of degrees of freedom", SHAPE), Parameter("rate", "rate", POSITIVE)
@@ -103,22 +110,26 @@ normal = Family(
     _normal_log_density,
     lambda noise, mean, sd: mean + sd * noise.normal(),
     _symmetric(normal_below, normal_quantile),
+    moments=lambda mean, sd: [(mean, sd * sd)],
 )  # fmt: skip
 laplace = Family(
     "laplace", [_LOCATION, _SCALE], Kind.FLOAT, REAL,
     lambda x, loc, scale: -abs(x - loc) / scale - log(2 * scale),
     lambda noise, loc, scale: loc + scale * where(noise.uniform() < 0.5, -1.0, 1.0) * _standard_exponential(noise),
     _symmetric(lambda z: where(z < 0, 0.5 * exp(z), 1 - 0.5 * exp(-z)), _laplace_quantile),
+    moments=lambda loc, scale: [(loc, 2 * scale * scale)],
 )  # fmt: skip
 cauchy = Family(
     "cauchy", [_LOCATION, _SCALE], Kind.FLOAT, REAL,
     lambda x, loc, scale: -log(1 + ((x - loc) / scale) * ((x - loc) / scale)) - log(scale) - math.log(math.pi),
     lambda noise, loc, scale: loc + scale * (noise.normal() / abs(noise.normal())),
     _symmetric(lambda z: t_below(1.0, z), lambda u: t_quantile(1.0, u)),
+    moments=lambda loc, scale: [(math.nan, math.inf)],
 )  # fmt: skip
 student_t_loc_scale = Family(
     "student-t-loc-scale", [_NU, _LOCATION, _SCALE], Kind.FLOAT, REAL,
     _t_log_density, _t_draw, _symmetric(t_below, t_quantile),
+    moments=lambda nu, loc, scale: [(where(nu > 1, loc, math.nan), _if_positive(nu - 2, scale * scale * nu))],
 )  # fmt: skip
 gamma = Family(
     "gamma", [Parameter("shape", "shape", SHAPE), _RATE], Kind.FLOAT, NON_NEGATIVE,
@@ -169,6 +180,7 @@ inverse_gamma = Family(
         lambda u, shape, scale: ops.div(scale, gamma_from_above(shape, u)),
         lambda u, shape, scale: ops.div(scale, gamma_from_below(shape, u)),
     ),
+    moments=lambda shape, scale: [(mean := _if_positive(shape - 1, scale), _if_positive(shape - 2, mean * mean))],
 )  # fmt: skip
 
 student_t = _special_case("student-t", [_NU], student_t_loc_scale, lambda nu: (nu, 0.0, 1.0))
@@ -177,5 +189,5 @@ exponential = replace(
     _special_case("exponential", [_RATE], gamma, lambda rate: (1, rate)),
     draw=lambda noise, rate: _standard_exponential(noise) / rate,
 )
-half_normal = _folded("half-normal", _SD, normal)
-half_cauchy = _folded("half-cauchy", _SCALE, cauchy)
+half_normal = _folded("half-normal", _SD, normal, math.sqrt(2 / math.pi), 1 - 2 / math.pi)
+half_cauchy = _folded("half-cauchy", _SCALE, cauchy, math.inf, math.inf)

@@ -3,7 +3,7 @@
 import math
 from itertools import accumulate
 
-from ppc.grammar.values import Value, identity, vector
+from ppc.grammar.values import Value, vector
 from ppc.runtime import ops
 from ppc.runtime.coercion import decided, equal, fitting, is_boolean, is_integer, whole
 from ppc.runtime.distributions.continuous import beta_below, gamma_above, gamma_below
@@ -79,6 +79,10 @@ def _failures_log_density(x: Num, successes: Num, chance: Num) -> Num:
     return ways + successes * log(chance) + where(x > 0, x * ops.log1p(-chance), 0.0)
 
 
+def _failures_moments(successes: Num, chance: Num) -> list[tuple[Num, Num]]:
+    return [(successes * (1 - chance) / chance, successes * (1 - chance) / (chance * chance))]
+
+
 _CHANCE, _SOME_CHANCE = Parameter("p", "probability", PROBABILITY), Parameter("p", "probability", POSITIVE_PROBABILITY)
 
 flip = Family(
@@ -115,16 +119,19 @@ poisson = Family(
         lambda u, rate: ops.ceil(_poisson_quantile(u, rate)),
         lambda u, rate: ops.ceil(_poisson_quantile(1 - u, rate)),
     ),
+    moments=lambda rate: [(rate, rate)],
 )  # fmt: skip
 geometric = Family(  # failures before the first success
     "geometric", [_SOME_CHANCE], Kind.INT, COUNT,
     lambda x, chance: _failures_log_density(x, 1, chance),
     lambda noise, chance: whole(abs(ops.div(log(1 - noise.uniform()), ops.log1p(-chance)))),
+    moments=lambda chance: _failures_moments(1, chance),
 )  # fmt: skip
 negative_binomial = Family(  # failures before so many successes
     "negative-binomial", [Parameter("r", "number of successes", SHAPE), _SOME_CHANCE], Kind.INT, COUNT,
     _failures_log_density,
     lambda noise, successes, chance: noise.poisson(ops.exp(noise.log_gamma(successes)) * ((1 - chance) / chance)),
+    moments=_failures_moments,
 )  # fmt: skip
 uniform_discrete = Family(
     "uniform-discrete", [Parameter("min", "lower bound", INTEGER), Parameter("max", "upper bound", INTEGER)],
@@ -142,5 +149,5 @@ categorical = Family(
     "categorical", [Parameter("categories", "weights", WEIGHTED_VALUES)], Kind.ANY, None,
     _categorical_log_density,
     lambda noise, table: item(vector(table[0]), index_draw(noise, table[1])),
-    outcomes=lambda table: list({identity(value): value for value in table[0]}.values()),
+    options=lambda table: table,
 )  # fmt: skip

@@ -60,7 +60,8 @@ class Family:
     tails: Tails | None = None
     check: Callable[..., None] | None = None  # of the parameters together
     moments: Callable[..., Sequence[tuple[Num, Num]]] | None = None  # the mean and variance of each entry
-    outcomes: Callable[..., Sequence[Value]] | None = None  # if they are finitely many
+    outcomes: Callable[..., Sequence[int]] | None = None  # if they are finitely many booleans or integers
+    options: Callable[..., tuple[list[Value], list[Num]]] | None = None  # or finitely many values, and their weights
 
     def __call__(self, *args: Value) -> "Dist":
         if len(args) != len(self.parameters):

@@ -2,14 +2,13 @@
 
 from itertools import count
 
-from ppc.grammar.values import Value, identity, vector
+from ppc.grammar.values import Value, identity
 from ppc.runtime import ops
 from ppc.runtime.coercion import equal
-from ppc.runtime.distributions.discrete import index_draw
-from ppc.runtime.distributions.family import Dist, Family, Noise, Parameter, distribution
+from ppc.runtime.distributions.discrete import categorical
+from ppc.runtime.distributions.family import Dist, Family, Parameter, distribution
 from ppc.runtime.domains import COUNTED_VALUES, SHAPE, Structure
 from ppc.runtime.ops import Kind, Num, log, where
-from ppc.runtime.values import item
 
 Counts = tuple[list[Value], list[Num]]
 
@@ -18,18 +17,14 @@ def _count_of(x: Value, counts: Counts) -> Num:
     return sum([where(equal(value, x), number, 0.0) for value, number in zip(*counts, strict=True)])
 
 
-def _seen_or(noise: Noise, counts: Counts, alpha: Num, fresh: Value) -> Value:
-    return item(vector([*counts[0], fresh]), index_draw(noise, [*counts[1], alpha]))
-
-
 def _crp_log_density(x: Value, counts: Counts, alpha: Num) -> Num:
     seen = _count_of(x, counts)
     return log(where(seen > 0, seen, alpha) / (sum(counts[1]) + alpha))
 
 
-def _crp_draw(noise: Noise, counts: Counts, alpha: Num) -> Value:
+def _crp_options(counts: Counts, alpha: Num) -> Counts:
     used = set(map(identity, counts[0]))
-    return _seen_or(noise, counts, alpha, next(label for label in count() if label not in used))
+    return [*counts[0], next(label for label in count() if label not in used)], [*counts[1], alpha]
 
 
 def _dp_log_density(x: Value, counts: Counts, base: Dist, alpha: Num) -> Num:
@@ -40,9 +35,14 @@ def _dp_log_density(x: Value, counts: Counts, base: Dist, alpha: Num) -> Num:
 _COUNTS, _ALPHA = Parameter("counts", "counts", COUNTED_VALUES), Parameter("alpha", "concentration", SHAPE)
 _BASE = Parameter("base", "base", Structure("a distribution as its {}", distribution, lambda dist: True))
 
-categorical_crp = Family("categorical-crp", [_COUNTS, _ALPHA], Kind.ANY, None, _crp_log_density, _crp_draw)
+categorical_crp = Family(
+    "categorical-crp", [_COUNTS, _ALPHA], Kind.ANY, None,
+    _crp_log_density,
+    lambda noise, counts, alpha: categorical.draw(noise, _crp_options(counts, alpha)),
+    options=_crp_options,
+)  # fmt: skip
 categorical_dp = Family(
     "categorical-dp", [_COUNTS, _BASE, _ALPHA], Kind.ANY, None,
     _dp_log_density,
-    lambda noise, counts, base, alpha: _seen_or(noise, counts, alpha, base.draw(noise)),
+    lambda noise, counts, base, alpha: categorical.draw(noise, ([*counts[0], base.draw(noise)], [*counts[1], alpha])),
 )  # fmt: skip

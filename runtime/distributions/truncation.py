@@ -1,6 +1,7 @@
 """A distribution cut down to an interval, both ends included."""
 
 import math
+from collections.abc import Sequence
 
 from ppc.grammar.errors import Error
 from ppc.grammar.values import Value
@@ -59,6 +60,10 @@ def _draw(noise: Noise, dist: Dist, low: Num, high: Num) -> Num:
     return ops.clamp(x, ops.to_float(low), ops.to_float(high))
 
 
+def _outcomes(dist: Dist, low: float, high: float) -> Sequence[int]:
+    return range(math.ceil(max(low, 0)), math.floor(high) + 1) if dist.family.kind is Kind.INT else ()
+
+
 _CUTTABLE = Structure("a continuous, poisson or binomial {}", distribution, lambda dist: dist.family.tails is not None)
 
 truncated = Family(
@@ -73,4 +78,5 @@ truncated = Family(
     _log_density,
     _draw,
     check=_check,
+    outcomes=_outcomes,
 )

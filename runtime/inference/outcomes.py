@@ -1,14 +1,13 @@
 """Takes a query's result and predictions apart into named values."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ppc.grammar.text import display, pr_str
 from ppc.grammar.values import Keyword, Map, Seq, Value, identity
-from ppc.runtime.population import Population
 from ppc.runtime.values import ABSENT, Choice, Composite, Memo, Primitive, describe
 
-Alternatives = Callable[[Population, Choice], Iterable[tuple[Population, Value]]]
+Place = TypeVar("Place")
 
 
 class Key(NamedTuple):
@@ -22,9 +21,11 @@ class Key(NamedTuple):
 Path = tuple[int | Key, ...]
 
 
-def fields(place: Population, outcome: Value, alternatives: Alternatives) -> Iterator[tuple[Path, Population, Value]]:
+def fields(
+    place: Place, outcome: Value, alternatives: Callable[[Place, Choice], Iterable[tuple[Place, Value]]]
+) -> Iterator[tuple[Path, Place, Value]]:
     """Each scalar of an outcome, with the particles that have it."""
-    waiting: list[tuple[Path, Population, Value]] = [((), place, outcome)]
+    waiting: list[tuple[Path, Place, Value]] = [((), place, outcome)]
     while waiting:
         path, place, value = waiting.pop()
         if isinstance(value, Choice):

@@ -170,10 +170,14 @@ def _round(value: Value) -> Num:
     return whole(ops.where(x - below >= 0.5, below + 1, below))
 
 
-def _log_sum_exp(a: Value, b: Value) -> Num:
-    x, y = floating(a), floating(b)
-    top = ops.maximum(x, y)
-    return ops.where(abs(top) < math.inf, top + ops.log1p(ops.exp(-abs(x - y))), top)
+def _log_sum_exp(first: Value, second: Value, *more: Value) -> Num:
+    logs = list(map(floating, (first, second, *more)))
+    top = reduce(ops.maximum, logs)
+    if more:
+        rest = ops.log(reduce(ops.add, [ops.exp(each - top) for each in logs]))
+    else:
+        rest = ops.log1p(ops.exp(ops.minimum(*logs) - top))
+    return ops.where(abs(top) < math.inf, top + rest, top)
 
 
 def _signum(value: Value) -> Num:

@@ -1,0 +1,166 @@
+"""A summed trace back to IR. Its tables become vectors, and so do the buffers of its loops."""
+
+import operator
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import reduce
+
+from ppc.compiler.static.effects import Effect, standard_call
+from ppc.compiler.static.residual import Residual, is_needed
+from ppc.compiler.static.tidy import tidy
+from ppc.compiler.summing.factoring import conjuncts
+from ppc.compiler.summing.summer import Summer, is_random, leave_call
+from ppc.compiler.summing.turns import Turns
+from ppc.compiler.tracing.carrying import Buffer, Unsupported
+from ppc.compiler.tracing.joins import ByCondition
+from ppc.compiler.tracing.liveness import Liveness, statements_in
+from ppc.compiler.tracing.rewriting import is_inside, new_slot, reopened
+from ppc.compiler.tracing.terms import Lookup, Pick, Read, Row, Scope, Slot, Store, Term
+from ppc.grammar import ir
+from ppc.grammar.values import Value, seq, vector
+from ppc.runtime import ops, shapes
+from ppc.runtime.ops import Hint, Kind, Op
+from ppc.runtime.values import ABSENT, Composite, Window
+
+_CONJ = Op("conj", operator.add)
+_CONSTRUCTORS = {Kind.BOOL: bool, Kind.INT: int, Kind.FLOAT: float}
+
+
+class _Collected(Composite):
+    """A sequence with the `template` for each item. `vectors` give the template's `columns`."""
+
+    def __init__(self, template: Value, columns: Sequence[Slot], vectors: Sequence[Term], is_vector: bool) -> None:
+        self.template, self.columns, self.vectors, self.is_vector = template, columns, vectors, is_vector
+
+    def parts(self) -> Sequence[Value]:
+        own = {column.number for column in self.columns}
+        return [*self.vectors, *(leaf for leaf in shapes.leaves(self.template) if leaf.number not in own)]
+
+
+def program_of(machine: Summer, outcome: Value, site: ir.Node) -> ir.Node:
+    root = machine.root
+    buffers = [part.source for part in shapes.contents(outcome) if isinstance(part, Window)]
+    kept = [slot for buffer in buffers if isinstance(buffer, Buffer) for slot in buffer.items.slots]
+    vectors = _buffers_as_vectors(root, _without_dead_loops(root, list(shapes.leaves(outcome)), kept))
+
+    def collected(window: Window) -> Value:
+        buffer = window.source
+        assert isinstance(buffer, Buffer)
+        columns = buffer.items.slots
+        own = [vectors[each.number] for each in columns] or [window.size]
+        return _Collected(buffer.template, columns, own, window.is_vector)
+
+    result, predictions = shapes.map_leaves(outcome, collected, Window)
+    for path, table in ByCondition().flatten([True], [predictions]):
+        for label, entry in () if table is ABSENT else table.entries():
+            for holds, values in ByCondition().flatten([path], [entry]):
+                root.statements += _predictions(root, site, conjuncts(holds), label, values)
+    printer = _Printer(machine, result, site, {})
+    return tidy(printer.body, printer.totals)
+
+
+def require_whole_windows(root: Scope, outcome: Value) -> None:
+    turns = Turns(root)
+    for window in (part for part in shapes.contents(outcome) if isinstance(part, Window)):
+        buffer = window.source
+        assert isinstance(buffer, Buffer)
+        is_whole = window.size is buffer.size or not buffer.items.slots
+        if not is_whole and not is_random(seq([window.size, buffer.size])):
+            is_whole = bool(turns.value(window.size, root) == turns.value(buffer.size, root))
+        if not is_whole or any(isinstance(part, Window) for part in shapes.contents(buffer.template)):
+            raise Unsupported("it returns a part of what a loop collects")
+
+
+def _predictions(root: Scope, site: ir.Node, path: Sequence[Term], label: Value, values: Value) -> list[Effect]:
+    if not isinstance(values, _Collected):
+        return [leave_call(root, path, site, "predict", label, each) for each in (() if values is ABSENT else values)]
+    effect, item = leave_call(root, path, site, "run!", label, values), ir.Var("value")
+
+    def build(nodes: Sequence[ir.Node]) -> ir.Node:
+        call = standard_call(site, "predict", [nodes[0], ir.Local(site.span, item)])
+        return standard_call(site, "map", [ir.Fn(site.span, [ir.Arity([item], False, call)]), nodes[1]])
+
+    effect.build = build
+    return [effect]
+
+
+def _without_dead_loops(root: Scope, outputs: Sequence[Term], kept: Sequence[Slot]) -> Liveness:
+    def is_alive(loop: Scope) -> bool:
+        inner = [each for _, each in statements_in(loop)]
+        return bool(live.exports[loop]) or any(
+            each.column.number in live.columns
+            if isinstance(each, Store)
+            else isinstance(each, Effect) and each.is_needed
+            for each in inner
+        )
+
+    while True:
+        live = Liveness(root, outputs, kept, is_needed)
+        dead = [(scope, each) for scope, each in statements_in(root) if isinstance(each, Scope) and not is_alive(each)]
+        if not dead:
+            return live
+        for scope, loop in dead:
+            scope.statements.remove(loop)
+
+
+def _buffers_as_vectors(root: Scope, live: Liveness) -> dict[int, Term]:
+    """Each column's vector after its loop. A `Read` gets the vector that it reads as its second operand."""
+    stores: defaultdict[int, list[tuple[Scope, Store]]] = defaultdict(list)
+    for scope in [root, *(each for _, each in statements_in(root) if isinstance(each, Scope))]:
+        for each in scope.statements:
+            if isinstance(each, Store) and each.column.number in live.columns:
+                stores[each.column.number].append((scope, each))
+        scope.statements = [each for each in scope.statements if not isinstance(each, Store)]
+    slots, finished = {}, {}
+    for column, writes in stores.items():
+        loop = max((scope for scope, _ in writes), key=lambda scope: scope.depth)
+        slot = slots[column] = new_slot(
+            loop, vector(each.value for scope, each in writes if scope is not loop), Kind.ANY
+        )
+        slot.name, again, is_all_in_turns = "items", conjuncts(loop.again), True
+        with reopened(loop):
+            for store in (each for scope, each in writes if scope is loop):
+                path = conjuncts(store.guard)
+                is_all_in_turns &= all(any(each is part for part in path) for each in again)
+                guard = reduce(operator.and_, [part for part in path if not any(part is each for each in again)], True)
+                longer = Term.of(Kind.ANY, _CONJ, [slot.next, store.value])
+                slot.next = longer if guard is True else Term.of(Kind.ANY, ops.select, [guard, longer, slot.next])
+        finished[column] = slot if is_all_in_turns else slot.next
+    for term in live.terms.values():
+        if isinstance(term, Read):
+            slot = slots[term.op.number]
+            term.args = (term.args[0], slot if is_inside(term, slot.scope) else finished[term.op.number])
+    return finished
+
+
+class _Printer(Residual):
+    def operation(self, term: Term, args: Sequence[ir.Node]) -> ir.Node:
+        """A term is also computed where it is not used, so an index that is out of range must give a number."""
+        default = ir.Const(self.span, _CONSTRUCTORS.get(term.kind, bool)())
+        if isinstance(term, Lookup):
+            if id(term.op) not in self.shared:
+                data = ir.Const(self.span, vector(map(_CONSTRUCTORS[term.kind], term.op.tolist())))
+                self.shared[id(term.op)] = self.bind(self.machine.root, Hint("data"), data, True)
+            return self.call("nth", [self.shared[id(term.op)], args[0], default])
+        if isinstance(term, Pick | Read):
+            return self.call("nth", [*(args if isinstance(term, Pick) else args[::-1]), default])
+        if isinstance(term, Row):
+            return self.call("vector", args)
+        if term.op is ops.div and all(ops.kind_of(arg) is Kind.INT for arg in term.args):
+            args = [self.call("double", [args[0]]), args[1]]
+        return super().operation(term, args)
+
+    def composite(self, value: Value) -> ir.Node:
+        if not isinstance(value, _Collected):
+            return super().composite(value)
+        vectors, finish = list(map(self.lift, value.vectors)), "vec" if value.is_vector else "sequence"
+        if not value.columns:
+            return self.call(finish, [self.call("repeat", [vectors[0], self.lift(value.template)])])
+        if value.template is value.columns[0]:
+            return vectors[0] if value.is_vector else self.call("sequence", vectors)
+        params = [ir.Var("item") for _ in value.columns]
+        self.nodes.update(
+            (each.number, ir.Local(self.span, var)) for each, var in zip(value.columns, params, strict=True)
+        )
+        function = ir.Fn(self.span, [ir.Arity(params, False, self.lift(value.template))])
+        return self.call("mapv" if value.is_vector else "map", [function, *vectors])

@@ -1,0 +1,296 @@
+"""Draws summed-out variables again, from their posterior, when the outcome needs them."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ppc.compiler.static.effects import Effect, Result
+from ppc.compiler.summing.elimination import Passage, Step, log_sum
+from ppc.compiler.summing.factoring import Factoring
+from ppc.compiler.summing.obstacles import Obstacle
+from ppc.compiler.summing.summer import ENTRY, is_random, leave_call
+from ppc.compiler.summing.tables import Table, Variable, Variables
+from ppc.compiler.tracing.liveness import statements_in
+from ppc.compiler.tracing.mirror import Mirror
+from ppc.compiler.tracing.rewriting import is_inside, new_slot, reopened, substituted
+from ppc.compiler.tracing.terms import Read, Scope, Slot, Statement, Store, Term
+from ppc.grammar.values import Value, seq, vector
+from ppc.runtime import ops, shapes
+from ppc.runtime.distributions import Dist
+from ppc.runtime.distributions.discrete import discrete, flip
+from ppc.runtime.ops import Kind, Num
+from ppc.runtime.population import Array
+
+Positions = dict[Variable, Num]  # of each variable's value among its states
+Seen = Callable[[Num], Num]  # a number of the first pass, where the draws are being made
+_MAX_SELECTED = 4
+
+
+def _same(number: Num) -> Num:
+    return number
+
+
+class Recovery:
+    """`needed` are the terms of the outcome that finite variables enter. Their code is made again, after the draws."""
+
+    def __init__(self, factoring: Factoring, needed: Mapping[int, Term], steps: Sequence[Step | Passage]) -> None:
+        self.factoring, self.machine, self.needed = factoring, factoring.machine, needed
+        self.columns = {term.op.number for term in needed.values() if isinstance(term, Read) and term.op.is_random}
+        self._made: dict[int, Num] = {}
+        self._values: dict[Variable, Num] = {}
+        self._copies: dict[Scope, tuple[Scope, Seen]] = {}
+        self._positions: Positions = {}
+        self._slots: list[tuple[Slot, Slot]] = []
+        self._rework(self.machine.root, {True: list(steps)})
+
+    def of(self, value: Value) -> Value:
+        return shapes.map_leaves(value, lambda leaf: substituted(leaf, self._made, self._stand_in))
+
+    def _stand_in(self, term: Term) -> Num:
+        target, _ = self._copies.get(term.scope, (term.scope, _same))
+        if not term.is_random:
+            loops = [loop for loop in self._copies if is_inside(term, loop)]
+            return self._copies[loops[0]][1](term) if loops else term
+        if isinstance(term, Slot):
+            slot = new_slot(target, 0, term.kind)
+            slot.name = term.name
+            self._slots.append((term, slot))
+            return slot
+        table = self.factoring.tabulator.known(term)
+        if table and term.args and term.scope is self.machine.root and self._is_worth_listing(term, table):
+            return self._listed(table.variables, table.numbers().entries, self._positions, term.kind)
+        return None
+
+    def _is_worth_listing(self, term: Term, table: Table) -> bool:
+        """Whether a table says it more briefly than the code does."""
+        if table.is_symbolic or any(each not in self._positions for each in table.variables):
+            return False
+        return len(self.factoring.reached([term])) > 8 + table.entries.size // 2
+
+    # The second pass.
+
+    def _rework(self, scope: Scope, steps: dict[bool, list[Step | Passage]]) -> None:
+        """The steps' variables are drawn at the end of the scope, and what needs them moves behind that."""
+        statements, is_drawn_here = (
+            scope.statements,
+            any(_needs_order(each) for part in steps.values() for each in part),
+        )
+        passages = {each.loop: each for part in steps.values() for each in part if isinstance(each, Passage)}
+        moved = [each for each in statements if is_drawn_here and self._is_needed(each)]
+        scope.statements = []
+        for statement in statements:
+            if isinstance(statement, Scope) and not is_drawn_here and self._is_needed(statement):
+                with reopened(statement):
+                    self._rework(statement, passages[statement].steps if statement in passages else {})
+                scope.statements.append(statement)
+            elif isinstance(statement, Scope) or not _is_moved(statement):
+                scope.statements.append(statement)
+            elif not is_drawn_here:
+                self._replay(scope, statement)
+        mirrors: dict[Scope, Mirror] = {}
+        if is_drawn_here:
+            self._draw_both(scope, scope, steps, self._positions, _same, mirrors)
+        for statement in moved:
+            if isinstance(statement, Scope):
+                self._copy(statement, mirrors)
+            else:
+                self._replay(scope, statement)
+        for loop in (each for each in moved if isinstance(each, Scope)):
+            loop.statements = [each for each in loop.statements if not _is_moved(each)]
+        self._finish_slots(scope)
+
+    def _is_needed(self, statement: Statement) -> bool:
+        if isinstance(statement, Scope):
+            inner = [each for _, each in statements_in(statement)]
+            loops = [statement, *(each for each in inner if isinstance(each, Scope))]
+            return any(slot.number in self.needed for loop in loops for slot in loop.slots) or any(
+                self._is_needed(each) for each in inner if not isinstance(each, Scope)
+            )
+        if isinstance(statement, Store):
+            return statement.column.number in self.columns
+        return isinstance(statement, Effect) and statement.result.number in self.needed
+
+    def _replay(self, target: Scope, statement: Statement) -> None:
+        if not self._is_needed(statement):
+            return
+        if isinstance(statement, Store):
+            guard, index, value = self.of(seq(statement.operands))
+            target.statements.append(Store(guard, statement.column, index, value))
+            return
+        assert isinstance(statement, Effect)
+        old = statement.result
+        if variable := self.factoring.drawn.get(old.number):
+            self._made[old.number] = self._copies.get(old.scope, (None, _same))[1](self._values[variable])
+            return
+        around = [loop.guard for loop in old.scope.outward() if is_random(loop.guard)]
+        path = [each for each in self.of(seq([*statement.path, *around])) if each is not True]
+        effect = replace(statement, path=path, values=list(self.of(seq(statement.values))))
+        effect.result = self._made[old.number] = Result(target, old.kind, effect, bounds=old.bounds)
+        effect.result.name = old.name
+        target.statements.append(effect)
+
+    def _finish_slots(self, scope: Scope) -> None:
+        while found := [pair for pair in self._slots if pair[0].scope is scope]:
+            self._slots = [pair for pair in self._slots if pair[0].scope is not scope]
+            for old, new in found:
+                new.initial, new.next = self.of(old.initial), self.of(old.next)
+
+    def _copy(self, loop: Scope, mirrors: dict[Scope, Mirror]) -> None:
+        """The loop once more, as the mirror of its mirror."""
+        if any(isinstance(each, Scope) and self._is_needed(each) for each in loop.statements):
+            raise self._too_deep(loop)
+        statements = list(loop.statements)
+        if loop not in mirrors:
+            self._mirror(Passage(loop, {}), self._positions, mirrors)
+        backward = mirrors[loop]
+        forward = Mirror(backward.loop, self.machine.root)
+
+        def seen(number: Num) -> Num:
+            with reopened(backward.loop):
+                number = backward.of(number) if is_inside(number, loop) else number
+            return forward.of(number)
+
+        self._copies[loop] = (forward.loop, seen)
+        for slot in loop.slots:
+            if slot.number in self.needed:
+                self.of(slot)
+        for statement in statements:
+            self._replay(forward.loop, statement)
+        self._finish_slots(loop)
+        self.of(seq(term for term in self.needed.values() if term.scope is loop))
+        forward.close()
+        del self._copies[loop]
+
+    def _too_deep(self, loop: Scope) -> Obstacle:
+        sites = self.factoring.sources(list(self.needed.values()))
+        return Obstacle("it returns finite variables from nested loops", loops=[loop.site], sites=sites)
+
+    # Drawing, last step first.
+
+    def _draw_both(
+        self,
+        scope: Scope,
+        target: Scope,
+        steps: dict[bool, list[Step | Passage]],
+        positions: Positions,
+        seen: Seen,
+        mirrors: dict[Scope, Mirror],
+        last: Positions | None = None,
+    ) -> None:
+        """For a turn that goes on, and for the last one unless that has been done."""
+        again = seen(scope.again) if scope.parent else True
+        turn, end = dict(positions), dict(positions if last is None else last)
+        self._draw(target, [again] * bool(scope.parent), steps.get(True, ()), turn, seen, mirrors)
+        if last is None:
+            self._draw(target, [ops.invert(again)], steps.get(False, ()), end, seen, mirrors)
+        for variable in [each for each in turn if each.scope is scope]:
+            other = end.get(variable, 0)
+            is_idle = not variable.initial and not isinstance(other, Term) and other == 0
+            position = (
+                turn[variable]
+                if is_idle and isinstance(turn[variable], Result)
+                else ops.where(again, turn[variable], other)
+            )
+            positions[variable], self._values[variable] = position, _value_at(variable, position)
+
+    def _draw(
+        self,
+        target: Scope,
+        path: Sequence[Num],
+        steps: Sequence[Step | Passage],
+        positions: Positions,
+        seen: Seen,
+        mirrors: dict[Scope, Mirror],
+    ) -> None:
+        for step in reversed(steps):
+            if isinstance(step, Step):
+                positions[step.variable] = self._drawn(target, path, step, positions, seen)
+            elif target is self.machine.root and (step.shadows or self._is_needed(step.loop)):
+                self._mirror(step, positions, mirrors)
+            elif step.shadows or self._is_needed(step.loop):
+                raise self._too_deep(step.loop)
+
+    def _mirror(self, passage: Passage, positions: Positions, mirrors: dict[Scope, Mirror]) -> None:
+        loop, root, last = passage.loop, self.machine.root, dict(positions)
+        self._draw(root, (), passage.steps.get(False, ()), last, _same, mirrors)
+        mirror = mirrors[loop] = Mirror(loop, root)
+        slots = {variable: mirror.slot(0) for variable in passage.shadows}
+        turn = {**positions, **{passage.shadows[variable]: slot for variable, slot in slots.items()}}
+        self._draw_both(loop, mirror.loop, passage.steps, turn, mirror.of, mirrors, last)
+        for variable, slot in slots.items():
+            slot.name, slot.next = f"next-{variable.name or 'state'}", turn[variable]
+            positions[variable] = turn[variable]
+        mirror.close()
+
+    def _drawn(self, target: Scope, path: Sequence[Num], step: Step, positions: Positions, seen: Seen) -> Num:
+        variable, joint = step
+        given = tuple(each for each in joint.variables if each is not variable)
+        rows = np.moveaxis(joint.entries, joint.variables.index(variable), -1)
+        is_possible = np.array([each != -math.inf for each in rows.ravel().tolist()]).reshape(rows.shape)
+        if is_possible.sum(-1).max() <= 1:
+            return self._listed(given, np.asarray(is_possible.argmax(-1)).astype(object), positions, Kind.INT)
+        is_coin = variable.kind is Kind.BOOL
+        if joint.is_symbolic:
+            rows = np.fromiter(map(seen, rows.ravel().tolist()), object, rows.size).reshape(rows.shape)
+            logs = [self._listed(given, rows[..., at], positions, Kind.FLOAT) for at in range(variable.size)]
+            chances: Value = vector([ops.exp(each - log_sum(logs)) for each in logs])
+            chances = chances.at(1) if is_coin else chances
+        else:
+            shares = np.nan_to_num(np.exp(rows - np.logaddexp.reduce(rows, -1, keepdims=True)), nan=1 / variable.size)
+            entries = np.asarray(shares[..., 1] if is_coin else shares).astype(object)
+            chances = self._listed(given, entries, positions, Kind.FLOAT if is_coin else Kind.ANY)
+        site = min(variable.sites, key=lambda each: each.span.start, default=self.machine.site)
+        dist, kind = (Dist(flip, [chances]), Kind.BOOL) if is_coin else (Dist(discrete, [chances]), Kind.INT)
+        effect = leave_call(target, path, site, "sample", dist, kind=kind)
+        effect.result.name, effect.result.bounds = variable.name, None if is_coin else (0, variable.size - 1)
+        target.statements.append(effect)
+        return ops.where(effect.result, 1, 0) if is_coin else effect.result
+
+    def _listed(self, variables: Variables, entries: Array, positions: Positions, kind: Kind) -> Value:
+        """The entry at the variables' positions. With one more axis than that, it is a vector."""
+        at = [positions[each] for each in variables]
+        entries = np.asarray(entries[(*(slice(None) if isinstance(each, Term) else each for each in at), ...)], object)
+        return _looked_up(entries, [each for each in at if isinstance(each, Term)], kind)
+
+
+def _needs_order(step: Step | Passage) -> bool:
+    return isinstance(step, Step) or bool(step.shadows)
+
+
+def _is_moved(statement: Statement) -> bool:
+    if isinstance(statement, Store):
+        return statement.column.is_random
+    return isinstance(statement, Effect) and statement.result.is_random
+
+
+def _nested(entries: Value) -> Value:
+    return vector(map(_nested, entries)) if isinstance(entries, list) else entries
+
+
+def _looked_up(entries: Array, indices: Sequence[Term], kind: Kind) -> Value:
+    if not indices:
+        return _nested(entries.tolist())
+    flat = entries.ravel().tolist()
+    if kind is not Kind.ANY and all(each == flat[0] for each in flat):
+        return flat[0]
+    if kind is Kind.INT and len(indices) == 1 and flat == list(range(flat[0], flat[0] + len(flat))):
+        return indices[0] + flat[0]
+    if kind is Kind.ANY or (entries.size > _MAX_SELECTED and not any(isinstance(each, Term) for each in flat)):
+        found = _nested(entries.tolist())
+        for index in indices:
+            found = Term.of(kind if index is indices[-1] else Kind.ANY, ENTRY, [found, index])
+        return found
+    options = [_looked_up(np.asarray(entries[at, ...]), indices[1:], kind) for at in range(len(entries))]
+    if len(options) > _MAX_SELECTED:
+        return indices[0].pick(vector(options))
+    chosen = options[0]
+    for at, option in enumerate(options[1:], 1):
+        chosen = ops.where(ops.eq(indices[0], at), option, chosen)
+    return chosen
+
+
+def _value_at(variable: Variable, position: Num) -> Num:
+    values = variable.table.numbers().entries
+    return _looked_up(values, [position], variable.kind) if isinstance(position, Term) else values[position]

@@ -1,0 +1,164 @@
+"""The attempts to sum a query's finite variables out: all the way to a factor graph, or from under other unknowns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TypeVar
+
+import numpy as np
+
+from ppc.compiler.static.effects import Keep
+from ppc.compiler.summing.answers import Closed
+from ppc.compiler.summing.cases import Cases, wanted_terms
+from ppc.compiler.summing.elimination import Passage, Step
+from ppc.compiler.summing.enumeration import enumerated
+from ppc.compiler.summing.factoring import factored, watcher
+from ppc.compiler.summing.grounding import Grounding
+from ppc.compiler.summing.obstacles import NotClosed, Obstacle
+from ppc.compiler.summing.rewriting import rewritten
+from ppc.compiler.summing.summer import Strategy, Summer
+from ppc.compiler.summing.turns import Turns
+from ppc.compiler.tracing.carrying import Unsupported
+from ppc.grammar import ir
+from ppc.grammar.errors import Error
+from ppc.grammar.values import Value
+from ppc.runtime.context import Context
+from ppc.runtime.delayed.expressions import Delayed
+from ppc.runtime.delayed.ledger import Ledger
+from ppc.runtime.delayed.reporting import marginal_of, outcome, with_predictions
+from ppc.runtime.evaluator import CALLER, Steps
+from ppc.runtime.ops import Unknown
+
+_MAX_TERMS_IF_CLOSED, _MAX_TERMS = 500_000, 30_000
+Made = TypeVar("Made")
+
+
+@dataclass(frozen=True)
+class Summed:
+    """`loses_rules` says that some observation which a conjugate rule would take is now a plain weight."""
+
+    query: ir.Query
+    sites: frozenset[ir.Node]
+    ledger: Ledger
+    steps: list[Step | Passage]
+    loses_rules: bool = False
+
+
+class Summation:
+    """`reason` says why the latest attempt failed."""
+
+    def __init__(self, query: ir.Query, context: Context, *, keeps_params: bool = False) -> None:
+        self.query, self.context, self.keeps_params = query, context, keeps_params
+        self.reason = ""
+        self.ledger = Ledger()  # of the latest attempt
+
+    @cached_property
+    def closed(self) -> Closed | None:
+        return self._closed(False)
+
+    @cached_property
+    def closed_over_all_draws(self) -> Closed | None:
+        """With a variable also for each draw that nothing needs, as the likeliest explanation has a value for it."""
+        return self._closed(True)
+
+    def _closed(self, wants_all: bool) -> Closed | None:
+        strategy, may_enumerate = Strategy(_MAX_TERMS_IF_CLOSED), True
+        while True:
+            found = self._attempt(partial(self._grounded, strategy, wants_all))
+            if isinstance(found, Closed):
+                return found
+            if isinstance(found, NotClosed):
+                return None
+            if may_enumerate and isinstance(
+                listed := self._attempt(partial(enumerated, self.query, self.context)), Closed
+            ):
+                return listed
+            self.reason, may_enumerate = str(found), False
+            if found.loops <= strategy.unrolled or isinstance(listed, NotClosed):
+                return None
+            strategy = strategy._replace(unrolled=strategy.unrolled | found.loops)
+
+    def _grounded(self, strategy: Strategy, wants_all: bool) -> Closed:
+        machine = Summer(self.context, strategy)
+        turns = Turns(machine.root)
+        machine.watch = watcher(machine, lambda table: turns.entries(table, machine.root))
+
+        def report(number: Delayed) -> Value:
+            try:
+                return marginal_of(machine, number)
+            except Unknown:
+                return machine.value_of(number)
+
+        value = self._traced(machine, lambda result: outcome(machine, result, report))
+        wanted = [*wanted_terms(value), *(each.result for each in machine.draws() if wants_all)]
+        factoring, reported = factored(machine, wanted, lambda each: list(Cases(each).of_outcome(value)))
+        closed = Grounding(factoring).closed(reported, self.query.log_evidence)
+        closed.prepare()
+        return closed
+
+    def _traced(self, machine: Summer, finish: Callable[[Value], Steps] | None = None) -> Value:
+        def whole() -> Steps:
+            if machine.strategy.keeps_params:
+                yield machine.define_with_params(self.query.body)
+            result = yield machine.evaluate(self.query.body, {CALLER: None})
+            return machine.reportable(
+                (yield finish(result)) if finish else machine.settled(with_predictions(machine, result))
+            )
+
+        machine.site, self.ledger = self.query.body, machine.ledger
+        ends = machine.run(machine.attempt(whole()))
+        if not ends:
+            raise Obstacle("every run of it fails")
+        return ends[0].value
+
+    def _attempt(self, make: Callable[[], Made]) -> Made | Obstacle:
+        try:
+            with np.errstate(all="ignore"):
+                return make()
+        except Obstacle as obstacle:
+            found = obstacle
+        except (Unsupported, Error, Keep) as fault:  # a run will show an error, if it is one that can happen
+            found = Obstacle(getattr(fault, "message", None) or getattr(fault, "reason", None) or str(fault))
+        except Unknown:
+            found = Obstacle("it needs a value whose shape differs between runs")
+        self.reason = str(found)
+        return found
+
+    def summed(self, is_closed: bool) -> Summed | None:
+        """A query that is closed keeps all its rules, so that what is printed is closed too."""
+        strategy = Strategy(_MAX_TERMS, keeps_params=self.keeps_params)
+        observed: set[ir.Node] | None = None
+        for delays in ("all",) if is_closed else ("all", "inner", "none"):
+            strategy = strategy._replace(delays=delays)
+            found = self._attempt(partial(self._rewritten, strategy, is_closed))
+            observed = _observed(self.ledger) if observed is None else observed
+            if not isinstance(found, Obstacle) or not (found.loops or found.sites):
+                break
+        first = found
+        while isinstance(found, Obstacle) and not found.loops <= strategy.unrolled:
+            strategy = strategy._replace(unrolled=strategy.unrolled | found.loops)
+            found = self._attempt(partial(self._rewritten, strategy, is_closed))
+        if isinstance(found, Obstacle) and not is_closed:
+            found, strategy = first, strategy._replace(unrolled=frozenset())
+            while isinstance(found, Obstacle) and not found.sites <= strategy.sampled:
+                strategy, reason = strategy._replace(sampled=strategy.sampled | found.sites), str(found)
+                found = self._attempt(partial(self._rewritten, strategy, is_closed))
+                self.reason = reason
+        if not isinstance(found, Summed):
+            return None
+        return Summed(**{**vars(found), "loses_rules": bool(observed and observed - _observed(found.ledger))})
+
+    def _rewritten(self, strategy: Strategy, is_closed: bool) -> Summed | None:
+        machine = Summer(self.context, strategy)
+        machine.watch = watcher(machine, lambda _: None)
+        found = rewritten(self.query, machine, self._traced(machine), is_closed and not self.keeps_params)
+        if found is None:
+            self.reason = "no observation depends on it"
+            return None
+        query, factoring, eliminator = found
+        sites = frozenset().union(*[each.sites for each in factoring.drawn.values()])
+        return Summed(query, sites, machine.ledger, eliminator.steps)
+
+
+def _observed(ledger: Ledger) -> set[ir.Node]:
+    return {site for site, rules in ledger.rules.items() if rules and ir.callee(site) == "observe"}

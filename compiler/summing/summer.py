@@ -1,0 +1,189 @@
+"""Traces a query with its finite draws as unknowns. Here a term `is_random` if it depends on one of those."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from ppc.compiler.native.simulation import Simulation
+from ppc.compiler.static.draws import HUGE, extent, holds_but_for_rounding, shape_of_draw
+from ppc.compiler.static.effects import Effect, Result, standard_call
+from ppc.compiler.tracing.bounds import Bounds, bounds_of
+from ppc.compiler.tracing.carrying import Unsupported
+from ppc.compiler.tracing.liveness import statements_in
+from ppc.compiler.tracing.terms import Check, Scope, Term, Weigh
+from ppc.grammar import ir
+from ppc.grammar.values import Seq, Value, seq, vector
+from ppc.runtime import shapes
+from ppc.runtime.coercion import is_number
+from ppc.runtime.delayed.machine import always, never
+from ppc.runtime.distributions import Dist, Family
+from ppc.runtime.distributions.finite import Finite, as_finite
+from ppc.runtime.distributions.multivariate import dirichlet
+from ppc.runtime.distributions.truncation import truncated
+from ppc.runtime.evaluator import CALLER, Context, Env, Evaluator, Steps
+from ppc.runtime.ops import Kind, Num, Op, kind_of
+from ppc.runtime.values import Primitive
+
+ENTRY = Op("nth", operator.getitem)  # of a vector that only the running program will know
+_MAX_UNROLLED = 1_000
+
+
+class Strategy(NamedTuple):
+    """`delays` is "all", "none", or "inner" for the variables made inside loops and branches."""
+
+    max_terms: int
+    delays: str = "all"
+    unrolled: frozenset[ir.Node | None] = frozenset()
+    sampled: frozenset[ir.Node] = frozenset()
+    keeps_params: bool = False
+
+
+@dataclass(eq=False)
+class Observation(Weigh):
+    dist: Dist
+    value: Value
+
+
+@dataclass(eq=False)
+class Construction(Check):
+    """A check of the parameters of `dist`, which is made where all of `path` holds."""
+
+    dist: Dist
+    path: Sequence[Term]
+
+
+class Summand(NamedTuple):
+    """A finite draw."""
+
+    finite: Finite
+    log_prior: Num
+
+
+def leave_call(
+    scope: Scope, path: Sequence[Term], site: ir.Node, name: str, *args: Value, kind: Kind = Kind.ANY
+) -> Effect:
+    effect = Effect(tuple(path), partial(standard_call, site, name), args, site, is_needed=name != "sample")
+    effect.result = Result(scope, kind, effect)
+    effect.result.is_random = is_random(seq(args))
+    return effect
+
+
+def is_random(value: Value) -> bool:
+    return any(leaf.is_random for leaf in shapes.leaves(value))
+
+
+class Summer(Simulation):
+    """`watch` sees each weight outside loops as it is made, so that a hopeless trace can be given up early."""
+
+    def __init__(self, context: Context, strategy: Strategy) -> None:
+        delays = {"all": always, "none": never, "inner": lambda _: bool(self.loops or self.place)}[strategy.delays]
+        super().__init__(context, delays, _MAX_UNROLLED)
+        self.strategy = strategy
+        self.max_terms = strategy.max_terms
+        self.summands: dict[int, Summand] = {}  # by the number of the draw's term
+        self.watch: Callable[[Weigh], None] = lambda _: None
+        self._params: dict[Value, tuple[Effect, Value]] = {}
+
+    def pause(self, fork: Num = None) -> None:
+        pass
+
+    def known(self, condition: Num) -> Num:
+        return holds_but_for_rounding(condition) or super().known(condition)
+
+    def turns(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
+        if (env[CALLER] or node) in self.strategy.unrolled:
+            return Evaluator.turns(self, node, env, values)
+        return super().turns(node, env, values)
+
+    def primitive(self, primitive: Primitive, args: Sequence[Value]) -> Value:
+        if primitive.name == "param" and self.strategy.keeps_params:
+            return self._param(args[0], super().primitive(primitive, args))
+        statements, count = self.scope.statements, len(self.scope.statements)
+        result = super().primitive(primitive, args)
+        if isinstance(primitive.run, Family) and isinstance(result, Dist):
+            statements[count:] = [
+                Construction(**vars(each), dist=result, path=self.place) if type(each) is Check else each
+                for each in statements[count:]
+            ]
+        return result
+
+    def _param(self, name: Value, value: Value) -> Value:
+        """It stands first in the program, outside any loop or branch."""
+
+        def kinds(start: Value) -> Value:
+            return list(map(kinds, start)) if isinstance(start, Seq) else Kind.FLOAT if is_number(start) else Kind.ANY
+
+        if any(True for _ in shapes.leaves(value)):
+            return value
+        if name not in self._params:
+            shape = kinds(value)
+            effect = leave_call(self.root, (), self.site, "param", name, value, kind=_kind_of_whole(shape))
+            effect.result.name, effect.result.bounds = name.name, (-HUGE, HUGE)
+            self._params[name] = effect, _unpacked(effect.result, shape)
+        return self._params[name][1]
+
+    def draws(self) -> list[Effect]:
+        """Those of finite variables."""
+        effects = [each for _, each in statements_in(self.root) if isinstance(each, Effect)]
+        return [each for each in effects if each.result.number in self.summands]
+
+    @property
+    def params(self) -> list[Effect]:
+        return [effect for effect, _ in self._params.values()]
+
+    def weigh(self, log_weight: Num) -> None:
+        self._weigh(Weigh(self.guard, log_weight, self.site))
+
+    def plain_observe(self, dist: Dist, value: Value) -> None:
+        log_weight = dist.log_density(value)
+        self._weigh(Observation(self.guard, log_weight, self.site, dist, value))
+
+    def _weigh(self, statement: Weigh) -> None:
+        self.emit(statement)
+        if not self.has_rolled:
+            self.watch(statement)
+
+    def draw(self, dist: Dist) -> Value:
+        finite = None if self.site in self.strategy.sampled else as_finite(dist, bounds_of)
+        if finite is None:
+            return self._sampled(dist)
+        result = self._leave_draw(finite.dist, kind_of(finite.outcomes[0]))
+        result.is_random = True
+        result.bounds = (finite.outcomes[0], finite.outcomes[-1]) if result.kind is Kind.INT else None
+        self.summands[result.number] = Summand(finite, finite.dist.log_density(result))
+        return finite.value(result)
+
+    def _sampled(self, dist: Dist) -> Value:
+        if dist.family.options and (finite := as_finite(dist)):
+            return finite.value(self._sampled(finite.dist))
+        shape = shape_of_draw(dist) or dist.family.kind
+        shape = dist.params[0].family.kind if dist.family is truncated else shape
+        if shape is Kind.ANY:
+            raise Unsupported(f"what {dist.description} gives has no fixed type")
+        result = self._leave_draw(dist, _kind_of_whole(shape))
+        result.bounds = extent(dist)
+        if (finite := as_finite(dist, bounds_of)) and result.kind is Kind.INT:
+            result.bounds = (finite.outcomes[0], finite.outcomes[-1])
+        # A draw in a branch on a finite variable is made in any case, unless its parameters may be invalid elsewhere.
+        checks = [each for each in self.scope.statements[-8:] if isinstance(each, Construction) and each.dist is dist]
+        result.is_random |= bool(checks) and is_random(seq([*self.facts, *self.place]))
+        return _unpacked(result, shape, (1 / HUGE, 1) if dist.family is dirichlet else (-HUGE, HUGE))
+
+    def _leave_draw(self, dist: Dist, kind: Kind) -> Result:
+        effect = leave_call(self.scope, self.place, self.site, "sample", dist, kind=kind)
+        effect.dist = dist
+        self.emit(effect)
+        return effect.result
+
+
+def _kind_of_whole(shape: Value) -> Kind:
+    return shape if isinstance(shape, Kind) else Kind.ANY
+
+
+def _unpacked(whole: Term, shape: Value, bounds: Bounds = (-HUGE, HUGE)) -> Value:
+    if not isinstance(shape, list):
+        return whole
+    entries = [Term.of(_kind_of_whole(each), ENTRY, [whole, at], bounds) for at, each in enumerate(shape)]
+    return vector(_unpacked(entry, each, bounds) for entry, each in zip(entries, shape, strict=True))

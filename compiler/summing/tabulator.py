@@ -1,0 +1,351 @@
+"""Turns terms into tables.
+
+A table that would grow large is first given a variable of its own, if it has few distinct values.
+So a count of sixty coins costs sixty small tables.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from ppc.compiler.static.effects import Result
+from ppc.compiler.static.pooling import linear_form
+from ppc.compiler.summing.obstacles import Obstacle
+from ppc.compiler.summing.summer import Summer, is_random
+from ppc.compiler.summing.tables import Table, Variable, Writer, computed, mapped, positions, size_of, table_of, union
+from ppc.compiler.tracing.bounds import bounds_of
+from ppc.compiler.tracing.mirror import step_of
+from ppc.compiler.tracing.rewriting import is_inside, rebuilt, reopened
+from ppc.compiler.tracing.terms import Lookup, Pick, Read, Row, Scope, Slot, Store, Term, in_order
+from ppc.grammar import ir
+from ppc.grammar.values import vector
+from ppc.runtime import ops
+from ppc.runtime.ops import Kind, Num, kind_of
+from ppc.runtime.population import Array
+
+_MAX_UNNAMED, _MAX_ENTRIES, _MAX_CARRIED_VALUES = 128, 2**22, 4_096
+_MAX_WORK, _WORK_PER_SYMBOL, _WORK_PER_TABLE = 2**26, 512, 64  # in entries of constant tables
+_FEW_LEAVES = 2
+Stores = Mapping[int, Sequence[tuple[Scope, Store]]]  # by column
+
+
+class _Carried(NamedTuple):
+    """A variable that a loop carries, and the terms that give it its first and its next value."""
+
+    key: object
+    variable: Variable
+    initial: Num
+    following: Num
+
+
+class Tabulator:
+    """`domains` holds the values that carried variables are known to take. `declare` is told of each new variable."""
+
+    def __init__(
+        self, machine: Summer, stores: Stores, domains: dict[object, Array], declare: Callable[[Variable], None]
+    ) -> None:
+        self.machine, self.stores, self.domains, self.declare = machine, stores, domains, declare
+        self.work = 0
+        self.has_grown = False  # a carried variable takes a value that its domain lacked
+        self._tables: dict[int, Table] = {}
+        self._leaves: dict[int, frozenset[int] | None] = {}
+        self._irreducible: set[int] = set()
+        self._carried: dict[object, _Carried] = {}
+        self._unfinished: list[_Carried] = []
+        self._conformed: dict[object, Variable] = {}
+        self._numbers = count()
+
+    def table(self, number: Num) -> Table:
+        if not isinstance(number, Term) or not number.is_random:
+            return table_of((), [number], kind_of(number))
+        for term in in_order([number], lambda each: each.number in self._tables or not each.is_random):
+            with reopened(term.scope):
+                self._tables[term.number] = self._tabulated(term)
+        return self._tables[number.number]
+
+    def known(self, term: Term) -> Table | None:
+        return self._tables.get(term.number)
+
+    def is_wide(self, number: Num) -> bool:
+        """Whether more than a few finite variables enter it."""
+        if not isinstance(number, Term) or not number.is_random:
+            return False
+        for term in in_order([number], lambda each: each.number in self._leaves or not each.is_random):
+            found = [self._leaves[arg.number] for arg in term.args if isinstance(arg, Term) and arg.is_random]
+            leaves = frozenset().union(*filter(None, found)) or frozenset([term.number])
+            self._leaves[term.number] = None if None in found or len(leaves) > _FEW_LEAVES else leaves
+        return self._leaves[number.number] is None
+
+    def combined(self, function: Callable[..., Num], on_arrays: Callable[..., Array], *numbers: Num) -> Table:
+        tables = self.operands(numbers)
+        return mapped(function, tables) if any(each.is_symbolic for each in tables) else computed(on_arrays, tables)
+
+    def _tabulated(self, term: Term) -> Table:
+        if isinstance(term, Result):
+            return self._drawn(term)
+        if isinstance(term, Slot):
+            return self._carry(term.number, term, term.scope, term.initial, term.next)
+        if isinstance(term, Read) and term.op.is_random:
+            return self._read(term)
+        if isinstance(term, Row):
+            return table_of((), [0.0])  # its entries are read by each `Pick`
+        if isinstance(term, Pick):
+            return self._picked(term)
+        tables = self.operands(term.args, term.scope)
+        if any(table.is_symbolic for table in tables):
+            return mapped(lambda *args: _entry(term, args), tables, term.kind)
+        if isinstance(term, Lookup):
+            return computed(lambda index: term.op[positions(index, len(term.op))], tables, term.kind)
+        return computed(term.op.on_arrays, tables, term.kind)
+
+    def operands(self, numbers: Sequence[Num], scope: Scope | None = None) -> list[Table]:
+        tables = list(map(self.table, numbers))
+        for at in sorted(range(len(tables)), key=lambda at: -tables[at].entries.size):
+            variables = union(tables)
+            if size_of(variables) > _MAX_UNNAMED and 1 < len(tables[at].variables) < len(variables):
+                tables[at] = self._named(numbers[at])
+        self.spend(tables, scope)
+        return tables
+
+    def spend(self, tables: Sequence[Table], scope: Scope | None = None) -> None:
+        variables = union(tables)
+        size = size_of(variables) * (_WORK_PER_SYMBOL if any(table.is_symbolic for table in tables) else 1)
+        self.work += size + _WORK_PER_TABLE
+        if size > _MAX_ENTRIES or self.work > _MAX_WORK:
+            loops = [each.scope.site for each in variables if not each.definition and each.scope.parent]
+            loops += [scope.site] if scope and scope.parent and size > _MAX_ENTRIES else []
+            raise Obstacle(
+                f"one number depends on {len(variables)} finite variables", loops=loops, sites=_sites(tables)
+            )
+
+    def _named(self, term: Term) -> Table:
+        table = self._tables[term.number]
+        if term.number not in self._irreducible and not table.is_symbolic:
+            values = np.unique(table.entries)
+            if 2 * len(values) <= table.entries.size:
+                self._tables[term.number] = self._conform(term, values, term.scope).table
+            self._irreducible.add(term.number)
+        return self._tables[term.number]
+
+    def _variable(self, scope: Scope, values: Array, term: Num, sites: frozenset[ir.Node]) -> Variable:
+        return Variable(next(self._numbers), scope, values, kind_of(term), sites, getattr(term, "name", None))
+
+    def _drawn(self, result: Result) -> Table:
+        summand = self.machine.summands.get(result.number)
+        if summand is None:
+            reason = f"the draw on line {result.op.site.span.line} depends on a finite variable, and has no closed form"
+            raise Obstacle(reason, sites=sources(self.machine, self.stores, result.op.operands))
+        values = np.array(summand.finite.outcomes, bool if result.kind is Kind.BOOL else float)
+        variable = self._variable(result.scope, values, result, frozenset([result.op.site]))
+        self.declare(variable)
+        return variable.table
+
+    def _picked(self, term: Pick) -> Table:
+        row, index = term.args[0].args, term.args[1]
+        options = list(map(self.table, row))
+        if size_of(union(options)) > _MAX_CARRIED_VALUES and is_random(index):
+            chosen = row[0]
+            for at, option in enumerate(row[1:], 1):
+                chosen = ops.where(ops.eq(index, at), option, chosen)
+            return self.table(chosen)
+        tables = [*self.operands([index]), *options]
+        self.spend(tables, term.scope)
+        if any(table.is_symbolic for table in tables):
+            return mapped(self._pick_entry, tables, term.kind)
+
+        def pick(at: Array, *arrays: Array) -> Array:
+            stack = np.stack(np.broadcast_arrays(*arrays))
+            return np.asarray(np.take_along_axis(stack, positions(at, len(arrays))[None], 0)[0])
+
+        return computed(pick, tables, term.kind)
+
+    def _pick_entry(self, index: Num, *row: Num) -> Num:
+        return (
+            self.machine.pick(index, vector(row)) if isinstance(index, Term) else row[min(max(index, 0), len(row) - 1)]
+        )
+
+    # What loops carry and collect.
+
+    def _carry(self, key: object, term: Term, loop: Scope, initial: Num, following: Num) -> Table:
+        if key not in self._carried:
+            if key not in self.domains:
+                self.domains[key] = self._values([initial], loop)
+            variable = self._variable(loop, self.domains[key], term, sources(self.machine, self.stores, [term]))
+            self._carried[key] = _Carried(key, variable, initial, following)
+            self._unfinished.append(self._carried[key])
+            self.declare(variable)
+        return self._carried[key].variable.table
+
+    def finish(self) -> None:
+        """Tie each carried variable to its first and its next value."""
+        while self._unfinished:
+            key, variable, initial, following = self._unfinished.pop()
+            loop = variable.scope
+            assert loop.parent
+            values = np.union1d(variable.values, self._values([initial, following], loop))
+            if len(values) > max(variable.size, 4) and _only_accumulates(key, following, loop):
+                raise self._unrollable(following, loop)
+            if len(values) > variable.size:
+                self.domains[key], self.has_grown = values, True
+            variable.initial = self._conform(initial, variable.values, loop.parent)
+            variable.following = self._conform(following, variable.values, loop)
+
+    def _read(self, term: Read) -> Table:
+        column, index = term.op, term.args[0]
+        loop, stores = column.scope, self.stores.get(column.number, ())
+        if is_inside(term, loop):
+            return self._read_back(term, _lag(index, term.args[1], loop), stores)
+        if is_random(index) or loop.depth > 1:
+            raise self._unrollable(term, loop)
+        values = self._values([store.value for _, store in stores], loop)
+        variable = self._variable(term.scope, values, term, sources(self.machine, self.stores, [term]))
+        variable.index = index
+        for scope, store in stores:
+            if is_random(store.guard) or is_random(store.index):
+                raise self._unrollable(term, loop)
+            variable.writers.append(Writer(scope, store.guard, store.index, self._conform(store.value, values, scope)))
+        self.declare(variable)
+        return variable.table
+
+    def _read_back(self, term: Read, lag: int | None, stores: Sequence[tuple[Scope, Store]]) -> Table:
+        """An item a fixed way from the end of a growing vector is one more thing that the loop carries."""
+        loop, size = term.op.scope, term.args[1]
+        before, inside = ([store for scope, store in stores if (scope is loop) == side] for side in (False, True))
+        if not lag or lag < 0 or any(store.guard is not loop.again for store in inside):
+            raise self._unrollable(term, loop)
+        with reopened(loop):
+            earlier = Read.of(term.kind, term.op, [size - (lag - len(inside)), size], term.bounds)
+        earlier.is_random = True
+        following = inside[-lag].value if lag <= len(inside) else earlier
+        initial = before[-lag].value if lag <= len(before) else term.op.initial
+        return self._carry((term.op.number, lag), term, loop, initial, following)
+
+    def _values(self, numbers: Sequence[Num], loop: Scope) -> Array:
+        """All that the numbers can be."""
+        found: list[Array] = []
+        for number in numbers:
+            table = self.table(number)
+            for entry in _options(table.entries) if table.is_symbolic else [table.entries]:
+                if isinstance(entry, Term):
+                    raise self._unrollable(number, loop)
+                found.append(np.asarray(entry, bool if table.kind is Kind.BOOL else float).ravel())
+        values = np.unique(np.concatenate(found))
+        if len(values) > _MAX_CARRIED_VALUES:
+            raise self._unrollable(numbers[-1], loop)
+        return values
+
+    def _unrollable(self, number: Num, loop: Scope) -> Obstacle:
+        assert loop.site
+        reason = f"the loop on line {loop.site.span.line} carries more than a few finite states"
+        slots = [number, *loop.slots]
+        return Obstacle(reason, loops=[loop.site], sites=sources(self.machine, self.stores, slots))
+
+    def _conform(self, number: Num, values: Array, scope: Scope) -> Variable:
+        """A variable that equals the number, and whose states are exactly `values`."""
+        table, key = self.table(number), (id(number) if isinstance(number, Term) else number, values.tobytes(), scope)
+        is_bare = len(table.variables) == 1 and table.entries is table.variables[0].values
+        if is_bare and np.array_equal(table.entries, values, equal_nan=True):
+            return table.variables[0]
+        if key not in self._conformed:
+            variable = self._conformed[key] = self._variable(scope, values, number, _sites([table]))
+            with reopened(scope):
+                variable.definition = (
+                    mapped(lambda entry: _position(entry, values), [table], Kind.INT)
+                    if table.is_symbolic
+                    else computed(
+                        lambda entries: positions(np.asarray(values.searchsorted(entries)), len(values)),
+                        [table],
+                        Kind.INT,
+                    )
+                )
+            self.declare(variable)
+        return self._conformed[key]
+
+
+def reached(stores: Stores, roots: Sequence[Num]) -> dict[int, Term]:
+    """The terms that `roots` need, of those that finite variables enter."""
+    found: dict[int, Term] = {}
+    waiting = list(roots)
+    while waiting:
+        term = waiting.pop()
+        if isinstance(term, Term) and term.is_random and term.number not in found:
+            found[term.number] = term
+            waiting += [number for _, number in term.inputs()]
+            if isinstance(term, Result):
+                waiting += [loop.guard for loop in term.scope.outward()]
+            if isinstance(term, Read):
+                waiting += [number for _, store in stores.get(term.op.number, ()) for number in store.operands]
+    return found
+
+
+def sources(machine: Summer, stores: Stores, roots: Sequence[Num]) -> frozenset[ir.Node]:
+    terms = reached(stores, roots)
+    return frozenset(term.op.site for number, term in terms.items() if number in machine.summands)
+
+
+def _sites(tables: Sequence[Table]) -> frozenset[ir.Node]:
+    return frozenset().union(*[variable.sites for variable in union(tables)])
+
+
+def _position(entry: Num, values: Array) -> Num:
+    position: Num = 0
+    for at, value in enumerate(values.tolist()[1:], 1):
+        is_it = (entry if value else ops.invert(entry)) if values.dtype == bool else ops.eq(entry, value)
+        position = ops.where(is_it, at, position)
+    return position
+
+
+def _options(entries: Array) -> Iterator[Num]:
+    """The constants that the entries choose among. A term is one of which that is not known."""
+    waiting = entries.ravel().tolist()
+    while waiting:
+        entry = waiting.pop()
+        if not isinstance(entry, Term):
+            yield entry
+        elif entry.op is ops.select:
+            waiting += entry.args[1:]
+        elif entry.kind is Kind.BOOL:
+            yield [False, True]
+        elif entry.kind is Kind.INT and entry.bounds and entry.bounds[1] - entry.bounds[0] < _MAX_UNNAMED:
+            yield np.arange(entry.bounds[0], entry.bounds[1] + 1)
+        else:
+            yield entry.op if isinstance(entry, Lookup) else entry
+
+
+def _entry(term: Term, args: Sequence[Num]) -> Num:
+    op, a, b = term.op, args[0], args[-1]
+    if op is ops.both or op is ops.either:
+        return a & b if op is ops.both else a | b
+    if op is ops.select:
+        return ops.where(*args)
+    if op is ops.mul and 0 in (a, b) and all(bounds and math.isfinite(sum(bounds)) for bounds in map(bounds_of, args)):
+        return 0
+    return rebuilt(term, args)
+
+
+def _only_accumulates(slot: object, following: Num, loop: Scope) -> bool:
+    """Whether nothing that a loop does to the slot of this number can keep it within bounds."""
+    seen, entered = set[int](), {slot}
+    for term in in_order([following], lambda each: each.number in seen or not is_inside(each, loop)):
+        seen.add(term.number)
+        uses = [at for at, arg in enumerate(term.args) if isinstance(arg, Term) and arg.number in entered]
+        if uses and not (term.op is ops.add or term.op is ops.to_float) and not (term.op is ops.select and uses[0]):
+            return False
+        entered.update([term.number] * bool(uses))
+    return len(entered) > 1
+
+
+def _lag(index: Num, size: Num, loop: Scope) -> int | None:
+    """How far `index` is below `size`, if that is the same in every turn."""
+    with reopened(loop):
+        lag, terms = linear_form(size - index)
+    gain = 0.0
+    for slot, factor in terms.values():
+        step = step_of(slot) if isinstance(slot, Slot) and slot.scope is loop else None
+        if not isinstance(slot, Slot) or type(step) is not int or type(slot.initial) is not int:
+            return None
+        lag, gain = lag + factor * slot.initial, gain + factor * step
+    return None if gain else int(lag)
