@@ -100,14 +100,17 @@ class Answers:
         return row
 
     def _kept(self, record: Record) -> dict[str, object]:
-        return {name: record.cells[column] for name, column in zip(self._other_names, self._others, strict=True)}
+        return {
+            name: self.table.kept([record], at)[0] for name, at in zip(self._other_names, self._others, strict=True)
+        }
 
     def _texts(self, parts: Iterable[Block | Single], form: "_Csv | _Json") -> Iterator[str]:
         for part in parts:
             if not isinstance(part, Block):
                 yield form.line(self._row(*part))
                 continue
-            lines = form.lines(part, form.bulk.texts(part.chances), self._others)
+            others = [self.table.kept(part.records, column) for column in self._others]
+            lines = form.lines(part, form.bulk.texts(part.chances), others)
             for at, fault in part.faults.items():
                 lines[at] = form.line(self._row(part.records[at], fault))
             self.counts["ok"] = self.counts.get("ok", 0) + len(lines) - len(part.faults)
@@ -210,8 +213,8 @@ class _Csv:
         cells += [flat.pop(name, 0 if name.rpartition("=")[0] in result.values else None) for name in self._values]
         return [*cells, json.dumps(flat, ensure_ascii=False) if flat else None] if self._is_open else cells
 
-    def lines(self, block: Block, values: Sequence[str], others: Sequence[int]) -> list[str]:
-        kept = [[_cell(record.cells[column]) + "," for record in block.records] for column in others]
+    def lines(self, block: Block, values: Sequence[str], others: Sequence[Sequence[object]]) -> list[str]:
+        kept = [[_cell(cell) + "," for cell in column] for column in others]
         starts = map("".join, zip(*kept, strict=True)) if kept else [""] * len(values)
         return [
             f"{start}ok,{evidence!r},{text},\n"
@@ -222,7 +225,7 @@ class _Csv:
 class _Json:
     def __init__(self, others: Sequence[str], outcomes: Outcomes, wants_map: bool) -> None:
         self._keys = [json.dumps(name) + ":" for name in others]
-        between, choices = [], []
+        between, choices = list[str](), list[str]()
         for name, states in outcomes.items():
             opening, keys = f'{json.dumps(name)}:{{"probabilities":{{', [json.dumps(state) + ":" for state in states]
             between += [("}}," if between else "") + opening + keys[0], *("," + key for key in keys[1:])]
@@ -238,9 +241,9 @@ class _Json:
             document |= {"log_evidence": None, "message": row.message}
         return json.dumps(document, separators=(",", ":"), default=str) + "\n"
 
-    def lines(self, block: Block, values: Sequence[str], others: Sequence[int]) -> list[str]:
+    def lines(self, block: Block, values: Sequence[str], others: Sequence[Sequence[object]]) -> list[str]:
         kept = [
-            [key + json.dumps(record.cells[column], default=str) for record in block.records]
+            [key + json.dumps(cell, default=str) for cell in column]
             for key, column in zip(self._keys, others, strict=True)
         ]
         columns = map(",".join, zip(*kept, strict=True)) if kept else [""] * len(values)

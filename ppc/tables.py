@@ -55,6 +55,10 @@ class Table:
         unused = [with_near_match(self.columns[column], free) for column in self.others if self.columns[column]]
         return [f"{self.name} has columns that the model does not use: {listed(unused)}"] if unused else []
 
+    def kept(self, records: Sequence[Record], column: int) -> list[object]:
+        """The cells of a column that is passed on."""
+        return [record.cells[column].strip() if self.separator else record.cells[column] for record in records]
+
     def located(self, record: Record, message: str) -> Error:
         return Error(f"{self.name}, {'line' if self.separator else 'row'} {record.line}: {message}")
 
@@ -227,7 +231,7 @@ def _records(lines: Iterator[str], line: int, separator: str) -> Iterator[Record
             cells = _split(taken[0], separator)
             is_whole = cells and taken[0].count('"') % 2 == 0 and not _UNDECODED.search(taken[0])
             fault = "a quote is not closed" if cells else "a cell is too long"
-            yield Record(line, cells if is_whole else [], "" if is_whole else fault)
+            yield Record(line, [_UNDECODED.sub("\ufffd", cell) for cell in cells], "" if is_whole else fault)
             again.extendleft(reversed(taken[1:]))
             line += 1
             taken.clear()

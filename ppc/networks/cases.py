@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice, repeat
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -46,7 +46,7 @@ class Cases:
         columns = list(zip(*(record.cells for record in records), strict=True))
         codes = np.empty((len(self._columns), len(records)), np.intp)
         for row, column, known in zip(codes, self._columns, self._codes, strict=True):
-            cells = columns[column] if self.table.separator else map(_text, columns[column])
+            cells: Iterable[Any] = columns[column] if self.table.separator else map(_text, columns[column])
             row[:] = np.fromiter(map(known.get, cells, repeat(_UNKNOWN)), np.intp, len(records))
         for place, at in np.argwhere(codes == _UNKNOWN).tolist():
             try:
@@ -77,7 +77,7 @@ def indicators(sizes: Indices, variables: Sequence[int] | Indices, codes: Indice
     whole = np.full((len(codes), len(sizes)), UNSEEN, np.int32)
     whole[:, variables] = codes
     seen, states = whole.repeat(sizes, axis=1), np.arange(sizes.sum()) - (sizes.cumsum() - sizes).repeat(sizes)
-    return np.array([-np.inf, 0]).take((seen == states.astype(np.int32)) | (seen == UNSEEN))
+    return np.where((seen == states.astype(np.int32)) | (seen == UNSEEN), 0, -np.inf)
 
 
 def batch_size(sizes: Indices, work: int) -> int:
@@ -87,9 +87,8 @@ def batch_size(sizes: Indices, work: int) -> int:
 
 def in_order(work: Callable[[Item], Done], items: Iterable[Item], threads: int) -> Iterator[Done]:
     """As `map`, on threads that stay only a little ahead of the reader."""
-    if threads == 1:
-        yield from map(work, items)
-        return
+    items = iter(items)
+    yield from map(work, islice(items, 1 if threads > 1 else None))  # the first compiles what the others share
     pool, waiting = ThreadPoolExecutor(threads), deque[Future[Done]]()
     try:
         for item in items:

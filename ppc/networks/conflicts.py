@@ -31,7 +31,8 @@ def culprits(observed: Flags, is_impossible: Callable[[Indices, Flags], Flags]) 
             middle = (low + high) // 2
         found |= observed & (ranks == high[:, None])
         high = np.maximum(high - 1, 0)
-    return found | (observed & (ranks <= high[:, None]))
+    found |= observed & (ranks <= high[:, None])
+    return found
 
 
 def conflict(structure: Structure, evidence: Evidence, beside: str = "") -> Impossible:

@@ -14,6 +14,7 @@ import numpy as np
 from ppc.compiler.circuits.circuit import Circuit
 from ppc.compiler.circuits.factors import FactorGraph, Factors
 from ppc.compiler.circuits.ordering import joined
+from ppc.fitting import rewritten
 from ppc.grammar.errors import Error
 from ppc.model import Fit, usable_cores
 from ppc.networks.cases import UNSEEN, Cases, batch_size, in_order, indicators
@@ -144,7 +145,7 @@ def _merged(cases: Cases, evidence: Evidence) -> tuple[Indices, Array]:
 
 
 def _start(likelihood: Likelihood) -> Array:
-    """Zeros are kept unless a case contradicts one. A hidden variable's states are nudged apart, in case they are alike."""
+    """Zeros are kept unless a case contradicts one. A hidden variable's states, if alike, must be nudged apart."""
     numbers = likelihood.start.copy()
     if likelihood(numbers)[0] == -math.inf:
         numbers[numbers == 0] = _NUDGE * numbers[numbers > 0].min(initial=1) ** 0.25
@@ -155,7 +156,7 @@ def _start(likelihood: Likelihood) -> Array:
 def _ratios(likelihood: Likelihood, uses: Array, otherwise: Array) -> Array:
     """A step of expectation-maximisation, which never lowers the evidence, and settles complete cases at once."""
     totals = likelihood.row_sums(uses)
-    return np.divide(uses, totals, out=otherwise.copy(), where=totals > _NEVER)
+    return np.where(totals > _NEVER, uses / np.maximum(totals, _NEVER), otherwise)
 
 
 def _improve_chances(likelihood: Likelihood, numbers: Array) -> tuple[Array, float]:
@@ -204,20 +205,18 @@ def _climb(objective: Callable[[Array], tuple[float, Array]], start: Array) -> t
 
 
 def _rewritten(likelihood: Likelihood, numbers: Array, digits: int | None) -> str:
-    structure, pieces, done = likelihood.structure, [], 0
+    structure, texts = likelihood.structure, {}
     for table, places in zip(structure.tables, likelihood.places, strict=True):
-        spans, changes = [span for each in table.written for span in items(structure.source, *each)], {}
+        spans = [span for each in table.written for span in items(structure.source, *each)]
+        changes: dict[int, float] = {}
         width = places.shape[-1] if structure.is_bayesian else 1
         for row, own in zip(places.reshape(-1, width), table.places.reshape(-1, width), strict=True):
             if (numbers[row] != likelihood.start[row]).any():
                 changes.update(
                     zip(own.tolist(), _rounded(numbers[row].tolist(), digits, structure.is_bayesian), strict=True)
                 )
-        for place, number in sorted(changes.items()):
-            if number != float(spans[place].text):
-                pieces += [structure.source.text[done : spans[place].start], repr(number)]
-                done = spans[place].end
-    return "".join([*pieces, structure.source.text[done:]])
+        texts.update({spans[at]: repr(new) for at, new in changes.items() if new != float(spans[at].text)})
+    return rewritten(structure.source, texts)
 
 
 def _rounded(row: Sequence[float], digits: int | None, must_sum_to_one: bool) -> list[float]:

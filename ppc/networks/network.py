@@ -4,6 +4,7 @@ import time
 from collections.abc import Collection, Sequence
 from os import PathLike
 
+from ppc.compiler.circuits.methods import METHODS
 from ppc.data import Data
 from ppc.grammar.errors import Error, Source
 from ppc.model import Fit, Model
@@ -17,8 +18,6 @@ from ppc.report import Result
 from ppc.rows import Answers, one_by_one
 from ppc.runtime.inference.request import Request
 from ppc.tables import Record, Table
-
-_METHODS = ("auto", "exact", "gibbs", "bp")
 
 
 class Network(Model):
@@ -62,8 +61,8 @@ class Network(Model):
         return self._question(request, only, self._evidence).result()
 
     def _question(self, request: Request, only: Collection[str], evidence: Evidence) -> Question:
-        if request.method not in _METHODS:
-            raise Error(f"the method {request.method} is for programs; a network takes {', '.join(_METHODS)}")
+        if request.method not in METHODS:
+            raise Error(f"the method {request.method} is for programs; a network takes {', '.join(METHODS)}")
         if request.engine == "interpreter":
             raise Error("the interpreter runs programs; `ppc compile` prints this network as one")
         wanted = list(dict.fromkeys(map(self._structure.variable, only)))

@@ -14,7 +14,7 @@ from ppc.runtime.population import Array
 # What the program itself calls, and words that would mislead a reader, or that cannot be bound.
 _RESERVED = """categorical discrete factor get get-in log symbol uniform-discrete sample observe predict param
     true false nil if do let fn fm def loop recur quote case cond when and or mem store retrieve query defquery"""
-_PLAIN = re.compile(r"[A-Za-z][A-Za-z0-9_-]*")
+_PLAIN = re.compile(r"[^\W\d_][\w-]*")
 
 
 def as_program(structure: Structure, evidence: Evidence, digits: int | None) -> str:
@@ -36,7 +36,7 @@ def _vector(items: Sequence[Doc]) -> Group:
 def _symbols(names: Sequence[str]) -> list[str]:
     taken, symbols = set(_RESERVED.split()), []
     for name in names:
-        stem = re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-")
+        stem = re.sub(r"[^\w-]+", "-", name).strip("-")
         symbol = stem = stem if _PLAIN.fullmatch(stem) else f"v{stem}"
         copies = 1
         while symbol in taken:
@@ -82,7 +82,7 @@ class _Printer:
             _pair(f":{name}" if _PLAIN.fullmatch(name) else pr_str(name), each if plain else _call("symbol", each))
             for name, each, plain in zip(structure.names, self.symbols, self.is_numbered, strict=True)
         ]
-        head = ["let", Group("[", bindings, "]", "column", must_break=len(bindings) > 1)]
+        head: list[Doc] = ["let", Group("[", bindings, "]", "column", must_break=len(bindings) > 1)]
         body = Group("(", [*head, *weights, Group("{", values, "}", "column")], ")", "block", 2, True)
         # Uniform draws divide the weight by the number of assignments, and the constant restores it.
         mark = f"^{{:log-evidence {self._number(log_constant)}}} " if log_constant else ""

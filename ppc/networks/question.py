@@ -12,12 +12,13 @@ from ppc.compiler.circuits import estimates
 from ppc.compiler.circuits.circuit import Circuit, TooWide
 from ppc.compiler.circuits.factors import Beliefs
 from ppc.compiler.circuits.methods import answer
+from ppc.grammar.errors import Error
 from ppc.networks.cases import UNSEEN, Cases, batch_size, in_order, indicators
 from ppc.networks.conflicts import Flags, conflict, culprits
 from ppc.networks.evidence import Evidence, sliced
 from ppc.networks.structure import Structure
 from ppc.report import Result, result_of
-from ppc.rows import Block, Impossible
+from ppc.rows import Block
 from ppc.runtime.inference.posterior import Estimate
 from ppc.runtime.inference.request import Request
 from ppc.runtime.population import Array, Indices
@@ -55,7 +56,7 @@ class Question:
         flat = np.tile(known, (rows, 1))
         for places, block in zip(self._places, blocks, strict=True):
             flat[:, places] = block.reshape(rows, -1)
-        return np.minimum(flat, 1, out=flat)
+        return flat.clip(0, 1, out=flat)
 
     def result(self) -> Result:
         began = time.perf_counter()
@@ -65,7 +66,8 @@ class Question:
         compiled = time.perf_counter()
         beliefs = answer(self._sliced.graph, self._queries, self.request)
         if beliefs.log_evidence == -math.inf:
-            raise self._impossibility()
+            doubt = Error(f"the evidence may be impossible: {'; '.join(beliefs.warnings)}")
+            raise self._impossibility(doubt if beliefs.warnings else None)
         found = [estimates.chances(beliefs, block) for block in range(len(self._queries))]
         chances = self._flat([chance for chance, _ in found], 1, self._known)[0]
         errors = self._flat([error for _, error in found], 1, 0 * self._known)[0]
@@ -91,7 +93,9 @@ class Question:
         posterior = replace(estimates.posterior(beliefs, values), log_evidence=log_evidence)
         return result_of(posterior, self.structure.name, self.request.seed, "network", self._seconds)
 
-    def _impossibility(self) -> Impossible:
+    def _impossibility(self, doubt: Error | None = None) -> Error:
+        """If a method only suspects it, `doubt` stands unless a circuit finds an impossible part of the evidence."""
+
         def part(flags: Flags) -> Evidence:
             return dict(item for item, flag in zip(self.evidence.items(), flags, strict=True) if flag)
 
@@ -104,7 +108,10 @@ class Question:
             except TooWide:
                 return np.array([False])
 
-        return conflict(self.structure, part(culprits(np.ones((1, len(self.evidence)), bool), is_impossible)[0]))
+        flags = culprits(np.ones((1, len(self.evidence)), bool), is_impossible)
+        if doubt and not is_impossible(np.zeros(1, np.intp), flags)[0]:
+            return doubt
+        return conflict(self.structure, part(flags[0]))
 
     def blocks(self, cases: Cases) -> Iterator[Block] | None:
         """Exact answers from one circuit, unless that is too wide."""
