@@ -219,6 +219,7 @@ rint = Op("rint", np.rint)
 sqrt = Op("sqrt", np.sqrt, math.sqrt)
 exp = Op("exp", np.exp, math.exp)
 log = Op("log", np.log, math.log)
+log1p = Op("log1p", np.log1p, math.log1p)
 power = Op("pow", np.power, math.pow)
 lgamma = Special("log-gamma-fn", "gammaln", math.lgamma)
 erf = Special("erf", "erf", math.erf)
@@ -241,12 +242,6 @@ def require(holds: Num, complaint: Complaint, *values: Num) -> None:
         raise complaint(*values)
     if holds is not True:
         holds.require(complaint, [value.for_message() if isinstance(value, Varying) else value for value in values])
-
-
-def log1p(x: Num) -> Num:
-    """log(1 + x), with the rounding error of the sum divided out."""
-    total = 1.0 + x
-    return where(eq(total, 1.0) | eq(total, math.inf), to_float(x), log(total) * div(x, total - 1.0))
 
 
 def xlogy(x: Num, y: Num) -> Num:

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from ppc.compiler.tracing.liveness import Liveness, loops_left, statements_in
-from ppc.compiler.tracing.terms import Draw, Pause, Pick, Read, Row, Scope, Slot, Term, Weigh
+from ppc.compiler.tracing.terms import Add, Draw, Input, Pause, Pick, Read, Row, Scope, Slot, Store, Term, Weigh
 from ppc.runtime import ops
 from ppc.runtime.ops import Num
 
 # What a term costs a particle, in additions.
-_COSTS = {"uniform": 4, "normal": 14, ops.div: 3, ops.sqrt: 4, ops.exp: 10, ops.log: 8, ops.lgamma: 35}
+_COSTS = {"uniform": 4, "normal": 14, ops.div: 3, ops.sqrt: 4, ops.exp: 10, ops.log: 8, ops.log1p: 9, ops.lgamma: 35}
 _COST_OF_PAUSE, _COST_OF_LIBRARY_CALL = 20, 100
 
 
@@ -24,13 +24,13 @@ def _cost(term: Term) -> int:
 class Analysis:
     """With `last_draw`, the number of the trace's last draw, the kernel resamples."""
 
-    def __init__(self, root: Scope, outputs: Sequence[Term], kept: Sequence[Slot], last_draw: int | None) -> None:
+    def __init__(self, root: Scope, outputs: Sequence[Num], kept: Sequence[Slot], last_draw: int | None) -> None:
         self.root = root
         self.pauses: set[Pause] = set()
         self.outer: set[Scope] = {root}  # scopes that run outside the loop over particles
         self._varying: set[int] = set()
         self.live = Liveness(root, outputs, kept, lambda each: last_draw is not None or not isinstance(each, Pause))
-        self._find_varying()
+        self._find_varying(shares_columns=last_draw is None)
         if last_draw is not None:
             self._choose_pauses(root, False, last_draw)
             self.live = Liveness(root, outputs, kept, lambda each: each in self.pauses or not isinstance(each, Pause))
@@ -52,19 +52,31 @@ class Analysis:
     def weighs_apart(self) -> bool:
         """Whether some particles can be weighed without the others."""
         return any(
-            self.varies(each.guard, scope) or not all(self.is_together(loop) for loop in scope.outward() if loop.parent)
-            for scope, each in statements_in(self.root)
-            if isinstance(each, Weigh)
+            self._is_apart(scope, [each.guard]) for scope, each in statements_in(self.root) if isinstance(each, Weigh)
         )
 
-    def _find_varying(self) -> None:
+    def _find_varying(self, shares_columns: bool) -> None:
         """Terms are numbered after their operands, so only loops need more than one pass."""
         terms, before = sorted(self.live.terms.values(), key=lambda term: term.number), -1
+        writes = [(scope, each) for scope, each in statements_in(self.root) if isinstance(each, Store | Add)]
         while len(self._varying) > before:
             before = len(self._varying)
             for term in terms:
-                if isinstance(term, Draw | Row | Pick | Read) or any(self.varies(arg, at) for at, arg in term.inputs()):
+                if isinstance(term, Read) and shares_columns:
+                    is_own = term.op.number in self._varying
+                else:
+                    is_own = isinstance(term, Draw | Input | Row | Pick | Read)
+                if is_own or any(self.varies(arg, at) for at, arg in term.inputs()):
                     self._varying.add(term.number)
+            for scope, write in writes:
+                column = write.column if isinstance(write, Store) else write.target
+                if column is not None and (isinstance(write, Add) or self._is_apart(scope, write.operands)):
+                    self._varying.add(column.number)
+
+    def _is_apart(self, scope: Scope, numbers: Sequence[Num]) -> bool:
+        """Whether particles can differ in these numbers, or in how often they come to them."""
+        loops = (loop for loop in scope.outward() if loop.parent)
+        return any(self.varies(number, scope) for number in numbers) or not all(map(self.is_together, loops))
 
     def _choose_pauses(self, scope: Scope, is_uneven: bool, last_draw: int) -> None:
         """Resample where all particles are together, weights have changed, and a draw is still to come."""

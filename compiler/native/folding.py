@@ -15,6 +15,7 @@ from ppc.runtime.delayed.graph import Gaussian
 from ppc.runtime.delayed.joining import packed, unpacked, without_graph
 from ppc.runtime.evaluator import Env
 from ppc.runtime.ops import Num, Unknown
+from ppc.runtime.values import Primitive
 
 _MAX_UNROLLED = 2_000
 
@@ -26,6 +27,12 @@ class _Folder(Simulation):
         super().__init__(other.context, other.delays, _MAX_UNROLLED)
         self.graph, self.ledger, self.site, self.has_delayed = other.graph, other.ledger, other.site, other.has_delayed
         self.state = other.state
+        self._keeps_params = getattr(other, "keeps_params", False)
+
+    def primitive(self, primitive: Primitive, args: Sequence[Value]) -> Value:
+        if primitive.name == "param" and self._keeps_params:
+            raise Exhausted("it uses a parameter that is not known")
+        return super().primitive(primitive, args)
 
     def is_time_to_roll(self, turns: int, cost: int) -> bool:
         return (len(self.loops) == 1 and turns > 1) or super().is_time_to_roll(turns, cost)

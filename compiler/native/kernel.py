@@ -8,25 +8,21 @@ import numpy as np
 
 from ppc.compiler.native import jit
 from ppc.compiler.native.analysis import Analysis
+from ppc.compiler.native.code import Code
 from ppc.compiler.native.lowering import NEEDS_CAPACITY, STOPPED, lower
-from ppc.compiler.native.regions import Frame
-from ppc.compiler.native.services import CALLED_BY_KERNELS, services
+from ppc.compiler.native.services import services
 from ppc.compiler.native.simulation import Trace
-from ppc.compiler.native.workspace import Workspace
+from ppc.compiler.native.workspace import FIRST_CAPACITY, Workspace
 from ppc.compiler.tracing.carrying import Buffer
-from ppc.compiler.tracing.terms import Term
-from ppc.grammar.errors import Error
 from ppc.grammar.values import Value, seq
 from ppc.runtime import shapes
 from ppc.runtime.evaluator import Context
 from ppc.runtime.inference.engine import MAX_HELD_NUMBERS, Sample, Stopped
 from ppc.runtime.islands import Layout
-from ppc.runtime.ops import Kind
 from ppc.runtime.population import Array
-from ppc.runtime.values import Window, locate
+from ppc.runtime.values import Window
 
 _MAX_BATCH, _MIN_BATCH, _MIN_BATCHES = 2**17, 2**8, 16
-_FIRST_CAPACITY = 64
 _WORK_PER_PARTICLE, _WORK_PER_TERM = 4, 0.12  # in the nominal nanoseconds of `Sample.work`
 _WORD = 8  # bytes
 
@@ -45,14 +41,7 @@ class Kernel:
         outputs = list({leaf.number: leaf for leaf in leaves if leaf.number not in kept}.values())
         analysis = Analysis(trace.root, outputs, list(kept.values()), trace.last_draw if resamples else None)
         self._module = module = lower(analysis, outputs, bool(buffers), processor.lanes, context.max_turns)
-        is_linked = any(f'@"{name}"' in module.text for name in CALLED_BY_KERNELS)
-        symbols = {**module.symbols, **(services(processor).symbols if is_linked else {})}
-        self._library = jit.Library(module.text, symbols, processor)
-        self._kernel = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * len(Frame._fields))(
-            self._library.address("kernel")
-        )
-        self._tables = np.array([(table.ctypes.data, len(table)) for table in module.tables], np.int64)
-        self._report_size = 2 + max((len(quoted) for _, quoted in module.faults), default=0)
+        self._code = Code(module, processor)
         self._output_rows = {term.number: row for row, term in enumerate(outputs)}
         self._work_outside_loops = _WORK_PER_PARTICLE + _WORK_PER_TERM * analysis.sizes[trace.root]
         self._local = threading.local()
@@ -63,13 +52,13 @@ class Kernel:
         if module.columns and module.keeps_buffers:
             if self._capacity is None:  # a few particles show how long the buffers get
                 self._capacity = self._run(
-                    Layout(module.lanes), np.random.SeedSequence(0), ctypes.c_int64(0), _FIRST_CAPACITY
+                    Layout(module.lanes), np.random.SeedSequence(0), ctypes.c_int64(0), FIRST_CAPACITY
                 )[0].capacity
             numbers += len(module.columns) * self._capacity
         return max(1, min(_MAX_BATCH, MAX_HELD_NUMBERS // numbers, max(_MIN_BATCH, particles // _MIN_BATCHES)))
 
     def simulate(self, layout: Layout, seed: np.random.SeedSequence, stop: ctypes.c_int64) -> Sample:
-        space, starts, report = self._run(layout, seed, stop, self._capacity or _FIRST_CAPACITY)
+        space, starts, report = self._run(layout, seed, stop, self._capacity or FIRST_CAPACITY)
         sums = services(self._processor)
         top = sums.normalise(space.weights, layout.size)
         place = space.crowd.place if top > -math.inf else None
@@ -79,7 +68,7 @@ class Kernel:
 
     def run_one(self) -> tuple[Value, float]:
         """The outcome and the log weight of a trace that draws nothing."""
-        space, _, _ = self._run(Layout(1), np.random.SeedSequence(0), ctypes.c_int64(0), _FIRST_CAPACITY)
+        space, _, _ = self._run(Layout(1), np.random.SeedSequence(0), ctypes.c_int64(0), FIRST_CAPACITY)
         log_weight, space.weights[0] = float(space.weights[0]), 1.0
         if log_weight == -math.inf:
             return None, log_weight
@@ -92,35 +81,22 @@ class Kernel:
         space: Workspace | None = getattr(self._local, "space", None)
         if space is None or not space.adapt(layout, capacity):
             space = self._local.space = Workspace(self._module, self._output_rows, layout, capacity, self._context)
-        generator, report = seed.generate_state(4 * self._module.lanes, np.uint64), np.zeros(self._report_size)
+        generator, report = seed.generate_state(4 * self._module.lanes, np.uint64), self._code.new_report()
         groups = layout.groups // layout.islands
         offsets = np.repeat(layout.island_starts, groups)
         starts = layout.group_starts - offsets
         weights, outputs, buffers = (each.ctypes.data for each in (space.weights, space.outputs, space.buffers))
-        shared = [each.ctypes.data for each in (space.rows, self._tables, generator)]
+        shared = [each.ctypes.data for each in (space.rows, self._code.tables, generator)]
         strides = [space.outputs.shape[1], space.buffers.shape[2], space.rows.shape[1]]
         for island, size in enumerate(layout.island_sizes.tolist()):
             skip = _WORD * int(layout.island_starts[island])
             own = [weights + skip, outputs + skip, buffers + skip * self._module.keeps_buffers]
             places = [starts.ctypes.data + _WORD * groups * island, report.ctypes.data, ctypes.addressof(stop)]
-            status = self._kernel(
-                *own, *shared, *places, size, groups, *strides, space.capacity, self._context.max_turns
+            status = self._code.run(
+                *own, *shared, *places, 0, 0, 0, size, groups, *strides, space.capacity, self._context.max_turns, 0, 0
             )
             if status == NEEDS_CAPACITY:
                 return self._run(layout, seed, stop, 2 * space.capacity)
             if status:
-                raise Stopped if status == STOPPED else self._fault(status, report)
+                raise Stopped if status == STOPPED else self._code.fault(status, report)
         return space, starts + offsets, report
-
-    def _fault(self, status: int, report: Array) -> Exception:
-        check, leaves = self._module.faults[status - 1]
-        quoted = {leaf.number: value for leaf, value in zip(leaves, report[2:].tolist(), strict=False)}
-
-        def known(leaf: Term) -> Value:
-            value = quoted[leaf.number]
-            if leaf.kind is Kind.BOOL:
-                return bool(value)
-            return int(value) if leaf.kind is Kind.INT and math.isfinite(value) else value
-
-        fault = check.complaint(*[shapes.map_leaves(value, known) for value in check.values])
-        return locate(fault, check.site) if isinstance(fault, Error) else fault

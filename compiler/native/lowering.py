@@ -1,5 +1,6 @@
 """A trace to LLVM assembly: one function that runs an island of particles, a vector at a time."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
@@ -11,8 +12,10 @@ from ppc.compiler.native.regions import POINTER_ARGUMENTS, Extent, Frame, Home, 
 from ppc.compiler.native.weights import summands
 from ppc.compiler.tracing.bounds import bounds_of
 from ppc.compiler.tracing.terms import (
+    Add,
     Check,
     Draw,
+    Input,
     Lookup,
     Pause,
     Pick,
@@ -29,7 +32,7 @@ from ppc.runtime import ops
 from ppc.runtime.batch import bad_weight
 from ppc.runtime.evaluator import too_many_turns
 from ppc.runtime.library.sequences import MAX_ITEMS
-from ppc.runtime.ops import Kind, Num, Op, where
+from ppc.runtime.ops import Kind, Num, Op, kind_of, where
 from ppc.runtime.population import Array
 
 # What a kernel returns. A positive number is a fault: one more than its place in `Module.faults`.
@@ -50,6 +53,7 @@ class Module:
     columns: dict[int, int] = field(default_factory=dict)
     keeps_buffers: bool = False  # for every particle, rather than for one vector at a time
     resamples: bool = False
+    can_reject: bool = False
 
 
 @dataclass
@@ -61,11 +65,16 @@ class _Region:
     shared: Lines  # for what is the same in every particle
 
 
-def lower(analysis: Analysis, outputs: Sequence[Term], reports_buffers: bool, lanes: int, max_turns: int) -> Module:
-    resamples = bool(analysis.pauses)
-    module = Module(
-        lanes, columns=analysis.live.columns, keeps_buffers=reports_buffers or resamples, resamples=resamples
-    )
+def lower(
+    analysis: Analysis,
+    outputs: Sequence[Num],
+    reports_buffers: bool,
+    lanes: int,
+    max_turns: int,
+    can_reject: bool = False,
+) -> Module:
+    module = Module(lanes, columns=analysis.live.columns, resamples=bool(analysis.pauses), can_reject=can_reject)
+    module.keeps_buffers = reports_buffers or module.resamples
     code = Builder(lanes, routine)
     params = [(POINTER if at < POINTER_ARGUMENTS else WORD, False) for at in range(len(Frame._fields))]
     code.define("kernel", params, lambda *args: _Lowering(code, Frame(*args), analysis, module, max_turns).run(outputs))
@@ -90,16 +99,17 @@ class _Lowering:
         self.regions: dict[Scope, _Region] = {}
         self.homes: dict[int, Home] = {}
         self.table_places: dict[int, int] = {}
+        self.first_of_length: dict[int, int] = {}  # tables of one length share the work on an index
         self.gathers: list[tuple[int, Lines]] = []
 
-    def run(self, outputs: Sequence[Term]) -> Register:
+    def run(self, outputs: Sequence[Num]) -> Register:
         code, frame, root = self.code, self.frame, self.analysis.root
         self.begin_segment(root)
         self.statements(root)
         segment, values = self.regions[root].segment, self.values(root, outputs)
         with code.writing(segment.body.lines):
             for row, value in enumerate(values):
-                number = where(value, 1.0, 0.0) if value.type == BIT else code.register(value, REAL, True)
+                number = where(value, 1.0, 0.0) if kind_of(value) is Kind.BOOL else value
                 address = code.offset(frame.outputs, frame.output_stride * row + segment.index)
                 code.store(address, code.register(number, REAL, True))
         for position, lines in self.gathers:
@@ -155,21 +165,26 @@ class _Lowering:
             case Lookup():
                 place = self.table_places.setdefault(id(term.op), len(self.module.tables))
                 self.module.tables[place : place + 1] = [term.op]
-                entry = code.offset(self.frame.tables, 2 * place)
-                table, size = code.load(entry, POINTER, False), code.load(code.offset(entry, 1), WORD, False)
+                alike = self.first_of_length.setdefault(len(term.op), place)
+                table = code.load(code.offset(self.frame.tables, 2 * place), POINTER, False)
+                size = code.load(code.offset(self.frame.tables, 2 * alike + 1), WORD, False)
                 value = code.load(code.offset(table, self.index(args[0], size)), REAL, False)
                 return value > 0 if term.kind is Kind.BOOL else value
             case Pick():
-                words = self.index(args[1], len(term.args[0].args)) * code.lanes
-                return code.load(self.by_lane(args[0], words), _element(term), True)
+                return code.load(self.entry_address(term.args[0], *args), _element(term), True)
             case Read():
-                return code.load(self.item_address(term.op, args[0], region), _element(term), True)
+                address = self.item_address(term.op, args[0], region)
+                return code.load(address, _element(term), self.analysis.varies(term, term.scope))
+            case Input():
+                return code.load(self.point_address(self.frame.points, args[0], region), REAL, True)
         op: Op = term.op
         return op(*args)
 
     def index(self, number: Num, size: Num) -> Register:
         """An index that is safe in every lane, also in one that does not use it."""
         code = self.code
+        if not isinstance(number, Register) and not isinstance(size, Register) and 0 <= number < size:
+            return code.register(number, WORD, False)
         last = code.convert("sitofp", code.register(size - 1, WORD, False), REAL)
         number = code.register(number, REAL, False)
         safe = where(number > 0, where(number < last, number, last), 0.0)
@@ -178,6 +193,13 @@ class _Lowering:
     def by_lane(self, base: Register, words: Register) -> Register:
         """The address of each lane's own word, in the vector that starts `words` from `base`."""
         return self.code.offset(base, words + self.code.lane_numbers() if words.is_vector else words)
+
+    def entry_address(self, row: Term, memory: Register, index: Num) -> Register:
+        return self.by_lane(memory, self.index(index, len(row.args)) * self.code.lanes)
+
+    def point_address(self, base: Register, index: Num, region: _Region) -> Register:
+        row = self.index(index, self.frame.dimensions) if isinstance(index, Register) else index
+        return self.by_lane(base, self.frame.output_stride * row + region.segment.index)
 
     def item_address(self, column: Slot, index: Num, region: _Region) -> Register:
         frame, columns = self.frame, self.module.columns
@@ -200,6 +222,8 @@ class _Lowering:
                 self.at(scope, [guard, *quoted], partial(self.check, statement, quoted))
             elif isinstance(statement, Store) and statement.column.number in self.module.columns:
                 self.at(scope, statement.operands, partial(self.store, statement))
+            elif isinstance(statement, Add):
+                self.at(scope, statement.operands, partial(self.add, statement.target))
 
     def at(self, scope: Scope, numbers: Sequence[Num], write: Callable[..., None]) -> None:
         """Call `write` with the region, the lanes where the first number holds, and the other numbers."""
@@ -213,7 +237,7 @@ class _Lowering:
         self.module.faults.append((fault, leaves))
         with code.when(code.any(failing), rarely=True):
             failing = region.segment.weights.alive() & failing
-            with code.when(code.any(failing)):
+            with code.when(code.any(failing) & self.reject(region, failing, len(self.module.faults))):
                 bits = code.emit(
                     f"i{code.lanes}", False, f"bitcast {code.register(failing, BIT, True)} to i{code.lanes}"
                 )
@@ -226,6 +250,16 @@ class _Lowering:
                         code.offset(self.frame.report, 2 + at), where(entry, 1.0, 0.0) if entry.type == BIT else entry
                     )
                 code.finish(code.register(len(self.module.faults), WORD, False))
+
+    def reject(self, region: _Region, failing: Num, fault: int) -> Num:
+        """If the host has asked for that, take the weight from lanes with a fault. Gives whether it has not."""
+        if not self.module.can_reject:
+            return True
+        code, logs = self.code, region.segment.weights.logs
+        address = code.offset(self.frame.rejections, region.segment.index)
+        code.store(address, code.register(where(failing, float(fault), code.load(address, REAL, True)), REAL, True))
+        logs.set(where(failing, -math.inf, logs.get()))
+        return ops.eq(self.frame.rejects, 0)
 
     def weigh(self, scope: Scope, statement: Weigh) -> None:
         parts = summands(statement.log_weight, lambda term: self.analysis.varies(term, scope), scope)
@@ -251,6 +285,15 @@ class _Lowering:
         self.items_used.set(capacity if reach.is_vector else ops.maximum(self.items_used.get(), reach))
         address, element = self.item_address(statement.column, index, region), _element(statement.column)
         code.store(address, code.register(where(mask, value, code.load(address, element, True)), element, True))
+
+    def add(self, target: Slot | Row | None, region: _Region, mask: Num, index: Num, value: Num, *row: Num) -> None:
+        if isinstance(target, Row):
+            address = self.entry_address(target, row[0], index)
+        elif target is None:
+            address = self.point_address(self.frame.slopes, index, region)
+        else:
+            address = self.item_address(target, index, region)
+        self.code.store(address, self.code.load(address, REAL, True) + where(mask, value, 0.0))
 
     def pause(self, scope: Scope, pause: Pause) -> None:
         code, frame = self.code, self.frame
@@ -291,7 +334,9 @@ class _Lowering:
             with code.when(ops.eq(code.binary("and", turns.get(), _TURNS_BETWEEN_POLLS - 1), 0), rarely=True):
                 self.poll()
                 with code.when(turns.get() > (MAX_ITEMS if loop.is_bounded else self.frame.max_turns)):
-                    code.finish(code.register(fault, WORD, False))
+                    region, is_ragged = self.regions[loop], self.analysis.varies(loop.again, loop)
+                    with code.when(not is_ragged or self.reject(region, region.stretch.mask, fault)):
+                        code.finish(code.register(fault, WORD, False))
 
         return count
 

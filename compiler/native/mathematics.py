@@ -61,9 +61,26 @@ def _any_exp(code: Builder, x: Register) -> Num:
 
 def normal_log(code: Builder, x: Register) -> Register:
     """log for positive, finite arguments that are not subnormal."""
-    exponent = code.binary("lshr", bits(code, x) + (ONE_BITS - 0x3FE6A09E667F3BCD), 52)
+    exponent = _nearest_exponent(code, x)
     near_one = from_bits(code, bits(code, x) - code.binary("shl", exponent, 52) + ONE_BITS)
-    ratio = (near_one - 1) / (near_one + 1)
+    return _scaled_log(code, exponent, (near_one - 1) / (near_one + 1))
+
+
+def _moderate_log1p(code: Builder, x: Register) -> Register:
+    """The sum is scaled term by term, so its rounding error is never made."""
+    exponent = _nearest_exponent(code, 1 + x)
+    scale = from_bits(code, 2 * ONE_BITS - code.binary("shl", exponent, 52))
+    excess = code.intrinsic("fmuladd", x, scale, scale - 1)
+    return where(abs(x) < 1e-17, x, _scaled_log(code, exponent, excess / (excess + 2)))
+
+
+def _nearest_exponent(code: Builder, x: Register) -> Register:
+    """That of the nearest power of two, with its bias."""
+    return code.binary("lshr", bits(code, x) + (ONE_BITS - 0x3FE6A09E667F3BCD), 52)
+
+
+def _scaled_log(code: Builder, exponent: Register, ratio: Register) -> Register:
+    """The log of (1 + `ratio`) / (1 - `ratio`) times a power of two."""
     series = polynomial(code, ratio * ratio, [2 / n for n in range(1, 21, 2)])
     power = from_bits(code, code.binary("or", exponent, 0x433 << 52)) - (2.0**52 + 1023)
     return code.intrinsic("fmuladd", power, math.log(2), ratio * series)
@@ -165,6 +182,7 @@ _ROUTINES: MappingProxyType[Op, Routine] = MappingProxyType({
     ops.power: _power,
     ops.exp: _with_fast_path("exp", moderate_exp, -700, 700, _any_exp),
     ops.log: _with_fast_path("log", normal_log, 1e-300, math.inf, _any_log),
+    ops.log1p: _with_fast_path("log1p", _moderate_log1p, -1, 1e300, partial(_library, "log1p")),
     ops.lgamma: _with_fast_path("lgamma", _positive_lgamma, 1e-300, 1e300, partial(_library, "lgamma")),
     **{op: partial(_library, op.name) for op in (ops.erf, *ops.C_FUNCTIONS)},
 })  # fmt: skip

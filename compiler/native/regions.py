@@ -28,6 +28,9 @@ class Frame(NamedTuple):
     group_starts: Register
     report: Register  # the terms that loops computed, whether it resampled, then the values that a fault quotes
     stop: Register  # set from outside, to end the run early
+    points: Register  # a row for each input
+    slopes: Register  # a row for each input, to which the gradient is added
+    rejections: Register  # each particle's fault, where faults reject
     size: Register
     groups: Register
     output_stride: Register
@@ -35,6 +38,8 @@ class Frame(NamedTuple):
     row_stride: Register
     capacity: Register  # of each buffer, in items
     max_turns: Register
+    dimensions: Register  # of a point
+    rejects: Register  # whether a fault only takes its particle's weight away
 
 
 POINTER_ARGUMENTS = Frame._fields.index("size")

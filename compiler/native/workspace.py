@@ -17,7 +17,20 @@ from ppc.runtime.ops import Kind, Unknown
 from ppc.runtime.population import Array, Column, Population
 from ppc.runtime.values import Choice, Window
 
+FIRST_CAPACITY = 64
 _MAX_BUFFER_NUMBERS = 2**27
+
+
+def padded(size: int, lanes: int) -> int:
+    """Room for a last vector. An odd count of vectors keeps rows from meeting in the cache."""
+    return (size // lanes + 3 | 1) * lanes
+
+
+def new_buffers(module: Module, capacity: int, particles: int) -> Array:
+    shape = (capacity, len(module.columns), particles)
+    if math.prod(shape) > _MAX_BUFFER_NUMBERS:
+        raise Unknown(None)
+    return np.zeros(shape)
 
 
 class Workspace:
@@ -27,12 +40,10 @@ class Workspace:
         self, module: Module, output_rows: Mapping[int, int], layout: Layout, capacity: int, context: Context
     ) -> None:
         self.module, self.output_rows, self.capacity = module, output_rows, capacity
-        size = self._padded(layout.size)
-        shape = (capacity, len(module.columns), size if module.keeps_buffers else module.lanes)
-        if math.prod(shape) > _MAX_BUFFER_NUMBERS:
-            raise Unknown(None)
-        self.weights, self.outputs, self.buffers = np.zeros(size), np.zeros((len(output_rows), size)), np.zeros(shape)
-        self.rows = np.zeros((module.rows, self._padded(self._island(layout))))
+        size = padded(layout.size, module.lanes)
+        self.buffers = new_buffers(module, capacity, size if module.keeps_buffers else module.lanes)
+        self.weights, self.outputs = np.zeros(size), np.zeros((len(output_rows), size))
+        self.rows = np.zeros((module.rows, padded(self._island(layout), module.lanes)))
         self.crowd = Crowd(context, layout.size)
 
     def adapt(self, layout: Layout, capacity: int) -> bool:
@@ -50,10 +61,6 @@ class Workspace:
 
     def _island(self, layout: Layout) -> int:
         return int(layout.island_sizes.max()) if self.module.resamples else 0
-
-    def _padded(self, size: int) -> int:
-        """Room for a last vector. An odd count of vectors keeps rows from meeting in the cache."""
-        return (size // self.module.lanes + 3 | 1) * self.module.lanes
 
     def read(self, value: Value, item: int = 0) -> Value:
         """A traced value with columns for its terms. A buffer's own terms are those of its `item`."""

@@ -5,6 +5,7 @@ computed only if something needs it. Statements carry the effects. They stand in
 each under a guard, so there are no branches to represent: a branch's value is a `select`.
 """
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -175,6 +176,19 @@ class Read(Term):
     __slots__ = ()
 
 
+class Input(Term):
+    """The entry at the index `args[0]` of the point that the host gives each particle. It is finite."""
+
+    __slots__ = ()
+
+    @classmethod
+    def at(cls, root: Scope, index: Num) -> Term:
+        bounds = (-sys.float_info.max, sys.float_info.max)
+        if isinstance(index, Term):
+            return cls.of(Kind.FLOAT, None, [index], bounds)
+        return cls(root, Kind.FLOAT, None, [index], bounds)
+
+
 @dataclass(eq=False)
 class Weigh(Statement):
     guard: Num
@@ -210,6 +224,20 @@ class Store(Statement):
     @property
     def operands(self) -> Sequence[Num]:
         return [self.guard, self.index, self.value]
+
+
+@dataclass(eq=False)
+class Add(Statement):
+    """Adds to an entry in memory: of a column, of a row, or with no `target` of the gradient that the host gets."""
+
+    guard: Num
+    target: Slot | Row | None
+    index: Num
+    value: Num
+
+    @property
+    def operands(self) -> Sequence[Num]:
+        return [self.guard, self.index, self.value, *[self.target] * isinstance(self.target, Row)]
 
 
 @dataclass(eq=False)

@@ -1,0 +1,48 @@
+"""A lowered module, compiled and loaded."""
+
+import ctypes
+import math
+
+import numpy as np
+
+from ppc.compiler.native import jit
+from ppc.compiler.native.lowering import Module
+from ppc.compiler.native.regions import Frame
+from ppc.compiler.native.services import CALLED_BY_KERNELS, services
+from ppc.compiler.tracing.terms import Term
+from ppc.grammar.errors import Error
+from ppc.grammar.values import Value
+from ppc.runtime import shapes
+from ppc.runtime.ops import Kind
+from ppc.runtime.population import Array
+from ppc.runtime.values import locate
+
+
+class Code:
+    """`run` takes the fields of a `Frame`, as integers, and gives the kernel's status."""
+
+    def __init__(self, module: Module, processor: jit.Processor) -> None:
+        self._faults = module.faults
+        is_linked = any(f'@"{name}"' in module.text for name in CALLED_BY_KERNELS)
+        symbols = {**module.symbols, **(services(processor).symbols if is_linked else {})}
+        self._library = jit.Library(module.text, symbols, processor)
+        signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * len(Frame._fields))
+        self.run = signature(self._library.address("kernel"))
+        self.tables = np.array([(table.ctypes.data, len(table)) for table in module.tables], np.int64)
+        self._report_size = 2 + max((len(quoted) for _, quoted in module.faults), default=0)
+
+    def new_report(self) -> Array:
+        return np.zeros(self._report_size)
+
+    def fault(self, status: int, report: Array) -> Exception:
+        check, leaves = self._faults[status - 1]
+        quoted = {leaf.number: value for leaf, value in zip(leaves, report[2:].tolist(), strict=False)}
+
+        def known(leaf: Term) -> Value:
+            value = quoted[leaf.number]
+            if leaf.kind is Kind.BOOL:
+                return bool(value)
+            return int(value) if leaf.kind is Kind.INT and math.isfinite(value) else value
+
+        fault = check.complaint(*[shapes.map_leaves(value, known) for value in check.values])
+        return locate(fault, check.site) if isinstance(fault, Error) else fault

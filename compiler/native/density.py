@@ -1,0 +1,71 @@
+"""A trace as a function: its log weight and the gradient of that, at many points at once, one in each lane."""
+
+import ctypes
+import threading
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppc.compiler.native import jit
+from ppc.compiler.native.analysis import Analysis
+from ppc.compiler.native.code import Code
+from ppc.compiler.native.lowering import NEEDS_CAPACITY, STOPPED, lower
+from ppc.compiler.native.workspace import FIRST_CAPACITY, new_buffers, padded
+from ppc.compiler.tracing.terms import Scope
+from ppc.runtime.inference.engine import Stopped
+from ppc.runtime.ops import Num
+from ppc.runtime.population import Array
+
+
+class Evaluation(NamedTuple):
+    """The last axis of each array runs over the points. Where a log weight is -inf, the rest mean nothing."""
+
+    log_weights: Array
+    gradients: Array
+    outputs: Array
+    is_rejected: NDArray[np.bool_]  # for a fault, as opposed to a weight that is simply zero
+
+
+class Density:
+    """For a trace that reads `Input` terms and draws nothing. Its gradient is zero unless `gradient` has been applied.
+
+    Fewer `lanes` than the processor's suit few points. Several threads can call it at once.
+    """
+
+    def __init__(self, root: Scope, max_turns: int, outputs: Sequence[Num] = (), lanes: int | None = None) -> None:
+        processor = jit.host()
+        analysis = Analysis(root, outputs, (), None)
+        self._module = lower(analysis, outputs, False, lanes or processor.lanes, max_turns, can_reject=True)
+        self._code = Code(self._module, processor)
+        self._max_turns, self._output_count = max_turns, len(outputs)
+        self._local = threading.local()
+
+    def __call__(self, points: Array, *, rejects: bool = True, stop: ctypes.c_int64 | None = None) -> Evaluation:
+        """`points` has a row for each input. A fault rejects its point, or else is raised as the located error."""
+        (dimensions, size), lanes = points.shape, self._module.lanes
+        width, is_finite = padded(size, lanes), np.isfinite(points).all(axis=0)
+        given = np.empty((dimensions, width))
+        given[:, :size] = points if is_finite.all() else np.where(is_finite, points, 1.0)
+        given[:, size:] = given[:, size - 1 : size]  # spare lanes must not take the slow paths
+        stop, report = ctypes.c_int64(0) if stop is None else stop, self._code.new_report()
+        if not hasattr(self._local, "buffers"):
+            self._local.buffers = new_buffers(self._module, FIRST_CAPACITY, lanes)
+        while True:
+            buffers, slopes = self._local.buffers, np.zeros((dimensions, width))
+            results = np.zeros((2 + self._output_count, width))
+            weights, rejections, outputs = results[0], results[1], results[2:]
+            status = self._code.run(
+                *[each.ctypes.data for each in (weights, outputs, buffers)], 0, self._code.tables.ctypes.data, 0, 0,
+                report.ctypes.data, ctypes.addressof(stop), *[each.ctypes.data for each in (given, slopes, rejections)],
+                size, 0, width, lanes, 0, len(buffers), self._max_turns, dimensions, rejects,
+            )  # fmt: skip
+            if status != NEEDS_CAPACITY:
+                break
+            self._local.buffers = new_buffers(self._module, 2 * len(buffers), lanes)
+        if status:
+            raise Stopped if status == STOPPED else self._code.fault(status, report)
+        is_rejected = (rejections[:size] > 0) | ~is_finite
+        log_weights = np.where(is_rejected, -np.inf, weights[:size])
+        return Evaluation(log_weights, slopes[:, :size], outputs[:, :size], is_rejected)

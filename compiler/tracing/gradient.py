@@ -1,0 +1,165 @@
+"""Reverse-mode differentiation: extends a trace so that it also computes the gradient of its log weight.
+
+A term's adjoint is the derivative of the log weight by that term. An adjoint of zero passes on zero whatever it is
+multiplied by, so nothing leaks from the arm of a branch that was not taken.
+
+A loop whose turns are independent works out its adjoints as it goes. Any other loop gets a `Mirror`.
+"""
+
+import math
+from collections.abc import Sequence
+
+from ppc.compiler.tracing.activity import Activity
+from ppc.compiler.tracing.bounds import bounds_of
+from ppc.compiler.tracing.derivatives import partials
+from ppc.compiler.tracing.liveness import statements_in
+from ppc.compiler.tracing.mirror import Mirror
+from ppc.compiler.tracing.rewriting import is_inside, new_slot, reopened
+from ppc.compiler.tracing.terms import Add, Input, Pick, Read, Row, Scope, Slot, Statement, Store, Term, Weigh
+from ppc.runtime import ops
+from ppc.runtime.ops import Kind, Num, kind_of, where
+
+
+def gradient(root: Scope, inputs: Sequence[Term] = ()) -> list[Num]:
+    """The derivatives of the log weight by `inputs`, which are outside all loops, and are taken to be independent.
+
+    The derivative by any other `Input` is added to the gradient that the host gets.
+    """
+    activity = Activity(root, inputs)
+    sweep = _Sweep(root, None, None, activity, _shadow_columns(root, activity))
+    sweep.run({term.number for term in inputs})
+    return [sweep.take(term) for term in inputs]
+
+
+def _shadow_columns(root: Scope, activity: Activity) -> dict[int, Slot]:
+    """A column of adjoints for each active column. An item's adjoint is set to zero when the item is stored."""
+    shadows: dict[int, Slot] = {}
+    for scope in [root, *(loop for _, loop in statements_in(root) if isinstance(loop, Scope))]:
+        statements: list[Statement] = []
+        for each in scope.statements:
+            statements.append(each)
+            if isinstance(each, Store) and activity.is_active(each.column):
+                shadow = shadows.setdefault(each.column.number, Slot(each.column.scope, Kind.FLOAT))
+                statements.append(Store(each.guard, shadow, each.index, 0.0))
+        scope.statements = statements
+    return shadows
+
+
+def _chained(adjoint: Num, partial: Num) -> Num:
+    if kind_of(partial) is Kind.BOOL:
+        return where(partial, adjoint, 0.0)
+    if partial == 0:
+        return 0.0
+    low, high = bounds_of(partial) or (-math.inf, math.inf)
+    is_finite = -math.inf < low and high < math.inf
+    return where(not is_finite and ops.eq(adjoint, 0), 0.0, adjoint * partial)
+
+
+class _Sweep:
+    """The backward pass over one turn of `forward`. Its code goes in the `mirror`, or else at the end of that turn."""
+
+    def __init__(
+        self,
+        forward: Scope,
+        mirror: Mirror | None,
+        outer: "_Sweep | None",
+        activity: Activity,
+        shadows: dict[int, Slot],
+    ) -> None:
+        self.forward, self.mirror, self.outer, self.activity, self.shadows = forward, mirror, outer, activity, shadows
+        self.scope = mirror.loop if mirror else forward
+        self.adjoints: dict[int, tuple[Term, Num]] = {}
+        self.tallies: dict[int, Row] = {}  # the adjoints of this scope's rows
+
+    def of(self, number: Num) -> Num:
+        return self.mirror.of(number) if self.mirror else number
+
+    def give(self, term: Num, adjoint: Num) -> None:
+        if self.activity.is_active(term) and adjoint != 0:
+            self.adjoints[term.number] = (term, self.take(term) + adjoint)
+
+    def take(self, term: Term) -> Num:
+        return self.adjoints.pop(term.number, (term, 0.0))[1]
+
+    def run(self, kept: set[int] | None = None) -> None:
+        for step in reversed(self.activity.steps[self.forward]):
+            match step:
+                case Weigh():
+                    self.give(step.log_weight, where(self.of(step.guard), 1.0, 0.0))
+                case Store():
+                    self.through_store(step)
+                case Scope():
+                    self.through_loop(step)
+                case Row():
+                    self.through_row(step)
+                case Term() if not isinstance(step, Slot) and step.number not in (kept or ()):
+                    self.through_term(step)
+
+    def through_term(self, term: Term) -> None:
+        adjoint = self.take(term)
+        if adjoint == 0:
+            return
+        if isinstance(term, Input):
+            self.scope.statements.append(Add(True, None, self.of(term.args[0]), adjoint))
+        elif isinstance(term, Read):
+            self.scope.statements.append(Add(True, self.shadows[term.op.number], self.of(term.args[0]), adjoint))
+        elif isinstance(term, Pick):
+            self.scope.statements.append(Add(True, self.tally(term.args[0]), self.of(term.args[1]), adjoint))
+        else:
+            slopes = partials(term.op, self.of(term), [self.of(arg) for arg in term.args])
+            for arg, slope in zip(term.args, slopes, strict=True):
+                if self.activity.is_active(arg):
+                    self.give(arg, _chained(adjoint, slope))
+
+    def tally(self, row: Term) -> Row:
+        if self.outer and not is_inside(row, self.forward):
+            return self.outer.tally(row)
+        if row.number not in self.tallies:
+            self.tallies[row.number] = Row(self.scope, Kind.FLOAT, None, [0.0] * len(row.args))
+        return self.tallies[row.number]
+
+    def through_row(self, row: Row) -> None:
+        for at, entry in enumerate(row.args if row.number in self.tallies else ()):
+            self.give(entry, Pick(self.scope, Kind.FLOAT, None, [self.tallies[row.number], at]))
+
+    def through_store(self, store: Store) -> None:
+        """The item's adjoint is taken out, which leaves zero for whatever was stored in its place before."""
+        shadow, guard, index = self.shadows[store.column.number], self.of(store.guard), self.of(store.index)
+        adjoint = Read(self.scope, Kind.FLOAT, shadow, [index])
+        self.scope.statements.append(Add(guard, shadow, index, -adjoint))
+        self.give(store.value, where(guard, adjoint, 0.0))
+
+    def through_loop(self, loop: Scope) -> None:
+        if self.mirror or loop in self.activity.entangled:
+            handed = self.backwards(loop)
+        else:
+            body = _Sweep(loop, None, self, self.activity, self.shadows)
+            with reopened(loop):
+                body.run()
+                handed = body.totals()
+        for term, adjoint in handed:
+            self.give(term, where(self.of(loop.guard), adjoint, 0.0))
+
+    def backwards(self, loop: Scope) -> list[tuple[Num, Num]]:
+        mirror = Mirror(loop, self.mirror or self.scope)
+        body = _Sweep(loop, mirror, self, self.activity, self.shadows)
+        carried = [(slot, mirror.slot(0.0)) for slot in loop.slots if self.activity.is_active(slot)]
+        for term in self.activity.exports[loop].values():
+            body.give(term, where(mirror.is_last, self.take(term), 0.0))
+        for slot, adjoint in carried:
+            body.give(slot.next, adjoint)
+        body.run()
+        for slot, adjoint in carried:
+            adjoint.next = body.take(slot)
+        handed = [*body.totals(), *((slot.initial, adjoint.next) for slot, adjoint in carried)]
+        mirror.close()
+        return handed
+
+    def totals(self) -> list[tuple[Num, Num]]:
+        """Each term from outside the loop, with the sum over all turns of what they gave it."""
+        handed = []
+        for term, adjoint in self.adjoints.values():
+            total = new_slot(self.scope, 0.0)
+            total.next = total + adjoint
+            handed.append((term, total.next))
+        return handed

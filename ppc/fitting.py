@@ -1,0 +1,222 @@
+"""Fits a program's `(param :name value)` forms, by maximising its evidence."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import combinations, count
+
+import numpy as np
+
+from ppc.compiler.cases import in_sequence
+from ppc.compiler.native.density import Density
+from ppc.compiler.native.evidence import END_CASE, trace_evidence
+from ppc.compiler.tracing.carrying import Unsupported
+from ppc.compiler.tracing.gradient import gradient
+from ppc.compiler.tracing.terms import Input, Scope
+from ppc.compiler.tracing.tracer import is_param
+from ppc.grammar import ir
+from ppc.grammar.errors import Error, Source, Span
+from ppc.grammar.forms import Form
+from ppc.grammar.namespace import top_level
+from ppc.grammar.reader import read
+from ppc.grammar.text import pr_str
+from ppc.grammar.values import Keyword, Value, vector
+from ppc.model import Fit
+from ppc.runtime.coercion import is_number
+from ppc.runtime.evaluator import Context
+from ppc.runtime.maximising import Maximum, Objective, maximise
+from ppc.runtime.ops import Unknown
+from ppc.runtime.population import Array
+
+_LANES = 2  # the optimiser asks about one point at a time
+_DIGITS = 8  # by default; more would only show the optimiser's last steps
+_NO_LOSS = 1e-11  # of the log evidence
+
+
+def fit(queries: Sequence[ir.Query], context: Context, source: Source, digits: int | None = None) -> Fit:
+    """The queries are independent cases of one program in `source`, with their data bound."""
+    span = queries[0].span
+    if not any(is_param(node) for query in queries for node in ir.walk_program(query.body)):
+        raise Error("there is nothing to fit; write (param :name value) in place of a number", span)
+    parameters = _Parameters(source, span)
+    evidence = _Evidence(queries, context, parameters)
+    start = np.array(parameters.start)
+    if evidence(start, rejects=False)[0] == -math.inf:
+        raise Error("the data are impossible at the params' starting values; start from others", span)
+    if not len(start):
+        raise Error("there is nothing to fit: with this data, the program never comes to a param's number", span)
+    found = _maximise_with_ties(evidence, start, parameters.symmetric_pairs())
+    best = found.point
+    for row in parameters.rows():  # weights that matter only in proportion keep the sum that they began with
+        if min(start[row].min(), best[row].min()) >= 0 < best[row].sum():
+            scaled = best.copy()
+            scaled[row] = best[row] / best[row].sum() * start[row].sum()
+            best = scaled if abs(evidence(scaled)[0] - found.value) < _NO_LOSS * (1 + abs(found.value)) else best
+    point = _rounded(best, start, digits or _DIGITS)
+    if not digits and not evidence(point)[0] > found.value - _NO_LOSS * (1 + abs(found.value)):
+        point = best
+    log_evidence = evidence(point)[0]
+    warnings = [] if log_evidence > -math.inf else ["the rounded values are not allowed; give more --digits"]
+    if found.doubt:
+        warnings.append(found.doubt + ("" if found.culprit is None else f" (see :{parameters.owners[found.culprit]})"))
+    numbers = point.tolist()
+    return Fit(rewritten(source, parameters.texts(numbers)), parameters.values(numbers), log_evidence, warnings)
+
+
+def rewritten(source: Source, texts: Mapping[Span, str]) -> str:
+    """The source's text with some spans replaced. They must not overlap."""
+    pieces, done = [], 0
+    for span in sorted(texts, key=lambda span: span.start):
+        pieces += [source.text[done : span.start], texts[span]]
+        done = span.end
+    return "".join([*pieces, source.text[done:]])
+
+
+def _maximise_with_ties(evidence: Objective, start: Array, pairs: Iterable[tuple[int, int, float]]) -> Maximum:
+    """Two numbers move as one if the program allows only that, as it does across a covariance's diagonal."""
+    leaders = np.arange(len(start))
+    for above, below, scale in pairs:
+        alone, together = start.copy(), start.copy()
+        together[[above, below]] = alone[above] = start[above] + 1e-4 * scale
+        if evidence(alone)[0] == -math.inf < evidence(together)[0]:
+            leaders[below] = above
+    free, places = np.unique(leaders, return_inverse=True)
+
+    def objective(point: Array) -> tuple[float, Array]:
+        value, slopes = evidence(point[places])
+        return value, np.bincount(places, slopes).astype(float)
+
+    point, value, doubt, culprit = maximise(objective, start[free])
+    return Maximum(point[places], value, doubt, None if culprit is None else int(free[culprit]))
+
+
+def _rounded(point: Array, start: Array, digits: int) -> Array:
+    return np.where(point == start, start, [float(f"{number:.{digits}g}") for number in point])
+
+
+class _Evidence:
+    """The log evidence and its gradient. All the queries share one kernel, if they fit in one."""
+
+    def __init__(self, queries: Sequence[ir.Query], context: Context, parameters: "_Parameters") -> None:
+        self._span, self._constant = queries[0].span, sum(query.log_evidence for query in queries)
+        try:
+            self._kernels = list(self._compiled([query.body for query in queries], context, parameters))
+        except Unsupported as reason:
+            raise Error(f"this program cannot be fitted: {reason}", self._span) from None
+
+    def _compiled(self, bodies: Sequence[ir.Node], context: Context, parameters: "_Parameters") -> Iterator[Density]:
+        try:
+            root = trace_evidence(in_sequence(bodies, END_CASE), context, partial(parameters.traced, {}))
+        except Unsupported:
+            if len(bodies) == 1:
+                raise
+            for half in (bodies[: len(bodies) // 2], bodies[len(bodies) // 2 :]):
+                yield from self._compiled(half, context, parameters)
+        else:
+            gradient(root)
+            yield Density(root, context.max_turns, lanes=_LANES)
+
+    def __call__(self, point: Array, rejects: bool = True) -> tuple[float, Array]:
+        try:
+            parts = [kernel(point[:, None], rejects=rejects) for kernel in self._kernels]
+        except Unknown:
+            raise Error("this program cannot be fitted: its loops remember too many numbers", self._span) from None
+        slopes = np.sum([part.gradients[:, 0] for part in parts], axis=0)
+        return self._constant + sum(float(part.log_weights[0]) for part in parts), slopes
+
+
+class _Parameters:
+    """The params that the program comes to, with their numbers laid end to end."""
+
+    def __init__(self, source: Source, query: Span) -> None:
+        self._literals: dict[str, list[Form]] = {}
+        for form in _param_forms(top_level(read(source)), query):
+            self._literals.setdefault(form.items[1].keyword or "", []).append(form.items[2])
+        self._offsets: dict[str, int] = {}
+        self.start: list[float] = []
+        self.owners: list[str] = []  # the name that each number belongs to
+
+    def traced(self, known: dict[tuple[Scope, str], Value], root: Scope, key: Keyword) -> Value:
+        if key.name not in self._offsets:
+            self._admit(key.name)
+        if (root, key.name) not in known:
+            inputs = (Input.at(root, index) for index in count(self._offsets[key.name]))
+            known[root, key.name] = _filled(self._literals[key.name][0], inputs, vector)
+        return known[root, key.name]
+
+    def values(self, numbers: Sequence[float]) -> dict[str, object]:
+        return {name: _filled(self._literals[name][0], iter(numbers[at:]), list) for name, at in self._offsets.items()}
+
+    def texts(self, numbers: Sequence[float]) -> dict[Span, str]:
+        return {
+            leaf.span: pr_str(numbers[at])
+            for name, offset in self._offsets.items()
+            for literal in self._literals[name]
+            for at, leaf in enumerate(_leaves(literal), offset)
+            if numbers[at] != self.start[at]
+        }
+
+    def rows(self) -> Iterator[slice]:
+        """Where the innermost vectors are."""
+        for at, form in self._vectors():
+            if all(item.kind == "atom" for item in form.items):
+                yield slice(at, at + len(form.items))
+
+    def symmetric_pairs(self) -> Iterator[tuple[int, int, float]]:
+        """The places of equal numbers that face each other in a square matrix, and the scale of its diagonal there."""
+        for at, form in self._vectors():
+            size = len(form.items)
+            is_square = all(len(row.items) == len(_leaves(row)) == size for row in form.items)
+            for row, column in combinations(range(size), 2) if is_square else ():
+                above, below = at + row * size + column, at + column * size + row
+                variances = self.start[at + row * (size + 1)] * self.start[at + column * (size + 1)]
+                if self.start[above] == self.start[below] and variances > 0:
+                    yield above, below, math.sqrt(variances)
+
+    def _vectors(self) -> Iterator[tuple[int, Form]]:
+        """Each vector of the literals, with the place of its first number."""
+        for name, at in self._offsets.items():
+            for form in self._literals[name][0].walk():
+                yield from [(at, form)] if form.items else ()
+                at += form.kind == "atom"
+
+    def _admit(self, name: str) -> None:
+        if name not in self._literals:
+            raise Error(f"to be fitted, this must be written out in the program, as (param :{name} value)")
+        first, *others = self._literals[name]
+        starts = [_filled(literal, map(_number, _leaves(literal)), list) for literal in (first, *others)]
+        for other, start in zip(others, starts[1:], strict=True):
+            if start != starts[0]:
+                raise Error(f"the param :{name} starts from another value on line {first.span.line}", other.span)
+        self._offsets[name] = len(self.start)
+        self.start += map(_number, _leaves(first))
+        self.owners += [name] * (len(self.start) - len(self.owners))
+
+
+def _param_forms(forms: Iterable[Form], query: Span) -> Iterator[Form]:
+    """Those in the query, and outside all queries."""
+    waiting = [form for form in forms if form.head != "defquery" or form.span.start <= query.start < form.span.end]
+    waiting.reverse()
+    while waiting:
+        form = waiting.pop()
+        if form.head == "param" and len(form.items) == 3 and form.items[1].keyword:
+            yield form
+        if form.head not in ("comment", "quote"):
+            waiting += reversed(form.items)
+
+
+def _leaves(literal: Form) -> list[Form]:
+    return [leaf for item in literal.items for leaf in _leaves(item)] if literal.kind == "vector" else [literal]
+
+
+def _number(leaf: Form) -> float:
+    if leaf.kind != "atom" or not is_number(leaf.value) or not abs(leaf.value) < 1e308:
+        raise Error("to be fitted, a param's value must be written as a finite number, or vectors of them", leaf.span)
+    return float(leaf.value)
+
+
+def _filled(literal: Form, numbers: Iterator[Value], collect: Value) -> Value:
+    """The literal's shape, with the next of `numbers` in place of each of its own."""
+    if literal.kind != "vector":
+        return next(numbers)
+    return collect([_filled(item, numbers, collect) for item in literal.items])
