@@ -31,6 +31,23 @@ def random_graph(seed, zeros=0.15, scale=1.0):
     return FactorGraph(sizes, factors, definitions), queries
 
 
+def random_network(seed):
+    """Conditional tables with zeros, whose child may be on any axis, a definition among the parents, and evidence."""
+    generator = np.random.default_rng(seed)
+    sizes = generator.integers(2, 4, 7)
+    factors = [Factors(np.array([[0]]), generator.normal(size=(1, sizes[0])))]
+    for child in (1, 2, 4, 5, 6):
+        scope = generator.permutation([*generator.permutation(child)[:2], child])
+        table = generator.random(sizes[scope]) * (generator.random(sizes[scope]) < 0.7)
+        table += table.sum(scope.argmax(), keepdims=True) == 0
+        with np.errstate(divide="ignore"):
+            factors.append(Factors(scope[None], np.log(table / table.sum(scope.argmax(), keepdims=True))[None]))
+    factors.append(Factors(np.array([[6]]), np.where(np.arange(sizes[6]), -np.inf, 0)[None]))
+    factors.append(Factors(np.array([[4]]), generator.normal(size=(1, sizes[4]))))
+    defined = Definitions(np.array([3]), np.array([[1, 2]]), generator.integers(sizes[3], size=(1, *sizes[1:3])))
+    return FactorGraph(sizes, factors, [defined]), [np.array([[1, 5]]), *np.arange(7).reshape(-1, 1, 1)]
+
+
 def assignments(graph):
     return np.indices(graph.sizes).reshape(len(graph.sizes), -1).T
 

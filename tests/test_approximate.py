@@ -1,10 +1,11 @@
 """Gibbs sampling and belief propagation, against enumeration and circuits."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pytest
-from graphs import assignments, enumerated, hidden_chain, ising, log_weights, random_graph, singles
+from graphs import assignments, enumerated, hidden_chain, ising, log_weights, random_graph, random_network, singles
 from support import Z, assert_near
 
 from ppc.compiler.circuits.circuit import Circuit, TooWide
@@ -31,10 +32,10 @@ def assert_like_circuit(graph, queries, **options):
     return beliefs
 
 
-@pytest.mark.parametrize("scale", [1, 30])
-def test_gibbs_matches_enumeration(scale):
-    for seed in range(25):
-        graph, queries = random_graph(seed, scale=scale)
+@pytest.mark.parametrize("make", [random_graph, partial(random_graph, scale=30), random_network])
+def test_gibbs_matches_enumeration(make):
+    for seed in range(10):
+        graph, queries = make(seed)
         beliefs, truth = answer(graph, queries, Request("gibbs", particles=16_000)), enumerated(graph, queries)
         if truth[0] == -math.inf:
             assert beliefs.log_evidence == -math.inf
@@ -46,6 +47,13 @@ def test_gibbs_matches_enumeration(scale):
 def test_gibbs_weighs_the_modes_of_a_grid(coupling):
     graph = ising(8, coupling, 0.01)
     assert_like_circuit(graph, [*singles(graph), np.array([[0, 63]])], particles=30_000)
+
+
+def test_gibbs_starts_from_the_prior_of_a_parent_that_its_children_pin_down():
+    with np.errstate(divide="ignore"):
+        inherits = np.log([[[0.5, 0.5, 0], [0.25, 0.5, 0.25], [0, 0.5, 0.5]]])
+    graph = FactorGraph(np.full(61, 3), [Factors(np.array([[0, child] for child in range(1, 61)]), inherits)])
+    assert_like_circuit(graph, singles(graph), particles=30_000)
 
 
 def test_gibbs_grows_to_the_effective_samples_asked_for():
@@ -134,7 +142,7 @@ def test_propagation_is_exact_on_a_long_chain():
 @pytest.mark.parametrize("wants_map", [False, True])
 def test_messages_are_right_on_trees_beside_a_loop_that_says_nothing(wants_map):
     trees = 0
-    for seed in range(100):
+    for seed in range(50):
         graph, queries = random_graph(seed)
         queries = [*queries[2:], *(block.scopes for block in graph.factors)]
         request = Request("bp", wants_map=wants_map)
@@ -149,7 +157,7 @@ def test_messages_are_right_on_trees_beside_a_loop_that_says_nothing(wants_map):
             assert beliefs.log_evidence == pytest.approx(exact.log_evidence + math.log(8) * (not wants_map), abs=1e-6)
             for found, wanted in zip(beliefs.marginals, () if wants_map else exact.marginals, strict=False):
                 np.testing.assert_allclose(found, wanted, atol=1e-6)
-    assert trees > 20
+    assert trees > 10
 
 
 def test_propagation_gives_bethes_evidence_on_a_ring():

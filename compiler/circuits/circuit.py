@@ -28,15 +28,18 @@ _LANES = 8
 _MAX_STORED_IN_LANES = 2**21
 
 
+def amount(count: int) -> str:
+    return f"{count:,}" if count < 10**12 else f"10^{math.floor(math.log10(count))}"
+
+
 class TooWide(Error):
     def __init__(self, elimination: Elimination) -> None:
         self.width, self.size = elimination.width, elimination.size
-        amount = f"{self.size:,}" if self.size < 10**12 else f"10^{math.floor(math.log10(self.size))}"
         more = "" if elimination.is_complete else " or more"
         limit = f"the limit is {MAX_SIZE:,}" if self.size > MAX_SIZE else f"over {MAX_STORED:,} would have to be stored"
         super().__init__(
             f"too wide for exact inference: the best order found has width {self.width}{more} "
-            f"and {amount}{more} table entries, and {limit}"
+            f"and {amount(self.size)}{more} table entries, and {limit}"
         )
 
 
@@ -215,5 +218,6 @@ class _Evaluation:
             if logs is not None:
                 self.arrays["likelihoods"][:-1, : len(logs)] = self._semiring.encode(logs).T
             if self.call("forward") or self.arrays["stop"][0]:
-                return log_scale + self.arrays["log_evidence"].ravel()
+                log_scale += self.arrays["log_evidence"][0]
+                return log_scale
             self._use_next_semiring()

@@ -12,12 +12,15 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from ppc.compiler.circuits.circuit import MAX_STORED
 from ppc.compiler.circuits.estimates import chances, effective_size
 from ppc.compiler.circuits.factors import Beliefs, FactorGraph, Scopes
 from ppc.compiler.circuits.loops import aligned, in_threads
 from ppc.compiler.circuits.sites import Sites
 from ppc.compiler.circuits.sweeps import ARGUMENTS, LANES, sweeps
 from ppc.compiler.circuits.tables import one_hot
+from ppc.compiler.native import jit
+from ppc.grammar.errors import Error
 from ppc.runtime.inference.methods import DEFAULT_ESS
 from ppc.runtime.inference.posterior import MIN_ESS, MIN_GROUPS
 from ppc.runtime.inference.request import Request
@@ -64,7 +67,7 @@ class _Path(NamedTuple):
 
 
 class _Chains:
-    """Vectors of chains, which start as draws from the base."""
+    """Vectors of chains, which start as draws from the prior."""
 
     def __init__(self, sites: Sites, score: dict[str, Array], vectors: int, seed: Sequence[int], stop: Indices) -> None:
         self.sites, self.generator, count = sites, np.random.default_rng(seed), len(sites.sizes)
@@ -74,10 +77,11 @@ class _Chains:
         self.arrays |= {name: aligned(int(sites.sizes.max(initial=1)), LANES) for name in ("terms", "scores")}
         self.arrays |= {
             "stop": stop,
-            "generator": self.generator.integers(2**63, size=4 * 16),
+            "generator": self.generator.bit_generator.random_raw(4 * jit.host().lanes),
             "uniforms": aligned(count + 2, LANES),
         }
-        self.anneal(np.zeros(2))
+        self._call("evaluate")
+        self._call("anneal", **sites.from_prior, powers=np.zeros(2), options=np.ones(1, np.intp))
         self._call("evaluate")
 
     def _call(self, name: str, **arrays: Array) -> None:
@@ -112,14 +116,18 @@ class _Chains:
         total = float(np.logaddexp.reduce(self.log_weights, axis=None))
         if total > -math.inf:
             self.log_weights -= total
-            self._call("gather", **score, options=np.array([plan.draws, plan.gap]), conditionals=conditionals, tallies=tallies)  # fmt: skip
+            sums = {"conditionals": conditionals, "tallies": tallies}
+            self._call("gather", **score, **sums, options=np.array([plan.draws, plan.gap]))
         mean = total - math.log(self.log_weights.size)
         return mean, conditionals.sum(axis=1) / (plan.draws * plan.gap), tallies / plan.draws
 
 
 class _Sampler:
     def __init__(self, graph: FactorGraph, queries: Sequence[Scopes], request: Request) -> None:
-        self.queries, self.request, self.sites = queries, request, Sites(graph, queries)
+        self.queries, self.request = queries, request
+        self.sites = Sites(graph, queries, uses_prior=not request.wants_map)
+        if GROUPS * max(self.sites.cells, len(self.sites.base)) > 2 * MAX_STORED:
+            raise Error(f"too many probabilities for Gibbs sampling: the limit is {2 * MAX_STORED // GROUPS:,}")
         self.spans = np.minimum(self.sites.spans(), _MAX_SPAN)
         self.budget = _WORK_BUDGET * max(1, (request.ess or 0) / DEFAULT_ESS)
         self.most_sweeps = max(16, int(0.75 * self.budget / (_FEWEST_CHAINS * self.sites.sweep_work)))
@@ -154,7 +162,7 @@ class _Sampler:
 
     def _pilot(self, penalty: float) -> tuple[_Path, float]:
         """The path, and the part of the chains that ended in a possible state."""
-        has_zeros = np.isinf(self.sites.tables.logs).any()
+        has_zeros = self.sites.tables.logs.min(initial=0) <= -penalty
         first = 0.2 / max(penalty if has_zeros else self.spans.max(initial=0), 1)
         levels = min(math.ceil(-math.log(first) / math.log(_PILOT_RATIO)), _PILOT_LEVELS)
         powers = np.append(0, np.geomspace(first, 1, levels))
@@ -196,7 +204,7 @@ class _Sampler:
         return Beliefs("gibbs", log_evidence, marginals, shares, error, particles, is_exact=False)
 
     def sample(self) -> Beliefs:
-        """Run the particles asked for, or else grow the run until it has enough effective samples or the budget ends."""
+        """Run the particles asked for, or else grow the run until it is good enough or the budget ends."""
         path, particles, target = self.path(), self.request.particles, self.request.ess or DEFAULT_ESS
         plan = _Plan(1, int(min(max(4 * path.lengths[-1] ** 2, 64), self.most_sweeps)))
         if particles:
@@ -213,7 +221,7 @@ class _Sampler:
             if (ess >= target and groups > GROUPS / 2) or room < 2:
                 return _judged(beliefs, self.request.ess)
             growth = min(max(2, 1.5 * target / max(ess, 1)), room)
-            longer = growth if groups < GROUPS / 2 else 1 if groups > 0.9 * GROUPS else math.sqrt(growth)
+            longer = 1 if groups > 0.8 * GROUPS else math.sqrt(growth)
             more = max(1, int(growth / longer))
             plan = _Plan(plan.vectors * more, int(plan.sweeps * growth / more))
 

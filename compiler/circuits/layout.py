@@ -74,8 +74,8 @@ def lay_out(elimination: Elimination, table_starts: Indices, tables_end: int) ->
     jumps = strides - (np.repeat(running[lasts], row_lengths) - running)
 
     records = Record(
-        order, sizes[order], starts_of(sizes)[order], message_starts, message_entries, messages.starts, messages.lengths,
-        starts_of(counts[:, 2]), counts[:, 0], counts[:, 1], counts[:, 2],
+        order, sizes[order], starts_of(sizes)[order], message_starts, message_entries,
+        messages.starts, messages.lengths, starts_of(counts[:, 2]), counts[:, 0], counts[:, 1], counts[:, 2],
         starts_of(counts[:, 2] * (messages.lengths + 1)),
     )  # fmt: skip
     arrays = {

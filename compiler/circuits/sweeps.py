@@ -21,7 +21,7 @@ _WORDS, _REALS, _LANES = (WORD, False), (REAL, False), (REAL, True)
 ARGUMENTS = Arguments(
     counts=_WORDS, bounds=_WORDS, members=_WORDS, strides=_WORDS, starts=_WORDS, targets=_WORDS, outcomes=_WORDS,
     sites=_WORDS, links=_WORDS, defined=_WORDS, touched=_WORDS,
-    base=_REALS, logs=_REALS, biases=_REALS, couplings=_REALS,
+    base=_REALS, priors=_REALS, logs=_REALS, biases=_REALS, couplings=_REALS,
     generator=_WORDS, uniforms=_LANES, terms=_LANES, scores=_LANES,
     states=(WORD, True), score=_LANES, log_weights=_LANES,
     options=_WORDS, powers=_REALS, conditionals=_LANES, tallies=_REALS,
@@ -71,7 +71,7 @@ class _Sweeps:
             with code.counting(arrays.options[1]):
                 self._sweep(code.register(1.0, REAL, False), weight)
             self._define_all()
-            with between(code, arrays.counts[1], arrays.counts[2]) as row:
+            with between(code, arrays.counts[2], arrays.counts[3]) as row:
                 cells = self._index(row)
                 for lane in range(LANES):
                     arrays.tallies[code.lane(cells, lane)] += code.lane(weight, lane)
@@ -95,7 +95,7 @@ class _Sweeps:
         self.arrays.states[self.arrays.targets[row]] = self._entry(self.arrays.outcomes, row)
 
     def _define_all(self) -> None:
-        with between(self.code, self.arrays.counts[0], self.arrays.counts[1]) as row:
+        with between(self.code, self.arrays.counts[1], self.arrays.counts[2]) as row:
             self._define(row)
 
     def _set(self, site: Site[Register], state: Num) -> None:
@@ -112,7 +112,7 @@ class _Sweeps:
             yield Site(*[arrays.sites[1 + index * fields + field] for field in range(fields)]), arrays.uniforms[index]
 
     def _sweep(self, power: Register, weight: Num | None) -> None:
-        """Past a power of 1 the base is sharpened too, so that the chains freeze at a best state."""
+        """Past a power of 1 the prior is sharpened too, so that the chains freeze at a best state."""
         code, arrays = self.code, self.arrays
         arrays.poll()
         score, base_power = self.real(arrays.score[0]), where(power > 1, power, 1.0)
@@ -120,7 +120,8 @@ class _Sweeps:
             field = self.real(arrays.biases[site.variable])
             with between(code, site.links, site.links_end) as at:
                 field.set(field.get() + where(arrays.states[arrays.links[at]] > 0, arrays.couplings[at], 0.0))
-            is_plain = ops.eq(site.states, 2) & ops.eq(site.touched, site.touched_end)
+            looks_up = (site.touched < site.touched_end) | (site.defined < site.defined_end)
+            is_plain = ops.eq(site.states, 2) & ops.invert(looks_up)
             for test, update in ((is_plain, self._flip), (ops.invert(is_plain), self._choose)):
                 with code.when(test):
                     score.set(score.get() + update(site, field.get(), (base_power, power), uniform, weight))
@@ -149,10 +150,13 @@ class _Sweeps:
         with states() as state:
             self._set(site, state)
             score = self.real(where(state > 0, field, 0.0))
-            with between(code, site.touched, site.touched_end) as at:
+            with between(code, site.touched, site.priors) as at:
                 score.set(score.get() + self._entry(arrays.logs, arrays.touched[at]))
+            prior = self.real(arrays.base[site.base + state])
+            with between(code, site.priors, site.touched_end) as at:
+                prior.set(prior.get() + self._entry(arrays.priors, arrays.touched[at]))
             arrays.scores[state] = score.get()
-            arrays.terms[state] = powers[0] * arrays.base[site.base + state] + powers[1] * score.get()
+            arrays.terms[state] = powers[0] * prior.get() + powers[1] * score.get()
             before.set(where(ops.eq(previous, state), score.get(), before.get()))
         total = LOG_SUM.add(code, arrays.terms, states, self.real(math.inf))[1]
         chosen, after, below = code.variable(0, WORD, True), self.real(0.0), self.real(0.0)

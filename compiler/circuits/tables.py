@@ -12,18 +12,22 @@ from ppc.runtime.population import Array, Indices
 
 
 class Tables(NamedTuple):
-    """Each has had its largest entry taken out, and `log_scale` is the sum of these over all factors."""
+    """Each has had its largest entry taken out."""
 
     logs: Array
     starts: Indices  # for each factor
-    log_scale: float
+    tops: Array  # what was taken out of each factor
+
+    @property
+    def log_scale(self) -> float:
+        return float(self.tops.sum())
 
 
 def packed(factors: Sequence[Factors]) -> Tables:
     logs, (lengths, used) = joined((block.tables for block in factors), float), _extents(factors)
     tops = Ragged(logs, lengths).reduce(np.maximum, logs, 0)
     shifts = np.where(tops > -np.inf, tops, 0)
-    return Tables(logs - np.repeat(shifts, lengths), starts_of(lengths)[used], float(shifts[used].sum()))
+    return Tables(logs - np.repeat(shifts, lengths), starts_of(lengths)[used], shifts[used])
 
 
 def table_starts(blocks: Sequence[Factors | Definitions]) -> Indices:
@@ -88,5 +92,5 @@ def one_hot(sizes: Indices, queries: Sequence[Scopes], state: Indices) -> list[A
     """The marginals of one group that is sure of `state`."""
     marginals = [np.zeros((1, *shape_of(sizes, block))) for block in queries]
     for block, tables in zip(queries, marginals, strict=True):
-        tables[(0, np.arange(len(block)), *state[block].T)] = 1
+        tables[0][tuple(np.vstack([np.arange(len(block)), state[block].T]))] = 1
     return marginals
