@@ -9,13 +9,15 @@ if TYPE_CHECKING:
     from ppc.model import Fit, Model
     from ppc.program import evaluate
     from ppc.report import Result, Unreliable
+    from ppc.rows import Row
 
-__all__ = ["Error", "Fit", "Model", "Result", "Unreliable", "compile", "evaluate", "load"]
+__all__ = ["Error", "Fit", "Model", "Result", "Row", "Unreliable", "compile", "evaluate", "load"]
 _HOMES = {
     "Error": "grammar.errors",
     "Fit": "model",
     "Model": "model",
     "Result": "report",
+    "Row": "rows",
     "Unreliable": "report",
     "compile": "loading",
     "evaluate": "program",

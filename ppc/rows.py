@@ -217,7 +217,7 @@ class _Csv:
         kept = [[_cell(cell) + "," for cell in column] for column in others]
         starts = map("".join, zip(*kept, strict=True)) if kept else [""] * len(values)
         return [
-            f"{start}ok,{evidence!r},{text},\n"
+            f"{start}ok,{evidence:.12g},{text},\n"
             for start, evidence, text in zip(starts, block.log_evidence.tolist(), values, strict=True)
         ]
 
@@ -249,7 +249,7 @@ class _Json:
         columns = map(",".join, zip(*kept, strict=True)) if kept else [""] * len(values)
         return [
             f'{{"line":{record.line},"columns":{{{each}}},"status":"ok","exact":true,'
-            f'"log_evidence":{evidence!r},"values":{{{text}}}}}\n'
+            f'"log_evidence":{evidence:.12g},"values":{{{text}}}}}\n'
             for record, each, evidence, text in zip(
                 block.records, columns, block.log_evidence.tolist(), values, strict=True
             )

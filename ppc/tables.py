@@ -186,7 +186,8 @@ def _from_file(path: str, matcher: _Matcher) -> Table:
     while columns and not columns[-1]:
         columns.pop()
     bound = matcher.bound(name, columns)
-    return Table(name, matcher.wanted, columns, bound, _squared(records, len(columns)), separator)
+    records = _squared(records, len(columns), has_others=len(bound) < len(columns))
+    return Table(name, matcher.wanted, columns, bound, records, separator)
 
 
 def _header(lines: Sequence[str], matcher: _Matcher) -> tuple[int | None, str]:
@@ -237,18 +238,21 @@ def _records(lines: Iterator[str], line: int, separator: str) -> Iterator[Record
             taken.clear()
 
 
-def _squared(records: Iterator[Record], width: int) -> Iterator[Record]:
-    """Blank lines are dropped, except between the values of a single column, where they are missing values."""
-    blanks = 0
+def _squared(records: Iterator[Record], width: int, has_others: bool) -> Iterator[Record]:
+    """Blank lines are dropped, except between the values of a single column, where they are missing values.
+
+    A row of empty cells is a case in which all is missing, unless it trails a file whose rows have other columns.
+    """
+    empties, end = 0, 0  # those that are held back until a row follows them
     for record in records:
         line, cells, fault = record
-        if len(cells) == width > 1:
+        if len(cells) == width > 1 and not empties and (not has_others or any(cells)):
             yield record
-        elif not fault and len(cells) < 2 and not "".join(cells).strip():
-            blanks += width == 1
-        else:
-            yield from (Record(blank, [""]) for blank in range(line - blanks, line))
-            blanks = 0
+        elif fault or "".join(cells).strip() or (len(cells) > 1 and not has_others):
+            yield from (Record(each, [""] * width) for each in range(end - empties, end))
+            empties = 0
             if len(cells) < width or "".join(cells[width:]).strip():
                 fault = fault or f"this row has {counted(len(cells), 'cell')}, but the header has {width}"
             yield Record(line, [*cells, *[""] * width][:width], fault)
+        elif len(cells) > 1 or width == 1:
+            empties, end = empties + 1, line + 1

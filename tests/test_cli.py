@@ -182,3 +182,44 @@ ppc.cli.cli = work
 ppc.__main__.main()
 """
     assert subprocess.run([sys.executable, "-c", code]).returncode == 130
+
+
+NETWORK = str(Path(__file__).parent.parent / "programs/greenhouse.bif")
+
+
+def test_a_network_from_standard_input_with_evidence():
+    options = ["--observe", "heat=<15", "--data", "{:watering :missed}", "--only", "soil", "--format", "json"]
+    result = json.loads(ppc("run", "-", *options, input=Path(NETWORK).read_text()).stdout)
+    assert result["values"]["soil"]["probabilities"] == pytest.approx({"damp": 0.7, "dry": 0.3})
+
+
+@pytest.mark.parametrize("picture", ["model", "factors", "circuit"])
+def test_a_network_is_explained_and_drawn(picture):
+    done = ppc("explain", NETWORK, "--observe", "heat=<15", "--graph", "net.dot", "--picture", picture)
+    assert "heat=<15" in done.stdout and "width 2" in done.stdout
+    assert "wilting" in Path("net.dot").read_text()
+
+
+def test_a_network_is_fitted_to_a_file():
+    Path("cases.csv").write_text("watering,who\ndone,a\nmissed,b\ndone,c\ndone,d\n")
+    done = ppc("fit", NETWORK, "--rows", "cases.csv", "-o", "fitted.bif")
+    assert Path("fitted.bif").read_text() == Path(NETWORK).read_text().replace("0.85, 0.15", "0.75, 0.25")
+    assert "does not use: who" in done.stderr and not done.stdout
+
+
+@pytest.mark.parametrize(
+    ("args", "status", "message"),
+    [
+        (["run", "coin.clj", "--observe", "p=1"], 1, "are for networks"),
+        (["run", NETWORK, "--query", "q"], 1, "are for programs"),
+        (["run", NETWORK, "--method", "smc"], 1, "a network takes auto, exact"),
+        (["run", NETWORK, "--only", "soyl"], 1, "did you mean soil"),
+        (["run", NETWORK, "--format", "csv"], 2, "with --rows"),
+        (["run", NETWORK, "--rows", "absent.csv"], 1, "cannot read absent.csv"),
+        (["run", "-", "--rows", "-"], 2, "standard input"),
+        (["explain", NETWORK, "--picture", "circuit"], 2, "needs --graph"),
+        (["fit", NETWORK, "--rows", "coin.json", "-o", "coin.json"], 2, "would overwrite"),
+    ],
+)
+def test_options_that_do_not_suit(args, status, message):
+    assert message in ppc(*args, status=status).stderr

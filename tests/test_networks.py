@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from random_networks import DIALECTS, marginals, network
+from support import assert_near
 
 import ppc
 from ppc.grammar.errors import Source
@@ -57,6 +58,26 @@ def test_the_printed_program_has_the_same_answer(dialect, seed):
     net = network(rng, dialect, size=6)
     evidence = evidence_for(net, rng)
     assert_matches(ppc.compile(ppc.compile(net.text, data=evidence).source).run(), net, net.given(evidence))
+
+
+def test_approximate_methods():
+    rng = np.random.default_rng(3)
+    net = network(rng, "markov", 6, zeros=0)
+    model, joint = ppc.compile(net.text, observe=["x0=0"]), net.given({"x0": "0"})
+    sampled = model.run(method="gibbs", seed=1)
+    assert_near(sampled.log_evidence, sampled.log_evidence_se, math.log(joint.sum()))
+    for name, chances in zip(net.names, marginals(joint), strict=True):
+        assert_near(sampled[name].probabilities["0"], sampled[name].probabilities_se["0"], chances[0])
+    on_a_tree = ppc.compile(MARKOV).run(method="bp")
+    assert on_a_tree.log_evidence == pytest.approx(math.log(4 * 6 + 6 * 15)) and not sampled.exact
+
+
+@pytest.mark.parametrize("method", ["exact", "gibbs", "bp"])
+def test_every_method_names_impossible_evidence(method):
+    text = PAIR + COIN.replace(" a ", " c ").replace("(a) { table 0.5, 0.5;", "(c | a) { (h) 1 0; (t) 0 1;")
+    model = ppc.compile(text + "probability (b | a) { (h) 1 0; (t) 0 1; }", observe=["b=u", "c=t"])
+    with pytest.raises(ppc.Error, match="b=u, c=t cannot hold together"):
+        model.run(method=method, seed=1)
 
 
 def test_everything_may_be_observed():

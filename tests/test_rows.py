@@ -112,6 +112,7 @@ def test_bad_rows_are_reported_in_place():
         CLEAN.replace(",", " , ").rstrip(),
         CLEAN.replace("\n", "\n\n"),
         CLEAN.replace("\n", ",,\n"),
+        CLEAN + ",,\n , ,\n",
         CLEAN.replace(",,", ",NA,"),
         CLEAN.replace("heat,soil", "HEAT,Soil"),
         '"tray", "heat", "soil"\n"A", ">25", "dry"\n"B", "", "damp" \n',
@@ -141,6 +142,17 @@ def test_files_that_cannot_be_used(content, message):
 def test_a_blank_line_in_a_single_column_is_a_missing_value():
     assert [line["soil=dry"] in ("0", "1") for line in answers("soil\ndry\n\ndamp\n\n")] == [True, False, True]
     assert answers("soil\n") == []
+
+
+def test_a_row_with_every_cell_missing_gives_the_prior():
+    assert [line["log_evidence"] for line in answers("heat,soil\n,\n,\n")] == ["0", "0"]
+    assert [line["heat=<15"] for line in answers("id,heat\n,\n\n1,<15\n")] == ["0.2", "1"]
+
+
+def test_a_data_frame_gives_rows():
+    frame = pytest.importorskip("pandas").DataFrame({"id": [1, 2], "soil": ["dry", None]})
+    found = [(row.columns["id"], row.result.log_evidence < 0) for row in ppc.load(GREENHOUSE).rows(frame)]
+    assert found == [(1, True), (2, False)]
 
 
 def test_other_columns_stay_text():

@@ -1,17 +1,15 @@
 """Says how a network will be answered, and draws it."""
 
-import math
-from collections.abc import Iterator
+from itertools import combinations, islice
 
+from ppc.compiler.circuits import pictures
 from ppc.compiler.circuits.circuit import Circuit, TooWide
-from ppc.compiler.circuits.ordering import Elimination
 from ppc.data import listed
 from ppc.grammar.errors import counted
 from ppc.networks.evidence import Evidence, described, sliced
 from ppc.networks.structure import Structure
-from ppc.report import aligned
 
-_MAX_STEPS = 40
+_MAX_DRAWN, _MAX_EDGES = 500, 1500
 
 
 def explained(structure: Structure, evidence: Evidence, picture: str | None) -> tuple[str, str]:
@@ -24,8 +22,9 @@ def explained(structure: Structure, evidence: Evidence, picture: str | None) -> 
         f"{structure.name}: {kind} of {counted(len(structure.names), 'variable')}, "
         f"with {numbers} in {counted(len(structure.tables), 'table')}",
         f"evidence: {listed(described(structure, evidence)) or 'none'}",
-        "",
     ]
+    drawn = _model(structure, evidence) if picture == "model" else ""
+    drawn = pictures.factor_graph(left.graph, names) if picture == "factors" else drawn
     try:
         circuit = Circuit(left.graph, [])
     except TooWide as fault:
@@ -33,21 +32,36 @@ def explained(structure: Structure, evidence: Evidence, picture: str | None) -> 
             raise
         lines += [fault.message, "so `ppc run` uses Gibbs sampling; --method bp is quicker, and approximate"]
     else:
-        lines += _steps(circuit.elimination, names)
-        lines += [f"exact, by a circuit of width {circuit.width} and size {circuit.size:,}"]
-    return "\n".join([*lines, ""]), ""
+        lines.append("exact, by a circuit of " + pictures.description(circuit.elimination, names).replace("\n", "\n  "))
+        drawn = pictures.circuit(circuit, names) if picture == "circuit" else drawn
+    return "\n".join([*lines, ""]), drawn
 
 
-def _steps(elimination: Elimination, names: list[str]) -> Iterator[str]:
-    """In order; if there are many, only the largest."""
-    steps, sizes = elimination.steps, elimination.sizes.tolist()
-    entries = [math.prod(sizes[each] for each in (step.variable, *step.scope)) for step in steps]
-    shown = sorted(sorted(range(len(steps)), key=lambda at: -entries[at])[:_MAX_STEPS])
-    rows = [
-        [names[steps[at].variable], listed([names[each] for each in steps[at].scope]) or "-", f"{entries[at]:,}"]
-        for at in shown
+def _model(structure: Structure, evidence: Evidence) -> str:
+    """Arrows lead from parents; in a Markov network, lines join variables that share a table. Evidence is grey."""
+    shown = min(len(structure.names), _MAX_DRAWN)
+    pairs = (
+        pair
+        for scope in (table.scope for table in structure.tables)
+        for pair in (
+            [(each, scope[-1]) for each in scope[:-1]] if structure.is_bayesian else combinations(sorted(scope), 2)
+        )
+    )
+    edges = dict.fromkeys(pairs)
+    drawn = list(islice((pair for pair in edges if max(pair) < shown), _MAX_EDGES))
+    hidden = len(structure.names) - shown, len(edges) - len(drawn)
+    note = f"not shown: {counted(hidden[0], 'variable')} and {counted(hidden[1], 'link')}" if any(hidden) else ""
+    lines = [
+        "digraph model {",
+        f"graph [fontname=Helvetica, label={pictures.label(note)}]",
+        "node [fontname=Helvetica, fontsize=11, style=filled]",
+        *([] if structure.is_bayesian else ["graph [layout=neato, overlap=false]", "edge [dir=none]"]),
     ]
-    if rows:
-        yield aligned([["summed out", "leaves a table over", "entries"], *rows], 2)
-        yield from [f"and {counted(len(steps) - len(rows), 'step')} no larger"] if len(steps) > len(rows) else []
-        yield ""
+    for variable in range(shown):
+        caption, finding, fill = structure.names[variable], evidence.get(variable), "white"
+        if isinstance(finding, int):
+            caption, fill = f"{caption}\n{structure.states[variable][finding]}", "#c8c8c8"
+        elif finding is not None:
+            caption, fill = f"{caption}\nsoft evidence", "#e8e8e8"
+        lines.append(f'v{variable} [label={pictures.label(caption)}, fillcolor="{fill}"]')
+    return "\n".join([*lines, *(f"v{start} -> v{end}" for start, end in drawn), "}", ""])

@@ -165,7 +165,8 @@ def _improve_chances(likelihood: Likelihood, numbers: Array) -> tuple[Array, flo
     numbers = _ratios(likelihood, uses, numbers)
 
     def chances(roots: Array) -> Array:
-        return roots**2 / likelihood.row_sums(roots**2)
+        squares: Array = roots * roots
+        return squares / likelihood.row_sums(squares)
 
     def objective(roots: Array) -> tuple[float, Array]:
         value, uses = likelihood(numbers := chances(roots))

@@ -36,6 +36,7 @@ class Question:
         self.structure, self.evidence, self.request = structure, evidence, request
         self.wanted = wanted or range(len(structure.names))
         self._can_prune = bool(wanted) and not request.wants_map
+        self._is_prior = structure.is_bayesian and not evidence and not request.wants_map  # so its evidence is just 1
         self._seconds = {"read": seconds_to_read, "compile": 0.0, "run": 0.0}
 
     def _prepare(self, observed: Sequence[int] = ()) -> None:
@@ -72,7 +73,9 @@ class Question:
         chances = self._flat([chance for chance, _ in found], 1, self._known)[0]
         errors = self._flat([error for _, error in found], 1, 0 * self._known)[0]
         self._seconds |= {"compile": compiled - began, "run": time.perf_counter() - compiled}
-        return self._described(beliefs, beliefs.log_evidence + self._sliced.log_constant, chances, errors)
+        is_certain = self._is_prior and beliefs.is_exact
+        log_evidence = 0.0 if is_certain else beliefs.log_evidence + self._sliced.log_constant
+        return self._described(beliefs, log_evidence, chances, errors)
 
     def _described(self, beliefs: Beliefs, log_evidence: float, chances: Array, errors: Array) -> Result:
         values, start, listed, listed_errors = {}, 0, chances.tolist(), errors.tolist()
@@ -140,6 +143,7 @@ class Question:
             faults[at] = conflict(self.structure, cases.evidence(np.where(flags, codes[at], UNSEEN)), beside)
         chances = self._flat(rows.marginals, len(records), self._known)
         log_evidence = rows.log_evidence + self._sliced.log_constant
+        log_evidence[self._is_prior & (codes == UNSEEN).all(axis=1)] = 0
         beliefs = Beliefs("max-product" if self.request.wants_map else "sum-product", 0, [], _EXACT)
 
         def result(at: int) -> Result:
