@@ -111,7 +111,7 @@ def learned(cases: Cases, evidence: Evidence, digits: int | None) -> Fit:
     improve = _improve_chances if structure.is_bayesian else _improve_weights
     for _ in range(_ROUNDS):
         numbers, slope = improve(likelihood, numbers)
-        if slope < _TARGET * 10:
+        if slope < _GOOD_ENOUGH / 10:
             break
     if structure.is_bayesian:
         uses = likelihood(numbers)[1]
