@@ -28,7 +28,8 @@ def _outline(body: ir.Node) -> Iterator[object]:
             case ir.Local():
                 yield numbers[node.var]
             case ir.Global():
-                yield node.target
+                target = node.target  # each reading of one source makes definitions of its own
+                yield (target.span.source.name, target.span.start) if isinstance(target, ir.Definition) else target
             case ir.Let():
                 yield from (var is None for var, _ in node.bindings)
             case ir.Fn():

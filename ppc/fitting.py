@@ -1,7 +1,9 @@
 """Fits a program's `(param :name value)` forms, by maximising its evidence."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import combinations, count
 
@@ -9,11 +11,13 @@ import numpy as np
 
 from ppc.compiler.cases import in_sequence
 from ppc.compiler.native.density import Density
-from ppc.compiler.native.evidence import END_CASE, trace_evidence
+from ppc.compiler.native.evidence import END_CASE, NoClosedForm, trace_evidence
+from ppc.compiler.planner import summation_of
 from ppc.compiler.tracing.carrying import Unsupported
 from ppc.compiler.tracing.gradient import gradient
 from ppc.compiler.tracing.terms import Input, Scope
 from ppc.compiler.tracing.tracer import is_param
+from ppc.data import from_python, size_of
 from ppc.grammar import ir
 from ppc.grammar.errors import Error, Source, Span
 from ppc.grammar.forms import Form
@@ -23,7 +27,9 @@ from ppc.grammar.text import pr_str
 from ppc.grammar.values import Keyword, Value, vector
 from ppc.model import Fit
 from ppc.runtime.coercion import is_number
-from ppc.runtime.evaluator import Context
+from ppc.runtime.context import Context
+from ppc.runtime.delayed.machine import always
+from ppc.runtime.inference.engine import Interpreter
 from ppc.runtime.maximising import Maximum, Objective, maximise
 from ppc.runtime.ops import Unknown
 from ppc.runtime.population import Array
@@ -34,7 +40,7 @@ _NO_LOSS = 1e-11  # of the log evidence
 
 
 def fit(queries: Sequence[ir.Query], context: Context, source: Source, digits: int | None = None) -> Fit:
-    """The queries are independent cases of one program in `source`, with their data bound."""
+    """The queries are independent cases of one program in `source`, with their data bound, summed out or not."""
     span = queries[0].span
     if not any(is_param(node) for query in queries for node in ir.walk_program(query.body)):
         raise Error("there is nothing to fit; write (param :name value) in place of a number", span)
@@ -42,7 +48,7 @@ def fit(queries: Sequence[ir.Query], context: Context, source: Source, digits: i
     evidence = _Evidence(queries, context, parameters)
     start = np.array(parameters.start)
     if evidence(start, rejects=False)[0] == -math.inf:
-        raise Error("the data are impossible at the params' starting values; start from others", span)
+        raise _impossibility(queries, context, parameters)
     if not len(start):
         raise Error("there is nothing to fit: with this data, the program never comes to a param's number", span)
     found = _maximise_with_ties(evidence, start, parameters.symmetric_pairs())
@@ -63,6 +69,14 @@ def fit(queries: Sequence[ir.Query], context: Context, source: Source, digits: i
     return Fit(rewritten(source, parameters.texts(numbers)), parameters.values(numbers), log_evidence, warnings)
 
 
+def given(query: ir.Query, row: Mapping[str, object]) -> ir.Query:
+    """The query with its parameters bound to the cells of a row."""
+    if missing := [var.name for var in query.params if var.name not in row]:
+        raise Error(f"no column gives {', '.join(missing)}; add one, or pass --data", query.span)
+    bindings = [(var, ir.Const(query.span, from_python(row[var.name]))) for var in query.params]
+    return replace(query, params=[], body=ir.let(query.body.span, bindings, query.body))
+
+
 def rewritten(source: Source, texts: Mapping[Span, str]) -> str:
     """The source's text with some spans replaced. They must not overlap."""
     pieces, done = [], 0
@@ -70,6 +84,18 @@ def rewritten(source: Source, texts: Mapping[Span, str]) -> str:
         pieces += [source.text[done : span.start], texts[span]]
         done = span.end
     return "".join([*pieces, source.text[done:]])
+
+
+def _impossibility(queries: Sequence[ir.Query], context: Context, parameters: "_Parameters") -> Error:
+    """Names the first case, and the place in it, that the starting values cannot give."""
+
+    def is_impossible(last: int) -> bool:
+        return _Evidence(queries[: last + 1], context, parameters)(np.array(parameters.start))[0] == -math.inf
+
+    first = bisect_left(range(len(queries) - 1), True, key=is_impossible)
+    error = Interpreter(queries[first].body, context, always).impossibility()
+    case = f"row {first + 1} is" if len(queries) > 1 else "the data are"
+    return Error(f"{case} impossible at the params' starting values: {error.message}", error.span or queries[0].span)
 
 
 def _maximise_with_ties(evidence: Objective, start: Array, pairs: Iterable[tuple[int, int, float]]) -> Maximum:
@@ -94,27 +120,42 @@ def _rounded(point: Array, start: Array, digits: int) -> Array:
     return np.where(point == start, start, [float(f"{number:.{digits}g}") for number in point])
 
 
+def _data_size(query: ir.Query) -> int:
+    return size_of(node.value for node in ir.walk_program(query.body) if isinstance(node, ir.Const))
+
+
 class _Evidence:
     """The log evidence and its gradient. All the queries share one kernel, if they fit in one."""
 
     def __init__(self, queries: Sequence[ir.Query], context: Context, parameters: "_Parameters") -> None:
-        self._span, self._constant = queries[0].span, sum(query.log_evidence for query in queries)
+        self._span, self._parameters, self._constant = queries[0].span, parameters, 0.0
+        self._context = context if len(queries) == 1 else Context(sum(map(_data_size, queries)))
+        self._kernels: list[Density] = []
         try:
-            self._kernels = list(self._compiled([query.body for query in queries], context, parameters))
+            self._add(queries)
         except Unsupported as reason:
             raise Error(f"this program cannot be fitted: {reason}", self._span) from None
 
-    def _compiled(self, bodies: Sequence[ir.Node], context: Context, parameters: "_Parameters") -> Iterator[Density]:
+    def _add(self, queries: Sequence[ir.Query]) -> None:
+        body = in_sequence([query.body for query in queries], END_CASE)
+        whole = replace(queries[0], body=body, log_evidence=sum(query.log_evidence for query in queries))
+        summation = summation_of(whole, self._context, keeps_params=True)
+        summed = summation and summation.summed(is_closed=True)
+        whole = summed.query if summed else whole
         try:
-            root = trace_evidence(in_sequence(bodies, END_CASE), context, partial(parameters.traced, {}))
-        except Unsupported:
-            if len(bodies) == 1:
-                raise
-            for half in (bodies[: len(bodies) // 2], bodies[len(bodies) // 2 :]):
-                yield from self._compiled(half, context, parameters)
-        else:
-            gradient(root)
-            yield Density(root, context.max_turns, lanes=_LANES)
+            root = trace_evidence(whole.body, self._context, partial(self._parameters.traced, {}))
+        except (Unsupported, NoClosedForm) as obstacle:
+            if len(queries) > 1:  # the first alone shows a fault of the program at once
+                middle = (len(queries) + 1) // 2
+                for part in filter(None, (queries[:1], queries[1:middle], queries[middle:])):
+                    self._add(part)
+                return
+            if isinstance(obstacle, NoClosedForm) and obstacle.is_finite and summation and not summed:
+                obstacle.message += f" (it cannot be summed out, as {summation.reason})"
+            raise
+        gradient(root)
+        self._kernels.append(Density(root, self._context.max_turns, lanes=_LANES))
+        self._constant += whole.log_evidence
 
     def __call__(self, point: Array, rejects: bool = True) -> tuple[float, Array]:
         try:

@@ -272,4 +272,4 @@ class _Chart:
 
     def _stretch(self, x: Array) -> Array:
         below, above = x - self.low, self.high - x
-        return np.select(self.cases, [below * above / (self.high - self.low), below, above], 1.0)
+        return np.asarray(np.select(self.cases, [below * above / (self.high - self.low), below, above], 1.0))

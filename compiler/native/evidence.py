@@ -2,13 +2,11 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 
 from ppc.compiler.native.simulation import Simulation
 from ppc.compiler.tracing.carrying import Unsupported
 from ppc.compiler.tracing.chance import remove_chance
 from ppc.compiler.tracing.terms import Scope, Term, Weigh
-from ppc.compiler.tracing.tracer import is_param
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.grammar.values import Value, vector
@@ -28,6 +26,10 @@ _SHORT = 400  # terms of a loop that is not worth rolling
 
 # Ends one of several independent cases in a program, so that the next remembers nothing of it.
 END_CASE = Primitive("ppc/end-case", True, lambda machine: setattr(machine, "state", State()), True)
+
+
+class NoClosedForm(Error):
+    is_finite = False  # the variable could in principle be summed out
 
 
 def trace_evidence(body: ir.Node, context: Context, parameters: Parameters) -> Scope:
@@ -50,46 +52,27 @@ def trace_evidence(body: ir.Node, context: Context, parameters: Parameters) -> S
         if not tracer.has_rolled:
             break
     if is_collecting and isinstance(obstacles[0], Error) and isinstance(obstacles[-1], Unsupported):
-        obstacles[0].message += "; or, if it is read back from a growing vector, carry it beside the vector too"
+        obstacles[0].message += "; if it is read back from a growing vector, carry it beside the vector too"
     raise obstacles[0]
-
-
-@dataclass
-class _Definitions:
-    """A context in which the definitions that use a parameter have traced values."""
-
-    plain: Context
-    data_size: int
-    max_turns: int
-    traced: dict[ir.Definition, Value] = field(default_factory=dict)
-
-    def value(self, definition: ir.Definition) -> Value:
-        return self.traced[definition] if definition in self.traced else self.plain.value(definition)
 
 
 class _Evidence(Simulation):
     """One that `is_forgetful` collects noise in place of undrawn values, hoping that only the result has them."""
 
-    keeps_params = True
-
     def __init__(self, context: Context, parameters: Parameters, max_unrolled: int, is_forgetful: bool) -> None:
-        self._definitions = _Definitions(context, context.data_size, context.max_turns)
-        super().__init__(self._definitions, always, max_unrolled)
+        super().__init__(context, always, max_unrolled)
         self.max_terms = _MAX_TERMS
         self._parameters, self._is_forgetful = parameters, is_forgetful
         self.is_collecting = False  # a rolled loop has drawn a value in order to put it in a vector
-        self._drawing: Variable | None = None
-        self._variables: dict[int, Variable] = {}  # that each draw was made for
+        self._drawing: tuple[Variable, Dist] | None = None
+        self._values: dict[Variable, Value] = {}
+        self._drawn: dict[int, tuple[Variable, Dist | None]] = {}  # what each standard draw was made for
 
     def whole_query(self, body: ir.Node) -> Steps:
         self.site = body
-        for definition in ir.needed_definitions(body):
-            if not isinstance(definition.node, ir.Fn) and any(map(is_param, ir.walk_program(definition.node))):
-                self._definitions.traced[definition] = yield self.evaluate(definition.node, {CALLER: None})
-                if self.has_delayed or self.last_draw or any(isinstance(each, Weigh) for each in self.root.statements):
-                    raise Error(
-                        "a top-level definition that uses a param cannot also sample or observe", definition.span
-                    )
+        yield self.define_with_params(body)
+        if self.has_delayed or self.last_draw or any(isinstance(each, Weigh) for each in self.root.statements):
+            raise Error("a top-level definition that uses a param cannot also sample or observe")
         yield self.evaluate(body, {CALLER: None})
 
     def primitive(self, primitive: Primitive, args: Sequence[Value]) -> Value:
@@ -109,19 +92,22 @@ class _Evidence(Simulation):
         return self._draw_for(Variable(self.site), dist)
 
     def _draw_for(self, variable: Variable, dist: Dist) -> Value:
-        outer, self._drawing = self._drawing, self._drawing or variable
+        outer, self._drawing = self._drawing, self._drawing or (variable, dist)
         try:
-            return super().draw(dist)
+            self._values[variable] = super().draw(dist)
         finally:
             self._drawing = outer
+        return self._values[variable]
 
     def noise(self, name: str, low: float, high: float) -> Term:
         draw = super().noise(name, low, high)
-        self._variables[draw.number] = self._drawing or Variable(self.site)
+        self._drawn[draw.number] = self._drawing or (Variable(self.site), None)
         return draw
 
-    def no_closed_form(self, draw: Term, weight: Weigh) -> Error:
-        variable = self._variables[draw.number]
-        site = variable.site or weight.site
-        message = f"fit needs the exact evidence, but {variable.name or 'this variable'} has no closed form"
-        return Error(f"{message}, and line {weight.site.span.line} depends on it; make it a param", site.span)
+    def no_closed_form(self, draw: Term, weight: Weigh) -> NoClosedForm:
+        variable, dist = self._drawn[draw.number]
+        subject = variable.name or getattr(self._values.get(variable), "name", None) or "this variable"
+        message = f"fit needs the exact evidence, but line {weight.site.span.line} depends on {subject}"
+        error = NoClosedForm(f"{message}, which has no closed form", (variable.site or weight.site).span)
+        error.is_finite = bool(dist and (dist.family.outcomes or dist.family.options))
+        return error

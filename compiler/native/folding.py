@@ -27,10 +27,10 @@ class _Folder(Simulation):
         super().__init__(other.context, other.delays, _MAX_UNROLLED)
         self.graph, self.ledger, self.site, self.has_delayed = other.graph, other.ledger, other.site, other.has_delayed
         self.state = other.state
-        self._keeps_params = getattr(other, "keeps_params", False)
+        self._other = other
 
     def primitive(self, primitive: Primitive, args: Sequence[Value]) -> Value:
-        if primitive.name == "param" and self._keeps_params:
+        if primitive.name == "param" and any(True for _ in shapes.leaves(self._other.primitive(primitive, args))):
             raise Exhausted("it uses a parameter that is not known")
         return super().primitive(primitive, args)
 

@@ -66,7 +66,7 @@ def normal_log(code: Builder, x: Register) -> Register:
     return _scaled_log(code, exponent, (near_one - 1) / (near_one + 1))
 
 
-def _moderate_log1p(code: Builder, x: Register) -> Register:
+def _moderate_log1p(code: Builder, x: Register) -> Num:
     """The sum is scaled term by term, so its rounding error is never made."""
     exponent = _nearest_exponent(code, 1 + x)
     scale = from_bits(code, 2 * ONE_BITS - code.binary("shl", exponent, 52))

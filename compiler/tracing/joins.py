@@ -59,7 +59,7 @@ class Table(Merger[Sequence[int]]):
                 return leaf
             if isinstance(leaf.op, np.ndarray):
                 return Lookup.of(leaf.kind, leaf.op, [index], leaf.bounds)
-            return Pick.of(leaf.kind, None, [Row.of(leaf.kind, None, leaf.op), index], leaf.bounds)
+            return Pick.of(leaf.kind, Pick, [Row.of(leaf.kind, Row, leaf.op), index], leaf.bounds)
 
         return shapes.map_leaves(self.template, entry)
 
