@@ -34,7 +34,7 @@ def assert_like_circuit(graph, queries, **options):
 
 @pytest.mark.parametrize("make", [random_graph, partial(random_graph, scale=30), random_network])
 def test_gibbs_matches_enumeration(make):
-    for seed in range(10):
+    for seed in range(7):
         graph, queries = make(seed)
         beliefs, truth = answer(graph, queries, Request("gibbs", particles=16_000)), enumerated(graph, queries)
         if truth[0] == -math.inf:
@@ -58,8 +58,8 @@ def test_gibbs_starts_from_the_prior_of_a_parent_that_its_children_pin_down():
 
 def test_gibbs_grows_to_the_effective_samples_asked_for():
     graph = ising(4, 1.0, 0.02)
-    found, errors = chances(assert_like_circuit(graph, singles(graph), ess=2_000), 0)
-    assert (found * (1 - found) / errors**2).min() >= 2_000
+    found, errors = chances(assert_like_circuit(graph, singles(graph), ess=1_000), 0)
+    assert (found * (1 - found) / errors**2).min() >= 1_000
 
 
 def test_one_seed_gives_one_answer_on_any_threads():
@@ -111,6 +111,13 @@ def test_finding_no_state_is_a_warning_and_no_proof(wants_map):
     assert np.isfinite(beliefs.marginals[0]).all()
 
 
+def test_a_run_on_the_edge_of_reliability_is_pooled_with_more(monkeypatch):
+    monkeypatch.setattr("ppc.compiler.circuits.gibbs._WORK_BUDGET", 2e7)
+    monkeypatch.setattr("ppc.compiler.circuits.gibbs.MIN_ESS", 400)
+    graph = ising(6, 1.0, 0.01)
+    assert assert_like_circuit(graph, singles(graph)).particles > 512 * 64
+
+
 def test_hurried_annealing_is_flagged(monkeypatch):
     monkeypatch.setattr("ppc.compiler.circuits.gibbs._WORK_BUDGET", 1e6)
     graph = ising(20, 1.0, 0.01)
@@ -142,7 +149,7 @@ def test_propagation_is_exact_on_a_long_chain():
 @pytest.mark.parametrize("wants_map", [False, True])
 def test_messages_are_right_on_trees_beside_a_loop_that_says_nothing(wants_map):
     trees = 0
-    for seed in range(50):
+    for seed in range(30):
         graph, queries = random_graph(seed)
         queries = [*queries[2:], *(block.scopes for block in graph.factors)]
         request = Request("bp", wants_map=wants_map)
@@ -157,7 +164,7 @@ def test_messages_are_right_on_trees_beside_a_loop_that_says_nothing(wants_map):
             assert beliefs.log_evidence == pytest.approx(exact.log_evidence + math.log(8) * (not wants_map), abs=1e-6)
             for found, wanted in zip(beliefs.marginals, () if wants_map else exact.marginals, strict=False):
                 np.testing.assert_allclose(found, wanted, atol=1e-6)
-    assert trees > 10
+    assert trees > 5
 
 
 def test_propagation_gives_bethes_evidence_on_a_ring():

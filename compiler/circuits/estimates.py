@@ -21,8 +21,14 @@ def averaged(beliefs: Beliefs, by_group: Array) -> tuple[Array, Array]:
 
 
 def chances(beliefs: Beliefs, query_index: int) -> tuple[Array, Array]:
-    """The probabilities of one block of queries, by scope and then by state, and their standard errors."""
-    return averaged(beliefs, beliefs.marginals[query_index])
+    """The probabilities of one block of queries, by scope and then by state, and their standard errors.
+
+    An error is never less than independent draws would give, as all groups can miss the same rare event.
+    """
+    found, errors = averaged(beliefs, beliefs.marginals[query_index])
+    if beliefs.particles:
+        errors = np.maximum(errors, np.sqrt(np.maximum(found * (1 - found) - 1e-12, 0) / beliefs.particles))
+    return found, errors
 
 
 def effective_size(variances: Array | float, errors: Array | float) -> float:

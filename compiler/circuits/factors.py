@@ -42,7 +42,8 @@ class Beliefs:
     """`marginals` has an array for each block of scopes asked about: by group, by scope, then by each variable's state.
 
     A sampler has several independent groups, whose `shares` of the evidence sum to 1. Other methods have one.
-    If the evidence is impossible, its log is minus infinity and the marginals mean nothing.
+    If the evidence is impossible, its log is minus infinity and the marginals mean nothing. With a warning,
+    minus infinity means only that no possible state was found.
     """
 
     method: str

@@ -30,6 +30,7 @@ from ppc.runtime.population import Array, Indices
 Result = TypeVar("Result")
 _WORK_BUDGET = 8e9  # for a run with no fixed size, in nominal nanoseconds
 _FEWEST_CHAINS = GROUPS * LANES
+_OVERTIME = 2  # further runs, for an answer that is on the edge of being reliable
 _DRAWS = 64  # from each chain
 _STAGES = 24  # occasions to resample
 _PILOT_VECTORS, _PILOT_SWEEPS, _PILOT_RATIO, _PILOT_LEVELS = 4, 32, 1.12, 100
@@ -77,6 +78,7 @@ class _Chains:
         self.arrays |= {name: aligned(int(sites.sizes.max(initial=1)), LANES) for name in ("terms", "scores")}
         self.arrays |= {
             "stop": stop,
+            "seeks_best": np.zeros(1, np.intp),
             "generator": self.generator.bit_generator.random_raw(4 * jit.host().lanes),
             "uniforms": aligned(count + 2, LANES),
         }
@@ -95,6 +97,12 @@ class _Chains:
 
     def anneal(self, powers: Array) -> None:
         self._call("anneal", powers=powers, options=np.array([len(powers) - 1]))
+
+    def mean_score(self, power: float, count: int) -> Array:
+        """Over some sweeps at one power. Weights add the scores up if the power rises by a hair."""
+        self.log_weights[:], rise = 0, 1e-9 * power + 1e-20
+        self.anneal(power + rise * np.arange(count + 1))
+        return self.log_weights.ravel() / (rise * count)
 
     def resample(self) -> None:
         log_weights = self.log_weights.ravel()
@@ -169,17 +177,14 @@ class _Sampler:
         count = max(1, min(_PILOT_SWEEPS, self.most_sweeps // levels))
 
         def job(chains: _Chains) -> tuple[Array, Array]:
-            means = []
-            for power in powers:
-                chains.anneal(np.full(count + 1, power))
-                chains.log_weights[:] = 0
-                chains.anneal(power + np.arange(count + 1) * (1e-6 * first))  # the weights then add the scores up
-                means.append(chains.log_weights[0] / (1e-6 * first * count))
+            means = [[chains.mean_score(power, count) for _ in range(3)] for power in powers]
             chains.harden()
             return np.array(means), chains.scores > -np.inf
 
         means, allowed = zip(*self._each_group(self.sites.score(penalty), 1, job, _PILOT_VECTORS), strict=True)
-        speeds = np.hstack(means).std(axis=1) * math.sqrt(count)
+        # Sweeps are best spent where a chain's score wanders. What lasts between frozen chains, they would not mend.
+        _, earlier, later = np.concatenate(means, axis=2).swapaxes(0, 1)
+        speeds = (later - earlier).std(axis=1) * math.sqrt(count / 2)
         lengths = np.append(0, np.cumsum(np.diff(powers) * (speeds[1:] + speeds[:-1]) / 2))
         return _Path(penalty, powers, lengths), float(np.mean(allowed))
 
@@ -196,12 +201,8 @@ class _Sampler:
 
         found = self._each_group(self.sites.score(path.penalty), plan.vectors, job)
         logs, conditionals, tallies = map(np.array, zip(*found, strict=True))
-        total, particles = float(np.logaddexp.reduce(logs)), _FEWEST_CHAINS * plan.vectors * plan.draws
-        shares = np.exp(logs - total) if total > -math.inf else np.full(GROUPS, 1 / GROUPS)
-        error = math.sqrt(np.sum((shares - 1 / GROUPS) ** 2) * GROUPS / (GROUPS - 1)) if total > -math.inf else math.inf
-        log_evidence = self.sites.log_scale + total - math.log(GROUPS)
         marginals = self.sites.marginals(conditionals, tallies)
-        return Beliefs("gibbs", log_evidence, marginals, shares, error, particles, is_exact=False)
+        return _from_groups(logs + self.sites.log_scale, marginals, _FEWEST_CHAINS * plan.vectors * plan.draws)
 
     def sample(self) -> Beliefs:
         """Run the particles asked for, or else grow the run until it is good enough or the budget ends."""
@@ -212,30 +213,35 @@ class _Sampler:
             return _judged(self.run(path, _Plan(vectors, plan.sweeps, -(-particles // (_FEWEST_CHAINS * vectors)))))
         left = self.budget
         if plan.work(self.sites) > left / 4:  # a second run could be little larger
-            plan = _Plan(1, self.most_sweeps)
+            plan = _Plan(1, self.most_sweeps, min(_DRAWS, self.most_sweeps))
         while True:
             beliefs = self.run(path, plan)
             left -= plan.work(self.sites)
             ess, groups = _effective(beliefs)
             room = (left if ess else left - 0.9 * self.budget) / plan.work(self.sites)
             if (ess >= target and groups > GROUPS / 2) or room < 2:
-                return _judged(beliefs, self.request.ess)
+                break
             growth = min(max(2, 1.5 * target / max(ess, 1)), room)
             longer = 1 if groups > 0.8 * GROUPS else math.sqrt(growth)
             more = max(1, int(growth / longer))
             plan = _Plan(plan.vectors * more, int(plan.sweeps * growth / more))
+        for _ in range(_OVERTIME):
+            if MIN_ESS / 2 < _effective(beliefs)[0] < min(1.5 * MIN_ESS, target):
+                beliefs = _pooled(beliefs, self.run(path, plan))
+        return _judged(beliefs, self.request.ess)
 
     def best(self) -> Beliefs:
         """Anneal until the chains freeze, and take the best state that any of them ends in."""
         sites, scales = self.sites, self.spans[self.spans > 0]
         penalty = self.path().penalty
-        count = min(self.most_sweeps // 2, 200 + 4 * len(sites.sizes))
+        count = min(self.most_sweeps // 2, 200 + 20 * len(sites.sizes))
         coldest = 40 / min(float(np.median(scales)) if len(scales) else 1, penalty)
         powers = np.concatenate(
             [[0], np.geomspace(min(1 / penalty, coldest), coldest, count), np.full(8, 1e6 * coldest)]
         )
 
         def job(chains: _Chains) -> tuple[float, Indices]:
+            chains.arrays["seeks_best"][0] = 1
             chains.anneal(powers)
             chains.harden()
             states = chains.states.transpose(0, 2, 1).reshape(chains.scores.size, -1)
@@ -264,6 +270,28 @@ def gibbs(graph: FactorGraph, queries: Sequence[Scopes], request: Request) -> Be
         marginals = one_hot(graph.sizes, queries, np.zeros_like(graph.sizes))
         return Beliefs("gibbs", -math.inf, marginals, np.ones(1))
     return sampler.best() if request.wants_map else sampler.sample()
+
+
+def _from_groups(logs: Array, marginals: Sequence[Array], particles: int) -> Beliefs:
+    """`logs` has each group's estimate of the log evidence."""
+    total = float(np.logaddexp.reduce(logs))
+    if total == -math.inf:
+        return Beliefs("gibbs", total, marginals, np.full(GROUPS, 1 / GROUPS), math.inf, particles, is_exact=False)
+    shares = np.exp(logs - logs.max())
+    shares /= shares.sum()
+    error = math.sqrt(np.sum((shares - 1 / GROUPS) ** 2) * GROUPS / (GROUPS - 1))
+    return Beliefs("gibbs", total - math.log(GROUPS), marginals, shares, error, particles, is_exact=False)
+
+
+def _pooled(*runs: Beliefs) -> Beliefs:
+    """Runs of one plan, joined group by group."""
+    particles, top = sum(run.particles for run in runs), max(run.log_evidence for run in runs)
+    masses = np.array([run.shares * math.exp(run.log_evidence - top) * run.particles / particles for run in runs])
+    totals = masses.sum(axis=0)
+    parts = masses / np.where(totals > 0, totals, 1)
+    marginals = [np.einsum("rg,rg...->g...", parts, each) for each in zip(*(r.marginals for r in runs), strict=True)]
+    with np.errstate(divide="ignore"):
+        return _from_groups(top + np.log(GROUPS * totals), marginals, particles)
 
 
 def _effective(beliefs: Beliefs) -> tuple[float, float]:

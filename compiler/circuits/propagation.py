@@ -169,31 +169,27 @@ class _Messages:
                 for scope, table in zip(scopes.tolist(), np.exp(np.moveaxis(joint, -1, 0)), strict=True):
                     for variable in scope:
                         holders.setdefault(variable, []).append((scope, table))
+
+        def joint_of(asked: list[int]) -> Array:
+            chances, left = np.ones(()), set(asked)
+            states = dict(zip(sorted(left), np.ix_(*(range(self.sizes[each]) for each in sorted(left))), strict=True))
+            while left:
+                first = min(left)
+                known = [([first], singles[self.starts[first] :][: self.sizes[first]]), *holders.get(first, ())]
+                scope, table = max(known, key=lambda each: len(left.intersection(each[0])))
+                part = table.sum(axis=tuple(axis for axis, each in enumerate(scope) if each not in left))
+                chances = chances * part[tuple(states[each] for each in scope if each in left)]
+                left -= set(scope)
+            found = np.zeros(self.sizes[asked])
+            found[tuple(states[each] for each in asked)] = chances
+            return found
+
         for block in queries:
-            found = np.zeros(shape_of(self.sizes, block))
+            shape = shape_of(self.sizes, block)
             if block.shape[1] == 1:
-                yield singles[self.starts[block] + np.arange(found.shape[1])]
-                continue
-            for row, asked in enumerate(block.tolist()):
-                states = dict(
-                    zip(
-                        dict.fromkeys(asked),
-                        np.indices(self.sizes[list(dict.fromkeys(asked))], sparse=True),
-                        strict=True,
-                    )
-                )
-                chances, left = np.ones(()), set(asked)
-                while left:
-                    first = min(left)
-                    alone = [first], singles[self.starts[first] :][: self.sizes[first]]
-                    scope, table = max(
-                        [alone, *holders.get(first, ())], key=lambda each: len(left.intersection(each[0]))
-                    )
-                    part = table.sum(axis=tuple(axis for axis, each in enumerate(scope) if each not in left))
-                    chances = chances * part[tuple(states[each] for each in scope if each in left)]
-                    left -= set(scope)
-                found[(row, *(states[each] for each in asked))] = chances
-            yield found
+                yield singles[self.starts[block] + np.arange(shape[1])]
+            else:
+                yield np.reshape([joint_of(asked) for asked in block.tolist()], shape)
 
 
 def _log_sum(logs: Array, axes: tuple[int, ...]) -> Array:

@@ -24,7 +24,7 @@ ARGUMENTS = Arguments(
     base=_REALS, priors=_REALS, logs=_REALS, biases=_REALS, couplings=_REALS,
     generator=_WORDS, uniforms=_LANES, terms=_LANES, scores=_LANES,
     states=(WORD, True), score=_LANES, log_weights=_LANES,
-    options=_WORDS, powers=_REALS, conditionals=_LANES, tallies=_REALS,
+    seeks_best=_WORDS, options=_WORDS, powers=_REALS, conditionals=_LANES, tallies=_REALS,
 )  # fmt: skip
 
 
@@ -112,10 +112,10 @@ class _Sweeps:
             yield Site(*[arrays.sites[1 + index * fields + field] for field in range(fields)]), arrays.uniforms[index]
 
     def _sweep(self, power: Register, weight: Num | None) -> None:
-        """Past a power of 1 the prior is sharpened too, so that the chains freeze at a best state."""
+        """In a search for the best state, the prior is raised to the power too."""
         code, arrays = self.code, self.arrays
         arrays.poll()
-        score, base_power = self.real(arrays.score[0]), where(power > 1, power, 1.0)
+        score, base_power = self.real(arrays.score[0]), where(arrays.seeks_best[0] > 0, power, 1.0)
         with self._sites() as (site, uniform):
             field = self.real(arrays.biases[site.variable])
             with between(code, site.links, site.links_end) as at:
