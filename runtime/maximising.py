@@ -2,9 +2,11 @@
 
 Each round probes along every axis, which finds the scales and escapes plateaus, and then runs L-BFGS in coordinates
 that keep it inside the walls. It has converged when neither that nor a start from nearby gains anything.
+Probes rescue a badly scaled start but are greedy, so there are two searches: one begins with them, and one does not.
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -23,6 +25,7 @@ NOISY = "it stopped where rounding errors swamp the evidence"
 STEPPED = "the evidence changes only in jumps, which give no gradient to follow"
 
 _ROUNDS, _STEPS = 30, 1000
+_SCATTERED_STARTS = 3
 _MAX_PROBED = 100  # axes in one round
 _DROP = 0.5  # in the log evidence, at one standard error from a maximum
 _RUNG, _MAX_RUNGS, _MAX_FLAT_RUNGS = 4.0, 600, 15
@@ -49,7 +52,22 @@ class _Point(NamedTuple):
 def maximise(objective: Objective, start: Array) -> Maximum:
     """The objective must be finite at the start."""
     with np.errstate(all="ignore"):
-        return _Search(objective, np.array(start, float)).run()
+        search = _Search(objective, np.array(start, float))
+        best = _better(search.run(True), _Search(objective, search.start.x).run(False))
+        for _ in range(_SCATTERED_STARTS * search.is_symmetric):
+            other = _Search(objective, search.scattered())
+            best = _better(best, other.run(False)) if math.isfinite(other.start.value) else best
+    return best
+
+
+def _better(first: Maximum, second: Maximum) -> Maximum:
+    if (first.doubt is None) != (second.doubt is None) and UNBOUNDED in (first.doubt, second.doubt):
+        return second if first.doubt else first  # a mixture is unbounded, but has proper maxima too
+    return second if second.value > first.value + 10 * _tolerance(first.value) else first
+
+
+def _tolerance(value: float) -> float:
+    return 1e-5 + 1e-11 * abs(value)
 
 
 def _with(x: Array, where: int | NDArray[np.intp], value: float) -> Array:
@@ -70,7 +88,22 @@ class _Search:
 
     @property
     def tolerance(self) -> float:
-        return 1e-5 + 1e-11 * abs(self.best.value)
+        return _tolerance(self.best.value)
+
+    @property
+    def is_symmetric(self) -> bool:
+        """Whether most coordinates that matter start with a twin, as when a mixture's parts all start alike."""
+        pairs = zip(self.start.x.tolist(), self.start.gradient.tolist(), strict=True)
+        twins = Counter((x, f"{slope:.9g}") for x, slope in pairs if slope)
+        return 2 * sum(count for count in twins.values() if count > 1) > sum(twins.values())
+
+    def scattered(self) -> Array:
+        """The start, moved by about the spread of the data wherever there is no wall."""
+        is_free = np.isinf(self.low) & np.isinf(self.high)
+        spread = np.median(self.reach[is_free]) * math.sqrt(abs(self.best.value)) if is_free.any() else 0.0
+        chart = _Chart(self.start.x, self.low, self.high, np.where(is_free, 0.3 * spread, math.inf), [])
+        matters = (self.start.gradient != 0) | (self.best.gradient != 0)
+        return chart.point(matters * np.where(is_free, 1.0, 0.3) * self.generator.normal(size=len(matters)))[0]
 
     def at(self, x: Array) -> _Point:
         if np.isfinite(x).all():
@@ -86,8 +119,10 @@ class _Search:
         self.best = point if is_better else self.best
         return is_better
 
-    def run(self) -> Maximum:
+    def run(self, probes_first: bool) -> Maximum:
         self.find_walls()
+        if not probes_first:
+            self.offer(self.climb(self.best, 0.5))
         doubt, culprit = self.diagnose() if self.converge() else (UNSETTLED, None)
         if doubt == UNSETTLED and (culprit := self.runaway()) is not None:
             doubt = UNBOUNDED

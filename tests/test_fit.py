@@ -100,9 +100,12 @@ def test_conjugate_variables_are_integrated():
 
 
 def test_a_symmetric_start_is_left():
-    ys = [-5.1, -4.9, 4.9, 5.1]
-    found = fit(observing("(normal (nth (param :means [0 0]) (sample (discrete [1 1]))) 1)", ys))
-    assert sorted(found.values["means"]) == pytest.approx([-5, 5], abs=1e-4)
+    noise = np.random.default_rng(3)
+    ys = noise.choice([-5, 0, 7], 2000, p=[0.2, 0.3, 0.5]) + noise.normal(size=2000)
+    part = """(let [k (sample (discrete (param :w [1 1 1])))]
+                (normal (nth (param :m [0 0 0]) k) (nth (param :s [1 1 1]) k)))"""
+    found = fit(f"(defquery q [ys] {observing(part, 'ys')})", {"ys": ys.tolist()})
+    assert sorted(found.values["m"]) == pytest.approx([-5, 0, 7], abs=0.25)
 
 
 def test_only_the_numbers_change():

@@ -104,7 +104,7 @@ PROGRAMS = {
                                 [0.0 ##-Inf] ys)] (factor (log-sum-exp p q)))""",
     "sum used later": "(factor (sin (reduce + (map #(* a (tanh (* b %))) ys))))",
     "picks": "(map (fn [y k] (observe (normal (nth w k) (nth [a b c a b (* e f)] (- 5 k))) y)) ys ks)",
-    "picks by lane": "(map #(observe (normal (nth w (int (* 5.9 (abs (sin (* 9 a %)))))) 1) %) ys)",
+    "picks by lane": "(map #(observe (normal (nth (mapv exp w) (int (* 5.9 (abs (cos (* b %)))))) c) (nth w (int (* 5.9 (abs (sin (* 9 a %))))))) ys)",
     "picks in a chain": """(reduce (fn [m k] (factor (sin m)) (* 0.5 (nth [m a (* m b) (cos m) c (* d m)] k))) e ks)""",
     "buffer": """(let [ms (mapv #(* a (sin (* b %))) ys)]
                    (map (fn [k y] (observe (normal (nth ms (* 11 k)) c) y)) ks ys) (factor (* d (nth ms 3))))""",

@@ -11,7 +11,7 @@ from operator import or_
 import numpy as np
 
 from ppc.compiler.tracing.bounds import Bounds, bounds_of
-from ppc.compiler.tracing.terms import Lookup, Pick, Row, Scope, Term
+from ppc.compiler.tracing.terms import Input, Lookup, Pick, Row, Scope, Term
 from ppc.grammar.values import Seq, Value, seq
 from ppc.runtime import ops, shapes
 from ppc.runtime.merging import Merger
@@ -59,6 +59,8 @@ class Table(Merger[Sequence[int]]):
                 return leaf
             if isinstance(leaf.op, np.ndarray):
                 return Lookup.of(leaf.kind, leaf.op, [index], leaf.bounds)
+            if isinstance(leaf.op, range):
+                return Input.at(self.scope, ops.clamp(index, 0, len(leaf.op) - 1) * leaf.op.step + leaf.op.start)
             return Pick.of(leaf.kind, Pick, [Row.of(leaf.kind, Row, leaf.op), index], leaf.bounds)
 
         return shapes.map_leaves(self.template, entry)
@@ -102,6 +104,11 @@ class Table(Merger[Sequence[int]]):
             entries[row] = value
         if not any(isinstance(value, Varying) for value in values):
             return self._column(np.array(entries, float), kind)
+        if all(type(each) is Input and type(each.args[0]) is int for each in entries):  # they are in memory already
+            places = [each.args[0] for each in entries]
+            evenly = range(places[0], places[-1] + 1, max(1, places[1] - places[0]))
+            if places == list(evenly):
+                return self._placeholder(kind, evenly, None)
         return self._placeholder(kind, entries, _hull(list(map(bounds_of, values))))
 
     def _column(self, entries: np.ndarray, kind: Kind) -> Term:
