@@ -135,7 +135,7 @@ class Planner:
             name = (("none", "dynamic"), ("static", "both"))[is_static][delays is not never]
             notes = [
                 f"{verb} line {_lines(some)}"
-                for verb, some in (("sums", summed and summed.sites), ("delays", sites))
+                for verb, some in (("sums", summed and summed.record.sites), ("delays", sites))
                 if some
             ]
             name += f" ({'; '.join(notes)})" * bool(notes)

@@ -15,11 +15,11 @@ from ppc.runtime.values import is_data
 Bindings = list[tuple[ir.Var | None, ir.Node]]
 
 
-def bind(program: Program, data: Data | Sequence[Data], value: str | None) -> tuple[ir.Query, Context, list[str]]:
+def bind(program: Program, data: Sequence[Data], value: str | None) -> tuple[ir.Query, Context, list[str]]:
     """The query with its data as constants, a context sized for it, and notes on keys that were not used."""
     query, context = program.query, Context()
     binder = Binder([var.name for var in query.params])
-    for each in data if isinstance(data, Sequence) and not isinstance(data, str) else [data]:
+    for each in data:
         binder.add(each)
     bindings: Bindings = [
         (var, ir.Const(query.span, binder.values[var.name])) for var in query.params if var.name in binder.values

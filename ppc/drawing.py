@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import groupby
 from pathlib import Path
 
+from ppc.compiler.circuits.pictures import label
 from ppc.compiler.dependencies import Vertex, graphical_model
 from ppc.explanation import Explanation, quoted, random_sites
 from ppc.grammar import ir
@@ -17,7 +18,7 @@ _GREY = "#a0a0a0"
 
 def before_and_after(explanation: Explanation, context: Context) -> str:
     source = explanation.source
-    after = explanation.static.query if explanation.static else source
+    after = explanation.after
     names = {span: name for span, name in random_sites(source.body).items() if not name.startswith("(")}
     lines = [
         "digraph model {",
@@ -47,10 +48,6 @@ def rendered(picture: str, file: Path) -> bytes:
         raise Error(f"drawing {file.name} needs Graphviz's dot program; install it, or ask for a .dot file") from None
 
 
-def _label(text: str) -> str:
-    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;").replace("\n", "\\n") + '"'
-
-
 def _panel(
     title: str, vertices: Mapping[ir.Node, Vertex], names: Mapping[Span, str], is_solved: Callable[[Span, Span], bool]
 ) -> Iterator[str]:
@@ -62,12 +59,12 @@ def _panel(
     for number, (plate, members) in enumerate(plates):
         if plate:
             caption = f"repeated, line {plate.span.line}"
-            yield f"subgraph cluster_{title}{number} {{ label={_label(caption)}"
+            yield f"subgraph cluster_{title}{number} {{ label={label(caption)}"
             yield "graph [labelloc=b, fontsize=9, color=black, style=rounded]"
         for site, vertex in members:
             caption = f"{names.get(site.span) or f'line {site.span.line}'}\n{vertex.family}"
             fill = "#c8c8c8" if vertex.is_observed else "white"
-            yield f'{ids[site]} [label={_label(caption)}, tooltip={_label(quoted(site.span))}, fillcolor="{fill}"]'
+            yield f'{ids[site]} [label={label(caption)}, tooltip={label(quoted(site.span))}, fillcolor="{fill}"]'
         if plate:
             yield "}"
     for site, vertex in vertices.items():

@@ -4,8 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from ppc.compiler.circuits import pictures
+from ppc.compiler.circuits.circuit import Circuit, TooWide
+from ppc.compiler.circuits.factors import FactorGraph
 from ppc.compiler.planner import Plan, Trial
 from ppc.compiler.static.optimiser import Optimised
+from ppc.compiler.summing.record import Record
 from ppc.grammar import ir
 from ppc.grammar.errors import Span
 from ppc.report import aligned
@@ -42,6 +46,38 @@ def _by_span(table: Mapping[ir.Node, Entry]) -> dict[Span, Entry]:
 
 
 @dataclass
+class Summing:
+    """The finite variables' factor graph, and its circuit. With a `query`, that is left to run; else nothing is."""
+
+    graph: FactorGraph
+    circuit: Circuit | TooWide
+    record: Record
+    query: ir.Query | None = None
+    is_enumerated: bool = False
+
+    def text(self) -> str:
+        if self.is_enumerated:
+            return f"The answer is exact: a sum over the {self.graph.sizes[0]:,} ways that the finite draws can go."
+        if isinstance(self.circuit, TooWide):
+            return f"The program is a factor graph, but is {self.circuit.message}. So it is run by Gibbs sampling."
+        lead = (
+            "Each particle sums out finite variables. With one turn of each loop, that is"
+            if self.query
+            else "The answer is exact, by"
+        )
+        return f"{lead} a circuit of " + pictures.description(self.circuit.elimination, self.record.labels()).replace(
+            "\n", "\n  "
+        )
+
+    def picture(self, kind: str) -> str:
+        if kind == "factors":
+            return pictures.factor_graph(self.graph, self.record.labels())
+        if isinstance(self.circuit, TooWide):
+            raise self.circuit
+        return pictures.circuit(self.circuit, self.record.labels())
+
+
+@dataclass
 class Explanation:
     """`static` is None if the compiler's closed forms are not used, and `dynamic` says what the runtime delays."""
 
@@ -51,6 +87,14 @@ class Explanation:
     plan: Plan | None
     trials: Sequence[Trial]
     is_exact: bool
+    summing: Summing | None = None
+    why_unsummed: str = ""
+
+    @property
+    def after(self) -> ir.Query:
+        if self.summing and self.summing.query:
+            return self.summing.query
+        return self.static.query if self.static else self.source
 
     def text(self) -> str:
         rows = [["line", "variable", "fate"], *([str(span.line), name, fate] for span, name, fate in self.fates())]
@@ -62,6 +106,9 @@ class Explanation:
 
     def is_solved(self, parent: Span, child: Span) -> bool:
         """Whether a rule took this edge of the graphical model."""
+        record = self.summing.record if self.summing else None
+        if record and (parent in {site.span for site in record.sites} or _joins(record.ledger, parent, child)):
+            return True
         return self.is_delayed(parent, child) or (self.static is not None and _joins(self.static.ledger, parent, child))
 
     def is_delayed(self, parent: Span, child: Span) -> bool:
@@ -71,6 +118,8 @@ class Explanation:
         static = self.static.ledger if self.static else Ledger()
         left = random_sites(self.static.query.body if self.static else self.source.body)
         solved, delayed = _by_span(static.rules), _by_span(self.dynamic.rules)
+        record = self.summing.record if self.summing else Record(frozenset(), Ledger(), list)
+        summed, in_each_state = {site.span for site in record.sites}, _by_span(record.ledger.rules)
         handed_over = [entry for entry in static.drawn.items() if not delayed.get(entry[0].span)]
         needed = {site.span: user.span for site, user in (*self.dynamic.drawn.items(), *handed_over)}
         for span, name in random_sites(self.source.body).items():
@@ -79,10 +128,16 @@ class Explanation:
                 fates.append(f"solved by {', '.join(sorted(solved[span]))}")
             if delayed.get(span):
                 fates.append(f"delayed, by {', '.join(sorted(delayed[span]))}")
-            if span not in left:
+            if in_each_state.get(span):
+                fates.append(f"solved in each state by {', '.join(sorted(in_each_state[span]))}")
+            if span in summed:
+                fates.append("summed out")
+            elif span not in left:
                 fates = fates or ["dropped: nothing needs it" if is_draw else "a constant, moved into the evidence"]
             elif self.is_exact:
-                fates.append("reported from its law")
+                fates += ["reported from its law"] if is_draw else [] if fates else ["a factor of the sum"]
+            elif not is_draw and self.summing and span not in random_sites(self.after.body):
+                fates.append("a factor of the sum")
             elif not fates:
                 fates.append(
                     f"{'sampled' if is_draw else 'weighs the particles'}: {self._why(span, is_draw, needed.get(span))}"
@@ -111,8 +166,12 @@ class Explanation:
         if self.static and self.static.query.log_evidence != self.source.log_evidence:
             moved = self.static.query.log_evidence - self.source.log_evidence
             yield f"The compiler moved a log evidence of {moved:.6g} out of the program."
+        if self.summing or self.why_unsummed:
+            yield self.summing.text() if self.summing else f"No finite variable is summed out, as {self.why_unsummed}."
         if self.is_exact:
-            yield "The program is fully solved: its answer is exact, and needs no particles."
+            yield from ["The program is fully solved: its answer is exact, and needs no particles."] * (
+                not self.summing
+            )
         elif self.plan is None:
             yield "Give the query's data to see how it would be run."
         else:

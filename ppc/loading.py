@@ -57,7 +57,7 @@ def _model(
     if kind == "clj":
         if observe or evidence is not None:
             raise Error(f"--observe and --evidence are for networks, but {source.name} is a program; use --data")
-        return _Rebindable(source, query, given, value, opt)
+        return Program(source, query=query, data=given, value=value, opt=opt)
     if query is not None or value is not None:
         raise Error(f"--query and --value are for programs, but {source.name} is a network; use --observe or --data")
     from ppc.networks.network import Network
@@ -65,19 +65,3 @@ def _model(
     network = Network(source, kind, data=given, observe=observe, evidence=evidence)
     network.notes += [] if opt == "auto" else [f"--opt is for programs, so it does nothing to {source.name}"]
     return network
-
-
-class _Rebindable(Program):
-    """A program that remembers how it was loaded, so that each row can bind the parameters that are left."""
-
-    def __init__(self, source: Source, query: str | None, data: Sequence[Data], value: str | None, opt: str) -> None:
-        super().__init__(source, query=query, data=data, value=value, opt=opt)
-        self._origin = source, query, data
-
-    @property
-    def _columns(self) -> Sequence[str]:
-        return [var.name for var in self._query.params]
-
-    def _given(self, bindings: Mapping[str, object]) -> Model:
-        source, query, data = self._origin
-        return Program(source, query=query, data=[*data, bindings], opt=self.opt)

@@ -130,7 +130,7 @@ class Model(ABC):
         fit = self._fit_to(table, digits)
         fit = replace(fit, notes=table.notes) if table else fit
         if fit.warnings:
-            raise Unreliable(fit)  # type: ignore[arg-type]
+            raise Unreliable(fit)
         return fit
 
     def _run_only(self, request: Request, only: Collection[str]) -> Result:

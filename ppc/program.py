@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
@@ -18,7 +18,7 @@ from ppc.grammar.namespace import Namespace, is_declaration, select_query, top_l
 from ppc.grammar.printer import print_query
 from ppc.grammar.reader import read
 from ppc.grammar.text import pr_str
-from ppc.model import Model, check_choice, deep, usable_cores
+from ppc.model import Fit, Model, check_choice, deep, usable_cores
 from ppc.report import Result, result_of
 from ppc.runtime.context import Context
 from ppc.runtime.delayed.ledger import Ledger
@@ -43,13 +43,14 @@ class Program(Model):
         source: Source,
         *,
         query: str | None = None,
-        data: Data | Sequence[Data] = (),
+        data: Sequence[Data] = (),
         value: str | None = None,
         opt: str = "auto",
     ) -> None:
         check_choice("opt", opt, OPTIMISATIONS)
         began = time.perf_counter()
         self.opt = opt
+        self._origin = source, query, data
         self._query, self._context, self.notes = bind(
             select_query(source, read(source), standard_library(), query), data, value
         )
@@ -87,8 +88,9 @@ class Program(Model):
         is_solving = self._is_static and request.method in ("auto", "exact") and not request.wants_map
         posterior = planner.optimiser.exact if is_solving else None
         closed = None if posterior else self._closed(request)
-        if closed and request.method in ("auto", "exact"):
-            _ = closed.circuit
+        circuit = closed.circuit if closed and request.method in ("auto", "exact") else None
+        if isinstance(circuit, Error) and request.method == "exact":
+            raise Error(circuit.message, self._query.span)
         compiled, plan = time.perf_counter(), "static"
         posterior = closed.answer(request) if closed else posterior
         if posterior and posterior.log_evidence == -math.inf and posterior.reliable:
@@ -128,6 +130,24 @@ class Program(Model):
         posterior = infer(runner, request.method, request.particles, request.ess)
         return replace(posterior, log_evidence=posterior.log_evidence + plan.engines.query.log_evidence)
 
+    @property
+    def _columns(self) -> Sequence[str]:
+        return [var.name for var in self._query.params]
+
+    def _given(self, bindings: Mapping[str, object]) -> "Program":
+        source, query, data = self._origin
+        return Program(source, query=query, data=[*data, bindings], opt=self.opt)
+
+    def _fit(self, rows: Sequence[Mapping[str, object]] | None, digits: int | None) -> Fit:
+        from ppc.fitting import fit, given
+
+        queries = [self._query] if rows is None else [given(self._query, row) for row in rows]
+        if not queries:
+            raise Error("there are no rows to fit to")
+        if any(query.params for query in queries):
+            self._require_data()
+        return fit(queries, self._context, self._query.span.source, digits)
+
     def _require_data(self) -> None:
         names = [var.name for var in self._query.params]
         if names:
@@ -143,21 +163,35 @@ class Program(Model):
         if picture:
             self._require_data()
         explanation = self._explanation(particles)
-        return explanation.text(), drawing.before_and_after(explanation, self._context) if picture else ""
+        if picture in (None, "model"):
+            return explanation.text(), drawing.before_and_after(explanation, self._context) if picture else ""
+        if not explanation.summing or not picture:
+            raise Error(f"there is no picture of {picture}, since no finite variable is summed out", self._query.span)
+        return explanation.text(), explanation.summing.picture(picture)
 
     def _explanation(self, particles: int | None) -> "Explanation":
-        from ppc.explanation import Explanation
+        from ppc.compiler.circuits.circuit import Circuit
+        from ppc.explanation import Explanation, Summing
 
-        optimiser = self._planner.optimiser
+        planner, optimiser = self._planner, self._planner.optimiser
         is_exact = self._is_static and optimiser.exact is not None
+        summation = planner.summation if self._is_static and not is_exact else None
+        if summation and (closed := summation.closed):
+            summing = Summing(closed.graph, closed.circuit, closed.record, None, closed.is_enumerated)
+            return Explanation(self._query, optimiser.optimised, Ledger(), None, (), True, summing)
         if is_exact or self._query.params:
             return Explanation(
                 self._query, optimiser.optimised if self._is_static else None, Ledger(), None, (), is_exact
             )
-        plan, trials = self._planner.choose(self.opt, "auto", "auto", particles, usable_cores())
-        return Explanation(
+        plan, trials = planner.choose(self.opt, "auto", "auto", particles, usable_cores())
+        found = Explanation(
             self._query, optimiser.optimised if plan.is_static else None, plan.engines.ledger, plan, trials, False
         )
+        if summed := plan.summed:
+            found.summing = Summing(summed.outline, Circuit(summed.outline, []), summed.record, summed.query)
+        elif summation and summation.has_finite_draws:
+            found.why_unsummed = "another plan is better" if planner.summed else summation.reason
+        return found
 
 
 @deep

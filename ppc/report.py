@@ -4,12 +4,14 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from typing import Any
 
 from ppc.grammar.errors import Error, suggestion
 from ppc.grammar.text import pr_str
 from ppc.runtime.inference.posterior import LEVELS, Estimate, Posterior
 
 _MAX_LISTED_LABELS = 12
+_MAX_INDENTED = 1_000  # more values get a line each, which is several times faster to write
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +32,10 @@ class Result(Posterior):
         )
         document = {name: _strict(getattr(self, name)) for name in names.split()}
         values = {name: _strict(_described(estimate)) for name, estimate in self.values.items()}
-        return json.dumps({**document, "values": values}, indent=2, allow_nan=False)
+        if len(values) <= _MAX_INDENTED:
+            return json.dumps({**document, "values": values}, indent=2, allow_nan=False)
+        lines = ",\n".join([f"    {json.dumps(name)}: {json.dumps(each)}" for name, each in values.items()])
+        return json.dumps(document, indent=2, allow_nan=False)[:-2] + f',\n  "values": {{\n{lines}\n  }}\n}}'
 
     def __str__(self) -> str:
         numbers = [["value", "mean", "sd", "mcse", *(f"{level:.0%}" for level in LEVELS)]]
@@ -56,8 +61,13 @@ class Result(Posterior):
         return "\n\n".join([*tables, self._footer()])
 
     def _footer(self) -> str:
+        if self.method == "max-product":
+            return f"log weight {self.log_evidence:.10g}\nthe most probable explanation"
+        if self.is_approximate:
+            return f"log evidence {self.log_evidence:.4f}\napproximate, by {self.method}: its error is not known"
         if self.exact:
-            return f"log evidence {self.log_evidence:.10g}\nexact, from closed forms"
+            means = "from closed forms" if self.method == "exact" else f"by {self.method}"
+            return f"log evidence {self.log_evidence:.10g}\nexact, {means}"
         return (
             f"log evidence {self.log_evidence:.4f} +/- {self.log_evidence_se:.2g}\n"
             f"{self.method}, {self.engine}: {self.particles:,} particles, {self.ess:,.0f} effective; seed {self.seed}"
@@ -65,9 +75,9 @@ class Result(Posterior):
 
 
 class Unreliable(Error):
-    """The answer in `result` cannot be trusted."""
+    """The `Result` or the `Fit` in `result` cannot be trusted."""
 
-    def __init__(self, result: Result) -> None:
+    def __init__(self, result: Any) -> None:
         super().__init__("the answer is unreliable: " + "; ".join(result.warnings))
         self.result = result
 
@@ -109,6 +119,6 @@ def _described(estimate: Estimate) -> dict[str, object]:
 
 
 def _strict(value: object) -> object:
-    if isinstance(value, Mapping):
-        return {str(key): _strict(item) for key, item in value.items()}
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return {str(key): _strict(item) for key, item in value.items()} if isinstance(value, Mapping) else value

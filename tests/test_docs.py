@@ -47,7 +47,7 @@ def test_python(code, capsys):
 
 def test_links_lead_somewhere():
     for page in PAGES:
-        for target in re.findall(r"\]\((?!http)([^)]+)\)", page.read_text()):
+        for target in re.findall(r"\]\((?!http)([^)#]+)[^)]*\)", page.read_text()):
             assert (page.parent / target).exists(), (page.name, target)
 
 

@@ -40,10 +40,10 @@ def test_evidence_adds_to_what_is_there():
 @pytest.mark.parametrize(
     ("body", "parameters"),
     [
-        ("(when (sample (flip 0.5)) (observe (normal 0 1) 1))", ""),
+        ("(when (pos? (sample (normal 0 1))) (observe (normal 0 1) 1))", ""),
         ("(when on (observe (normal 0 1) 1))", "on"),
         ("(observe (normal (param :mean 0.0) 1) 1)", ""),
-        ("(catch :t (when (sample (flip 0.5)) (throw :t 0)) (observe (normal 0 1) 1))", ""),
+        ("(catch :t (when (pos? (sample (normal 0 1))) (throw :t 0)) (observe (normal 0 1) 1))", ""),
     ],
 )
 def test_an_uncertain_weight_stays(body, parameters):
@@ -104,7 +104,7 @@ def test_a_chain_is_solved_and_the_rest_is_delayed():
 
 def test_the_planner_leaves_a_costly_closed_form_alone():
     text = """(let [x (sample (uniform-continuous 0 1))]
-                (dotimes [_ 2] (when (sample (flip 0.05)) (observe (binomial 2 x) (sample (bernoulli 0.5))))))"""
+                (dotimes [_ 2] (when (< (rand) 0.05) (observe (binomial 2 x) (if (< (rand) 0.5) 1 0)))))"""
     trials = ppc.compile(f"(defquery q {text})").explain(particles=100_000_000)
     assert "both (delays" in trials
     assert "The plan is static" in trials

@@ -199,12 +199,12 @@ class _Evaluation:
 
     def _use_next_semiring(self) -> None:
         self._semiring = semiring = next(self._semirings)
-        self._functions = passes(semiring, self._lanes).named
+        self._passes = passes(semiring, self._lanes)  # the code lives only as long as this does
         self.arrays["values"][: len(self._tables.logs)] = semiring.encode(self._tables.logs)[:, None]
         self.arrays["likelihoods"][:] = semiring.one
 
     def call(self, name: str, **arrays: Array) -> int:
-        return self._functions[name](*(ARGUMENTS.addresses(self.arrays | arrays) if arrays else self._addresses))
+        return self._passes.named[name](*(ARGUMENTS.addresses(self.arrays | arrays) if arrays else self._addresses))
 
     def forward(self, logs: Array | None) -> Array:
         """The log evidence in each lane."""

@@ -21,14 +21,14 @@ def averaged(beliefs: Beliefs, by_group: Array) -> tuple[Array, Array]:
 
 
 def chances(beliefs: Beliefs, query_index: int) -> tuple[Array, Array]:
-    """The probabilities of one block of queries, by scope and then by state, and their standard errors.
-
-    An error is never less than independent draws would give, as all groups can miss the same rare event.
-    """
+    """The probabilities of one block of queries, by scope and then by state, and their standard errors."""
     found, errors = averaged(beliefs, beliefs.marginals[query_index])
-    if beliefs.particles:
-        errors = np.maximum(errors, np.sqrt(np.maximum(found * (1 - found) - 1e-12, 0) / beliefs.particles))
-    return found, errors
+    return found, np.maximum(errors, least_error(beliefs, found)) if beliefs.particles else errors
+
+
+def least_error(beliefs: Beliefs, chance: Array | float) -> Array:
+    """That of independent draws, since all groups can miss the same rare event."""
+    return np.sqrt(np.maximum(chance * (1 - chance) - 1e-12, 0) / beliefs.particles)
 
 
 def effective_size(variances: Array | float, errors: Array | float) -> float:

@@ -97,6 +97,9 @@ class Optimiser:
             for var, term in unknowns.items():
                 term.name = var.name
             try:
+                if self.keeps_params:
+                    machine.site = self.source.body
+                    machine.run(machine.define_with_params(self.source.body))
                 result = machine.execute(self.source.body, dict(unknowns))
                 machine.check_reached_definitions()
             except (Keep, Unsupported, Unknown, PastLimit) as reason:

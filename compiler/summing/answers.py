@@ -13,6 +13,7 @@ from ppc.compiler.circuits.circuit import Circuit, TooWide
 from ppc.compiler.circuits.factors import Beliefs, FactorGraph, Factors, Scopes
 from ppc.compiler.circuits.methods import answer
 from ppc.compiler.summing.obstacles import Obstacle
+from ppc.compiler.summing.record import Record
 from ppc.grammar.values import Value
 from ppc.runtime.coercion import floating, is_number
 from ppc.runtime.delayed.reporting import Marginal
@@ -44,14 +45,12 @@ class Block(NamedTuple):
 
 @dataclass
 class Closed:
-    """`labels` gives a name for each variable."""
-
     graph: FactorGraph
     queries: Sequence[Scopes]
     blocks: Sequence[Block]
     places: Mapping[Path, Places]
     log_constant: float
-    labels: Callable[[], list[str]]
+    record: Record
     is_enumerated: bool = False
 
     def rule_out(self, prior: FactorGraph, doubts: Sequence[Factors]) -> None:
@@ -92,8 +91,6 @@ class Closed:
 
     def answer(self, request: Request) -> Posterior:
         """Its log evidence is minus infinity if no state was found possible."""
-        if request.method == "exact" and isinstance(self.circuit, TooWide):
-            raise self.circuit
         if request.method in ("auto", "exact") and isinstance(self.circuit, Circuit):
             beliefs = self.circuit.max_product() if request.wants_map else self.circuit.sum_product()
         else:
@@ -188,6 +185,10 @@ class _Reader:
             return float(estimates.averaged(self.beliefs, residuals)[1] / (self.beliefs.shares @ mass))
 
         errors = {label: error(masses[label] - p * present, present) for label, p in estimate.probabilities.items()}
+        errors = {
+            label: max(errors[label], float(estimates.least_error(self.beliefs, p)))
+            for label, p in estimate.probabilities.items()
+        }
         if estimate.sd is not None:
             mcse = error(shift, counted)
             return replace(

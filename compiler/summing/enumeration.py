@@ -12,6 +12,7 @@ import numpy as np
 from ppc.compiler.circuits.factors import FactorGraph, Factors
 from ppc.compiler.summing.answers import Block, Closed
 from ppc.compiler.summing.obstacles import NotClosed, Obstacle
+from ppc.compiler.summing.record import Record
 from ppc.grammar import ir
 from ppc.grammar.values import Value
 from ppc.runtime.batch import Batch
@@ -41,6 +42,7 @@ class _Enumerator(Batch):
         self.ways, self.max_steps = ways, max_steps
         self.depths, self.breadths = np.zeros(len(ways), np.intp), np.ones(len(ways))
         self.others: list[Array] = []
+        self.sites: set[ir.Node] = set()
 
     def out_of_steps(self) -> None:
         raise Obstacle("following each way that it can go takes too long")
@@ -54,6 +56,7 @@ class _Enumerator(Batch):
         finite = as_finite(dist, self._extent)
         if finite is None:
             raise NotClosed(self.site)
+        self.sites.add(self.site)
         value = self._outcome(*finite.outcomes)
         self.weigh(finite.dist.log_density(value))
         return finite.value(value)
@@ -80,7 +83,8 @@ class _Enumerator(Batch):
     def finish(self, body: ir.Node) -> Value:
         """The outcome, or None if no particle survives."""
         try:
-            return self.run(outcome(self, self.execute(body, {}), partial(marginal_of, self)))
+            with np.errstate(all="ignore"):
+                return self.run(outcome(self, self.execute(body, {}), partial(marginal_of, self)))
         except Gone:
             return None
         except Unknown:
@@ -131,4 +135,5 @@ def _closed(machine: _Enumerator, value: Value, log_constant: float) -> Closed:
         blocks.append(Block(0, spread(place, True, bool), each, parts))
     scope = np.zeros((1, 1), np.intp)
     graph = FactorGraph(np.array([size]), [Factors(scope, machine.log_weights[None])])
-    return Closed(graph, [scope], blocks, places, log_constant, lambda: ["all draws"], is_enumerated=True)
+    record = Record(frozenset(machine.sites), machine.ledger, lambda: ["all draws"])
+    return Closed(graph, [scope], blocks, places, log_constant, record, is_enumerated=True)

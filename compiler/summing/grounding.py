@@ -11,6 +11,7 @@ from ppc.compiler.circuits.factors import Definitions, FactorGraph, Factors, Sco
 from ppc.compiler.summing.answers import Block, Closed
 from ppc.compiler.summing.cases import Case, Items
 from ppc.compiler.summing.factoring import Factor, Factoring, Role
+from ppc.compiler.summing.record import label_of, record_of
 from ppc.compiler.summing.tables import Variable, Variables, positions, union
 from ppc.compiler.summing.turns import Turns
 from ppc.compiler.tracing.terms import Scope
@@ -46,7 +47,9 @@ class Grounding:
         for _, group in groupby(reported, key=lambda each: each.path if isinstance(each, Items) else object()):
             self._report(list(group))
         graph = FactorGraph(self.sizes, [*priors, *map(_pooled, weights)], list(self._definitions()))
-        closed = Closed(graph, self.queries, self.blocks, self.places, log_constant, self._labels)
+        closed = Closed(
+            graph, self.queries, self.blocks, self.places, log_constant, record_of(self.factoring, self._labels)
+        )
         closed.rule_out(FactorGraph(graph.sizes, priors, graph.definitions), doubts)
         return closed
 
@@ -119,8 +122,7 @@ class Grounding:
         labels = [""] * len(self.sizes)
         for variable in self.variables:
             if not variable.writers and not variable.initial:
-                line = min([site.span.line for site in variable.sites], default=0)
-                name = variable.name or (f"from line {line}" if variable.definition else f"line {line}")
+                name = label_of(variable)
                 for turn, number in enumerate(self.ids[variable].tolist()):
                     labels[number] = f"{name}[{turn}]" if variable.scope.parent else name
         return labels

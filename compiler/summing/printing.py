@@ -15,12 +15,13 @@ from ppc.compiler.tracing.carrying import Buffer, Unsupported
 from ppc.compiler.tracing.joins import ByCondition
 from ppc.compiler.tracing.liveness import Liveness, statements_in
 from ppc.compiler.tracing.rewriting import is_inside, new_slot, reopened
+from ppc.compiler.tracing.simplify import made_by
 from ppc.compiler.tracing.terms import Lookup, Pick, Read, Row, Scope, Slot, Store, Term
 from ppc.grammar import ir
 from ppc.grammar.values import Value, seq, vector
 from ppc.runtime import ops, shapes
 from ppc.runtime.ops import Hint, Kind, Op
-from ppc.runtime.values import ABSENT, Composite, Window
+from ppc.runtime.values import ABSENT, Choice, Composite, Window
 
 _CONJ = Op("conj", operator.add)
 _CONSTRUCTORS = {Kind.BOOL: bool, Kind.INT: int, Kind.FLOAT: float}
@@ -151,6 +152,16 @@ class _Printer(Residual):
         return super().operation(term, args)
 
     def composite(self, value: Value) -> ir.Node:
+        if (
+            isinstance(value, Choice)
+            and made_by(ops.select, value.tag)
+            and isinstance(value.tag, Term)
+            and not value.tag.scope.parent
+        ):
+            node = self.lift(value.options[-1])
+            for tag in reversed(range(len(value.options) - 1)):  # these tests simplify to the program's own
+                node = ir.If(self.span, self.lift(ops.eq(value.tag, tag)), self.lift(value.options[tag]), node)
+            return node
         if not isinstance(value, _Collected):
             return super().composite(value)
         vectors, finish = list(map(self.lift, value.vectors)), "vec" if value.is_vector else "sequence"

@@ -25,7 +25,7 @@ from ppc.runtime.population import Array
 
 Positions = dict[Variable, Num]  # of each variable's value among its states
 Seen = Callable[[Num], Num]  # a number of the first pass, where the draws are being made
-_MAX_SELECTED = 4
+_MAX_SELECTED, _MAX_LISTED = 4, 20_000
 
 
 def _same(number: Num) -> Num:
@@ -42,6 +42,7 @@ class Recovery:
         self._values: dict[Variable, Num] = {}
         self._copies: dict[Scope, tuple[Scope, Seen]] = {}
         self._positions: Positions = {}
+        self._numbers_listed = 0
         self._slots: list[tuple[Slot, Slot]] = []
         self._rework(self.machine.root, {True: list(steps)})
 
@@ -252,6 +253,9 @@ class Recovery:
         """The entry at the variables' positions. With one more axis than that, it is a vector."""
         at = [positions[each] for each in variables]
         entries = np.asarray(entries[(*(slice(None) if isinstance(each, Term) else each for each in at), ...)], object)
+        self._numbers_listed += entries.size
+        if self._numbers_listed > _MAX_LISTED:
+            raise Obstacle(f"its posterior would take more than {_MAX_LISTED:,} numbers to print")
         return _looked_up(entries, [each for each in at if isinstance(each, Term)], kind)
 
 

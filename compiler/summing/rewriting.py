@@ -11,6 +11,7 @@ from ppc.compiler.static.effects import Effect
 from ppc.compiler.summing.cases import wanted_terms
 from ppc.compiler.summing.elimination import Eliminator
 from ppc.compiler.summing.factoring import Factor, Factoring, Role, conjuncts, factored
+from ppc.compiler.summing.fusion import fuse_loops
 from ppc.compiler.summing.obstacles import Obstacle
 from ppc.compiler.summing.printing import program_of, require_whole_windows
 from ppc.compiler.summing.recovery import Recovery
@@ -25,11 +26,11 @@ from ppc.runtime.coercion import too_large
 from ppc.runtime.ops import Num
 
 
-def rewritten(
-    query: ir.Query, machine: Summer, outcome: Value, cannot_fail: bool
-) -> tuple[ir.Query, Factoring, Eliminator] | None:
+def rewritten(query: ir.Query, machine: Summer, outcome: Value, cannot_fail: bool) -> tuple[ir.Query, Factoring] | None:
     """None if no weight depends on a finite variable, so that there is nothing to gain."""
     _drop_idle_checks(machine, cannot_fail)
+    require_whole_windows(machine.root, outcome)
+    fuse_loops(machine, outcome)
     wanted = wanted_terms(outcome)
     factoring, _ = factored(machine, (), lambda _: None)
     summed = {
@@ -42,7 +43,6 @@ def rewritten(
         if is_random(loop.guard) and not loop.is_bounded and any(isinstance(each, Effect) for each in loop.statements):
             raise Obstacle("a loop that draws may end only in its own branch", sites=factoring.sources([loop.guard]))
     needed = factoring.reached(wanted)
-    require_whole_windows(machine.root, outcome)
     eliminator = Eliminator(factoring, summed)
     evidence = query.log_evidence
     for scope in factoring.plates:
@@ -61,7 +61,7 @@ def rewritten(
     for scope in factoring.plates:
         scope.guard = _unconditional(scope.guard)
     machine.root.statements[:0] = machine.params
-    return replace(query, body=program_of(machine, outcome, query.body), log_evidence=evidence), factoring, eliminator
+    return replace(query, body=program_of(machine, outcome, query.body), log_evidence=evidence), factoring
 
 
 def _unconditional(guard: Num) -> Num:

@@ -1,24 +1,26 @@
 """The attempts to sum a query's finite variables out: all the way to a factor graph, or from under other unknowns."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TypeVar
 
 import numpy as np
 
+from ppc.compiler.circuits.factors import FactorGraph
 from ppc.compiler.static.effects import Keep
 from ppc.compiler.summing.answers import Closed
 from ppc.compiler.summing.cases import Cases, wanted_terms
-from ppc.compiler.summing.elimination import Passage, Step
 from ppc.compiler.summing.enumeration import enumerated
 from ppc.compiler.summing.factoring import factored, watcher
 from ppc.compiler.summing.grounding import Grounding
 from ppc.compiler.summing.obstacles import NotClosed, Obstacle
+from ppc.compiler.summing.record import Record, outline
 from ppc.compiler.summing.rewriting import rewritten
 from ppc.compiler.summing.summer import Strategy, Summer
 from ppc.compiler.summing.turns import Turns
 from ppc.compiler.tracing.carrying import Unsupported
+from ppc.compiler.tracing.tracer import Exhausted
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.grammar.values import Value
@@ -38,9 +40,8 @@ class Summed:
     """`loses_rules` says that some observation which a conjugate rule would take is now a plain weight."""
 
     query: ir.Query
-    sites: frozenset[ir.Node]
-    ledger: Ledger
-    steps: list[Step | Passage]
+    outline: FactorGraph
+    record: Record
     loses_rules: bool = False
 
 
@@ -51,6 +52,8 @@ class Summation:
         self.query, self.context, self.keeps_params = query, context, keeps_params
         self.reason = ""
         self.ledger = Ledger()  # of the latest attempt
+        self.has_finite_draws = False
+        self._collectors: set[ir.Node | None] = set()
 
     @cached_property
     def closed(self) -> Closed | None:
@@ -68,7 +71,10 @@ class Summation:
             if isinstance(found, Closed):
                 return found
             if isinstance(found, NotClosed):
-                return None
+                if not self.has_finite_draws or self._collectors <= strategy.unrolled:
+                    return None
+                strategy = strategy._replace(unrolled=strategy.unrolled | self._collectors)
+                continue
             if may_enumerate and isinstance(
                 listed := self._attempt(partial(enumerated, self.query, self.context)), Closed
             ):
@@ -105,8 +111,13 @@ class Summation:
                 (yield finish(result)) if finish else machine.settled(with_predictions(machine, result))
             )
 
-        machine.site, self.ledger = self.query.body, machine.ledger
-        ends = machine.run(machine.attempt(whole()))
+        machine.site, self.ledger, self._collectors = self.query.body, machine.ledger, machine.collectors
+        try:
+            ends = machine.run(machine.attempt(whole()))
+        except Unsupported as reason:  # a rolled loop may have hidden the size of what it collects
+            raise Obstacle(str(reason), loops=[None] * (machine.has_rolled and type(reason) is not Exhausted)) from None
+        finally:
+            self.has_finite_draws |= bool(machine.summands)
         if not ends:
             raise Obstacle("every run of it fails")
         return ends[0].value
@@ -146,18 +157,18 @@ class Summation:
                 self.reason = reason
         if not isinstance(found, Summed):
             return None
-        return Summed(**{**vars(found), "loses_rules": bool(observed and observed - _observed(found.ledger))})
+        if is_closed and not self.keeps_params and not Summation(found.query, self.context).closed:
+            return None
+        return replace(found, loses_rules=bool(observed and observed - _observed(found.record.ledger)))
 
     def _rewritten(self, strategy: Strategy, is_closed: bool) -> Summed | None:
         machine = Summer(self.context, strategy)
         machine.watch = watcher(machine, lambda _: None)
         found = rewritten(self.query, machine, self._traced(machine), is_closed and not self.keeps_params)
         if found is None:
-            self.reason = "no observation depends on it"
+            self.reason = "no observation depends on one"
             return None
-        query, factoring, eliminator = found
-        sites = frozenset().union(*[each.sites for each in factoring.drawn.values()])
-        return Summed(query, sites, machine.ledger, eliminator.steps)
+        return Summed(found[0], *outline(found[1]))
 
 
 def _observed(ledger: Ledger) -> set[ir.Node]:

@@ -22,16 +22,18 @@ from ppc.runtime.distributions import Dist, Family
 from ppc.runtime.distributions.finite import Finite, as_finite
 from ppc.runtime.distributions.multivariate import dirichlet
 from ppc.runtime.distributions.truncation import truncated
+from ppc.runtime.domains import COUNT
 from ppc.runtime.evaluator import CALLER, Context, Env, Evaluator, Steps
 from ppc.runtime.ops import Kind, Num, Op, kind_of
 from ppc.runtime.values import Primitive
 
 ENTRY = Op("nth", operator.getitem)  # of a vector that only the running program will know
-_MAX_UNROLLED = 1_000
+_MAX_UNROLLED, _MAX_UNROLLED_DRAWS = 1_000, 32
+_LARGEST_COUNT = 2**44  # that a draw is taken to give, which spares arithmetic on it a check for overflow
 
 
 class Strategy(NamedTuple):
-    """`delays` is "all", "none", or "inner" for the variables made inside loops and branches."""
+    """`delays` is "all", "none", or "inner" for variables made in loops and branches. None in `unrolled` is all."""
 
     max_terms: int
     delays: str = "all"
@@ -84,6 +86,7 @@ class Summer(Simulation):
         self.max_terms = strategy.max_terms
         self.summands: dict[int, Summand] = {}  # by the number of the draw's term
         self.watch: Callable[[Weigh], None] = lambda _: None
+        self.collectors: set[ir.Node | None] = set()  # rolled loops that drew variables only to collect them
         self._params: dict[Value, tuple[Effect, Value]] = {}
 
     def pause(self, fork: Num = None) -> None:
@@ -93,9 +96,18 @@ class Summer(Simulation):
         return holds_but_for_rounding(condition) or super().known(condition)
 
     def turns(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
-        if (env[CALLER] or node) in self.strategy.unrolled:
+        if not self.strategy.unrolled.isdisjoint([None, env[CALLER] or node]):
             return Evaluator.turns(self, node, env, values)
         return super().turns(node, env, values)
+
+    def is_time_to_roll(self, turns: int, cost: int) -> bool:
+        """A loop that only draws is cheap, but unrolled it would make the loops that use its draws unroll too."""
+        is_drawing = turns > _MAX_UNROLLED_DRAWS and next(reversed(self.summands), 0) > self.count - cost // turns - 1
+        return is_drawing or super().is_time_to_roll(turns, cost)
+
+    def collect_undrawn(self, args: Sequence[Value]) -> Sequence[Value]:
+        self.collectors.add(self.scope.site)
+        return super().collect_undrawn(args)
 
     def primitive(self, primitive: Primitive, args: Sequence[Value]) -> Value:
         if primitive.name == "param" and self.strategy.keeps_params:
@@ -163,7 +175,7 @@ class Summer(Simulation):
         if shape is Kind.ANY:
             raise Unsupported(f"what {dist.description} gives has no fixed type")
         result = self._leave_draw(dist, _kind_of_whole(shape))
-        result.bounds = extent(dist)
+        result.bounds = (0, _LARGEST_COUNT) if dist.family.support is COUNT else extent(dist)
         if (finite := as_finite(dist, bounds_of)) and result.kind is Kind.INT:
             result.bounds = (finite.outcomes[0], finite.outcomes[-1])
         # A draw in a branch on a finite variable is made in any case, unless its parameters may be invalid elsewhere.

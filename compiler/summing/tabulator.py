@@ -137,7 +137,9 @@ class Tabulator:
         summand = self.machine.summands.get(result.number)
         if summand is None:
             reason = f"the draw on line {result.op.site.span.line} depends on a finite variable, and has no closed form"
-            raise Obstacle(reason, sites=sources(self.machine, self.stores, result.op.operands))
+            lacks_bounds = self.machine.has_rolled and result.op.dist.family.outcomes is not None
+            sites = sources(self.machine, self.stores, result.op.operands)
+            raise Obstacle(reason, loops=[None] * lacks_bounds, sites=sites)
         values = np.array(summand.finite.outcomes, bool if result.kind is Kind.BOOL else float)
         variable = self._variable(result.scope, values, result, frozenset([result.op.site]))
         self.declare(variable)

@@ -186,7 +186,9 @@ class Tracer(Joining[Path]):
     def turns(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
         """Unroll while that is cheap. Then go back, and try to trace one turn that stands for all."""
         start, spent, turns, key = (self.mark(), values), self.count - self.refunded, 0, (node, env[CALLER])
+        early = start
         while type(outcome := (yield self.turn(node, env, values))) is Again:
+            early = (self.mark(), outcome.values) if turns == 1 else early
             if turns == 0 and self.is_worth_peeling(values, outcome.values):
                 start = (self.mark(), outcome.values)
             values, turns, cost = outcome.values, turns + 1, self.count - self.refunded - spent
@@ -196,10 +198,23 @@ class Tracer(Joining[Path]):
             self.site = env[CALLER] or node
             if turns == self._turns_before_shortcut() and not cost and self.is_certain and key not in self._slow_loops:
                 self._slow_loops.add(key)
-                for result in self.shortcut(node, env, values):
+                for result in self._shortcut_from(early, node, env, values):
                     return result
             self.limit_turns(turns, node, env)
         return outcome
+
+    def _shortcut_from(
+        self, early: tuple[Mark, Sequence[Value]], node: ir.Loop, env: Env, values: Sequence[Value]
+    ) -> list[Value]:
+        """A loop that collects is taken from near its start, since each item that it has would become code."""
+        sizes = [[getattr(value, "size", 0) for value in each] for each in (early[1], values)]
+        if not any(type(now) is type(then) is int and now > then for then, now in zip(*sizes, strict=True)):
+            return self.shortcut(node, env, values)
+        here = self.mark()
+        self.go_back(early[0])
+        if not (found := self.shortcut(node, env, early[1])):
+            self.go_back(here)
+        return found
 
     def _turns_before_shortcut(self) -> int:
         """With much data, a loop that is filtering is likely to be long."""
@@ -224,11 +239,16 @@ class Tracer(Joining[Path]):
         return Carrier(loop)
 
     def primitive(self, primitive: Primitive, args: Sequence[Value]) -> Value:
+        if primitive.name == "rest" and len(args) == 1 and type(items := args[0]) is Window and self._has_items(items):
+            return items.view(1, items.size - 1, False)  # so that a loop down a sequence counts in plain steps
         if self._rolling and self.has_delayed and primitive.name in ("conj", "ppc/push") and args:
             is_carried = any(id(args[0]) in sequences for _, sequences in self._rolling)
             if is_carried and any(isinstance(part, Delayed) for part in shapes.contents(vector(args))):
                 args = self.collect_undrawn(args)
         return super().primitive(primitive, args)
+
+    def _has_items(self, items: Window) -> bool:
+        return isinstance(items.size, Term) and self.known(items.size > 0) is True
 
     def collect_undrawn(self, args: Sequence[Value]) -> Sequence[Value]:
         """A rolled loop's vector is in memory, so what goes into it must be drawn."""

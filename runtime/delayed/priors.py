@@ -5,7 +5,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from ppc.grammar.values import Value, vector
-from ppc.runtime import linear, ops
+from ppc.runtime import linear
 from ppc.runtime.distributions import Dist, Family
 from ppc.runtime.distributions.continuous import (
     beta,
@@ -13,15 +13,14 @@ from ppc.runtime.distributions.continuous import (
     exponential,
     gamma,
     inverse_gamma,
+    log_rising,
     uniform_continuous,
 )
 from ppc.runtime.distributions.multivariate import dirichlet, wishart
 from ppc.runtime.domains import Covariance
 from ppc.runtime.library.matrices import as_matrix
 from ppc.runtime.linear import Vector, plus, times
-from ppc.runtime.ops import Num, Varying, lgamma, log, log1p
-
-_STIRLING_FROM = 1e4
+from ppc.runtime.ops import Num, log, log1p
 
 
 class Prior(NamedTuple):
@@ -34,18 +33,6 @@ class Prior(NamedTuple):
     updated: Callable[..., Sequence[Value]]
     point: Callable[..., Value] | None = None
     log_ratio: Callable[..., Num] | None = None
-
-
-def log_rising(start: Num, steps: Num) -> Num:
-    """lgamma(start + steps) - lgamma(start), without losing the digits of a large start."""
-    if not isinstance(steps, Varying) and steps in (0, 1):
-        return log(start) if steps else 0.0
-    end = start + steps
-    is_small = start < _STIRLING_FROM
-    if is_small is True:
-        return lgamma(end) - lgamma(start)
-    stirling = (start - 0.5) * log1p(steps / start) + steps * (log(end) - 1) - steps / (12 * start * end)
-    return ops.where(is_small, lgamma(end) - lgamma(start), stirling)
 
 
 def _dirichlet_ratio(point: Vector, gains: Vector, shapes: Vector) -> Num:

@@ -10,6 +10,7 @@ from ppc.runtime.distributions.family import Family, Noise, Parameter, Tails, or
 from ppc.runtime.domains import FINITE, NON_NEGATIVE, POSITIVE, PROBABILITY, REAL, SHAPE
 from ppc.runtime.ops import Kind, Num, Special, Varying, exp, lgamma, log, where, xlogy
 
+_STIRLING_FROM = 1e4
 _HALF_LOG_TAU = 0.5 * math.log(math.tau)
 TINY = sys.float_info.min  # a draw that underflows stays inside its support
 
@@ -73,9 +74,21 @@ def _laplace_quantile(u: Num) -> Num:
     return where(u < 0.5, log(2 * u), -log(2 - 2 * u))
 
 
+def log_rising(start: Num, steps: Num) -> Num:
+    """lgamma(start + steps) - lgamma(start), without losing the digits of a large start."""
+    if not isinstance(steps, Varying) and steps in (0, 1):
+        return log(start) if steps else 0.0
+    end = start + steps
+    is_small = start < _STIRLING_FROM
+    if is_small is True:
+        return lgamma(end) - lgamma(start)
+    stirling = (start - 0.5) * ops.log1p(steps / start) + steps * (log(end) - 1) - steps / (12 * start * end)
+    return ops.where(is_small, lgamma(end) - lgamma(start), stirling)
+
+
 def _t_log_density(x: Num, nu: Num, loc: Num, scale: Num) -> Num:
     z = (x - loc) / scale
-    constant = lgamma(0.5 * (nu + 1)) - lgamma(0.5 * nu) - 0.5 * log(math.pi * nu)
+    constant = log_rising(0.5 * nu, 0.5) - 0.5 * log(math.pi * nu)
     return constant - 0.5 * (nu + 1) * ops.log1p(z * z / nu) - log(scale)
 
 

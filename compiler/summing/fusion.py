@@ -1,0 +1,106 @@
+"""Joins a loop that draws finite variables to the one that uses them, item by item, so that each turn sums its own."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import and_
+
+from ppc.compiler.static.effects import Effect
+from ppc.compiler.summing.factoring import conjuncts
+from ppc.compiler.summing.obstacles import Obstacle
+from ppc.compiler.summing.summer import Construction, Observation, Summer
+from ppc.compiler.summing.turns import Turns
+from ppc.compiler.tracing.carrying import Buffer
+from ppc.compiler.tracing.liveness import Liveness, statements_in
+from ppc.compiler.tracing.rewriting import is_inside, reopened
+from ppc.compiler.tracing.terms import Check, Read, Scope, Statement, Store, Term, Weigh, in_order
+from ppc.grammar.values import Value, seq
+from ppc.runtime import shapes
+from ppc.runtime.ops import Num
+from ppc.runtime.values import Window
+
+
+def fuse_loops(machine: Summer, outcome: Value) -> None:
+    root = machine.root
+    buffers = [part.source for part in shapes.contents(outcome) if isinstance(part, Window)]
+    columns = [slot for each in buffers if isinstance(each, Buffer) for slot in each.items.slots]
+    outputs = [*shapes.leaves(outcome), *(each.log_prior for each in machine.summands.values())]
+    for reader in [each for each in root.statements if isinstance(each, Scope)]:
+        terms = list(Liveness(root, outputs, columns, lambda _: True).terms.values())
+        reads = [each for each in terms if isinstance(each, Read) and is_inside(each, reader)]
+        for writer in dict.fromkeys(each.op.scope for each in reads if each.op.is_random):
+            own = [each for each in reads if each.op.scope is writer]
+            if writer.parent is root and writer is not reader and (values := _written(root, writer, reader, own)):
+                _fuse(machine, writer, reader, values, terms)
+                for buffer in (each for each in buffers if isinstance(each, Buffer) and each.items.loop is writer):
+                    buffer.items.loop = reader
+
+
+def _written(root: Scope, writer: Scope, reader: Scope, reads: Sequence[Read]) -> dict[int, Num] | None:
+    """What each read gives, if each turn of the reader takes just what that turn of the writer stored."""
+    stores = [each for each in writer.statements if isinstance(each, Store)]
+    by_column, turns = {each.column.number: each for each in stores}, Turns(root)
+    is_nested = any(isinstance(each, Scope) for each in writer.statements)
+    if is_nested or len(by_column) < len(stores) or writer.guard is not True or reader.guard is not True:
+        return None
+    try:
+        if turns.count(writer) != turns.count(reader) or any(each.guard is not writer.again for each in stores):
+            return None
+        for read in reads:
+            wanted = turns.value(read.args[0], reader) if read.scope is reader and not read.args[0].is_random else None
+            if wanted is None or (wanted != turns.value(by_column[read.op.number].index, writer))[:-1].any():
+                return None
+    except Obstacle:
+        return None
+    values = {read.number: by_column[read.op.number].value for read in reads}
+    between = root.statements[root.statements.index(writer) + 1 : root.statements.index(reader) + 1]
+    return None if _needs(between, writer, values) else values
+
+
+def _needs(statements: Sequence[Statement], writer: Scope, replaced: dict[int, Num]) -> bool:
+    """Whether they use anything else of the writer's, which would now come too late."""
+    roots = [number for each in statements for number in each.operands]
+    for loop in (each for each in statements if isinstance(each, Scope)):
+        inner = [each for _, each in statements_in(loop)]
+        roots += [number for each in inner for number in each.operands]
+        for scope in (loop, *(each for each in inner if isinstance(each, Scope))):
+            roots += [scope.again, *(number for slot in scope.slots for _, number in slot.inputs())]
+    seen = set(replaced)
+    for term in in_order(roots, lambda each: each.number in seen):
+        seen.add(term.number)
+        if term.scope is writer:
+            return True
+    return False
+
+
+def _fuse(machine: Summer, writer: Scope, reader: Scope, values: dict[int, Num], terms: Sequence[Term]) -> None:
+    replacements = {**values, writer.again.number: reader.again}
+
+    def new(value: Value) -> Value:
+        return shapes.map_leaves(value, lambda leaf: replacements.get(leaf.number, leaf))
+
+    stored = [each.column for each in writer.statements if isinstance(each, Store)]
+    for term in (*terms, *writer.slots, *stored):
+        term.scope, term.args = reader if term.scope is writer else term.scope, [new(arg) for arg in term.args]
+    machine.root.statements.remove(writer)
+    reader.statements, reader.slots = writer.statements + reader.statements, writer.slots + reader.slots
+    for scope in (reader, *(each for _, each in statements_in(reader) if isinstance(each, Scope))):
+        for slot in scope.slots:
+            slot.initial, slot.next = new(slot.initial), new(slot.next)
+        with reopened(scope):
+            for statement in scope.statements:
+                _replace_in(statement, new)
+
+
+def _replace_in(statement: Statement, new: Callable[[Value], Value]) -> None:
+    if isinstance(statement, Effect | Construction):
+        statement.path = tuple(map(new, statement.path))
+    if isinstance(statement, Effect | Check):
+        statement.values = list(new(seq(statement.values)))
+    if isinstance(statement, Observation | Construction | Effect) and statement.dist:
+        statement.dist = new(statement.dist)
+    if isinstance(statement, Observation | Store):
+        statement.value = new(statement.value)
+    if isinstance(statement, Weigh):
+        statement.log_weight = new(statement.log_weight)
+    if isinstance(statement, Weigh | Check | Store | Scope):
+        statement.guard = reduce(and_, map(new, conjuncts(statement.guard)), True)

@@ -1,0 +1,22 @@
+;; Corrects a typed word. The letters that were meant follow a chain, counted from a few words, and a finger
+;; sometimes hits a neighbouring key. `ppc run --map` gives the likeliest letters.
+(def words ["the" "there" "these" "three" "other" "rest" "test" "street" "short" "store" "those" "horse"])
+(def letters (vec "ehorst"))
+(def neighbours {\e "rs", \h "to", \o "h", \r "et", \s "e", \t "rh"})
+
+(def pairs (frequencies (mapcat (fn [word] (map vector (cons nil word) word)) words)))
+
+(defn following [letter]
+  (categorical (map (fn [next] [next (+ 0.05 (get pairs [letter next] 0))]) letters)))
+
+(defn keystroke [letter]
+  (categorical (map (fn [key] [key (cond (= key letter) 20, (some #{key} (neighbours letter)) 2, :else 0.1)])
+                    letters)))
+
+(defquery typed-word [typed]
+  (reduce (fn [meant key]
+            (let [letter (sample (following (peek meant)))]
+              (observe (keystroke letter) key)
+              (conj meant letter)))
+          []
+          typed))
