@@ -62,6 +62,12 @@ class Plan:
             yield Layout(size, islands, groups if size >= groups else islands, index * groups, self.islands is not None)
 
 
+def offspring(shares: Array, offset: float) -> Indices:
+    """How many each particle has under systematic resampling, given a uniform draw."""
+    running = shares.cumsum()
+    return np.diff(np.minimum((running / running[-1] * len(shares) + offset).astype(np.intp), len(shares)), prepend=0)
+
+
 def resample(log_weights: Array, layout: Layout, generator: np.random.Generator, is_wary: bool) -> Indices | None:
     """Systematic resampling of the islands that need it: each particle's ancestor. It updates `log_weights`.
 
@@ -75,15 +81,12 @@ def resample(log_weights: Array, layout: Layout, generator: np.random.Generator,
     uneven = (totals * totals < enough * np.add.reduceat(weights * weights, starts)).nonzero()[0]
     if not len(uneven):
         return None
-    offspring = np.ones(layout.size, np.intp)
+    counts = np.ones(layout.size, np.intp)
     for island, offset in zip(uneven, generator.random(len(uneven)), strict=True):
         size, members = sizes[island], slice(starts[island], starts[island] + sizes[island])
         is_alive = log_weights[members] > -np.inf
         shares = weights[members] + is_alive * (totals[island] / size) if is_wary else weights[members]
-        running = shares.cumsum()
-        ends = np.minimum((running / running[-1] * size + offset).astype(np.intp), size)
-        offspring[members] = ends
-        offspring[members][1:] -= ends[:-1]
-        kept = np.repeat(log_weights[members] - np.log(shares), offspring[members]) if is_wary else tops[island]
-        log_weights[members] = kept + np.log(running[-1] / size)
-    return np.repeat(np.arange(layout.size), offspring)
+        counts[members] = offspring(shares, offset)
+        kept = np.repeat(log_weights[members] - np.log(shares), counts[members]) if is_wary else tops[island]
+        log_weights[members] = kept + np.log(shares.mean())
+    return np.repeat(np.arange(layout.size), counts)

@@ -6,10 +6,10 @@ from dataclasses import replace
 from types import MappingProxyType
 
 from ppc.runtime.inference.posterior import MIN_ESS, MIN_GROUPS, Posterior
+from ppc.runtime.inference.request import DEFAULT_ESS
 from ppc.runtime.inference.runner import Runner
 from ppc.runtime.islands import GROUPS
 
-DEFAULT_ESS = 4_000
 PILOT = 4_096
 _WORK_BUDGET = 1e10  # for a run with no fixed size, in nominal nanoseconds
 _MAX_GROWTH = 30

@@ -43,6 +43,7 @@ class Posterior:
     work: float = 0.0
     has_resampled: bool = False
     warnings: Sequence[str] = ()
+    rejected: int = 0  # proposed or probed points at which the program failed
     is_approximate: bool = False  # for a reason other than sampling
 
     @property

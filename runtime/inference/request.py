@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+DEFAULT_ESS = 4_000
 Progress = Callable[[str, int, int], None]  # the method, the work done, and its total
 
 

@@ -1,0 +1,253 @@
+"""Tempered SMC: a population goes from the prior to the posterior in steps, and is moved after each.
+
+Standard errors come from the spread between families: the descendants of each stretch of the first particles. A
+problem too large to keep enough families is answered by chains, which must agree, and then has no evidence.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from ppc.grammar.values import Value
+from ppc.runtime.inference.engine import Sample
+from ppc.runtime.inference.posterior import MIN_ESS, MIN_GROUPS, Posterior, from_summary
+from ppc.runtime.inference.request import DEFAULT_ESS, Request
+from ppc.runtime.inference.summary import Summary, summarise
+from ppc.runtime.islands import GROUPS, Layout, offspring
+from ppc.runtime.population import Array, Indices, Population
+
+WORK_BUDGET = 6e10  # in nominal nanoseconds
+_USUAL_SIZE, _LEAST_WITH_FAMILIES, _MAX_SIZE = 1_024, 256, 2**18
+_ISLANDS_OF_CHAINS = 8
+_KEPT_BY_A_STEP, _KEPT_IN_A_HURRY = 0.6, 0.1  # of the effective size
+_MAX_MOVES, _MAX_STEPS = 12, 2_000
+_ENOUGH_FAMILIES, _LARGEST_EVIDENCE_ERROR = 14, 0.25
+_ESS_OF_AGREEING_CHAINS = 400
+_SWEEPS_AT_A_GIVEN_SIZE = 4
+
+
+class Draws(NamedTuple):
+    """The outcomes of some sweeps: all those of the first walker, then all those of the second, and so on."""
+
+    place: Population
+    outcome: Value
+    sweeps: int
+
+
+class Walkers(Protocol):
+    """A population of runs. They start as draws from a law that, times the likelihood, is the program's."""
+
+    engine: str
+    log_likelihoods: Array
+    work: float  # so far, in nominal nanoseconds
+    rejected: int  # proposals that met a fault
+
+    def select(self, ancestors: Indices) -> None: ...
+
+    def move(self, power: float) -> None:
+        """One sweep that leaves the law with this power of the likelihood as it is. It may also tune itself."""
+
+    def draws(self, sweeps: int) -> Iterator[Draws]:
+        """Sweeps at the posterior, with no more tuning."""
+
+    def doubts(self) -> Sequence[str]:
+        """Why the draws so far cannot be trusted, with the remedy."""
+
+
+class Target(Protocol):
+    def walkers(self, size: int, generator: np.random.Generator, threads: int) -> Walkers: ...
+
+    @property
+    def work_per_walker(self) -> float:
+        """A guess at what the whole way to the posterior costs."""
+
+
+def tempered(target: Target, request: Request) -> Posterior:
+    """Its log evidence is minus infinity if no first particle has weight, and NaN if it could not be estimated."""
+    wanted = request.ess or DEFAULT_ESS
+    left = WORK_BUDGET * max(1, wanted / DEFAULT_ESS)
+    affordable = left / 4 / target.work_per_walker
+    size = request.particles or (
+        GROUPS if affordable < _LEAST_WITH_FAMILIES else _rounded(min(affordable, _USUAL_SIZE))
+    )
+    for attempt in count():
+        generator = np.random.default_rng([request.seed, attempt])
+        run = _Run(
+            target.walkers(size, generator, request.threads),
+            generator,
+            request,
+            math.inf if request.particles else left,
+        )
+        if not run.anneal():
+            growth, found = 16.0, Posterior("tempered", run.walkers.engine, {}, -math.inf, math.inf, size, 0.0, 0.0)
+        else:
+            growth, found = run.growth_needed, None
+        cost = run.walkers.work
+        if found is None and (request.particles or not _fits(growth, size, cost, left - cost)):
+            found = run.sample(wanted)
+            growth = 1.3 * wanted / max(found.ess or 0, 1) if run.has_families else 1.0
+            growth = max(growth, 2) if (found.ess or 0) < wanted and run.has_families else 1.0
+        left -= run.walkers.work
+        growth = min(growth, left / max(2 * cost, 1), _MAX_SIZE / size)
+        if found is not None and (request.particles or growth < 1.9):
+            return found
+        size = _rounded(size * max(growth, 2))
+    raise AssertionError
+
+
+def _fits(growth: float, size: int, cost: float, left: float) -> bool:
+    return growth > 1 and size >= _LEAST_WITH_FAMILIES and size * growth <= _MAX_SIZE and 2 * cost * growth < left
+
+
+def _rounded(size: float) -> int:
+    return GROUPS * max(1, int(size / GROUPS))
+
+
+def _correlation(before: Array, after: Array) -> float:
+    """Of ranks, since a log likelihood can have a very long tail."""
+    ranks = [each.argsort().argsort() - (len(each) - 1) / 2 for each in (before, after)]
+    return float(ranks[0] @ ranks[1] / max(ranks[0] @ ranks[0], 1e-9))
+
+
+def _step(logs: Array, kept: float, most: float) -> float:
+    """The rise in the power that keeps this share of the effective size of the particles that have weight."""
+    gaps = logs[logs > -math.inf] - logs.max()
+
+    def is_gentle(rise: float) -> bool:
+        weights = np.exp(rise * gaps)
+        return bool(weights.sum() ** 2 >= kept * len(gaps) * (weights @ weights))
+
+    if is_gentle(most):
+        return most
+    low, high = math.log(0.1 / -gaps.min()), math.log(most)
+    while high - low > 0.02:
+        middle = (low + high) / 2
+        low, high = (middle, high) if is_gentle(math.exp(middle)) else (low, middle)
+    return min(math.exp(low), most)
+
+
+@dataclass
+class _Run:
+    walkers: Walkers
+    generator: np.random.Generator
+    request: Request
+    budget: float
+
+    def __post_init__(self) -> None:
+        self.size = size = len(self.walkers.log_likelihoods)
+        self.is_chains = GROUPS <= size < _LEAST_WITH_FAMILIES
+        self.layout = Layout(size, _ISLANDS_OF_CHAINS if self.is_chains else 1, GROUPS if size >= GROUPS else 1)
+        self.log_weights, self.family_starts = np.zeros(size), self.layout.group_starts
+        self.steps = 0
+
+    def anneal(self) -> bool:
+        """Whether any particle has weight."""
+        walkers, power = self.walkers, 0.0
+        if walkers.log_likelihoods.max() == -math.inf:
+            return False
+        while power < 1:
+            is_late = walkers.work > self.budget / 3 or self.steps > _MAX_STEPS
+            rise = _step(walkers.log_likelihoods, _KEPT_IN_A_HURRY if self.is_chains else _KEPT_BY_A_STEP, 1 - power)
+            rise = min(max(rise, power * (is_late or 0.25 * self.is_chains)), 1 - power)
+            power, self.steps = 1.0 if rise >= 1 - power else power + rise, self.steps + 1
+            self.log_weights += rise * walkers.log_likelihoods
+            self._resample()
+            self._mix(power, 1 if is_late else 3 if self.is_chains else _MAX_MOVES)
+            self._report(round(-1000 / math.log(power / math.e)), 2000)
+        return True
+
+    def _resample(self) -> None:
+        ancestors = np.empty(self.size, np.intp)
+        for start, size in zip(self.layout.island_starts.tolist(), self.layout.island_sizes.tolist(), strict=True):
+            members = slice(start, start + size)
+            top = self.log_weights[members].max()
+            if top == -math.inf:  # it counts for nothing, but its chains need somewhere to start
+                ancestors[members] = self.walkers.log_likelihoods.argmax()
+                continue
+            weights = np.exp(self.log_weights[members] - top)
+            ancestors[members] = start + np.repeat(np.arange(size), offspring(weights, self.generator.random()))
+            self.log_weights[members] = top + math.log(weights.mean())
+        self.family_starts = np.sort(ancestors).searchsorted(self.family_starts)
+        self.walkers.select(ancestors)
+
+    def _mix(self, power: float, most: int) -> None:
+        """Move until the particles have forgotten their likelihoods, or forget no more."""
+        before, memory = self.walkers.log_likelihoods.copy(), 1.0
+        for done in range(most):
+            self.walkers.move(power)
+            memory, earlier = _correlation(before, self.walkers.log_likelihoods), memory
+            if memory < 0.45 or np.ptp(before) == 0 or (done > 1 and memory < 0.9 and earlier - memory < 0.02):
+                return
+
+    def _report(self, done: int, total: int) -> None:
+        if self.request.progress:
+            self.request.progress("tempered", done, total)
+
+    @property
+    def _shares(self) -> Array:
+        weights = np.append(0, np.exp(self.log_weights - self.log_weights.max()).cumsum())
+        return np.asarray(np.diff(weights[np.append(self.family_starts, self.size)]) / weights[-1])
+
+    @property
+    def has_families(self) -> bool:
+        return bool(self._shares @ self._shares <= 1 / MIN_GROUPS)
+
+    @property
+    def growth_needed(self) -> float:
+        """The factor by which the population is too small to keep its families, or 1."""
+        crowding = float(self._shares @ self._shares)
+        if crowding <= 1 / _ENOUGH_FAMILIES:
+            return 1.0
+        return max(2.0, 30 * crowding, 40 * self.steps / self.size)
+
+    def sample(self, wanted: float) -> Posterior:
+        walkers, began = self.walkers, self.walkers.work
+        for _ in range(2 if self.has_families else 60):  # chains must forget their common ancestors
+            if walkers.work - began < self.budget / 8:
+                walkers.move(1.0)
+        summary, batches, began = Summary(), count(), walkers.work
+        done, sweeps = 0, _SWEEPS_AT_A_GIVEN_SIZE if self.request.particles else math.ceil(wanted / self.size)
+        sweeps = sweeps if self.has_families else 16
+        while True:
+            for draws in walkers.draws(sweeps):
+                summary.absorb(self._summary(draws, next(batches), wanted))
+            done += sweeps
+            found = from_summary(summary, "tempered", walkers.engine)
+            ess = max(found.ess or 0, 1)
+            self._report(1000 + min(1000, round(1000 * ess / wanted)), 2000)
+            if done == sweeps:
+                first = ess / done
+            is_stalled = (
+                self.has_families and done >= 32 and ess < 2 * first * math.sqrt(sweeps) and ess < 2 * self.size
+            )
+            affordable = (self.budget - walkers.work) * done / max(walkers.work - began, 1)
+            sweeps = math.ceil(min(max(1.15 * wanted / ess - 1, 0.2) * done, 3 * done, affordable))
+            is_sized = self.request.particles and (self.has_families or done >= 256 or ess >= _ESS_OF_AGREEING_CHAINS)
+            if ess >= wanted or is_stalled or is_sized or sweeps < 0.1 * done or not found.values:
+                return self._judged(found)
+
+    def _summary(self, draws: Draws, batch: int, wanted: float) -> Summary:
+        size, top = self.size * draws.sweeps, float(self.log_weights.max())
+        weights = np.exp(self.log_weights - top) if self.has_families else np.ones(self.size)
+        starts = self.family_starts if self.has_families else self.layout.group_starts
+        sample = Sample(draws.place, draws.outcome, weights.repeat(draws.sweeps), top, starts * draws.sweeps, 0.0, True)
+        share = min(1.0, size / (4 * max(wanted, self.size))) / (1 + batch / 8)
+        return summarise(sample, Layout(size, 1, self.layout.groups), share, batch, self.generator.random())
+
+    def _judged(self, found: Posterior) -> Posterior:
+        found = replace(found, particles=self.size, work=self.walkers.work, rejected=self.walkers.rejected)
+        warnings = list(self.walkers.doubts())
+        if not self.has_families:
+            found = replace(found, log_evidence=math.nan, log_evidence_se=math.nan)
+        needed = MIN_ESS if self.has_families else _ESS_OF_AGREEING_CHAINS
+        if (found.ess or 0) < needed:
+            name = min(found.values, key=lambda name: found.values[name].ess, default="the result")
+            warnings.append(
+                f"the chains disagree about {name}, which has {found.ess:.0f} effective samples where {needed} are "
+                "needed; it may have several modes, so try a larger --ess, which allows more work"
+            )
+        return replace(found, warnings=warnings)
