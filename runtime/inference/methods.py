@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from types import MappingProxyType
 
-from ppc.runtime.inference.posterior import MIN_ESS, MIN_GROUPS, Posterior
+from ppc.runtime.inference.diagnostics import judged
+from ppc.runtime.inference.posterior import MIN_ESS, Posterior
 from ppc.runtime.inference.request import DEFAULT_ESS
 from ppc.runtime.inference.runner import Runner
 from ppc.runtime.islands import GROUPS
@@ -44,7 +44,7 @@ def infer(runner: Runner, method: str, particles: int | None, ess: float | None)
     size = min(particles or PILOT, PILOT)
     posterior = pilot(runner, method, size if method == "auto" else particles or size)
     if particles:
-        return _judged(posterior if posterior.particles == particles else _larger(runner, method, posterior, particles))
+        return judged(posterior if posterior.particles == particles else _larger(runner, method, posterior, particles))
     target, spent_before = ess or DEFAULT_ESS, 0.0
     budget = _WORK_BUDGET * max(1, target / DEFAULT_ESS)
     while (posterior.ess or 0) < target:
@@ -56,7 +56,7 @@ def infer(runner: Runner, method: str, particles: int | None, ess: float | None)
             break
         spent_before = runner.spent
         posterior = _larger(runner, method, posterior, math.ceil(posterior.particles * growth))
-    return _judged(posterior, ess)
+    return judged(posterior, ess)
 
 
 def pilot(runner: Runner, method: str, size: int) -> Posterior:
@@ -88,18 +88,3 @@ def _better(plain: Posterior, filtered: Posterior) -> Posterior:
     if not filtered.has_resampled or lead > (0 if is_hopeless else _MAX_LUCK + 3 * filtered.log_evidence_se):
         return plain
     return filtered if is_hopeless or filtered.worst_error < plain.worst_error else plain
-
-
-def _judged(posterior: Posterior, wanted_ess: float | None = None) -> Posterior:
-    ess, warnings = posterior.ess or 0, []
-    remedy = "try more --particles, or see what `ppc explain` says is left unsolved"
-    if posterior.has_resampled and posterior.effective_groups < MIN_GROUPS:
-        spread = f"about {posterior.effective_groups:.0f} of {GROUPS} groups of particles hold the evidence"
-        warnings.append(f"the islands disagree: {spread}, so the standard errors are not sound; {remedy}")
-    elif ess < MIN_ESS:
-        name = min(posterior.values, key=lambda name: posterior.values[name].ess, default=None)
-        cause = f"for {name}" if posterior.has_resampled and name else "as a few particles hold most of the weight"
-        warnings.append(f"only {ess:.0f} effective samples {cause}, where {MIN_ESS} are needed; {remedy}")
-    elif wanted_ess and ess < wanted_ess:
-        warnings.append(f"the work budget ran out at {ess:.0f} of the {wanted_ess:.0f} effective samples; {remedy}")
-    return replace(posterior, warnings=warnings)
