@@ -1,0 +1,1 @@
+"""Metropolis-Hastings moves on the traces of any program."""
