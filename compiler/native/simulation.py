@@ -1,20 +1,25 @@
 """Traces a query for a kernel: draws come from standard noise, and places to resample are marked."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+from typing import TypeVar
 
 from ppc.compiler.native.tail_calls import loops_from_tail_calls
 from ppc.compiler.tracing.carrying import Buffer, Unsupported
+from ppc.compiler.tracing.grouping import Grouping
+from ppc.compiler.tracing.joins import is_in_memory
+from ppc.compiler.tracing.labels import StoredMap
 from ppc.compiler.tracing.terms import Draw, Pause, Scope, Term
 from ppc.compiler.tracing.tracer import Exhausted, Tracer
 from ppc.grammar import ir
 from ppc.grammar.namespace import Library
-from ppc.grammar.values import Value
+from ppc.grammar.values import Map, Seq, Value, seq
 from ppc.runtime import ops, shapes
 from ppc.runtime.batch import too_large_to_draw
 from ppc.runtime.coercion import floating
+from ppc.runtime.delayed.expressions import Delayed
 from ppc.runtime.delayed.ledger import Ledger
 from ppc.runtime.delayed.machine import Delays
 from ppc.runtime.delayed.reporting import outcome
@@ -27,7 +32,9 @@ from ppc.runtime.values import Closure, Primitive, Window
 # Short loops are unrolled. If rolling the others leaves something that cannot be traced, all are.
 _UNROLLING_BUDGETS = (400, 20_000)
 _MAX_TERMS = 40_000
+_MAX_OUTPUTS = 64  # a longer collection is worth a loop
 _LARGEST_NORMAL = 9.0
+Machine = TypeVar("Machine", bound="Simulation")
 
 
 @dataclass(frozen=True)
@@ -42,9 +49,15 @@ class Trace:
 
 
 def trace(body: ir.Node, context: Context, delays: Delays) -> Trace:
+    tracer, value = trace_with(partial(Simulation, context, delays), body, is_filter=True)
+    return tracer.finished(value)
+
+
+def trace_with(make: Callable[[int], Machine], body: ir.Node, *, is_filter: bool = False) -> tuple[Machine, Value]:
+    """`make` gives a tracer with a budget for unrolling. The outcome is None if every run fails."""
     for budget in _UNROLLING_BUDGETS:
-        tracer = Simulation(context, delays, budget)
-        tracer.site = body
+        tracer = make(budget)
+        tracer.site, tracer.looks_ahead, tracer.is_filter = body, True, is_filter
         try:
             ends = tracer.run(tracer.attempt(tracer.whole_query(body)))
         except (Unsupported, Unknown) as reason:
@@ -53,7 +66,7 @@ def trace(body: ir.Node, context: Context, delays: Delays) -> Trace:
                 raise (reason if isinstance(reason, Unsupported) else unknown) from None
         else:
             break
-    return tracer.finished(ends[0].value if ends else None)
+    return tracer, ends[0].value if ends else None
 
 
 def run_natively(machine: Tracer, node: ir.Loop, env: Env, values: Sequence[Value]) -> list[Value]:
@@ -70,11 +83,23 @@ def _samplers() -> Library:
     )
 
 
-class Simulation(Tracer):
+def _may_need_buffer(value: Value) -> bool:
+    return isinstance(value, Window) or (type(value) in (Seq, Map) and value.size > _MAX_OUTPUTS)
+
+
+def _is_worth_storing(value: Seq | Map) -> bool:
+    """Whether it is long, its items are alike, and most of its numbers come from memory."""
+    if value.size <= _MAX_OUTPUTS or any(isinstance(part, Window | Delayed) for part in shapes.contents(value)):
+        return False
+    leaves = list(shapes.leaves(value))
+    return 2 * sum(map(is_in_memory, leaves)) > len(leaves) and len(set(map(shapes.shape, shapes.parts(value)))) <= 4
+
+
+class Simulation(Grouping):
     def __init__(self, context: Context, delays: Delays, max_unrolled: int) -> None:
         super().__init__(context, delays, max_unrolled, _MAX_TERMS)
         self.last_draw = 0
-        self.has_rolled = False
+        self.has_rolled = self._is_storing = False
         self._outermost_loop = 0
         self._as_loops: dict[ir.Fn, ir.Fn] = {}
 
@@ -83,17 +108,32 @@ class Simulation(Tracer):
         return self.reportable((yield outcome(self, result)))
 
     def finished(self, value: Value) -> Trace:
-        return Trace(self.root, value, self.last_draw, self.count, self.ledger)
+        return Trace(self.root, value, self.last_draw, self.count - self.excused, self.ledger)
 
     def reportable(self, value: Value) -> Value:
         """The value with each window in it copied to a buffer, from which the host can read it."""
+        if self.looks_ahead and type(value) in (Seq, Map) and _is_worth_storing(value):
+            stored = self._stored(seq(shapes.parts(value)))
+            if isinstance(stored, Window):
+                is_map = isinstance(value, Map)
+                return StoredMap(value.keys(), stored) if is_map else stored.view(0, stored.size, value.is_vector)
         if isinstance(value, Window) and not (isinstance(value.source, Buffer) and value.start == 0):
             if value.is_endless:
                 value.refuse()
             value = self.settled(self._call("map", standard_library()["identity"], value))
-        if isinstance(value, Window) or not any(isinstance(part, Window) for part in shapes.contents(value)):
+        if isinstance(value, Window) or not any(map(_may_need_buffer, shapes.contents(value))):
             return value
         return shapes.with_parts(value, [self.reportable(part) for part in shapes.parts(value)])
+
+    def _stored(self, items: Seq) -> Value:
+        self._is_storing = True
+        try:
+            return self._call("map", standard_library()["identity"], items)
+        finally:
+            self._is_storing = False
+
+    def turns(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
+        return self.roll(node, env, values) if self._is_storing else super().turns(node, env, values)
 
     def shortcut(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> list[Value]:
         return run_natively(self, node, env, values)

@@ -6,6 +6,7 @@ from itertools import product
 
 from ppc.runtime import ops
 from ppc.runtime.ops import Num, Op, Varying
+from ppc.runtime.population import Array
 
 Bounds = tuple[float, float] | None  # None if the number may be NaN, or may be no number
 
@@ -16,6 +17,11 @@ def bounds_of(number: Num) -> Bounds:
     if isinstance(number, Varying):
         return getattr(number, "bounds", None)
     return (number, number) if number == number else None
+
+
+def bounds_of_entries(entries: Array) -> Bounds:
+    low, high = float(entries.min()), float(entries.max())
+    return None if math.isnan(low) else (low, high)
 
 
 def result_bounds(op: Op, args: Sequence[Num]) -> Bounds:

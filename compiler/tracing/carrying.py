@@ -8,13 +8,16 @@ option. When nothing needs widening, the template holds for every turn.
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from ppc.compiler.tracing.bounds import bounds_of_entries
 from ppc.compiler.tracing.joins import ByCondition
-from ppc.compiler.tracing.terms import Read, Scope, Slot, Store, Term
-from ppc.grammar.values import Seq, Value, seq
+from ppc.compiler.tracing.labels import GrowingMap
+from ppc.compiler.tracing.terms import Lookup, Read, Scope, Slot, Store, Term, as_kind
+from ppc.grammar.values import Map, Seq, Value, seq, vector
 from ppc.runtime import ops, shapes
 from ppc.runtime.delayed.expressions import Delayed
 from ppc.runtime.library.sequences import Appended
 from ppc.runtime.ops import INT_LIMIT, Kind, Num, kind_of
+from ppc.runtime.population import Array
 from ppc.runtime.values import Choice, Window
 
 _ZEROS = {Kind.BOOL: False, Kind.INT: 0, Kind.FLOAT: 0.0}
@@ -32,16 +35,25 @@ class Buffer:
     items: "Carrier"
     template: Value
     size: Slot
+    constants: dict[int, Array] = field(default_factory=dict)  # the columns that the data decide
 
     def at(self, index: Num) -> Value:
-        def read(leaf: Term) -> Term:
+        def read(leaf: Term) -> Num:
             if not self.items.owns(leaf):
                 return leaf
+            if (known := self.constants.get(leaf.number)) is not None:
+                if not isinstance(index, Term):
+                    return as_kind(leaf.kind, known.item(min(max(index, 0), len(known) - 1)))
+                return Lookup.of(leaf.kind, known, [index], bounds_of_entries(known))
             item = Read.of(leaf.kind, leaf, [index, self.size], leaf.bounds)
             item.is_random |= leaf.is_random
             return item
 
-        return shapes.map_leaves(self.template, read)
+        stage = self.size.scope.stage
+        count, value = stage.count, shapes.map_leaves(self.template, read)
+        if not isinstance(index, Term):
+            stage.excuse(count)
+        return value
 
     def write(self, guard: Num, index: Num, value: Value) -> list[Store]:
         self.items.restart()
@@ -61,9 +73,10 @@ class Carrier:
 
     def __post_init__(self) -> None:
         self._numbers: set[int] = set()
+        self._traces = 0
 
     def restart(self) -> None:
-        self.has_widened, self.stores = False, []
+        self.has_widened, self.stores, self._traces = False, [], self._traces + 1
         for slot in self.slots:
             slot.next = slot
 
@@ -74,6 +87,11 @@ class Carrier:
         """A template that covers `old` and `new`. Its slots get their next values from `new`, where `guard` holds."""
         if old is new:
             return old
+        if self._traces == 1 and type(old) is type(new) is Map and new.size > old.size:
+            self.has_widened = True  # the next trace has counters, and so shows whether the new key is always the same
+            return old
+        if isinstance(new, GrowingMap) and new.base is old:
+            old, self.has_widened = GrowingMap(old, vector(())), True
         tag: Num = old.tag if isinstance(old, Choice) else 0
         options = list(old.options) if isinstance(old, Choice) else [old]
         given = list(options)
@@ -83,7 +101,7 @@ class Carrier:
                 given.append(self._detached(value))
                 options.append(given[-1])
             elif options[position] is given[position] or not self.has_widened:  # else the next trace will see to it
-                options[position] = self._widen_alike(options[position], value, condition)
+                options[position] = self._widen_alike(given[position], value, condition)
             tag = self._widen_number(tag, position, condition)
         if len(options) == 1:
             return options[0]

@@ -3,10 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from ppc.compiler.tracing.terms import Lookup, Pick, Row, Scope, Slot, Term, in_order
+from ppc.compiler.tracing.terms import Lookup, Pick, Row, Scope, Slot, Term, as_kind, in_order
 from ppc.runtime.ops import INT_LIMIT, Kind, Num, Op, kind_of
-
-_AS_KIND = {Kind.BOOL: bool, Kind.INT: int, Kind.FLOAT: float}
 
 
 def rebuilt(term: Term, args: Sequence[Num]) -> Num:
@@ -16,7 +14,7 @@ def rebuilt(term: Term, args: Sequence[Num]) -> Num:
     if isinstance(term.op, Op):
         return term.op(*args)
     if isinstance(term, Lookup) and not isinstance(args[0], Term):
-        return _AS_KIND[term.kind](term.op[_nearest_index(args[0], len(term.op))])
+        return as_kind(term.kind, term.op[_nearest_index(args[0], len(term.op))])
     if isinstance(term, Pick) and not isinstance(args[1], Term):
         return args[0].args[_nearest_index(args[1], len(args[0].args))]
     if not any(isinstance(arg, Term) for arg in args):

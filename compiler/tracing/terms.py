@@ -21,7 +21,12 @@ from ppc.runtime.ops import Complaint, Kind, Num, Op, Varying
 class Stage(Protocol):
     """What a term needs of the machine that is tracing."""
 
+    count: int
+
     def next_number(self) -> int: ...
+
+    def excuse(self, since: int) -> None:
+        """The terms made after this number only name places in memory, so they count toward no limit."""
 
     def require(self, holds: "Term", complaint: Complaint, values: Sequence[Num]) -> None: ...
 
@@ -251,6 +256,10 @@ class Pause(Statement):
     @property
     def operands(self) -> Sequence[Num]:
         return [self.guard, self.fork]
+
+
+def as_kind(kind: Kind, number: float) -> Num:
+    return bool(number) if kind is Kind.BOOL else int(number) if kind is Kind.INT else float(number)
 
 
 def in_order(roots: Iterable[Num], is_done: Callable[[Term], bool]) -> Iterator[Term]:

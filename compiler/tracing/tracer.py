@@ -27,7 +27,7 @@ _MAX_PATH = 300
 _MAX_CASES = 128
 _MAX_SELECTS = 4  # picking among more items than this goes through memory
 _MAX_UNROLLED_EXITS = 16
-_MAX_WIDENINGS = 14
+_MAX_WIDENINGS = 15
 _STEPS_WORTH_COMPILING, _TURNS_OF_A_FILTER = 4_000, 40
 _BASE_STEPS, _STEPS_PER_DATUM, _BASE_DEPTH = 200_000, 200, 20_000
 
@@ -59,10 +59,11 @@ class Tracer(Joining[Path]):
         self.max_terms = max_terms
         self.count = 0  # of terms and statements
         self.refunded = 0  # those of them that count toward no budget
+        self.excused = 0  # those that are unlikely to become code
         self._rolling: list[tuple[CarriedGraph, set[int]]] = []  # with the identities of the sequences carried
         self.facts: Path = ()  # the conditions that hold around the innermost rolled loop
-        self._long_loops: set[tuple[ir.Loop, ir.Node | None]] = set()
-        self._slow_loops: set[tuple[ir.Loop, ir.Node | None]] = set()
+        self._long_loops: set[tuple[ir.Loop, ir.Node | None, int]] = set()
+        self._slow_loops: set[tuple[ir.Loop, ir.Node | None, int]] = set()
         self.max_steps = _BASE_STEPS + _STEPS_PER_DATUM * context.data_size
         self.max_depth = min(self.max_depth, _BASE_DEPTH + 4 * context.data_size)
         self.traced_definitions: dict[ir.Definition, Value] = {}
@@ -70,9 +71,12 @@ class Tracer(Joining[Path]):
 
     def next_number(self) -> int:
         self.count += 1
-        if self.count - self.refunded > self.max_terms:
+        if self.count - self.refunded - self.excused > self.max_terms:
             raise Exhausted(f"it unrolls to more than {self.max_terms:,} operations")
         return self.count
+
+    def excuse(self, since: int) -> None:
+        self.excused += self.count - since
 
     def define_with_params(self, body: ir.Node) -> Steps:
         """Trace the top-level definitions that use a `param`, which to this tracer is no constant."""
@@ -178,14 +182,18 @@ class Tracer(Joining[Path]):
             return ByCondition().merge(True, [ops.eq(index, at) for at in range(items.size)], list(items) or [None])
         key = (id(items.store), items.start, items.size, items.step)
         if key not in self._tables:
-            self._tables[key] = Table(self.root, items)
+            self._tables[key] = self.new_table(items)
         return self._tables[key].at(index)
+
+    def new_table(self, items: Seq) -> Table:
+        return Table(self.root, items)
 
     # Loops.
 
     def turns(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
         """Unroll while that is cheap. Then go back, and try to trace one turn that stands for all."""
-        start, spent, turns, key = (self.mark(), values), self.count - self.refunded, 0, (node, env[CALLER])
+        start, spent, turns = (self.mark(), values), self.count - self.refunded, 0
+        key = (node, env[CALLER], len(self.loops))  # one call of the library can nest a loop within itself
         early = start
         while type(outcome := (yield self.turn(node, env, values))) is Again:
             early = (self.mark(), outcome.values) if turns == 1 else early
@@ -298,11 +306,11 @@ class Tracer(Joining[Path]):
                     loop.again, template = self.guard, carrier.widen(template, following, True)
             before = carrier.initial_stores()
             if not carrier.has_widened and not graph.has_grown:
-                self._close(loop, carrier, before, start)
+                self.close(loop, carrier, before, start)
                 raise Gone
         raise Unsupported(f"the state of the loop at {site.span} does not keep its shape")
 
-    def _close(self, loop: Scope, carrier: Carrier, before: Sequence[Store], start: Mark) -> None:
+    def close(self, loop: Scope, carrier: Carrier, before: Sequence[Store], start: Mark) -> None:
         for store in carrier.stores:
             store.guard &= loop.again
         loop.statements += carrier.stores

@@ -13,6 +13,9 @@
             value)
           (ppc/present known))))))
 
+(defn ppc/each-applied [f memoised keys]
+  (let [f (ppc/recurring-through f memoised)] (map (fn [args] (apply f args)) keys)))
+
 (defn memoize [f] (mem f))
 
 (defn ppc/stored []

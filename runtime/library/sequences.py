@@ -292,6 +292,7 @@ def _sort_with_keys(keys: Value, coll: Value) -> Value:
             swaps = numbers[at] < numbers[at - 1]
             for row in (numbers, items):
                 row[at - 1 : at + 1] = choose(swaps, row[at], row[at - 1]), choose(swaps, row[at - 1], row[at])
+            numbers[at - 1 : at + 1] = map(floating, numbers[at - 1 : at + 1])
         return seq(items)
     ranks = [cmp_to_key(order.run)(key) for key in numbers]
     return seq(value for _, value in sorted(zip(ranks, items, strict=False), key=operator.itemgetter(0)))

@@ -1,0 +1,199 @@
+"""Works out, while tracing, what the data alone decide: the keys that a turn may meet, and how a loop ends."""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from heapq import heapify, heappop, heappush
+from typing import NamedTuple
+
+import numpy as np
+
+from ppc.compiler.tracing.carrying import Buffer
+from ppc.compiler.tracing.liveness import statements_in
+from ppc.compiler.tracing.mirror import step_of
+from ppc.compiler.tracing.simplify import made_by
+from ppc.compiler.tracing.terms import Lookup, Scope, Slot, Store, Term, as_kind, in_order
+from ppc.grammar.values import Value
+from ppc.runtime import ops, shapes
+from ppc.runtime.ops import Kind, Num, Op, Special
+from ppc.runtime.population import Array
+
+_MAX_TERMS, _MAX_PRODUCT, _MAX_TURNS = 200, 2**18, 2**24
+_FIRST_TURNS = 256
+
+
+class Unforeseen(Exception):
+    """More than the data decides it."""
+
+
+def _is_plain(term: Term) -> bool:
+    return isinstance(term, Lookup) or (isinstance(term.op, Op) and not isinstance(term.op, Special))
+
+
+def foreseen(number: Num, known: dict[int, Array]) -> Array:
+    """Its value in each of the cases that `known` has for some terms, by their numbers. That gains all computed."""
+
+    def value(each: Num) -> Array:
+        return known[each.number] if isinstance(each, Term) else np.asarray(each if type(each) is bool else float(each))
+
+    with np.errstate(all="ignore"):
+        for term in in_order([number], lambda each: each.number in known):
+            if not _is_plain(term):
+                raise Unforeseen
+            args = list(map(value, term.args))
+            if isinstance(term, Lookup):
+                found = term.op[np.nan_to_num(args[0]).clip(0, len(term.op) - 1).astype(np.intp)]
+            else:
+                found = term.op.on_arrays(*args)
+            known[term.number] = np.asarray(found, bool if term.kind is Kind.BOOL else float)
+    return value(number)
+
+
+class Possible(NamedTuple):
+    """A value is the one of `values` that `code` names. They came from so many `rows`."""
+
+    code: Num
+    values: list[Value]
+    rows: int
+    is_data: bool  # rather than a draw with few outcomes, say
+
+
+def possible(value: Value, facts: Sequence[Term]) -> Possible | None:
+    """The constants that a value can be where the facts hold, in the order in which the data first have them."""
+    leaves = list({leaf.number: leaf for leaf in shapes.leaves(value)}.values())
+    if not leaves:
+        return Possible(0, [value], 1, True)
+    roots = _roots(leaves)
+    if not roots:
+        return None
+    grid = np.indices([len(span) for _, span in roots]).reshape(len(roots), -1)
+    known = {root.number: row + float(span.start) for (root, span), row in zip(roots, grid, strict=True)}
+    is_met = np.ones(grid.shape[1], bool)
+    for fact in _conjuncts(facts):
+        with suppress(Unforeseen):
+            is_met &= foreseen(fact, known)
+    if not is_met.any():
+        return None
+    columns = [foreseen(leaf, known)[is_met] for leaf in leaves]
+    codes, firsts = _numbered(columns)
+    table, index = np.zeros(len(is_met)), 0
+    table[is_met] = codes
+    for root, span in roots:
+        index = (root - span.start) + index * len(span)
+    samples = {leaf.number: column[firsts].tolist() for leaf, column in zip(leaves, columns, strict=True)}
+    values = [
+        shapes.map_leaves(value, lambda leaf, at=at: as_kind(leaf.kind, samples[leaf.number][at]))  # type: ignore[misc]
+        for at in range(len(firsts))
+    ]
+    code = Lookup.of(Kind.INT, table, [index], (0, len(values) - 1)) if len(values) > 1 else 0
+    return Possible(code, values, len(codes), all(_counts_turns(root) for root, _ in roots))
+
+
+def _conjuncts(facts: Sequence[Num]) -> list[Term]:
+    found, waiting = [], list(facts)
+    while waiting:
+        if parts := made_by(ops.both, fact := waiting.pop()):
+            waiting += parts
+        else:
+            found.append(fact)
+    return found
+
+
+def _counts_turns(index: Term) -> bool:
+    seen: set[int] = set()
+    for term in in_order([index], lambda each: each.number in seen):
+        if not _is_plain(term) and not (isinstance(term, Slot) and term.kind is Kind.INT and not term.is_random):
+            return False
+        seen.add(term.number)
+    return True
+
+
+def _numbered(columns: Sequence[Array]) -> tuple[Array, Array]:
+    """A number for each row, the same for equal rows, and where each number first is."""
+    codes = np.zeros(len(columns[0]), np.intp)
+    for column in columns:
+        distinct, own = np.unique(column, return_inverse=True)
+        _, firsts, codes = np.unique(codes * len(distinct) + own, return_index=True, return_inverse=True)
+    order = np.argsort(firsts)
+    return np.argsort(order)[codes], firsts[order]
+
+
+def _roots(leaves: Sequence[Term]) -> list[tuple[Term, range]]:
+    """Integers that decide the leaves, each with all the values that matter: as few and as early as can be found."""
+    frontier = {leaf.number: leaf for leaf in leaves}
+    waiting, best = [-number for number in frontier], list[tuple[Term, range]]()
+    heapify(waiting)
+    sizes: dict[int, float] = dict.fromkeys(frontier, math.inf)  # of the longest table that it indexes, if that is all
+    for _ in range(_MAX_TERMS):
+        spans = [(term, span) for term in frontier.values() if (span := _span(term, sizes[term.number]))]
+        count = math.prod(len(span) for _, span in spans)
+        is_one_table = len(frontier) == 1 and sizes[next(iter(frontier))] < math.inf
+        is_better = not best or len(spans) == 1 or count <= math.prod(len(span) for _, span in best)
+        if len(spans) == len(frontier) and (is_one_table or count <= _MAX_PRODUCT) and is_better:
+            best = spans
+        while waiting and not _is_plain(frontier[-waiting[0]]):
+            heappop(waiting)
+        if not waiting:
+            break
+        term = frontier.pop(-heappop(waiting))
+        for arg in (arg for arg in term.args if isinstance(arg, Term)):
+            if arg.number not in frontier:
+                heappush(waiting, -arg.number)
+            frontier[arg.number] = arg
+            sizes[arg.number] = max(sizes.get(arg.number, 0), len(term.op) if isinstance(term, Lookup) else math.inf)
+    return best
+
+
+def _span(term: Term, table_size: float) -> range | None:
+    if term.kind is not Kind.INT:
+        return None
+    if table_size < math.inf:
+        return range(int(table_size))
+    low, high = term.bounds or (-math.inf, math.inf)
+    return range(int(low), int(high) + 1) if high - low < _MAX_PRODUCT else None
+
+
+class Rehearsal:
+    """All the turns of a closed loop, as far as its counters and the data decide them. It may raise `Unforeseen`."""
+
+    def __init__(self, loop: Scope) -> None:
+        self._loop = loop
+        steps = [(slot, step_of(slot)) for slot in loop.slots if type(slot.initial) is int]
+        counters, turns = [(slot, step) for slot, step in steps if type(step) is int], _FIRST_TURNS
+        while True:
+            self._known = {slot.number: slot.initial + step * np.arange(float(turns)) for slot, step in counters}
+            goes_on = np.broadcast_to(foreseen(loop.again, self._known), turns)
+            if not goes_on.all():
+                break
+            turns *= 8
+            if turns > _MAX_TURNS:
+                raise Unforeseen
+        self._turns = int(goes_on.argmin()) + 1
+        self._known = {slot.number: self._known[slot.number][: self._turns] for slot, _ in counters}
+
+    def last(self, term: Term) -> Num:
+        """An integer of the loop as a constant, if it can be."""
+        if term.scope is self._loop and term.kind is Kind.INT:
+            with suppress(Unforeseen):
+                return int(self._each_turn(term, self._known)[-1])
+        return term
+
+    def fill(self, buffer: Buffer, before: Sequence[Store]) -> None:
+        """Tell a buffer of the loop about those of its columns that are constant."""
+        size = buffer.size
+        try:
+            gains = self._each_turn(size.next, {**self._known, size.number: np.zeros(self._turns)})
+        except Unforeseen:
+            return
+        self._known[size.number] = sizes = size.initial + np.cumsum(gains) - gains
+        stores = [*before, *(each for _, each in statements_in(self._loop) if isinstance(each, Store))]
+        for column in buffer.items.slots if sizes[-1] else ():
+            entries = np.zeros(int(sizes[-1]))
+            with suppress(Unforeseen):
+                for store in (each for each in stores if each.column is column):
+                    holds, index, value = (self._each_turn(each, self._known) for each in store.operands)
+                    entries[index[holds].astype(np.intp)] = value[holds]
+                buffer.constants[column.number] = entries
+
+    def _each_turn(self, number: Num, known: Mapping[int, Array]) -> Array:
+        return np.broadcast_to(foreseen(number, dict(known)), self._turns)
