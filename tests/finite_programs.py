@@ -84,6 +84,8 @@ class FiniteGenerator:
         turn = lambda: (
             f"(do {self.weight(inner, 'y')} {self.pick(lambda: draw(inner), f'(min 2 (+ {s} (sample (bernoulli p))))')})"
         )
+        labelled = lambda result: f"(let [{s} (sample (bernoulli p))] {self.weight(inner, 'y')} {result})"
+        tally = lambda: labelled(self.pick(f"(+ n {s})", f"(max n {s})", s, f"(if (= {s} 1) (inc n) 0)"))
         return self.pick(
             self.draws(1.6, draw), self.draws(1.6, draw),
             self.draws(1.6, lambda: f"(sample (binomial (max 1 {self.int(scope, 0)}) {self.chance(scope)}))"),
@@ -95,6 +97,9 @@ class FiniteGenerator:
             scope["ints"] and f"(min 2 (reduce + {self.named(scope, 'ints')}))",
             self.draws(5, lambda: f"(reduce (fn [{s} y] (if y {turn()} {s})) {self.int(scope, 0)} ys)"),
             self.draws(5, lambda: f"(loop [{s} {self.int(scope, 0)} i 0] (let [y (* 0.5 i) {s} {turn()}] (if (< i 2) (recur {s} (inc i)) {s})))"),
+            self.draws(4, lambda: f"(mod (reduce (fn [n y] {tally()}) {self.int(scope, 0)} [0.1 0.5 -0.4 1.0]) 3)"),
+            self.draws(5, lambda: f"(mod (reduce (fn [n row] (reduce (fn [n y] {tally()}) n row)) 0 [[0.1 0.2 0.3] [] [0.5] [1.0]]) 3)"),
+            self.draws(4, lambda: f"(min 2 (count (filter (fn [y] {labelled(f'(= {s} 1)')}) [0.1 0.5 -0.4 1.0])))"),
             self.draws(3, lambda: f"(loop [i 0] (if (and (< i 2) (sample (flip {self.chance(scope)}))) (recur (inc i)) i))"),
         )  # fmt: skip
 

@@ -194,6 +194,85 @@ def test_states_are_summed_out_under_an_unknown_and_still_reported(name, engine)
     assert result.ess > 500
 
 
+def test_a_count_that_only_the_result_needs_is_drawn_under_an_unknown():
+    source = ppc.compile(
+        f"""(defquery q [ys] (let [gap (sample (uniform-continuous 0.5 2.5))]
+              {{:n (reduce (fn [n y] (let [s (sample (bernoulli 0.3))] {EMIT} (+ n s))) 0 ys)}}))""",
+        data={"ys": YS},
+    ).source
+    nodes, weights = np.polynomial.legendre.leggauss(24)
+    on, off = 0.3 * stats.norm.pdf(YS[:, None], 1.5 + nodes), 0.7 * stats.norm.pdf(YS[:, None])
+    logs = np.log(on + off).sum(0) + np.log(weights / 2)
+    assert "log-sum-exp" in source
+    result = run(source, opt="none", engine="interpreter", method="importance", particles=4_000)
+    assert_right(result, logsumexp(logs), n=np.exp(logs - logsumexp(logs)) @ (on / (on + off)).sum(0))
+
+
+def test_a_fault_in_a_state_that_an_unknown_rules_out_is_none():
+    source = ppc.compile(
+        """(defquery q (let [x (sample (uniform-continuous -1 1)) z (sample (flip (if (> x 0) 0.5 0.0)))]
+             (observe (exponential (if z x 1)) 0) {:x x}))"""
+    ).source
+    assert "log-sum-exp" in source
+    result = run(source, opt="none", engine="interpreter", method="importance", particles=4_000)
+    assert_right(result, math.log(7 / 8), x=(-1 / 4 + 1 / 8 + 1 / 12) / (7 / 8))
+
+
+@pytest.mark.parametrize(
+    "count",
+    [
+        "(count (filter (fn [_] (sample (flip 0.3))) (range 40)))",
+        f"(count (filter true? [{'(sample (flip 0.3)) ' * 40}]))",
+        "(do (store :n 0) (dotimes [_ 40] (when (sample (flip 0.3)) (store :n (inc (retrieve :n))))) (retrieve :n))",
+        f"(let [n 0 {'n (if (sample (flip 0.3)) (inc n) n) ' * 40}] n)",
+    ],
+    ids=["filter", "listed", "store", "unrolled"],
+)
+def test_an_observed_count_is_narrow_however_it_is_written(count):
+    result = exact(f"(let [n {count}] (observe (poisson (+ 0.5 n)) 5) n)")
+    joint = stats.binom.pmf(range(41), 40, 0.3) * stats.poisson.pmf(5, 0.5 + np.arange(41))
+    assert result.log_evidence == pytest.approx(math.log(joint.sum()))
+    assert result["result"].mean == pytest.approx(joint @ np.arange(41) / joint.sum())
+
+
+@pytest.mark.parametrize("unrolled", [0, 10**6])
+def test_a_tally_may_fall_and_start_again(unrolled, monkeypatch):
+    monkeypatch.setattr(summer, "_MAX_UNROLLED_DRAWS", unrolled)
+    monkeypatch.setattr(summer, "_MAX_UNROLLED", unrolled)
+    step = "(case (sample (discrete [1 2 3])) 0 5 1 (- n 1) 2 (+ n 2))"
+    mean = 0.0
+    for _ in range(50):
+        mean = (5 + 2 * (mean - 1) + 3 * (mean + 2)) / 6
+    assert exact(f"(reduce (fn [n _] {step}) 0 (range 50))")["result"].mean == pytest.approx(mean)
+
+
+def test_a_short_list_of_random_length_needs_no_enumeration(monkeypatch):
+    monkeypatch.setattr(summation, "enumerated", refuse)
+    third = exact("(repeatedly (sample (uniform-discrete 1 5)) #(sample (flip 0.4)))")["result[2]"]
+    assert (third.present, third.probabilities["true"]) == pytest.approx((0.5, 0.4))
+
+
+def test_a_few_closely_tied_coins_are_enumerated():
+    result = exact(
+        """(let [causes (repeatedly 12 #(sample (flip 0.1)))]
+             (observe (flip (reduce * (map #(if %1 (/ %2 13.0) 1) causes (range 12)))) true)
+             (observe (flip (reduce * (map #(if % 0.7 1) causes))) true))"""
+    )
+    assert result.log_evidence == pytest.approx(np.log(0.9 + 0.07 * np.arange(12) / 13).sum())
+
+
+def test_a_grammar_is_given_up_early_and_enumerated():
+    model = ppc.compile(
+        """(defm words [s depth]
+             (cond (string? s) [s]
+                   (zero? depth) ["x"]
+                   :else (let [rules (if (= s :S) [[[:A :S] 0.4] [["b"] 0.6]] [[["a"] 0.7] [[:A :A] 0.3]])]
+                           (vec (mapcat #(words % (dec depth)) (sample (categorical rules)))))))
+           (defquery q (apply str (words :S 4)))"""
+    )
+    assert model.run(method="exact")["result"].probabilities['"ab"'] == pytest.approx(0.4 * 0.7 * 0.6)
+
+
 def test_the_planner_sums_where_that_pays():
     text = f"(defquery q [ys] (let [gap (sample (half-normal 2))] {UNDER_AN_UNKNOWN['chain'][0]} gap))"
     model = ppc.compile(text, data={"ys": YS})

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ppc.compiler.static.effects import Result
 from ppc.compiler.summing.factoring import Factoring
 from ppc.compiler.summing.obstacles import NotClosed, Obstacle
-from ppc.compiler.summing.summer import is_random
+from ppc.compiler.summing.summer import is_random, windows_in
 from ppc.compiler.summing.tables import Table
 from ppc.compiler.tracing.carrying import Buffer
 from ppc.compiler.tracing.joins import ByCondition
@@ -20,7 +20,7 @@ from ppc.runtime.delayed.reporting import Marginal
 from ppc.runtime.distributions.continuous import beta, gamma
 from ppc.runtime.inference.mixtures import has_closed_form
 from ppc.runtime.inference.outcomes import Path, fields
-from ppc.runtime.ops import Kind, Num
+from ppc.runtime.ops import Kind, Num, Op
 from ppc.runtime.values import Quotient, Window
 
 
@@ -45,8 +45,7 @@ class Items(NamedTuple):
 
 
 def wanted_terms(outcome: Value) -> list[Term]:
-    windows = [part for part in shapes.contents(outcome) if isinstance(part, Window)]
-    items = [each.source.at(each.source.size) for each in windows if isinstance(each.source, Buffer)]
+    items = [each.source.at(each.source.size) for each in windows_in(outcome) if isinstance(each.source, Buffer)]
     return [leaf for value in (outcome, *items) for leaf in shapes.leaves(value)]
 
 
@@ -146,6 +145,8 @@ class Cases:
 
     def _inner(self, form: _Affine) -> _Affine | None:
         term, offset, scale, exponent, is_raised = form
+        if not isinstance(term.op, Op):
+            return None
         op, a, b = term.op, term.args[0], term.args[-1]
         if op is ops.to_float:
             return form._replace(term=a)
@@ -176,7 +177,7 @@ def _stored(template: Value, stores: Sequence[Store]) -> Value:
 
 
 def _top_test(number: Num) -> Num | None:
-    while isinstance(number, Term) and number.op in (ops.sqrt, ops.to_float):
+    while isinstance(number, Term) and (number.op is ops.sqrt or number.op is ops.to_float):
         number = number.args[0]
     return number.args[0] if isinstance(number, Term) and number.op is ops.select else None
 

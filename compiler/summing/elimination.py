@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ppc.compiler.circuits.ordering import eliminate
-from ppc.compiler.summing.factoring import Factor, Factoring, conjuncts
+from ppc.compiler.summing.factoring import Factor, Factoring, Role, conjuncts, without
 from ppc.compiler.summing.obstacles import Obstacle
 from ppc.compiler.summing.summer import is_random
-from ppc.compiler.summing.tables import Table, Variable, added, computed, mapped, table_of, union
+from ppc.compiler.summing.tables import Table, Variable, added, computed, mapped, sites_of, table_of, union
 from ppc.compiler.tracing.rewriting import new_slot, reopened
 from ppc.compiler.tracing.terms import Scope, Statement, Term, Weigh
 from ppc.runtime import ops
@@ -78,6 +78,10 @@ def _is_in(variable: Variable, loop: Scope) -> bool:
     return loop in variable.scope.outward()
 
 
+def _own_conditions(loop: Scope) -> list[Num]:
+    return [each for each in conjuncts(loop.guard) if not is_random(each)]
+
+
 class Eliminator:
     """It leaves `weights`: for each scope, statements to put after the positions given."""
 
@@ -89,6 +93,7 @@ class Eliminator:
         }
         self._users: defaultdict[Variable, set[Scope]] = defaultdict(set)
         self._definitions: defaultdict[Scope, list[Placed]] = defaultdict(list)
+        self._may_fail = any(each.role is Role.CHECK for part in factors.values() for each in part)
         self._survey()
         root = factoring.machine.root
         self.steps: list[Step | Passage] = []
@@ -124,14 +129,12 @@ class Eliminator:
                 for parent in table.variables:
                     self._users[parent].add(scope)
                     loops = [each for each in parent.scope.outward() if each.parent is scope]
-                    times.append(
-                        self._positions[loops[0]] + 0.5
-                        if loops
-                        else ready.get(parent, -1)
-                        if parent.scope is scope
-                        else -1
-                    )
+                    if loops:
+                        times.append(self._positions[loops[0]] + 0.5)
+                    elif parent.scope is scope:
+                        times.append(ready.get(parent, -1))
                 ready[variable] = max(times)
+                self.factoring.tabulator.spend([table, variable.level])
                 with reopened(scope):
                     self._definitions[scope].append(Placed(max(times), _where_same(variable, table)))
 
@@ -144,12 +147,10 @@ class Eliminator:
         waiting += [each for factor in self.factors[scope] for each in self._placed(scope, goes_on, factor)]
         loops = [each for each in scope.statements if isinstance(each, Scope) and self._has_work(each)]
         for loop in loops:
-            own = [each for each in conjuncts(loop.guard) if not is_random(each)]
-            if scope.parent and not all(any(part is each for each in own) for part in conjuncts(scope.again)):
+            if scope.parent and without(conjuncts(scope.again), _own_conditions(loop)):
                 raise self._blocked(loop, "runs in the last turn of another")
             if not goes_on:
-                exported = [each for each in self._users if _is_in(each, loop) and self._is_used_outside(each, loop)]
-                waiting += [Placed(-1, each.idle) for each in exported]
+                waiting += [Placed(-1, each.idle) for each in self._exported(loop)]
                 continue
             position = self._positions[loop]
             later = [each for each in waiting if each.position > position]
@@ -163,7 +164,7 @@ class Eliminator:
 
     def _placed(self, scope: Scope, goes_on: bool, factor: Factor) -> list[Placed]:
         path, again = list(factor.path), conjuncts(scope.again)
-        is_in_turn = all(any(part is each for each in path) for part in again)
+        is_in_turn = not without(again, path)
         is_in_end = any(each is ops.invert(scope.again) for each in path)
         position, idle = (
             self._positions[factor.statement],
@@ -172,7 +173,7 @@ class Eliminator:
         if scope.parent and (is_in_end if goes_on else is_in_turn):
             return [Placed(position, idle)] if factor.variable else []
         settled = again if goes_on else [ops.invert(scope.again)]
-        holds = reduce(and_, [each for each in path if not any(each is known for known in settled)], True)
+        holds = reduce(and_, without(path, settled), True)
         if holds is True:
             return [Placed(position, factor.table)]
         self.factoring.tabulator.spend([factor.table, table_of((), [holds], Kind.BOOL)])
@@ -188,12 +189,11 @@ class Eliminator:
         before += [Placed(position - 0.5, _copy(each, each.initial)) for each in carried if each.initial]
         before = self._eliminated(scope, guard, before, {*needed, *outer, *carried}, steps)
         joined = [each.table for each in before if any(variable in carried for variable in each.table.variables)]
-        start = added([*joined, *(each.level for each in outer), table_of((), [0.0])])
+        start = added([*joined, *(each.level for each in outer), table_of((), [0.0])], self._may_fail)
         self.factoring.tabulator.spend([start, table_of((), [loop.again], Kind.BOOL)], loop)
         around = [each for each in start.variables if each not in carried]
-        exported = [each for each in self._users if _is_in(each, loop) and self._is_used_outside(each, loop)]
-        conditions = [each for each in conjuncts(loop.guard) if not is_random(each)]
-        if (start.variables or exported) and len(conditions) > len(conjuncts(guard)):
+        exported = self._exported(loop)
+        if (start.variables or exported) and len(_own_conditions(loop)) > len(conjuncts(guard)):
             raise self._blocked(loop, "is not always run")
         passage = Passage(
             loop, {each: Variable(each.number, loop, each.values, each.kind, each.sites) for each in carried}
@@ -209,7 +209,7 @@ class Eliminator:
             end = passage.steps[False] = []
             left = self._sum(loop, False, message, [*around, *exported], end)
             if message:
-                self._hand_on(loop, message[0].table, added(following), passage.shadows)
+                self._hand_on(loop, message[0].table, added(following, self._may_fail), passage.shadows)
         others = [each for each in before if not any(each.table is table for table in joined)]
         return [*others, *(Placed(position + 0.5, table) for table in left)]
 
@@ -239,12 +239,11 @@ class Eliminator:
             [each.size for each in variables], scopes, [numbers[each] for each in kept if each in numbers]
         )
         if not order.is_complete:
-            sites = frozenset().union(*[each.sites for each in variables])
-            raise Obstacle("its finite variables are too closely tied", sites=sites)
+            raise Obstacle("its finite variables are too closely tied", sites=sites_of(variables))
         for step in order.steps:
             times, tables = zip(*[placed[each] for each in step.inputs], strict=True)
             self.factoring.tabulator.spend(tables)
-            steps.append(Step(variables[step.variable], joint := added(tables)))
+            steps.append(Step(variables[step.variable], joint := added(tables, self._may_fail)))
             placed.append(Placed(max(times), _summed_over(joint, variables[step.variable])))
         left = [placed[each] for each in order.left]
         for position, table in left:
@@ -273,11 +272,15 @@ class Eliminator:
             if not _is_in(each, loop) and any(loop in user.outward() for user in users)
         ]
 
-    def _is_used_outside(self, variable: Variable, loop: Scope) -> bool:
-        return any(loop not in user.outward() for user in self._users[variable])
+    def _exported(self, loop: Scope) -> list[Variable]:
+        return [
+            each
+            for each, users in self._users.items()
+            if _is_in(each, loop) and any(loop not in user.outward() for user in users)
+        ]
 
     def _blocked(self, loop: Scope, why: str) -> Obstacle:
         assert loop.site
         inside = [each for each in self._users if _is_in(each, loop)]
-        sites = frozenset().union(*[each.sites for each in (*inside, *self._outer(loop))])
+        sites = sites_of([*inside, *self._outer(loop)])
         return Obstacle(f"the loop on line {loop.site.span.line} {why}", loops=[loop.site], sites=sites)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import reduce
+from itertools import product
 from operator import and_
 from typing import TypeVar
 
@@ -14,7 +15,7 @@ import numpy as np
 from ppc.compiler.static.effects import Effect
 from ppc.compiler.summing.obstacles import Obstacle
 from ppc.compiler.summing.summer import Summer, is_random
-from ppc.compiler.summing.tables import Table, Variable, Variables, added
+from ppc.compiler.summing.tables import Table, Variable, Variables, added, sites_of
 from ppc.compiler.summing.tabulator import Tabulator, reached, sources
 from ppc.compiler.tracing.liveness import statements_in
 from ppc.compiler.tracing.rewriting import reopened
@@ -62,6 +63,10 @@ def conjuncts(condition: Num) -> list[Num]:
         elif each is not True:
             found.append(each)
     return found
+
+
+def without(conditions: Sequence[Num], known: Sequence[Num]) -> list[Num]:
+    return [each for each in conditions if not any(each is other for other in known)]
 
 
 def parted(guard: Num, scope: Scope) -> tuple[list[Num], Num]:
@@ -141,6 +146,7 @@ class Factoring:
         """A sum that many variables enter, as a small table for each of its parts."""
         tables: defaultdict[Variables, list[Table]] = defaultdict(list)
         is_wide, waiting = self.tabulator.is_wide, [(log_weight, 1.0, guard)]
+        opened: set[int] = set()  # a branch that many parts share is opened once, or the parts would double each time
         while waiting:
             number, factor, guard = waiting.pop()
             op, args = number.op if is_wide(number) else None, getattr(number, "args", [])
@@ -149,7 +155,11 @@ class Factoring:
                 waiting += [(args[1], factor if op is ops.add else -factor, guard), (args[0], factor, guard)]
             elif op is ops.neg or op is ops.to_float:
                 waiting.append((args[0], -factor if op is ops.neg else factor, guard))
-            elif op is ops.select:
+            elif op is ops.select and (shared := _shared_addend(args[1], args[2])):
+                base, yes, no = shared
+                waiting += [(ops.where(args[0], yes, no), factor, guard), (base, factor, guard)]
+            elif op is ops.select and number.number not in opened:
+                opened.add(number.number)
                 waiting += [(args[2], factor, guard & ops.invert(args[0])), (args[1], factor, guard & args[0])]
             elif (op is ops.mul or op is ops.div) and is_wide(args[0]) and not is_wide(args[1]):
                 waiting.append((args[0], op(factor, args[1]), guard))
@@ -161,13 +171,29 @@ class Factoring:
         return list(map(added, tables.values()))
 
 
-def factored(machine: Summer, wanted: Sequence[Num], read: Callable[[Factoring], Found]) -> tuple[Factoring, Found]:
+def _shared_addend(a: Num, b: Num) -> tuple[Num, Num, Num] | None:
+    """A term that both numbers are, or add to, and what each adds."""
+
+    def readings(number: Num) -> list[Sequence[Num]]:
+        total, rest = made_by(ops.add, number), made_by(ops.sub, number)
+        return [(number, 0), *([total, total[::-1]] if total else [(rest[0], -rest[1])] if rest else [])]
+
+    pairs = product(readings(a), readings(b))
+    return next(((x, yes, no) for (x, yes), (y, no) in pairs if x is y and isinstance(x, Term)), None)
+
+
+def factored(
+    machine: Summer,
+    wanted: Sequence[Num],
+    read: Callable[[Factoring], Found],
+    count_turns: Callable[[Scope], int] | None = None,
+) -> tuple[Factoring, Found]:
     """The factors, and what `read` tabulates besides. It is all done again until the loops' states stop growing."""
     domains: dict[object, Array] = {}
     work = 0
     for _ in range(_MAX_WIDENINGS):
         factoring = Factoring(machine, wanted, domains)
-        factoring.tabulator.work = work
+        factoring.tabulator.work, factoring.tabulator.count_turns = work, count_turns
         factoring.add_statements()
         found = read(factoring)
         factoring.tabulator.finish()
@@ -180,8 +206,8 @@ def factored(machine: Summer, wanted: Sequence[Num], read: Callable[[Factoring],
         for each in plate.variables
         if each.following and not any(each.values is values for values in domains.values())
     ]
-    sites = frozenset().union(*[each.sites for each in growing])
-    raise Obstacle("a loop's state takes ever more values", loops=[each.scope.site for each in growing], sites=sites)
+    loops = [each.scope.site for each in growing]
+    raise Obstacle("a loop's state takes ever more values", loops=loops, sites=sites_of(growing))
 
 
 def watcher(machine: Summer, check: Callable[[Table], object]) -> Callable[[Weigh], None]:

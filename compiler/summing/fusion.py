@@ -7,7 +7,7 @@ from operator import and_
 from ppc.compiler.static.effects import Effect
 from ppc.compiler.summing.factoring import conjuncts
 from ppc.compiler.summing.obstacles import Obstacle
-from ppc.compiler.summing.summer import Construction, Observation, Summer
+from ppc.compiler.summing.summer import Construction, Observation, Summer, windows_in
 from ppc.compiler.summing.turns import Turns
 from ppc.compiler.tracing.carrying import Buffer
 from ppc.compiler.tracing.liveness import Liveness, statements_in
@@ -16,12 +16,11 @@ from ppc.compiler.tracing.terms import Check, Read, Scope, Statement, Store, Ter
 from ppc.grammar.values import Value, seq
 from ppc.runtime import shapes
 from ppc.runtime.ops import Num
-from ppc.runtime.values import Window
 
 
 def fuse_loops(machine: Summer, outcome: Value) -> None:
     root = machine.root
-    buffers = [part.source for part in shapes.contents(outcome) if isinstance(part, Window)]
+    buffers = [each.source for each in windows_in(outcome)]
     columns = [slot for each in buffers if isinstance(each, Buffer) for slot in each.items.slots]
     outputs = [*shapes.leaves(outcome), *(each.log_prior for each in machine.summands.values())]
     for reader in [each for each in root.statements if isinstance(each, Scope)]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 
-from ppc.compiler.tracing.carrying import Unsupported
 from ppc.grammar import ir
 
 
@@ -20,6 +19,3 @@ class NotClosed(Obstacle):
 
     def __init__(self, site: ir.Node) -> None:
         super().__init__(f"the draw on line {site.span.line} has no closed form")
-
-
-FAILURES = (Obstacle, Unsupported)

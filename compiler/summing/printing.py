@@ -8,8 +8,8 @@ from functools import reduce
 from ppc.compiler.static.effects import Effect, standard_call
 from ppc.compiler.static.residual import Residual, is_needed
 from ppc.compiler.static.tidy import tidy
-from ppc.compiler.summing.factoring import conjuncts
-from ppc.compiler.summing.summer import Summer, is_random, leave_call
+from ppc.compiler.summing.factoring import conjuncts, without
+from ppc.compiler.summing.summer import Summer, is_random, leave_call, windows_in
 from ppc.compiler.summing.turns import Turns
 from ppc.compiler.tracing.carrying import Buffer, Unsupported
 from ppc.compiler.tracing.joins import ByCondition
@@ -40,7 +40,7 @@ class _Collected(Composite):
 
 def program_of(machine: Summer, outcome: Value, site: ir.Node) -> ir.Node:
     root = machine.root
-    buffers = [part.source for part in shapes.contents(outcome) if isinstance(part, Window)]
+    buffers = [each.source for each in windows_in(outcome)]
     kept = [slot for buffer in buffers if isinstance(buffer, Buffer) for slot in buffer.items.slots]
     vectors = _buffers_as_vectors(root, _without_dead_loops(root, list(shapes.leaves(outcome)), kept))
 
@@ -62,13 +62,13 @@ def program_of(machine: Summer, outcome: Value, site: ir.Node) -> ir.Node:
 
 def require_whole_windows(root: Scope, outcome: Value) -> None:
     turns = Turns(root)
-    for window in (part for part in shapes.contents(outcome) if isinstance(part, Window)):
+    for window in windows_in(outcome):
         buffer = window.source
         assert isinstance(buffer, Buffer)
         is_whole = window.size is buffer.size or not buffer.items.slots
         if not is_whole and not is_random(seq([window.size, buffer.size])):
             is_whole = bool(turns.value(window.size, root) == turns.value(buffer.size, root))
-        if not is_whole or any(isinstance(part, Window) for part in shapes.contents(buffer.template)):
+        if not is_whole or windows_in(buffer.template):
             raise Unsupported("it returns a part of what a loop collects")
 
 
@@ -122,8 +122,8 @@ def _buffers_as_vectors(root: Scope, live: Liveness) -> dict[int, Term]:
         with reopened(loop):
             for store in (each for scope, each in writes if scope is loop):
                 path = conjuncts(store.guard)
-                is_all_in_turns &= all(any(each is part for part in path) for each in again)
-                guard = reduce(operator.and_, [part for part in path if not any(part is each for each in again)], True)
+                is_all_in_turns &= not without(again, path)
+                guard = reduce(operator.and_, without(path, again), True)
                 longer = Term.of(Kind.ANY, _CONJ, [slot.next, store.value])
                 slot.next = longer if guard is True else Term.of(Kind.ANY, ops.select, [guard, longer, slot.next])
         finished[column] = slot if is_all_in_turns else slot.next

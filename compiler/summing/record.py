@@ -7,7 +7,7 @@ import numpy as np
 
 from ppc.compiler.circuits.factors import FactorGraph, Factors
 from ppc.compiler.summing.factoring import Factoring
-from ppc.compiler.summing.tables import Variable
+from ppc.compiler.summing.tables import Variable, sites_of
 from ppc.grammar import ir
 from ppc.runtime.delayed.ledger import Ledger
 
@@ -22,8 +22,7 @@ class Record:
 
 
 def record_of(factoring: Factoring, labels: Callable[[], list[str]]) -> Record:
-    sites = frozenset().union(*[each.sites for each in factoring.drawn.values()])
-    return Record(sites, factoring.machine.ledger, labels)
+    return Record(sites_of(factoring.drawn.values()), factoring.machine.ledger, labels)
 
 
 def label_of(variable: Variable) -> str:

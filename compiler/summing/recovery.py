@@ -100,7 +100,8 @@ class Recovery:
                 self._replay(scope, statement)
         for loop in (each for each in moved if isinstance(each, Scope)):
             loop.statements = [each for each in loop.statements if not _is_moved(each)]
-        self._finish_slots(scope)
+        if scope.parent:
+            self._finish(scope)
 
     def _is_needed(self, statement: Statement) -> bool:
         if isinstance(statement, Scope):
@@ -132,9 +133,11 @@ class Recovery:
         effect.result.name = old.name
         target.statements.append(effect)
 
-    def _finish_slots(self, scope: Scope) -> None:
-        while found := [pair for pair in self._slots if pair[0].scope is scope]:
-            self._slots = [pair for pair in self._slots if pair[0].scope is not scope]
+    def _finish(self, loop: Scope) -> None:
+        """Make what is needed of a loop while it is still open, also what only later code uses."""
+        self.of(seq(term for term in self.needed.values() if term.scope is loop))
+        while found := [pair for pair in self._slots if pair[0].scope is loop]:
+            self._slots = [pair for pair in self._slots if pair[0].scope is not loop]
             for old, new in found:
                 new.initial, new.next = self.of(old.initial), self.of(old.next)
 
@@ -154,13 +157,9 @@ class Recovery:
             return forward.of(number)
 
         self._copies[loop] = (forward.loop, seen)
-        for slot in loop.slots:
-            if slot.number in self.needed:
-                self.of(slot)
         for statement in statements:
             self._replay(forward.loop, statement)
-        self._finish_slots(loop)
-        self.of(seq(term for term in self.needed.values() if term.scope is loop))
+        self._finish(loop)
         forward.close()
         del self._copies[loop]
 

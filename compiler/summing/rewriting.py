@@ -10,13 +10,13 @@ from operator import and_
 from ppc.compiler.static.effects import Effect
 from ppc.compiler.summing.cases import wanted_terms
 from ppc.compiler.summing.elimination import Eliminator
-from ppc.compiler.summing.factoring import Factor, Factoring, Role, conjuncts, factored
+from ppc.compiler.summing.factoring import Factor, Factoring, Role, conjuncts, factored, without
 from ppc.compiler.summing.fusion import fuse_loops
 from ppc.compiler.summing.obstacles import Obstacle
 from ppc.compiler.summing.printing import program_of, require_whole_windows
 from ppc.compiler.summing.recovery import Recovery
 from ppc.compiler.summing.summer import Construction, Observation, Summer, is_random, leave_call
-from ppc.compiler.summing.tables import table_of
+from ppc.compiler.summing.tables import sites_of, table_of
 from ppc.compiler.summing.turns import Turns
 from ppc.compiler.tracing.liveness import statements_in
 from ppc.compiler.tracing.terms import Check, Scope, Statement, Term, Weigh
@@ -102,8 +102,7 @@ def _sound(factor: Factor, cannot_fail: bool) -> Factor:
     if not any(is_bad) or (factor.role is Role.CHECK and factor.path):
         return factor
     if not cannot_fail:
-        sites = frozenset().union(*[each.sites for each in factor.table.variables])
-        raise Obstacle("it may fail in some states of its finite variables", sites=sites)
+        raise Obstacle("it may fail in some states of its finite variables", sites=sites_of(factor.table.variables))
     cleaned = [-math.inf if bad else each for each, bad in zip(entries, is_bad, strict=True)]
     return replace(factor, table=table_of(factor.table.variables, cleaned))
 
@@ -137,6 +136,4 @@ def _as_code(scope: Scope, statements: Sequence[Statement]) -> Iterator[Statemen
 def _path(guard: Num, scope: Scope) -> tuple[Num, ...]:
     """The loop's own test comes first and whole, so that the call is printed inside it."""
     parts, again = conjuncts(guard), conjuncts(scope.again)
-    if not all(any(each is part for part in parts) for each in again):
-        return tuple(parts)
-    return (scope.again, *(part for part in parts if not any(part is each for each in again)))
+    return tuple(parts) if without(again, parts) else (scope.again, *without(parts, again))

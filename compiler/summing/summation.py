@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from ppc.compiler.circuits.circuit import TooWide
 from ppc.compiler.circuits.factors import FactorGraph
 from ppc.compiler.static.effects import Keep
 from ppc.compiler.summing.answers import Closed
@@ -31,7 +32,7 @@ from ppc.runtime.delayed.reporting import marginal_of, outcome, with_predictions
 from ppc.runtime.evaluator import CALLER, Steps
 from ppc.runtime.ops import Unknown
 
-_MAX_TERMS_IF_CLOSED, _MAX_TERMS = 500_000, 30_000
+_FOR_A_CIRCUIT, _FOR_A_PROGRAM = Strategy(500_000, 2**22), Strategy(30_000, 2**17)
 Made = TypeVar("Made")
 
 
@@ -52,8 +53,8 @@ class Summation:
         self.query, self.context, self.keeps_params = query, context, keeps_params
         self.reason = ""
         self.ledger = Ledger()  # of the latest attempt
-        self.has_finite_draws = False
-        self._collectors: set[ir.Node | None] = set()
+        self.has_finite_draws = self._has_delayed = False
+        self._spoilers: set[ir.Node | None] = set()
 
     @cached_property
     def closed(self) -> Closed | None:
@@ -65,27 +66,33 @@ class Summation:
         return self._closed(True)
 
     def _closed(self, wants_all: bool) -> Closed | None:
-        strategy, may_enumerate = Strategy(_MAX_TERMS_IF_CLOSED), True
+        strategy = _FOR_A_CIRCUIT
         while True:
             found = self._attempt(partial(self._grounded, strategy, wants_all))
             if isinstance(found, Closed):
-                return found
+                is_wide = isinstance(found.circuit, TooWide)
+                return self._listed if is_wide and isinstance(self._listed, Closed) else found
             if isinstance(found, NotClosed):
-                if not self.has_finite_draws or self._collectors <= strategy.unrolled:
+                if not self.has_finite_draws or self._spoilers <= strategy.unrolled:
                     return None
-                strategy = strategy._replace(unrolled=strategy.unrolled | self._collectors)
+                strategy = strategy._replace(unrolled=strategy.unrolled | self._spoilers)
                 continue
-            if may_enumerate and isinstance(
-                listed := self._attempt(partial(enumerated, self.query, self.context)), Closed
-            ):
-                return listed
-            self.reason, may_enumerate = str(found), False
-            if found.loops <= strategy.unrolled or isinstance(listed, NotClosed):
+            if isinstance(self._listed, Closed):
+                return self._listed
+            self.reason = str(found)
+            if found.loops <= strategy.unrolled or isinstance(self._listed, NotClosed):
                 return None
             strategy = strategy._replace(unrolled=strategy.unrolled | found.loops)
 
+    @cached_property
+    def _listed(self) -> Closed | Obstacle:
+        return self._attempt(partial(enumerated, self.query, self.context))
+
+    def _summer(self, strategy: Strategy) -> Summer:
+        return Summer(self.context, strategy, len(self.query.span.source.text))
+
     def _grounded(self, strategy: Strategy, wants_all: bool) -> Closed:
-        machine = Summer(self.context, strategy)
+        machine = self._summer(strategy)
         turns = Turns(machine.root)
         machine.watch = watcher(machine, lambda table: turns.entries(table, machine.root))
 
@@ -97,7 +104,7 @@ class Summation:
 
         value = self._traced(machine, lambda result: outcome(machine, result, report))
         wanted = [*wanted_terms(value), *(each.result for each in machine.draws() if wants_all)]
-        factoring, reported = factored(machine, wanted, lambda each: list(Cases(each).of_outcome(value)))
+        factoring, reported = factored(machine, wanted, lambda each: list(Cases(each).of_outcome(value)), turns.count)
         closed = Grounding(factoring).closed(reported, self.query.log_evidence)
         closed.prepare()
         return closed
@@ -111,13 +118,14 @@ class Summation:
                 (yield finish(result)) if finish else machine.settled(with_predictions(machine, result))
             )
 
-        machine.site, self.ledger, self._collectors = self.query.body, machine.ledger, machine.collectors
+        machine.site, self.ledger, self._spoilers = self.query.body, machine.ledger, machine.spoilers
         try:
             ends = machine.run(machine.attempt(whole()))
         except Unsupported as reason:  # a rolled loop may have hidden the size of what it collects
             raise Obstacle(str(reason), loops=[None] * (machine.has_rolled and type(reason) is not Exhausted)) from None
         finally:
             self.has_finite_draws |= bool(machine.summands)
+            self._has_delayed |= machine.has_delayed
         if not ends:
             raise Obstacle("every run of it fails")
         return ends[0].value
@@ -137,13 +145,13 @@ class Summation:
 
     def summed(self, is_closed: bool) -> Summed | None:
         """A query that is closed keeps all its rules, so that what is printed is closed too."""
-        strategy = Strategy(_MAX_TERMS, keeps_params=self.keeps_params)
+        strategy = _FOR_A_PROGRAM._replace(keeps_params=self.keeps_params)
         observed: set[ir.Node] | None = None
         for delays in ("all",) if is_closed else ("all", "inner", "none"):
             strategy = strategy._replace(delays=delays)
             found = self._attempt(partial(self._rewritten, strategy, is_closed))
             observed = _observed(self.ledger) if observed is None else observed
-            if not isinstance(found, Obstacle) or not (found.loops or found.sites):
+            if not isinstance(found, Obstacle) or not (found.loops or found.sites) or not self._has_delayed:
                 break
         first = found
         while isinstance(found, Obstacle) and not found.loops <= strategy.unrolled:
@@ -157,12 +165,14 @@ class Summation:
                 self.reason = reason
         if not isinstance(found, Summed):
             return None
-        if is_closed and not self.keeps_params and not Summation(found.query, self.context).closed:
-            return None
+        if is_closed and not self.keeps_params:
+            again = Summation(found.query, self.context).closed
+            if not again or isinstance(again.circuit, TooWide):
+                return None
         return replace(found, loses_rules=bool(observed and observed - _observed(found.record.ledger)))
 
     def _rewritten(self, strategy: Strategy, is_closed: bool) -> Summed | None:
-        machine = Summer(self.context, strategy)
+        machine = self._summer(strategy)
         machine.watch = watcher(machine, lambda _: None)
         found = rewritten(self.query, machine, self._traced(machine), is_closed and not self.keeps_params)
         if found is None:

@@ -1,7 +1,7 @@
 """Traces a query with its finite draws as unknowns. Here a term `is_random` if it depends on one of those."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -11,11 +11,13 @@ from ppc.compiler.static.draws import HUGE, extent, holds_but_for_rounding, shap
 from ppc.compiler.static.effects import Effect, Result, standard_call
 from ppc.compiler.tracing.bounds import Bounds, bounds_of
 from ppc.compiler.tracing.carrying import Unsupported
+from ppc.compiler.tracing.joins import ByCondition
 from ppc.compiler.tracing.liveness import statements_in
 from ppc.compiler.tracing.terms import Check, Scope, Term, Weigh
+from ppc.compiler.tracing.tracer import Exhausted, Path
 from ppc.grammar import ir
 from ppc.grammar.values import Seq, Value, seq, vector
-from ppc.runtime import shapes
+from ppc.runtime import ops, shapes
 from ppc.runtime.coercion import is_number
 from ppc.runtime.delayed.machine import always, never
 from ppc.runtime.distributions import Dist, Family
@@ -24,11 +26,14 @@ from ppc.runtime.distributions.multivariate import dirichlet
 from ppc.runtime.distributions.truncation import truncated
 from ppc.runtime.domains import COUNT
 from ppc.runtime.evaluator import CALLER, Context, Env, Evaluator, Steps
-from ppc.runtime.ops import Kind, Num, Op, kind_of
-from ppc.runtime.values import Primitive
+from ppc.runtime.ops import Kind, Num, Op, Varying, kind_of
+from ppc.runtime.values import Primitive, Window
 
 ENTRY = Op("nth", operator.getitem)  # of a vector that only the running program will know
 _MAX_UNROLLED, _MAX_UNROLLED_DRAWS = 1_000, 32
+_MAX_EXITS = 200  # of a loop that may go on for ever
+_BASE_EFFORT, _EFFORT_PER_DATUM, _EFFORT_PER_OUTCOME, _EFFORT_PER_WEIGHT = 15_000, 10, 20, 60  # in terms
+_MAX_IDLE_TESTS = 24  # on one path, that no finite variable enters
 _LARGEST_COUNT = 2**44  # that a draw is taken to give, which spares arithmetic on it a check for overflow
 
 
@@ -36,6 +41,7 @@ class Strategy(NamedTuple):
     """`delays` is "all", "none", or "inner" for variables made in loops and branches. None in `unrolled` is all."""
 
     max_terms: int
+    max_entries: int  # of one table
     delays: str = "all"
     unrolled: frozenset[ir.Node | None] = frozenset()
     sampled: frozenset[ir.Node] = frozenset()
@@ -72,6 +78,10 @@ def leave_call(
     return effect
 
 
+def windows_in(value: Value) -> list[Window]:
+    return [part for part in shapes.contents(value) if isinstance(part, Window)]
+
+
 def is_random(value: Value) -> bool:
     return any(leaf.is_random for leaf in shapes.leaves(value))
 
@@ -79,15 +89,45 @@ def is_random(value: Value) -> bool:
 class Summer(Simulation):
     """`watch` sees each weight outside loops as it is made, so that a hopeless trace can be given up early."""
 
-    def __init__(self, context: Context, strategy: Strategy) -> None:
+    def __init__(self, context: Context, strategy: Strategy, text_size: int) -> None:
         delays = {"all": always, "none": never, "inner": lambda _: bool(self.loops or self.place)}[strategy.delays]
         super().__init__(context, delays, _MAX_UNROLLED)
         self.strategy = strategy
         self.max_terms = strategy.max_terms
+        self._effort_left = _BASE_EFFORT + _EFFORT_PER_DATUM * context.data_size + 2 * text_size
         self.summands: dict[int, Summand] = {}  # by the number of the draw's term
         self.watch: Callable[[Weigh], None] = lambda _: None
-        self.collectors: set[ir.Node | None] = set()  # rolled loops that drew variables only to collect them
+        self.spoilers: set[ir.Node | None] = set()  # loops whose rolling may be all that left a draw unsolved
         self._params: dict[Value, tuple[Effect, Value]] = {}
+
+    def next_number(self) -> int:
+        self._spend(1)
+        return super().next_number()
+
+    def _spend(self, effort: int) -> None:
+        """Data, draws and weights each earn some. Cases that multiply, as lists of random length do, run out of it."""
+        self._effort_left -= effort
+        if self._effort_left < 0:
+            raise Exhausted("the cases of its finite variables multiply too fast")
+
+    def cases(self, selector: Varying) -> Iterator[tuple[Value, Path]]:
+        self._spend(len(self.place) // 4)
+        if (
+            self.strategy.unrolled
+            and self.has_rolled
+            and sum(not each.is_random for each in self.place) > _MAX_IDLE_TESTS
+        ):
+            raise Unsupported("the length of one loop comes from another")
+        return super().cases(selector)
+
+    def reportable(self, value: Value) -> Value:
+        """A short sequence of random length is a case for each length, and needs no loop to copy it."""
+        is_listed = isinstance(value, Window) and isinstance(value.source, Seq) and is_random(value.size)
+        if is_listed and value.source.size <= _MAX_UNROLLED_DRAWS:
+            lengths = range(value.source.size + 1)
+            options = [vector(map(value.at, range(length))) for length in lengths]
+            value = ByCondition().merge(True, [ops.eq(value.size, length) for length in lengths], options)
+        return super().reportable(value)
 
     def pause(self, fork: Num = None) -> None:
         pass
@@ -100,13 +140,18 @@ class Summer(Simulation):
             return Evaluator.turns(self, node, env, values)
         return super().turns(node, env, values)
 
+    def turn(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
+        if not env[CALLER] and len(self.loops[-1].pieces) > _MAX_EXITS:
+            raise Exhausted(f"a finite variable decides when the loop on line {node.span.line} ends")
+        return super().turn(node, env, values)
+
     def is_time_to_roll(self, turns: int, cost: int) -> bool:
         """A loop that only draws is cheap, but unrolled it would make the loops that use its draws unroll too."""
         is_drawing = turns > _MAX_UNROLLED_DRAWS and next(reversed(self.summands), 0) > self.count - cost // turns - 1
         return is_drawing or super().is_time_to_roll(turns, cost)
 
     def collect_undrawn(self, args: Sequence[Value]) -> Sequence[Value]:
-        self.collectors.add(self.scope.site)
+        self.spoilers.add(self.scope.site)
         return super().collect_undrawn(args)
 
     def primitive(self, primitive: Primitive, args: Sequence[Value]) -> Value:
@@ -153,6 +198,7 @@ class Summer(Simulation):
         self._weigh(Observation(self.guard, log_weight, self.site, dist, value))
 
     def _weigh(self, statement: Weigh) -> None:
+        self._effort_left += _EFFORT_PER_WEIGHT
         self.emit(statement)
         if not self.has_rolled:
             self.watch(statement)
@@ -160,7 +206,10 @@ class Summer(Simulation):
     def draw(self, dist: Dist) -> Value:
         finite = None if self.site in self.strategy.sampled else as_finite(dist, bounds_of)
         if finite is None:
+            if dist.family.outcomes and self.has_rolled and is_random(dist):  # a loop may have hidden its bounds
+                self.spoilers.add(None)
             return self._sampled(dist)
+        self._effort_left += _EFFORT_PER_OUTCOME * len(finite.outcomes)
         result = self._leave_draw(finite.dist, kind_of(finite.outcomes[0]))
         result.is_random = True
         result.bounds = (finite.outcomes[0], finite.outcomes[-1]) if result.kind is Kind.INT else None

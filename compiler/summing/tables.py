@@ -3,12 +3,15 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 import numpy as np
 
 from ppc.compiler.tracing.terms import Scope, Term
 from ppc.grammar import ir
+from ppc.runtime import ops
 from ppc.runtime.ops import Kind, Num
 from ppc.runtime.population import Array
 
@@ -91,6 +94,10 @@ def union(tables: Iterable[Table]) -> Variables:
     return tuple(sorted({each for table in tables for each in table.variables}, key=lambda each: each.number))
 
 
+def sites_of(variables: Iterable[Variable]) -> frozenset[ir.Node]:
+    return frozenset().union(*[each.sites for each in variables])
+
+
 def size_of(variables: Iterable[Variable]) -> int:
     return math.prod([each.size for each in variables])
 
@@ -126,8 +133,8 @@ def computed(function: Callable[..., Array], tables: Sequence[Table], kind: Kind
     return Table(variables, np.broadcast_to(entries, [each.size for each in variables]), kind)
 
 
-def added(tables: Sequence[Table]) -> Table:
-    """A product of weights. What is impossible stays so, whatever the others hold."""
+def added(tables: Sequence[Table], may_fail: bool = False) -> Table:
+    """A product of weights. What is impossible stays so; with `may_fail`, also if only the run can tell."""
     if len(tables) == 1:
         return tables[0]
     if not any(table.is_symbolic for table in tables):
@@ -136,6 +143,11 @@ def added(tables: Sequence[Table]) -> Table:
     def total(*parts: Num) -> Num:
         constant = sum([part for part in parts if not isinstance(part, Term)])
         terms = [part for part in parts if isinstance(part, Term)]
-        return constant if constant == -math.inf or not terms else sum(terms[1:], terms[0]) + constant
+        if constant == -math.inf or not terms:
+            return constant
+        whole = sum(terms[1:], terms[0]) + constant
+        if not may_fail or len(terms) == 1:
+            return whole
+        return ops.where(reduce(or_, [ops.eq(term, -math.inf) for term in terms]), -math.inf, whole)
 
     return mapped(total, tables)

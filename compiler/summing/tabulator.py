@@ -15,20 +15,33 @@ from ppc.compiler.static.effects import Result
 from ppc.compiler.static.pooling import linear_form
 from ppc.compiler.summing.obstacles import Obstacle
 from ppc.compiler.summing.summer import Summer, is_random
-from ppc.compiler.summing.tables import Table, Variable, Writer, computed, mapped, positions, size_of, table_of, union
+from ppc.compiler.summing.tables import (
+    Table,
+    Variable,
+    Writer,
+    computed,
+    mapped,
+    positions,
+    sites_of,
+    size_of,
+    table_of,
+    union,
+)
+from ppc.compiler.summing.tallies import Tally, tally_of
 from ppc.compiler.tracing.bounds import bounds_of
 from ppc.compiler.tracing.mirror import step_of
 from ppc.compiler.tracing.rewriting import is_inside, rebuilt, reopened
 from ppc.compiler.tracing.terms import Lookup, Pick, Read, Row, Scope, Slot, Store, Term, in_order
 from ppc.grammar import ir
+from ppc.grammar.errors import counted
 from ppc.grammar.values import vector
 from ppc.runtime import ops
 from ppc.runtime.ops import Kind, Num, kind_of
 from ppc.runtime.population import Array
 
-_MAX_UNNAMED, _MAX_ENTRIES, _MAX_CARRIED_VALUES = 128, 2**22, 4_096
+_MAX_UNNAMED, _MAX_SYMBOLS, _MAX_CARRIED_VALUES = 128, 8_192, 4_096
 _MAX_WORK, _WORK_PER_SYMBOL, _WORK_PER_TABLE = 2**26, 512, 64  # in entries of constant tables
-_FEW_LEAVES = 2
+_FEW_LEAVES, _MAX_UNSHARED, _MAX_SHARED_VALUES = 2, 32, 256
 Stores = Mapping[int, Sequence[tuple[Scope, Store]]]  # by column
 
 
@@ -49,6 +62,7 @@ class Tabulator:
     ) -> None:
         self.machine, self.stores, self.domains, self.declare = machine, stores, domains, declare
         self.work = 0
+        self.count_turns: Callable[[Scope], int] | None = None  # if given, a loop may carry a tally
         self.has_grown = False  # a carried variable takes a value that its domain lacked
         self._tables: dict[int, Table] = {}
         self._leaves: dict[int, frozenset[int] | None] = {}
@@ -94,6 +108,8 @@ class Tabulator:
             return table_of((), [0.0])  # its entries are read by each `Pick`
         if isinstance(term, Pick):
             return self._picked(term)
+        if len(entering := [arg for arg in term.args if isinstance(arg, Term) and arg.is_random]) == 1:
+            self._share(entering[0])
         tables = self.operands(term.args, term.scope)
         if any(table.is_symbolic for table in tables):
             return mapped(lambda *args: _entry(term, args), tables, term.kind)
@@ -111,15 +127,16 @@ class Tabulator:
         return tables
 
     def spend(self, tables: Sequence[Table], scope: Scope | None = None) -> None:
-        variables = union(tables)
-        size = size_of(variables) * (_WORK_PER_SYMBOL if any(table.is_symbolic for table in tables) else 1)
+        variables, is_symbolic = union(tables), any(table.is_symbolic for table in tables)
+        size = size_of(variables) * (_WORK_PER_SYMBOL if is_symbolic else 1)
         self.work += size + _WORK_PER_TABLE
-        if size > _MAX_ENTRIES or self.work > _MAX_WORK:
+        is_large = size > (_MAX_SYMBOLS * _WORK_PER_SYMBOL if is_symbolic else self.machine.strategy.max_entries)
+        if is_large or self.work > _MAX_WORK:
             loops = [each.scope.site for each in variables if not each.definition and each.scope.parent]
-            loops += [scope.site] if scope and scope.parent and size > _MAX_ENTRIES else []
-            raise Obstacle(
-                f"one number depends on {len(variables)} finite variables", loops=loops, sites=_sites(tables)
-            )
+            loops += [scope.site] if scope and scope.parent and is_large else []
+            reason = f"one number depends on {counted(len(variables), 'finite variable')}"
+            reason = reason if is_large and len(variables) > 1 else "its tables would have too many entries"
+            raise Obstacle(reason, loops=loops, sites=sites_of(variables))
 
     def _named(self, term: Term) -> Table:
         table = self._tables[term.number]
@@ -129,6 +146,15 @@ class Tabulator:
                 self._tables[term.number] = self._conform(term, values, term.scope).table
             self._irreducible.add(term.number)
         return self._tables[term.number]
+
+    def _share(self, term: Term) -> None:
+        """A count gets its variable before it is tested or shifted, or each such use would get one of its own."""
+        table = self._tables[term.number]
+        is_large = len(table.variables) > 1 and table.entries.size > _MAX_UNSHARED
+        if is_large and table.kind is Kind.INT and not table.is_symbolic:
+            values = np.unique(table.entries)
+            if len(values) < min(table.entries.size, _MAX_SHARED_VALUES):
+                self._tables[term.number] = self._conform(term, values, term.scope).table
 
     def _variable(self, scope: Scope, values: Array, term: Num, sites: frozenset[ir.Node]) -> Variable:
         return Variable(next(self._numbers), scope, values, kind_of(term), sites, getattr(term, "name", None))
@@ -184,16 +210,24 @@ class Tabulator:
     def finish(self) -> None:
         """Tie each carried variable to its first and its next value."""
         while self._unfinished:
-            key, variable, initial, following = self._unfinished.pop()
+            key, variable, initial, following = carried = self._unfinished.pop()
             loop = variable.scope
             assert loop.parent
             values = np.union1d(variable.values, self._values([initial, following], loop))
-            if len(values) > max(variable.size, 4) and _only_accumulates(key, following, loop):
-                raise self._unrollable(following, loop)
+            if len(values) > max(variable.size, 4) and (tally := tally_of(key, following, loop)):
+                values = self._reach(carried, tally)  # what lies beyond it is only reached after the last turn
             if len(values) > variable.size:
                 self.domains[key], self.has_grown = values, True
             variable.initial = self._conform(initial, variable.values, loop.parent)
             variable.following = self._conform(following, variable.values, loop)
+
+    def _reach(self, carried: _Carried, tally: Tally) -> Array:
+        variable, loop, found = carried.variable, carried.variable.scope, None
+        if self.count_turns and variable.kind is Kind.INT and loop.depth == 1:
+            found = tally.reach(carried.initial, self.count_turns(loop) - 1, lambda each: self._values([each], loop))
+        if found is None:
+            raise self._unrollable(carried.following, loop)
+        return np.union1d(variable.values, found)
 
     def _read(self, term: Read) -> Table:
         column, index = term.op, term.args[0]
@@ -252,7 +286,7 @@ class Tabulator:
         if is_bare and np.array_equal(table.entries, values, equal_nan=True):
             return table.variables[0]
         if key not in self._conformed:
-            variable = self._conformed[key] = self._variable(scope, values, number, _sites([table]))
+            variable = self._conformed[key] = self._variable(scope, values, number, sites_of(table.variables))
             with reopened(scope):
                 variable.definition = (
                     mapped(lambda entry: _position(entry, values), [table], Kind.INT)
@@ -286,10 +320,6 @@ def reached(stores: Stores, roots: Sequence[Num]) -> dict[int, Term]:
 def sources(machine: Summer, stores: Stores, roots: Sequence[Num]) -> frozenset[ir.Node]:
     terms = reached(stores, roots)
     return frozenset(term.op.site for number, term in terms.items() if number in machine.summands)
-
-
-def _sites(tables: Sequence[Table]) -> frozenset[ir.Node]:
-    return frozenset().union(*[variable.sites for variable in union(tables)])
 
 
 def _position(entry: Num, values: Array) -> Num:
@@ -326,18 +356,6 @@ def _entry(term: Term, args: Sequence[Num]) -> Num:
     if op is ops.mul and 0 in (a, b) and all(bounds and math.isfinite(sum(bounds)) for bounds in map(bounds_of, args)):
         return 0
     return rebuilt(term, args)
-
-
-def _only_accumulates(slot: object, following: Num, loop: Scope) -> bool:
-    """Whether nothing that a loop does to the slot of this number can keep it within bounds."""
-    seen, entered = set[int](), {slot}
-    for term in in_order([following], lambda each: each.number in seen or not is_inside(each, loop)):
-        seen.add(term.number)
-        uses = [at for at, arg in enumerate(term.args) if isinstance(arg, Term) and arg.number in entered]
-        if uses and not (term.op is ops.add or term.op is ops.to_float) and not (term.op is ops.select and uses[0]):
-            return False
-        entered.update([term.number] * bool(uses))
-    return len(entered) > 1
 
 
 def _lag(index: Num, size: Num, loop: Scope) -> int | None:
