@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from ppc.compiler.native.simulation import Trace, trace
 from ppc.compiler.tracing.carrying import Unsupported
@@ -11,6 +12,9 @@ from ppc.runtime.delayed.ledger import Ledger
 from ppc.runtime.delayed.machine import Delays
 from ppc.runtime.evaluator import Context
 from ppc.runtime.inference.engine import Engine, Interpreter, Probe
+
+if TYPE_CHECKING:
+    from ppc.compiler.moving.smooth import Smooth
 
 ENGINES = ("auto", "native", "interpreter")
 
@@ -33,6 +37,16 @@ class Engines:
         """The trace, or why the program cannot be a kernel."""
         try:
             return trace(self.query.body, self.context, self.interpreter.delays)
+        except Unsupported as reason:
+            return str(reason)
+
+    @cached_property
+    def smooth(self) -> "Smooth | str":
+        """The program as a smooth density, or why it is none."""
+        from ppc.compiler.moving.smooth import Smooth
+
+        try:
+            return Smooth(self.query.body, self.context, self.interpreter.delays)
         except Unsupported as reason:
             return str(reason)
 

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from ppc.compiler.engines import Engines
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 OPTIMISATIONS = ("auto", "both", "static", "dynamic", "none")
 _MAX_GROUPS_TRIED = 4
 _MIN_TELLING_ESS = 5
+_WORTH_OF_A_CLOSED_FORM = 3
 _USUAL_PARTICLES = 4 * PILOT  # of a run whose size is not given
 
 
@@ -102,6 +104,29 @@ class Planner:
                 trials.append(self._trial(plan, method, engine, particles or _USUAL_PARTICLES, threads))
         # Among plans that all fail, the one that found the most evidence is the least lost.
         return max(trials, key=lambda trial: (trial.rate * trial.is_telling, trial.log_evidence)).plan, trials
+
+    def stages(self, opt: str) -> list[Plan]:
+        """For a method whose cost grows with the variables that are left: the plans that delay all, fewest first."""
+        if opt != "auto":
+            return [self.choose(opt, "auto", "auto", None, 1)[0]]
+        return [self._plan(stage, None) for stage in ["summed"] * bool(self.summed) + ["solved"]]
+
+    def smoothest(self, opt: str, engine: str) -> Plan | None:
+        """The best plan for Hamiltonian moves. A closed form may cost work, but it also takes a funnel away."""
+        if engine == "interpreter":
+            return None
+        plans = self.stages(opt)
+        if opt == "auto":
+            stage = "summed" if self.summed else "solved"
+            plans = list(islice(self._delaying(stage), 2))[::-1]
+            if not self.summed and self.optimiser.optimised.ledger.absorbed:
+                plans.append(self._plan("source", ()))
+        costs = [
+            (smooth.cost * _WORTH_OF_A_CLOSED_FORM**rank, rank)
+            for rank, plan in enumerate(plans)
+            if not isinstance(smooth := plan.engines.smooth, str)
+        ]
+        return plans[min(costs)[1]] if costs else None
 
     def _candidates(self, engine: str) -> Iterator[Plan]:
         plans = list(self._delaying("solved"))

@@ -16,7 +16,7 @@ from ppc.compiler.planner import OPTIMISATIONS
 from ppc.data import read_source
 from ppc.grammar.errors import Error, counted
 from ppc.loading import Options, load
-from ppc.model import ALL_METHODS, MAX_PARTICLES, MAX_THREADS, PICTURES, Model, save
+from ppc.model import ALL_METHODS, MAX_PARTICLES, MAX_THREADS, PICTURES, Model, method_named, save
 from ppc.program import evaluate
 from ppc.progress import progress_bar
 from ppc.report import Unreliable
@@ -49,6 +49,13 @@ def _count(text: str) -> int:
     if not (math.isfinite(number) and 1 <= number <= MAX_PARTICLES and number == int(number)):
         raise ValueError(f"{text} is not a whole number from 1 to {MAX_PARTICLES:.0e}")
     return int(number)
+
+
+def _method(name: str) -> str:
+    try:
+        return method_named(name)
+    except Error as error:
+        raise ValueError(error.message) from None
 
 
 def _model_options(command: Command) -> Command:
@@ -142,7 +149,7 @@ def _write_or_check(model: str, digits: int | None, write: bool, options: dict[s
 @click.option("--particles", type=_count, metavar="N", help="How many particles; 1e6 is accepted.")
 @click.option("--ess", type=_count, metavar="N", help="Or how many effective samples to aim for.  [default: 4000]")
 @click.option("--seed", type=click.IntRange(0, 2**128), metavar="S", help="Drawn and reported if not given.")
-@click.option("--method", type=click.Choice(ALL_METHODS), default="auto")
+@click.option("--method", type=_method, metavar=f"[{'|'.join(ALL_METHODS)}]", default="auto")
 @click.option("--engine", type=click.Choice(ENGINES), default="auto")
 @click.option("--threads", type=click.IntRange(1, MAX_THREADS), metavar="N", help="[default: all usable cores]")
 @click.option("--only", metavar="NAME,...", default="", help="Report only these values.")

@@ -11,15 +11,22 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 from ppc.compiler.engines import ENGINES
+from ppc.compiler.escalation import METHODS
 from ppc.grammar.errors import Error, suggestion
 from ppc.report import Result, Unreliable
 from ppc.rows import Answers, one_by_one
 from ppc.runtime.files import write_atomically
-from ppc.runtime.inference.methods import METHODS
 from ppc.runtime.inference.request import Progress, Request
 from ppc.tables import Record, Rows, Table, read_table
 
-ALL_METHODS = ("auto", "exact", *METHODS, "gibbs", "bp")
+ALL_METHODS = (*METHODS, "exact", "gibbs", "bp")
+# Anglican's other algorithms: the nearest method, or what to do in their place.
+_NEAREST = {
+    **dict.fromkeys(["rmh", "almh", "plmh", "palmh"], "lmh"),
+    **dict.fromkeys(["pfilter", "pcascade", "pimh"], "smc"),
+    **dict.fromkeys(["pgibbs", "pgas", "ipmcmc", "bbvb", "ais"], "tempered"),
+}
+_POINTERS = dict.fromkeys(["bamc", "siman"], "--map for finite variables, or `ppc fit` for numbers")
 PICTURES = ("model", "factors", "circuit")
 MAX_PARTICLES = 10**13
 MAX_THREADS = 1024
@@ -170,6 +177,14 @@ class Model(ABC):
         """The explanation, and the DOT text of the picture that is named, if one is."""
 
 
+def method_named(name: str) -> str:
+    name = str(name).lstrip(":")
+    if name in _POINTERS:
+        raise Error(f"ppc has no {name}; to find the likeliest values, use {_POINTERS[name]}")
+    check_choice("method", _NEAREST.get(name, name), ALL_METHODS)
+    return _NEAREST.get(name, name)
+
+
 def _request(
     particles: float | None = None,
     ess: float | None = None,
@@ -180,7 +195,7 @@ def _request(
     map: bool = False,  # noqa: A002
     progress: Progress | None = None,
 ) -> Request:
-    check_choice("method", method, ALL_METHODS)
+    method = method_named(method)
     check_choice("engine", engine, ENGINES)
     for option, number, low, high in (
         ("particles", particles, 1, MAX_PARTICLES),

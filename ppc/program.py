@@ -3,12 +3,12 @@
 import math
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from ppc.binding import bind
-from ppc.compiler.planner import OPTIMISATIONS, Plan, Planner, summation_of
+from ppc.compiler.escalation import METHODS, Escalation
+from ppc.compiler.planner import OPTIMISATIONS, Planner, summation_of
 from ppc.compiler.static.optimiser import Optimiser
 from ppc.compiler.tracing.tracer import is_param
 from ppc.data import Data
@@ -24,10 +24,7 @@ from ppc.runtime.context import Context
 from ppc.runtime.delayed.ledger import Ledger
 from ppc.runtime.delayed.machine import never
 from ppc.runtime.inference.engine import Interpreter
-from ppc.runtime.inference.methods import METHODS, infer
-from ppc.runtime.inference.posterior import Posterior
 from ppc.runtime.inference.request import Request
-from ppc.runtime.inference.runner import Runner
 from ppc.runtime.library.catalogue import standard_library
 from ppc.runtime.values import locate
 
@@ -91,24 +88,21 @@ class Program(Model):
         circuit = closed.circuit if closed and request.method in ("auto", "exact") else None
         if isinstance(circuit, Error) and request.method == "exact":
             raise Error(circuit.message, self._query.span)
+        _ = None if posterior or closed or not self._is_static else planner.summed
         compiled, plan = time.perf_counter(), "static"
         posterior = closed.answer(request) if closed else posterior
         if posterior and posterior.log_evidence == -math.inf and posterior.reliable:
             raise Interpreter(self._query.body, self._context, never).impossibility()
         if not posterior or (not posterior.reliable and request.method == "auto" and not request.wants_map):
-            chosen = planner.choose(self.opt, request.method, request.engine, request.particles, request.threads)[0]
-            compiled = compiled if posterior else time.perf_counter()
-            sampled = self._sampled(chosen, request)
+            sampled, chosen = Escalation(planner, self.opt, request).answer()
             posterior, plan = (posterior, plan) if posterior and not sampled.reliable else (sampled, chosen.name)
-            if posterior.log_evidence == -math.inf:
-                raise chosen.engines.interpreter.impossibility()
         seconds = {"read": self._seconds_to_read, "compile": compiled - began, "run": time.perf_counter() - compiled}
         return result_of(posterior, self._query.name, request.seed, plan, seconds)
 
     def _closed(self, request: Request) -> "Closed | None":
         """The query as a factor graph, if the method wants one. Only "auto" can do without."""
         need = "--map" if request.wants_map else f"--method {request.method}"
-        if request.method in METHODS:
+        if request.method in METHODS and request.method != "auto":
             if request.wants_map:
                 raise Error(f"--map sums over finite variables, so it does not go with --method {request.method}")
             return None
@@ -122,13 +116,6 @@ class Program(Model):
             reason = f", as {summation.reason}" if summation else ""
             raise Error(f"this query {lack}{reason}; `ppc explain` shows what is left to sample", self._query.span)
         return closed
-
-    def _sampled(self, plan: Plan, request: Request) -> Posterior:
-        runner = Runner(
-            partial(plan.engines.candidates, request.engine), request.seed, request.threads, request.progress
-        )
-        posterior = infer(runner, request.method, request.particles, request.ess)
-        return replace(posterior, log_evidence=posterior.log_evidence + plan.engines.query.log_evidence)
 
     @property
     def _columns(self) -> Sequence[str]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from ppc.grammar.errors import Error, suggestion
+from ppc.grammar.errors import Error, counted, suggestion
 from ppc.grammar.text import pr_str
 from ppc.runtime.inference.posterior import LEVELS, Estimate, Posterior
 
@@ -27,10 +27,9 @@ class Result(Posterior):
         return self.values[name]
 
     def to_json(self) -> str:
-        names = (
-            "query method engine plan exact reliable warnings particles seed ess log_evidence log_evidence_se seconds"
-        )
+        names = "query method engine plan exact reliable warnings particles seed ess log_evidence log_evidence_se"
         document = {name: _strict(getattr(self, name)) for name in names.split()}
+        document |= {**({"rejected": self.rejected} if self.rejected else {}), "seconds": self.seconds}
         values = {name: _strict(_described(estimate)) for name, estimate in self.values.items()}
         if len(values) <= _MAX_INDENTED:
             return json.dumps({**document, "values": values}, indent=2, allow_nan=False)
@@ -63,15 +62,24 @@ class Result(Posterior):
     def _footer(self) -> str:
         if self.method == "max-product":
             return f"log weight {self.log_evidence:.10g}\nthe most probable explanation"
+        if self.method == "quadrature":
+            evidence = f"{self.log_evidence:.10g} +/- {self.log_evidence_se:.2g}"
+            return f"log evidence {evidence}\nby quadrature{self._rejections()}"
         if self.is_approximate:
             return f"log evidence {self.log_evidence:.4f}\napproximate, by {self.method}: its error is not known"
         if self.exact:
             means = "from closed forms" if self.method == "exact" else f"by {self.method}"
             return f"log evidence {self.log_evidence:.10g}\nexact, {means}"
+        evidence = f"{self.log_evidence:.4f} +/- {self.log_evidence_se:.2g}"
+        evidence = "not estimated: too few particles were affordable" if math.isnan(self.log_evidence) else evidence
         return (
-            f"log evidence {self.log_evidence:.4f} +/- {self.log_evidence_se:.2g}\n"
+            f"log evidence {evidence}\n"
             f"{self.method}, {self.engine}: {self.particles:,} particles, {self.ess:,.0f} effective; seed {self.seed}"
+            f"{self._rejections()}"
         )
+
+    def _rejections(self) -> str:
+        return f"; {counted(self.rejected, 'point')} rejected for a fault" if self.rejected else ""
 
 
 class Unreliable(Error):

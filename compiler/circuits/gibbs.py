@@ -21,9 +21,8 @@ from ppc.compiler.circuits.sweeps import ARGUMENTS, LANES, sweeps
 from ppc.compiler.circuits.tables import one_hot
 from ppc.compiler.native import jit
 from ppc.grammar.errors import Error
-from ppc.runtime.inference.methods import DEFAULT_ESS
 from ppc.runtime.inference.posterior import MIN_ESS, MIN_GROUPS
-from ppc.runtime.inference.request import Request
+from ppc.runtime.inference.request import DEFAULT_ESS, Request
 from ppc.runtime.islands import GROUPS, Layout, resample
 from ppc.runtime.population import Array, Indices
 

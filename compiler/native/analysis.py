@@ -11,6 +11,7 @@ from ppc.runtime.ops import Num
 
 # What a term costs a particle, in additions.
 _COSTS = {"uniform": 4, "normal": 14, ops.div: 3, ops.sqrt: 4, ops.exp: 10, ops.log: 8, ops.log1p: 9, ops.lgamma: 35}
+WORK_PER_TERM = 0.12  # what an addition costs a particle, in nominal nanoseconds
 _COST_OF_PAUSE, _COST_OF_LIBRARY_CALL = 20, 100
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppc.compiler.native import jit
-from ppc.compiler.native.analysis import Analysis
+from ppc.compiler.native.analysis import WORK_PER_TERM, Analysis
 from ppc.compiler.native.code import Code
 from ppc.compiler.native.lowering import NEEDS_CAPACITY, STOPPED, lower
 from ppc.compiler.native.workspace import FIRST_CAPACITY, new_buffers, padded
@@ -26,6 +26,7 @@ class Evaluation(NamedTuple):
     gradients: Array
     outputs: Array
     is_rejected: NDArray[np.bool_]  # for a fault, as opposed to a weight that is simply zero
+    work: float  # for each point, in nominal nanoseconds
 
 
 class Density:
@@ -39,7 +40,7 @@ class Density:
         analysis = Analysis(root, outputs, (), None)
         self._module = lower(analysis, outputs, False, lanes or processor.lanes, max_turns, can_reject=True)
         self._code = Code(self._module, processor)
-        self._max_turns, self._output_count = max_turns, len(outputs)
+        self._max_turns, self._output_count, self._size = max_turns, len(outputs), analysis.sizes[root]
         self._local = threading.local()
 
     def __call__(self, points: Array, *, rejects: bool = True, stop: ctypes.c_int64 | None = None) -> Evaluation:
@@ -67,5 +68,6 @@ class Density:
         if status:
             raise Stopped if status == STOPPED else self._code.fault(status, report)
         is_rejected = (rejections[:size] > 0) | ~is_finite
+        work = WORK_PER_TERM * (self._size + report[0] / -(-size // lanes))
         log_weights = np.where(is_rejected, -np.inf, weights[:size])
-        return Evaluation(log_weights, slopes[:, :size], outputs[:, :size], is_rejected)
+        return Evaluation(log_weights, slopes[:, :size], outputs[:, :size], is_rejected, work)

@@ -17,6 +17,7 @@ from ppc.runtime.files import write_atomically
 
 _DIGEST_BYTES = 32
 _MAX_CACHED_FILES = 2000
+_MAX_TUNED_LINES = 15_000  # allocating registers well takes far more than linear time
 
 
 class Processor(NamedTuple):
@@ -57,9 +58,9 @@ class Library:
         return int(self._engine.get_function_address(name))
 
 
-def _machine(processor: Processor) -> llvm.TargetMachine:
+def _machine(processor: Processor, effort: int = 2) -> llvm.TargetMachine:
     target = llvm.Target.from_triple(llvm.get_process_triple())
-    return target.create_target_machine(processor.name, processor.features, opt=2, jit=True)
+    return target.create_target_machine(processor.name, processor.features, opt=effort, jit=True)
 
 
 def _object_code(text: str, processor: Processor) -> bytes:
@@ -89,7 +90,7 @@ def _evict(folder: Path) -> None:
 
 
 def _compile(text: str, processor: Processor) -> bytes:
-    machine, context = _machine(processor), llvm.create_context()
+    machine, context = _machine(processor, 2 if text.count("\n") < _MAX_TUNED_LINES else 0), llvm.create_context()
     module = llvm.parse_assembly(text, context)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     options = llvm.create_pipeline_tuning_options(speed_level=1)

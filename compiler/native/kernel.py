@@ -7,7 +7,7 @@ import threading
 import numpy as np
 
 from ppc.compiler.native import jit
-from ppc.compiler.native.analysis import Analysis
+from ppc.compiler.native.analysis import WORK_PER_TERM, Analysis
 from ppc.compiler.native.code import Code
 from ppc.compiler.native.lowering import NEEDS_CAPACITY, STOPPED, lower
 from ppc.compiler.native.services import services
@@ -23,7 +23,7 @@ from ppc.runtime.population import Array
 from ppc.runtime.values import Window
 
 _MAX_BATCH, _MIN_BATCH, _MIN_BATCHES = 2**17, 2**8, 16
-_WORK_PER_PARTICLE, _WORK_PER_TERM = 4, 0.12  # in the nominal nanoseconds of `Sample.work`
+_WORK_PER_PARTICLE = 4  # in the nominal nanoseconds of `Sample.work`
 _WORD = 8  # bytes
 
 
@@ -43,26 +43,28 @@ class Kernel:
         self._module = module = lower(analysis, outputs, bool(buffers), processor.lanes, context.max_turns)
         self._code = Code(module, processor)
         self._output_rows = {term.number: row for row, term in enumerate(outputs)}
-        self._work_outside_loops = _WORK_PER_PARTICLE + _WORK_PER_TERM * analysis.sizes[trace.root]
+        self._work_outside_loops = _WORK_PER_PARTICLE + WORK_PER_TERM * analysis.sizes[trace.root]
         self._local = threading.local()
         self._capacity: int | None = None
 
-    def batch_size(self, particles: int) -> int:
+    def batch_size(self, particles: int, points: Array | None = None) -> int:
         module, numbers = self._module, 1 + len(self._output_rows)
         if module.columns and module.keeps_buffers:
             if self._capacity is None:  # a few particles show how long the buffers get
-                self._capacity = self._run(
-                    Layout(module.lanes), np.random.SeedSequence(0), ctypes.c_int64(0), FIRST_CAPACITY
-                )[0].capacity
+                layout, seed = Layout(module.lanes if points is None else points.shape[1]), np.random.SeedSequence(0)
+                self._capacity = self._run(layout, seed, ctypes.c_int64(0), FIRST_CAPACITY, points)[0].capacity
             numbers += len(module.columns) * self._capacity
         return max(1, min(_MAX_BATCH, MAX_HELD_NUMBERS // numbers, max(_MIN_BATCH, particles // _MIN_BATCHES)))
 
-    def simulate(self, layout: Layout, seed: np.random.SeedSequence, stop: ctypes.c_int64) -> Sample:
-        space, starts, report = self._run(layout, seed, stop, self._capacity or FIRST_CAPACITY)
+    def simulate(
+        self, layout: Layout, seed: np.random.SeedSequence, stop: ctypes.c_int64, points: Array | None = None
+    ) -> Sample:
+        """`points` has a row for each `Input` of the trace."""
+        space, starts, report = self._run(layout, seed, stop, self._capacity or FIRST_CAPACITY, points)
         sums = services(self._processor)
         top = sums.normalise(space.weights, layout.size)
         place = space.crowd.place if top > -math.inf else None
-        work = layout.size * self._work_outside_loops + _WORK_PER_TERM * self._module.lanes * report[0]
+        work = layout.size * self._work_outside_loops + WORK_PER_TERM * self._module.lanes * report[0]
         outcome = place and space.read(self._outcome)
         return Sample(place, outcome, space.weights[: layout.size], top, starts, work, bool(report[1]), sums)
 
@@ -75,7 +77,12 @@ class Kernel:
         return shapes.map_leaves(space.read(self._outcome), lambda column: column.at(0)), log_weight
 
     def _run(
-        self, layout: Layout, seed: np.random.SeedSequence, stop: ctypes.c_int64, capacity: int
+        self,
+        layout: Layout,
+        seed: np.random.SeedSequence,
+        stop: ctypes.c_int64,
+        capacity: int,
+        points: Array | None = None,
     ) -> tuple[Workspace, Array, Array]:
         """The thread's workspace after a batch, where its groups now start, and the kernel's report."""
         space: Workspace | None = getattr(self._local, "space", None)
@@ -88,15 +95,29 @@ class Kernel:
         weights, outputs, buffers = (each.ctypes.data for each in (space.weights, space.outputs, space.buffers))
         shared = [each.ctypes.data for each in (space.rows, self._code.tables, generator)]
         strides = [space.outputs.shape[1], space.buffers.shape[2], space.rows.shape[1]]
+        given = np.zeros((0 if points is None else len(points), strides[0]))
+        given[:, : layout.size] = 0 if points is None else points
         for island, size in enumerate(layout.island_sizes.tolist()):
             skip = _WORD * int(layout.island_starts[island])
             own = [weights + skip, outputs + skip, buffers + skip * self._module.keeps_buffers]
             places = [starts.ctypes.data + _WORD * groups * island, report.ctypes.data, ctypes.addressof(stop)]
             status = self._code.run(
-                *own, *shared, *places, 0, 0, 0, size, groups, *strides, space.capacity, self._context.max_turns, 0, 0
+                *own,
+                *shared,
+                *places,
+                given.ctypes.data,
+                0,
+                0,
+                size,
+                groups,
+                *strides,
+                space.capacity,
+                self._context.max_turns,
+                len(given),
+                0,
             )
             if status == NEEDS_CAPACITY:
-                return self._run(layout, seed, stop, 2 * space.capacity)
+                return self._run(layout, seed, stop, 2 * space.capacity, points)
             if status:
                 raise Stopped if status == STOPPED else self._code.fault(status, report)
         return space, starts + offsets, report

@@ -115,7 +115,8 @@ class Delaying(Evaluator[Place]):
             return self._entry(value, number.index, number.exponent)
         assert isinstance(number, Affine)
         law = self.graph.resolved(number.as_law())
-        if sum(not each.is_mixture for each in law.slopes) > _MAX_VARIABLES_DRAWN_SINGLY:
+        # A long sum is drawn as one. But a loop may need many sums of the same variables, and each would tie them all.
+        if not self.loops and sum(not each.is_mixture for each in law.slopes) > _MAX_VARIABLES_DRAWN_SINGLY:
             law = Gaussian(law.offset, {self.alias(Affine(self, 0.0, law.slopes)): 1.0}, 0.0)
         for variable in law.slopes:
             self._draw_gaussian(variable)

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ppc.runtime import ops
-from ppc.runtime.distributions.family import Family, Noise, Parameter, Tails, ordered
+from ppc.runtime.distributions.family import Dist, Family, Noise, Parameter, Tails, ordered
 from ppc.runtime.domains import FINITE, NON_NEGATIVE, POSITIVE, PROBABILITY, REAL, SHAPE
 from ppc.runtime.ops import Kind, Num, Special, Varying, exp, lgamma, log, where, xlogy
 
 _STIRLING_FROM = 1e4
-_HALF_LOG_TAU = 0.5 * math.log(math.tau)
+HALF_LOG_TAU = 0.5 * math.log(math.tau)
 TINY = sys.float_info.min  # a draw that underflows stays inside its support
 
 normal_below, normal_quantile = Special("ndtr", "ndtr"), Special("ndtri", "ndtri")
@@ -42,6 +42,7 @@ def _special_case(
     return Family(
         name, parameters, Kind.FLOAT, general.support, through(general.log_density), through(general.draw),
         Tails(*map(through, tails)), moments=lambda *params: moments(*widen(*params)),
+        bulk=lambda *params: Dist(general, widen(*params)).bulk,
     )  # fmt: skip
 
 
@@ -54,6 +55,7 @@ def _folded(name: str, scale: Parameter, general: Family, mean: float, variance:
         whole,
         support=NON_NEGATIVE,
         moments=lambda scale: [(mean * scale, variance * scale * scale)],
+        bulk=lambda scale: (scale, scale) if mean < math.inf else (1.8 * scale, 3 * scale),
         log_density=lambda x, scale: whole.log_density(x, scale) + math.log(2),
         draw=lambda noise, scale: abs(whole.draw(noise, scale)),
         tails=Tails(
@@ -67,7 +69,7 @@ def _folded(name: str, scale: Parameter, general: Family, mean: float, variance:
 
 def _normal_log_density(x: Num, mean: Num, sd: Num) -> Num:
     z = (x - mean) / sd if isinstance(sd, Varying) or sd < TINY else (x - mean) * (1 / sd)
-    return -0.5 * (z * z) - log(sd) - _HALF_LOG_TAU
+    return -0.5 * (z * z) - log(sd) - HALF_LOG_TAU
 
 
 def _laplace_quantile(u: Num) -> Num:
@@ -124,6 +126,7 @@ normal = Family(
     lambda noise, mean, sd: mean + sd * noise.normal(),
     _symmetric(normal_below, normal_quantile),
     moments=lambda mean, sd: [(mean, sd * sd)],
+    bulk=lambda mean, sd: (mean, sd),
 )  # fmt: skip
 laplace = Family(
     "laplace", [_LOCATION, _SCALE], Kind.FLOAT, REAL,
@@ -138,11 +141,13 @@ cauchy = Family(
     lambda noise, loc, scale: loc + scale * (noise.normal() / abs(noise.normal())),
     _symmetric(lambda z: t_below(1.0, z), lambda u: t_quantile(1.0, u)),
     moments=lambda loc, scale: [(math.nan, math.inf)],
+    bulk=lambda loc, scale: (loc, 3 * scale),
 )  # fmt: skip
 student_t_loc_scale = Family(
     "student-t-loc-scale", [_NU, _LOCATION, _SCALE], Kind.FLOAT, REAL,
     _t_log_density, _t_draw, _symmetric(t_below, t_quantile),
     moments=lambda nu, loc, scale: [(where(nu > 1, loc, math.nan), _if_positive(nu - 2, scale * scale * nu))],
+    bulk=lambda nu, loc, scale: (loc, 1.5 * scale),
 )  # fmt: skip
 gamma = Family(
     "gamma", [Parameter("shape", "shape", SHAPE), _RATE], Kind.FLOAT, NON_NEGATIVE,
@@ -182,6 +187,7 @@ uniform_continuous = Family(
     ),
     ordered("uniform-continuous"),
     lambda low, high: [(0.5 * (low + high), (high - low) * (high - low) / 12)],
+    limits=lambda low, high: (low, high),
 )  # fmt: skip
 inverse_gamma = Family(
     "inverse-gamma", [Parameter("shape", "shape", SHAPE), _SCALE], Kind.FLOAT, POSITIVE,
@@ -194,6 +200,7 @@ inverse_gamma = Family(
         lambda u, shape, scale: ops.div(scale, gamma_from_below(shape, u)),
     ),
     moments=lambda shape, scale: [(mean := _if_positive(shape - 1, scale), _if_positive(shape - 2, mean * mean))],
+    bulk=lambda shape, scale: (scale / shape, scale / (shape * ops.sqrt(shape))),
 )  # fmt: skip
 
 student_t = _special_case("student-t", [_NU], student_t_loc_scale, lambda nu: (nu, 0.0, 1.0))

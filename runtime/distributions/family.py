@@ -62,6 +62,8 @@ class Family:
     moments: Callable[..., Sequence[tuple[Num, Num]]] | None = None  # the mean and variance of each entry
     outcomes: Callable[..., Sequence[int]] | None = None  # if they are finitely many booleans or integers
     options: Callable[..., tuple[list[Value], list[Num]]] | None = None  # or finitely many values, and their weights
+    limits: Callable[..., tuple[Num, Num]] | None = None  # if the parameters narrow the support
+    bulk: Callable[..., tuple[Num, Num]] | None = None  # a centre and a spread, if the moments would not do
 
     def __call__(self, *args: Value) -> "Dist":
         if len(args) != len(self.parameters):
@@ -114,6 +116,28 @@ class Dist(Composite):
 
     def draw(self, noise: Noise) -> Value:
         return self.family.draw(noise, *self.params)
+
+    @property
+    def kind(self) -> Kind:
+        """Of its draws. A family that wraps another's distribution has that one's."""
+        inner = self.args[0] if self.family.limits and self.args else None
+        return inner.kind if isinstance(inner, Dist) else self.family.kind
+
+    @property
+    def limits(self) -> tuple[Num, Num]:
+        if self.family.limits:
+            return self.family.limits(*self.params)
+        assert self.family.support
+        return self.family.support.low, self.family.support.high
+
+    @property
+    def bulk(self) -> tuple[Num, Num]:
+        """Roughly where a draw of one number lies, and how far from there."""
+        if self.family.bulk:
+            return self.family.bulk(*self.params)
+        assert self.family.moments
+        mean, variance = self.family.moments(*self.params)[0]
+        return mean, ops.sqrt(variance)
 
     def field(self, key: str) -> Value:
         return next((arg for each, arg in zip(self.family.parameters, self.args, strict=True) if each.key == key), None)

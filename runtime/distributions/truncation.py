@@ -64,6 +64,10 @@ def _outcomes(dist: Dist, low: float, high: float) -> Sequence[int]:
     return range(math.ceil(max(low, 0)), math.floor(high) + 1) if dist.family.kind is Kind.INT else ()
 
 
+def _limits(dist: Dist, low: Num, high: Num) -> tuple[Num, Num]:
+    return ops.maximum(low, dist.limits[0]), ops.minimum(high, dist.limits[1])
+
+
 _CUTTABLE = Structure("a continuous, poisson or binomial {}", distribution, lambda dist: dist.family.tails is not None)
 
 truncated = Family(
@@ -79,4 +83,6 @@ truncated = Family(
     _draw,
     check=_check,
     outcomes=_outcomes,
+    limits=_limits,
+    bulk=lambda dist, low, high: dist.bulk,
 )

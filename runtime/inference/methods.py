@@ -39,8 +39,13 @@ def smc(runner: Runner, particles: int) -> Posterior:
 METHODS: MappingProxyType[str, Method] = MappingProxyType({"importance": importance, "smc": smc})
 
 
-def infer(runner: Runner, method: str, particles: int | None, ess: float | None) -> Posterior:
-    """Run `particles`, or else as many as give `ess` effective samples, within the work budget."""
+def infer(
+    runner: Runner, method: str, particles: int | None, ess: float | None, is_worth: Callable[[Posterior, float], bool]
+) -> Posterior:
+    """Run `particles`, or else as many as give `ess` effective samples, within the work budget.
+
+    It stops early unless going on `is_worth` the work that the default target would take.
+    """
     size = min(particles or PILOT, PILOT)
     posterior = pilot(runner, method, size if method == "auto" else particles or size)
     if particles:
@@ -52,7 +57,7 @@ def infer(runner: Runner, method: str, particles: int | None, ess: float | None)
         growth = min(
             max(2, 1.3 * target / max(posterior.ess or 0, 1)), _MAX_GROWTH, left / (runner.spent - spent_before)
         )
-        if growth < 1.5:
+        if growth < 1.5 or (posterior.ess and not is_worth(posterior, posterior.work * DEFAULT_ESS / posterior.ess)):
             break
         spent_before = runner.spent
         posterior = _larger(runner, method, posterior, math.ceil(posterior.particles * growth))

@@ -100,7 +100,7 @@ def tempered(target: Target, request: Request) -> Posterior:
 
 
 def _fits(growth: float, size: int, cost: float, left: float) -> bool:
-    return growth > 1 and size >= _LEAST_WITH_FAMILIES and size * growth <= _MAX_SIZE and 2 * cost * growth < left
+    return growth > 1 and size >= _LEAST_WITH_FAMILIES and size * growth <= _MAX_SIZE and 3 * cost * growth < left
 
 
 def _rounded(size: float) -> int:

@@ -1,0 +1,162 @@
+"""The methods for what the optimiser leaves, and the order in which `auto` tries them."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, partial
+from types import MappingProxyType
+from typing import TYPE_CHECKING, NamedTuple
+
+from ppc.compiler.planner import Plan, Planner
+from ppc.grammar.errors import Error
+from ppc.runtime.inference.methods import infer
+from ppc.runtime.inference.posterior import Posterior
+from ppc.runtime.inference.request import DEFAULT_ESS, Request
+from ppc.runtime.inference.runner import Runner
+from ppc.runtime.inference.tempering import WORK_BUDGET, Target, tempered
+
+if TYPE_CHECKING:
+    from ppc.compiler.moving.hamiltonian import Hamiltonian
+
+_BRIEF_WORK, _LONG_WORK = 5e8, 4e10  # beyond which sampling from the prior gives way to gradients, and to trace moves
+_GOOD_SHARE = 0.1
+_FAIR_ESS = 1_000  # of a run whose size is given
+
+
+class Answer(NamedTuple):
+    posterior: Posterior
+    plan: Plan
+
+
+class Escalation:
+    def __init__(self, planner: Planner, opt: str, request: Request) -> None:
+        self.planner, self.opt, self.request = planner, opt, request
+
+    def answer(self) -> Answer:
+        posterior, plan = METHODS[self.request.method](self)
+        if posterior.log_evidence == -math.inf:
+            raise plan.engines.interpreter.impossibility()
+        return Answer(replace(posterior, log_evidence=posterior.log_evidence + plan.engines.query.log_evidence), plan)
+
+    def auto(self) -> Answer:
+        request = self.request
+        if not request.particles and isinstance(integral := self._integral(), Answer):
+            return integral
+        moved = self._by_gradients() if not request.particles and self._is_plainly_hard() else None
+        if moved and self._is_enough(moved):
+            return moved
+        sampled = self.from_the_prior()
+        if self._is_enough(sampled) or sampled.posterior.log_evidence == -math.inf:
+            return sampled
+        if not moved and self._smooth and self._affords(self._smooth[0]):
+            moved = self._by_gradients()
+        elif not moved and (not sampled.posterior.reliable or (sampled.posterior.ess or 0) < _FAIR_ESS / 2):
+            moved = self._by_trace_moves() if self._affords(self._traces[0]) else None
+        found = [sampled, moved] if moved and moved.posterior.log_evidence != -math.inf else [sampled]
+        return max(found, key=lambda each: (each.posterior.reliable, each.posterior.ess or 0))
+
+    def _is_enough(self, answer: Answer) -> bool:
+        request = self.request
+        wanted = (
+            min(_FAIR_ESS, _GOOD_SHARE * request.particles) if request.particles else request.ess or DEFAULT_ESS / 2
+        )
+        return answer.posterior.reliable and (answer.posterior.ess or 0) >= wanted
+
+    def _affords(self, target: Target) -> bool:
+        return not self.request.particles or self.request.particles * target.work_per_walker < 2 * WORK_BUDGET
+
+    def _is_plainly_hard(self) -> bool:
+        """A long program whose draws all come before its data needs no pilot but tempering's own first particles."""
+        plan = self.planner.stages(self.opt)[0]
+        if plan.engines.is_short or not (found := self.planner.smoothest(self.opt, self.request.engine)):
+            return False
+        smooth = found.engines.smooth
+        return not isinstance(smooth, str) and not smooth.is_sequential and smooth.target.first_share < _GOOD_SHARE
+
+    # Each method.
+
+    def from_the_prior(self) -> Answer:
+        request = self.request
+        plan = self.planner.choose(self.opt, request.method, request.engine, request.particles, request.threads)[0]
+        runner = Runner(
+            partial(plan.engines.candidates, request.engine), request.seed, request.threads, request.progress
+        )
+        return Answer(infer(runner, request.method, request.particles, request.ess, self._is_worth), plan)
+
+    def _is_worth(self, posterior: Posterior, work: float) -> bool:
+        """Whether to go on with a sampler that would take this much work for each default target."""
+        if self.request.method != "auto" or work < _BRIEF_WORK:
+            return True
+        is_filtering = posterior.has_resampled and work < _LONG_WORK / 8
+        return is_filtering or (work < _LONG_WORK and not self.planner.smoothest(self.opt, self.request.engine))
+
+    def quadrature(self) -> Answer:
+        if isinstance(found := self._integral(), str):
+            raise Error(
+                f"this query cannot be integrated: {found}; use --method auto", self.planner.optimiser.source.span
+            )
+        return found
+
+    def _integral(self) -> Answer | str:
+        try:
+            from ppc.compiler.quadrature.method import GivesWay, integrate
+        except ImportError:
+            return "TEMPORARY"
+
+        plan = self.planner.stages(self.opt)[0]
+        try:
+            return Answer(integrate(plan.engines, self.request), plan)
+        except GivesWay as reason:
+            return str(reason)
+
+    def tempered(self) -> Answer:
+        if self._smooth:
+            if self._smooth[0].may_fail:
+                self._forward_run(self._smooth[1])
+            return self._by_gradients()
+        if self.request.engine == "native":
+            reason = self.planner.stages(self.opt)[-1].engines.smooth
+            raise Error(
+                f"this program has no native moves: {reason}; use --engine auto", self.planner.optimiser.source.span
+            )
+        return self._by_trace_moves()
+
+    def lmh(self) -> Answer:
+        if self.request.engine == "native":
+            raise Error("moves on traces run on the interpreter; use --engine auto", self.planner.optimiser.source.span)
+        return self._by_trace_moves()
+
+    def _forward_run(self, plan: Plan) -> None:
+        """A fault that this meets is the user's, where one at a proposed point is only a rejection."""
+        Runner(partial(plan.engines.candidates, "auto"), self.request.seed, self.request.threads).run(1_024, None)
+
+    @cached_property
+    def _smooth(self) -> "tuple[Hamiltonian, Plan] | None":
+        plan = self.planner.smoothest(self.opt, self.request.engine)
+        return (plan.engines.smooth.target, plan) if plan and not isinstance(plan.engines.smooth, str) else None
+
+    def _by_gradients(self) -> Answer:
+        assert self._smooth
+        target, plan = self._smooth
+        with target.own_threads():
+            return Answer(tempered(target, self.request), plan)
+
+    @cached_property
+    def _traces(self) -> tuple[Target, Plan]:
+        from ppc.runtime.traces.walkers import TraceTarget
+
+        plan = self.planner.stages(self.opt)[0]
+        return TraceTarget(plan.engines.query.body, plan.engines.context, plan.delays), plan
+
+    def _by_trace_moves(self) -> Answer:
+        return Answer(tempered(self._traces[0], self.request), self._traces[1])
+
+
+METHODS: MappingProxyType[str, Callable[[Escalation], Answer]] = MappingProxyType({
+    "auto": Escalation.auto,
+    "quadrature": Escalation.quadrature,
+    "importance": Escalation.from_the_prior,
+    "smc": Escalation.from_the_prior,
+    "tempered": Escalation.tempered,
+    "lmh": Escalation.lmh,
+})  # fmt: skip

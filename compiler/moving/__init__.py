@@ -1,0 +1,1 @@
+"""Hamiltonian moves: a program as a smooth density over unconstrained coordinates."""

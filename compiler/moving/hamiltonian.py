@@ -1,0 +1,242 @@
+"""Hamiltonian moves for a whole population, one chain in each lane, tuned from the population itself."""
+
+import ctypes
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from ppc.compiler.circuits.loops import in_threads
+from ppc.compiler.moving.metric import Metric, metric_of
+from ppc.compiler.moving.potential import Heights, Potential
+from ppc.runtime.inference.tempering import Draws
+from ppc.runtime.population import Array, Indices
+
+_ACCEPTANCE, _MAX_LEAPS = 0.75, 256
+_DIVERGENT_ERROR, _MAX_DIVERGENT_SHARE = 1_000.0, 0.02
+_CAUTIOUS_SHARE, _MOST_CAUTION = 0.1, 30  # these take steps up to that many times shorter, and so pass narrow places
+_CURVATURE_FOR_CENTRING = 5.0  # at which the data say that many times more about a coordinate than its prior does
+_MOST_FROM_ONE = 1.5  # of that curvature, from any one particle
+_PILOT_WORK, _DIMENSIONS_OF_SERIAL_BLAS = 1e7, 16
+_WORK_PER_CALL, _WORK_PER_CHUNK, _MAX_CHUNKS = 50_000, 2e6, 16
+Part = TypeVar("Part")
+
+
+@dataclass(frozen=True)
+class Hamiltonian:
+    potential: Potential
+
+    @property
+    def work_per_walker(self) -> float:
+        dimensions = self.potential.dimensions
+        return float(self.potential.work * (10 + 4 * dimensions**0.5) * (8 + 3 * dimensions**0.25))
+
+    @cached_property
+    def _first(self) -> Heights:
+        dimensions = self.potential.dimensions
+        size = int(np.clip(_PILOT_WORK / self.potential.work, 32, 512))
+        with np.errstate(all="ignore"):
+            return self.potential(
+                np.random.default_rng(0).standard_normal((dimensions, size)), np.zeros(dimensions, bool), 1.0
+            )
+
+    @property
+    def may_fail(self) -> bool:
+        """Whether the program failed at any of some first points, which lie a little wider than the prior's draws."""
+        return bool(self._first.is_rejected.any())
+
+    @property
+    def first_share(self) -> float:
+        """About the effective samples for each particle that importance sampling would give, or 1 if it may fail."""
+        logs = self._first.log_likelihoods
+        if self.may_fail or logs.max() == -math.inf:
+            return 1.0
+        weights = np.exp(logs - logs.max())
+        return float(weights.sum() ** 2 / (weights @ weights) / len(logs))
+
+    def own_threads(self) -> AbstractContextManager[object]:
+        """Keep the threads of BLAS, which takes to them for larger matrices, from fighting the chains' for the cores."""
+        if self.potential.dimensions < _DIMENSIONS_OF_SERIAL_BLAS:
+            return nullcontext()
+        from threadpoolctl import threadpool_limits
+
+        limit: AbstractContextManager[object] = threadpool_limits(1, "blas")
+        return limit
+
+    def walkers(self, size: int, generator: np.random.Generator, threads: int) -> "_Chains":
+        return _Chains(self.potential, size, generator, threads)
+
+
+class _Flight(NamedTuple):
+    positions: Array
+    velocities: Array
+    kinetic: Array
+    hits_wall: Array
+    is_rejected: Array
+    logs: Array
+    gradients: Array
+    log_likelihoods: Array
+
+
+class _Chains:
+    """Each half of the population moves by the other's metric, since one's own would bias the evidence."""
+
+    engine = "native"
+
+    def __init__(self, potential: Potential, size: int, generator: np.random.Generator, threads: int) -> None:
+        self.potential, self.generator, self.threads = potential, generator, threads
+        self.positions = generator.standard_normal((potential.dimensions, size))
+        self.is_centred = np.zeros(potential.dimensions, bool)
+        self.work, self.rejected = 0.0, 0
+        count = 2 * int(np.clip(min(size * potential.work / _WORK_PER_CHUNK, size / 16), 2, _MAX_CHUNKS) // 2)
+        self.chunks = [slice(at * size // count, (at + 1) * size // count) for at in range(count)]
+        self.step, self.duration = 1.1 * potential.dimensions**-0.25, 1.5
+        self.metrics: list[Metric] = []
+        self._divergent_shifts, self._divergent, self._flights = np.zeros(potential.dimensions), 0, 0
+        self._measure(1.0)
+
+    def _measure(self, power: float) -> Heights:
+        def job(at: int, stop: Indices) -> Heights:
+            with np.errstate(all="ignore"):
+                flag = ctypes.c_int64.from_address(stop.ctypes.data)
+                return self.potential(self.positions[:, self.chunks[at]], self.is_centred, power, flag)
+
+        heights = Heights(*map(_joined, zip(*self._in_chunks(job, 1), strict=True)))
+        self.power, (self.logs, self.gradients, self.log_likelihoods) = power, heights[:3]
+        return heights
+
+    def _in_chunks(self, job: Callable[[int, Indices], Part], leaps: int) -> list[Part]:
+        work = self.potential.work * self.positions.shape[1]
+        self.work += leaps * (work + _WORK_PER_CALL * len(self.chunks))
+        if work < 4 * _WORK_PER_CALL * len(self.chunks):  # threads would only queue for the interpreter
+            return [job(at, np.zeros(1, np.intp)) for at in range(len(self.chunks))]
+        return list(in_threads(job, len(self.chunks), self.threads))
+
+    def select(self, ancestors: Indices) -> None:
+        self.positions, self.gradients = self.positions[:, ancestors], self.gradients[:, ancestors]
+        self.logs, self.log_likelihoods = self.logs[ancestors], self.log_likelihoods[ancestors]
+
+    def move(self, power: float) -> None:
+        with np.errstate(all="ignore"):
+            if power != self.power:
+                self._warm_to(power)
+            self._centre(power)
+            size = self.positions.shape[1]
+            halves = [slice(size // 2, None), slice(size // 2)] if size >= 8 else [slice(None)] * 2
+            self.metrics = [metric_of(self.positions[:, each], self.gradients[:, each]) for each in halves]
+            self._sweep(True)
+
+    def _warm_to(self, power: float) -> None:
+        if self.is_centred.any() or power < self.power:
+            self._measure(power)
+        else:
+            self.gradients = (self.gradients + self.positions) * (power / self.power) - self.positions
+            self.logs, self.power = self.logs + (power - self.power) * self.log_likelihoods, power
+
+    def _centre(self, power: float) -> None:
+        """Centre the coordinates that the data have come to pin down, since their parents could not move otherwise."""
+        if (is_open := self.potential.is_centrable & ~self.is_centred).any():
+            squares = self.gradients[is_open] ** 2
+            # Down a chain, a few steep particles show that errors grow. Elsewhere they would only make a funnel.
+            means = np.minimum(squares, _MOST_FROM_ONE * squares.shape[1]).mean(1)
+            curvatures = np.where(self.potential.is_chained[is_open], means, np.median(squares, 1) / 0.455)
+            if (is_due := curvatures > _CURVATURE_FOR_CENTRING).any():
+                rows = np.flatnonzero(is_open)[is_due]
+                self.positions[rows] = self._measure(power).linked[rows]
+                self.is_centred[rows] = True
+                self._measure(power)
+
+    def _sweep(self, tunes: bool) -> None:
+        generator, start, size = self.generator, self.positions, self.positions.shape[1]
+        leaps = int(np.clip(self.duration / self.step + generator.random(), 1, _MAX_LEAPS))
+        caution = np.maximum(0, 1 - generator.random(size) / _CAUTIOUS_SHARE)
+        steps = self.step * generator.uniform(0.7, 1.3, size) * _MOST_CAUTION**-caution
+        momenta = generator.standard_normal(start.shape)
+        before = self.logs - 0.5 * np.einsum("dn,dn->n", momenta, momenta)
+        parts = self._in_chunks(lambda at, stop: self._fly(at, momenta, steps, leaps, stop), leaps)
+        flight = _Flight(*map(_joined, zip(*parts, strict=True)))
+        errors = np.where(flight.logs > -math.inf, before - (flight.logs - flight.kinetic), math.inf)
+        chances = np.nan_to_num(np.exp(-np.maximum(errors, 0)))
+        is_taken = generator.random(size) < chances
+        self.rejected += int(flight.is_rejected.sum())
+        if tunes:
+            self._tune(flight, chances, steps * leaps, caution == 0)
+        else:
+            self._note_divergences(~(errors < _DIVERGENT_ERROR) & ~flight.hits_wall, steps < 0.85 * self.step)
+        self.positions = np.where(is_taken, flight.positions, start)
+        self.gradients = np.where(is_taken, flight.gradients, self.gradients)
+        self.logs = np.where(is_taken, flight.logs, self.logs)
+        self.log_likelihoods = np.where(is_taken, flight.log_likelihoods, self.log_likelihoods)
+
+    def _fly(self, at: int, all_momenta: Array, all_steps: Array, leaps: int, stop: Indices) -> _Flight:
+        """The leapfrog. A chain may cross a place of no weight, where it feels no force."""
+        chunk, metric, flag = (
+            self.chunks[at],
+            self.metrics[2 * at // len(self.chunks)],
+            ctypes.c_int64.from_address(stop.ctypes.data),
+        )
+        steps, positions = all_steps[chunk], self.positions[:, chunk].copy()
+        with np.errstate(all="ignore"):
+            momenta = all_momenta[:, chunk] + 0.5 * steps * metric.force(self.gradients[:, chunk])
+            for leap in range(1 if stop[0] else leaps):
+                positions += steps * metric.velocity(momenta)
+                heights = self.potential(positions, self.is_centred, self.power, flag)
+                momenta += (steps if leap < leaps - 1 else 0.5 * steps) * metric.force(heights.gradients)
+                if stop[0]:
+                    break
+            kinetic = 0.5 * np.einsum("dn,dn->n", momenta, momenta)
+            hits_wall = (heights.logs == -math.inf) & (kinetic < _DIVERGENT_ERROR + len(momenta))
+            return _Flight(positions, metric.velocity(momenta), kinetic, hits_wall, heights.is_rejected, *heights[:3])
+
+    def _tune(self, flight: _Flight, chances: Array, durations: Array, is_usual: Array) -> None:
+        """The duration is that at which the slowest coordinates gain the most distance for their work."""
+        walled, is_free = flight.hits_wall.mean(), is_usual & ~flight.hits_wall
+        acceptance = chances[is_free].mean() if is_free.any() else _ACCEPTANCE
+        self.step *= math.exp(1.2 * (acceptance - _ACCEPTANCE)) * (0.5 if acceptance < 0.1 else 1.0)
+        is_telling = chances > 0
+        jumps, chances = (flight.positions - self.positions)[:, is_telling], chances[is_telling]
+        distances = (jumps * jumps) @ chances + 1e-300
+        mixing = distances / (2 * len(is_usual) * self.positions.var(1) + 1e-300)
+        growth = 2 * (jumps * flight.velocities[:, is_telling]) @ (chances * durations[is_telling]) / distances
+        weights = (mixing.min() / mixing) ** 4
+        weights /= weights.sum()
+        change = min(weights @ growth - 0.85, -2 * math.log(weights @ mixing / 0.9), 4 * (0.4 - walled))
+        if acceptance > 0.3 and math.isfinite(change):
+            self.duration *= math.exp(0.35 * np.clip(change, -1, 1))
+        self.duration = min(self.duration, _MAX_LEAPS * self.step)
+        self.step = min(self.step, self.duration)
+
+    def _note_divergences(self, is_divergent: Array, is_short: Array) -> None:
+        """Only the shorter steps count, since the longer ones are meant to be bold."""
+        gaps = (self.positions[:, is_divergent & is_short].T - self.positions.mean(1)) / self.positions.std(1)
+        self._divergent_shifts += gaps.sum(0)
+        self._divergent, self._flights = self._divergent + len(gaps), self._flights + int(is_short.sum())
+
+    def draws(self, sweeps: int) -> Iterator[Draws]:
+        kept: list[Array] = []
+        most = self.potential.sweeps_in_a_batch(self.positions, self.is_centred)
+        for sweep in range(sweeps):
+            with np.errstate(all="ignore"):
+                self._sweep(False)
+            kept.append(self.positions)
+            if len(kept) == most or sweep == sweeps - 1:
+                yield self.potential.outcomes(kept, self.is_centred, self.generator)
+                kept = []
+
+    def doubts(self) -> Sequence[str]:
+        if self._divergent <= max(3, _MAX_DIVERGENT_SHARE * self._flights):
+            return []
+        site = self.potential.sites[int(np.abs(np.nan_to_num(self._divergent_shifts)).argmax())]
+        place = f" at extreme values of {site.span.text} on line {site.span.line}" if site else ""
+        return [
+            f"{self._divergent / self._flights:.0%} of the moves diverged{place}, so a narrow part of the posterior "
+            "may be missed; a prior that keeps it from such values would help"
+        ]
+
+
+def _joined(parts: Sequence[Array]) -> Array:
+    return np.concatenate(parts, -1)

@@ -1,0 +1,54 @@
+"""How a continuous draw is made from a real number, which is read from its distribution's support."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ppc.runtime import ops
+from ppc.runtime.distributions import Dist
+from ppc.runtime.ops import Num, Varying
+
+_WIDER = 1.4  # a first population that is wider than the prior misses none of its modes
+_LOGISTIC_SD = math.pi / math.sqrt(3)
+
+
+class Link(NamedTuple):
+    """Under the prior, the real number is roughly normal around `centre`. `value` also gives the log Jacobian."""
+
+    centre: Num
+    spread: Num
+    value: Callable[[Num], tuple[Num, Num]]
+
+
+def link_of(dist: Dist) -> Link:
+    low, high = dist.limits
+    centre, spread = dist.bulk
+    has_low, has_high = (isinstance(each, Varying) or math.isfinite(each) for each in (low, high))
+    if has_low and has_high:
+        return _between(low, high, centre, spread)
+    if has_low or has_high:
+        return _beyond(low, 1.0, centre, spread) if has_low else _beyond(high, -1.0, centre, spread)
+    return Link(centre, spread, lambda y: (y, 0.0))
+
+
+def _beyond(edge: Num, sign: float, centre: Num, spread: Num) -> Link:
+    distance = ops.maximum(sign * (centre - edge), 0.3 * spread)
+    ratio = spread / distance
+    variance = ops.log1p(ratio * ratio)
+    return Link(
+        ops.log(distance) - 0.5 * variance, _WIDER * ops.sqrt(variance), lambda y: (edge + sign * ops.exp(y), y)
+    )
+
+
+def _between(low: Num, high: Num, centre: Num, spread: Num) -> Link:
+    width = high - low
+    share = spread / width
+    margin = ops.minimum(0.5 * share, 0.5)
+    place = ops.clamp((centre - low) / width, margin, 1 - margin)
+
+    def value(y: Num) -> tuple[Num, Num]:
+        small = ops.exp(-abs(y))
+        near = width * (small / (1 + small))
+        return ops.where(y < 0, low + near, high - near), ops.log(width) - abs(y) - 2 * ops.log1p(small)
+
+    return Link(ops.log(place / (1 - place)), ops.minimum(1.6 * share / (place * (1 - place)), _LOGISTIC_SD), value)

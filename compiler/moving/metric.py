@@ -1,0 +1,57 @@
+"""The shape of a population, as a change of coordinates under which it is round.
+
+Gradients show how narrow each mode is, and positions how far the particles spread. For a normal law the geometric
+mean of the two is exact. Where they differ widely, as between modes or in a funnel, the gradients prevail.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ppc.runtime.population import Array
+
+_MAX_DENSE, _PARTICLES_PER_DIMENSION = 300, 2.5
+_MAX_STRETCH = 2.0
+
+
+class Metric(NamedTuple):
+    """`root` takes a momentum to a velocity. It is a matrix, or a column for a diagonal one."""
+
+    root: Array
+    is_dense: bool
+
+    def velocity(self, momenta: Array) -> Array:
+        return np.asarray(self.root @ momenta if self.is_dense else self.root * momenta)
+
+    def force(self, gradients: Array) -> Array:
+        return np.asarray(self.root.T @ gradients if self.is_dense else self.root * gradients)
+
+
+def metric_of(positions: Array, gradients: Array) -> Metric:
+    dimensions, count = positions.shape
+    positions, gradients = (_tamed(each) for each in (positions, gradients))
+    steepness = np.sqrt(np.mean(gradients * gradients, 1, keepdims=True))
+    scales = 1 / np.where(steepness > 0, steepness, 1.0)
+    positions, gradients = positions / scales, gradients * scales
+    if dimensions == 1 or dimensions > min(_MAX_DENSE, count / _PARTICLES_PER_DIMENSION):
+        return Metric(scales * _stretch(np.mean(positions * positions, 1, keepdims=True)), False)
+    curvatures, axes = np.linalg.eigh(gradients @ gradients.T / count)
+    roots = np.sqrt(np.maximum(curvatures, 1e-10))
+    whitened = (axes * roots).T @ positions
+    variances, turn = np.linalg.eigh(whitened @ whitened.T / count)
+    return Metric(scales * ((axes / roots) @ turn * _stretch(variances)), True)
+
+
+def _stretch(variances: Array) -> Array:
+    """A variance well under 1 means a wall, which gradients do not show."""
+    variances = np.where(variances > 1e-14, variances, 1e-2)
+    return np.asarray(np.minimum(np.minimum(variances**0.25, _MAX_STRETCH), 1.5 * variances**0.5))
+
+
+def _tamed(columns: Array) -> Array:
+    """Less their mean, with the few that lie far out drawn in."""
+    gaps = columns - np.median(columns, 1, keepdims=True)
+    limits = 4 * np.quantile(np.abs(gaps), 0.9, axis=1, keepdims=True)
+    excess = np.max(np.abs(gaps) / np.where(limits > 0, limits, np.inf), 0)
+    gaps /= np.maximum(excess, 1)
+    return np.asarray(gaps - gaps.mean(1, keepdims=True))
