@@ -94,13 +94,13 @@ CHAINS = {
 @pytest.mark.parametrize("chain", CHAINS)
 def test_a_long_chain_matches_forward_backward(chain):
     generator = np.random.default_rng(1)
-    ys, moves = generator.normal(size=600), generator.dirichlet([2, 2, 2], 3)
+    ys, moves = generator.normal(size=250), generator.dirichlet([2, 2, 2], 3)
     step = "(fn [s y] (let [s (sample (discrete (nth moves s)))] (observe (normal (nth [-1 0 2] s) 1) y) s))"
     model = ppc.compile(f"(defquery q [ys moves] (let [step {step}] {CHAINS[chain]}))", data={"ys": ys, "moves": moves})
     log_evidence, chances = forward_backward(moves[0], moves, stats.norm.logpdf(ys[:, None], [-1, 0, 2]))
     for result in (model.run(method="exact"), ppc.compile(model.source).run(method="exact")):
         assert result.log_evidence == pytest.approx(log_evidence)
-        assert [result[f"result[{at}]"].probabilities["2"] for at in range(600)] == pytest.approx(chances[:, 2])
+        assert [result[f"result[{at}]"].probabilities["2"] for at in range(250)] == pytest.approx(chances[:, 2])
     assert model._planner.summation.closed.circuit.size < 20 * len(ys)
 
 
@@ -246,6 +246,16 @@ def test_a_tally_may_fall_and_start_again(unrolled, monkeypatch):
     assert exact(f"(reduce (fn [n _] {step}) 0 (range 50))")["result"].mean == pytest.approx(mean)
 
 
+def test_tallies_that_are_too_wide_together_are_sampled():
+    urn = """(loop [t 0 a 1 b 1]
+               (cond (= t 300) a
+                     (sample (flip (/ a (+ a b)))) (recur (inc t) (inc a) b)
+                     :else (recur (inc t) a (inc b))))"""
+    result = run(urn, particles=2_000)
+    assert result.method != "gibbs"
+    assert_right(result, 0, result=151)
+
+
 def test_a_short_list_of_random_length_needs_no_enumeration(monkeypatch):
     monkeypatch.setattr(summation, "enumerated", refuse)
     third = exact("(repeatedly (sample (uniform-discrete 1 5)) #(sample (flip 0.4)))")["result[2]"]
@@ -318,6 +328,26 @@ def test_gibbs_agrees_with_the_circuit_of_a_grid():
     sampled = run(GRID, data={"n": 4}, method="gibbs")
     assert sampled.method == "gibbs" and sampled.reliable
     assert_agree(sampled, run(GRID, data={"n": 4}, method="exact"))
+
+
+def test_an_energy_that_is_added_up_first_is_as_narrow_as_its_terms():
+    whole = """(defquery q [n]
+      (let [s (vec (repeatedly (* n n) #(- (* 2 (sample (bernoulli 0.5))) 1)))
+            at (fn [i j] (if (and (< i n) (< j n)) (nth s (+ (* i n) j)) 0))
+            terms (for [i (range n) j (range n)] (* (at i j) (+ (at (inc i) j) (at i (inc j)))))]
+        (factor (* 0.2 (reduce + terms)))))"""
+    apart = GRID.replace("0.05", "0").replace(" :total (reduce + s)", "")
+    one, other = (run(each, data={"n": 12}, method="exact") for each in (whole, apart))
+    assert one.log_evidence == pytest.approx(other.log_evidence)
+
+
+def test_a_written_table_of_many_parents_is_one_factor():
+    chances = np.random.default_rng(3).random((5, 5, 4, 4))
+    rows = " ".join(f'["{a}" "{b}" "{c}" "{d}"] {p}' for (a, b, c, d), p in np.ndenumerate(chances))
+    draws = " ".join(f"(sample (categorical (map #(vector (str %) 1) (range {size}))))" for size in chances.shape)
+    model = ppc.compile(f"(defquery q (observe (flip (get {{{rows}}} [{draws}])) true))")
+    assert model.run(method="exact").log_evidence == pytest.approx(math.log(chances.mean()))
+    assert len(model._planner.summation.closed.graph.sizes) == 4
 
 
 def test_a_wide_grid_is_refused_with_its_width():

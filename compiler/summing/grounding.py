@@ -20,10 +20,11 @@ from ppc.runtime.population import Array, Indices
 
 
 class Grounding:
-    def __init__(self, factoring: Factoring) -> None:
-        self.factoring, self.root = factoring, factoring.machine.root
+    def __init__(self, factoring: Factoring, reported: Sequence[Case | Items]) -> None:
+        self.factoring, self.reported, self.root = factoring, reported, factoring.machine.root
         self.turns = Turns(self.root)
-        self.variables = [each for plate in factoring.plates.values() for each in plate.variables]
+        used = _used(factoring, reported)
+        self.variables = [each for plate in factoring.plates.values() for each in plate.variables if each in used]
         self.ids: dict[Variable, Indices] = {}
         self._number_variables()
         self.queries: list[Scopes] = []
@@ -31,7 +32,7 @@ class Grounding:
         self.places: dict[Path, list[tuple[int, int]]] = {}
         self._asked: dict[object, int] = {}
 
-    def closed(self, reported: Sequence[Case | Items], log_constant: float) -> Closed:
+    def closed(self, log_constant: float) -> Closed:
         weights: list[Factors] = []
         priors: list[Factors] = []
         doubts: list[Factors] = []
@@ -44,7 +45,7 @@ class Grounding:
                         block = Factors(block.scopes, np.where(is_bad, 0.0, block.tables))
                     if factor.role is not Role.CHECK:
                         (priors if factor.role is Role.PRIOR else weights).append(block)
-        for _, group in groupby(reported, key=lambda each: each.path if isinstance(each, Items) else object()):
+        for _, group in groupby(self.reported, key=lambda each: each.path if isinstance(each, Items) else object()):
             self._report(list(group))
         graph = FactorGraph(self.sizes, [*priors, *map(_pooled, weights)], list(self._definitions()))
         closed = Closed(
@@ -170,6 +171,20 @@ class Grounding:
         ]
         self.blocks.append(Block(query, mask, case.value, parts))
         return len(self.blocks) - 1
+
+
+def _used(factoring: Factoring, reported: Sequence[Case | Items]) -> set[Variable]:
+    """Others were made for a check that proved idle, and would only widen the graph."""
+    cases = [case for each in reported for case in (each.cases if isinstance(each, Items) else [each])]
+    tables = [factor.table for plate in factoring.plates.values() for factor in plate.factors]
+    waiting = list(union([*tables, *(table for case in cases for table in (case.condition, *case.parts))]))
+    used: set[Variable] = set()
+    while waiting:
+        if (variable := waiting.pop()) not in used:
+            used.add(variable)
+            waiting += variable.definition.variables if variable.definition else ()
+            waiting += filter(None, [variable.initial, variable.following, *(w.variable for w in variable.writers)])
+    return used
 
 
 def _rows(tables: Array, kept: Array) -> Array:

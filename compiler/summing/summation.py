@@ -105,7 +105,9 @@ class Summation:
         value = self._traced(machine, lambda result: outcome(machine, result, report))
         wanted = [*wanted_terms(value), *(each.result for each in machine.draws() if wants_all)]
         factoring, reported = factored(machine, wanted, lambda each: list(Cases(each).of_outcome(value)), turns.count)
-        closed = Grounding(factoring).closed(reported, self.query.log_evidence)
+        closed = Grounding(factoring, reported).closed(self.query.log_evidence)
+        if factoring.tabulator.has_tallies and isinstance(closed.circuit, TooWide):  # and no good for Gibbs sampling
+            raise Obstacle("its loops count too many things at once", loops=[None])
         closed.prepare()
         return closed
 

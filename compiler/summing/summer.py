@@ -32,7 +32,7 @@ from ppc.runtime.values import Primitive, Window
 ENTRY = Op("nth", operator.getitem)  # of a vector that only the running program will know
 _MAX_UNROLLED, _MAX_UNROLLED_DRAWS = 1_000, 32
 _MAX_EXITS = 200  # of a loop that may go on for ever
-_BASE_EFFORT, _EFFORT_PER_DATUM, _EFFORT_PER_OUTCOME, _EFFORT_PER_WEIGHT = 15_000, 10, 20, 60  # in terms
+_BASE_EFFORT, _EFFORT_PER_DATUM, _EFFORT_PER_OUTCOME, _EFFORT_PER_WEIGHT = 30_000, 10, 20, 60  # in terms
 _MAX_IDLE_TESTS = 24  # on one path, that no finite variable enters
 _LARGEST_COUNT = 2**44  # that a draw is taken to give, which spares arithmetic on it a check for overflow
 

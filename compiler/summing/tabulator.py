@@ -41,6 +41,7 @@ from ppc.runtime.population import Array
 
 _MAX_UNNAMED, _MAX_SYMBOLS, _MAX_CARRIED_VALUES = 128, 8_192, 4_096
 _MAX_WORK, _WORK_PER_SYMBOL, _WORK_PER_TABLE = 2**26, 512, 64  # in entries of constant tables
+_FEW_PARENTS, _MAX_UNNAMED_OF_FEW = 6, 4_096  # a table that the program writes out gains nothing by names
 _FEW_LEAVES, _MAX_UNSHARED, _MAX_SHARED_VALUES = 2, 32, 256
 Stores = Mapping[int, Sequence[tuple[Scope, Store]]]  # by column
 
@@ -63,6 +64,7 @@ class Tabulator:
         self.machine, self.stores, self.domains, self.declare = machine, stores, domains, declare
         self.work = 0
         self.count_turns: Callable[[Scope], int] | None = None  # if given, a loop may carry a tally
+        self.has_tallies = False
         self.has_grown = False  # a carried variable takes a value that its domain lacked
         self._tables: dict[int, Table] = {}
         self._leaves: dict[int, frozenset[int] | None] = {}
@@ -121,7 +123,8 @@ class Tabulator:
         tables = list(map(self.table, numbers))
         for at in sorted(range(len(tables)), key=lambda at: -tables[at].entries.size):
             variables = union(tables)
-            if size_of(variables) > _MAX_UNNAMED and 1 < len(tables[at].variables) < len(variables):
+            most = _MAX_UNNAMED if len(variables) > _FEW_PARENTS else _MAX_UNNAMED_OF_FEW
+            if size_of(variables) > most and 1 < len(tables[at].variables) < len(variables):
                 tables[at] = self._named(numbers[at])
         self.spend(tables, scope)
         return tables
@@ -227,6 +230,7 @@ class Tabulator:
             found = tally.reach(carried.initial, self.count_turns(loop) - 1, lambda each: self._values([each], loop))
         if found is None:
             raise self._unrollable(carried.following, loop)
+        self.has_tallies = True
         return np.union1d(variable.values, found)
 
     def _read(self, term: Read) -> Table:
