@@ -6,7 +6,7 @@ from a law that is nearer the posterior, and when a parameter moves, all the cho
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -17,9 +17,10 @@ from ppc.grammar.values import Value
 from ppc.runtime.distributions import Dist
 from ppc.runtime.evaluator import CALLER, Env, Exit, Steps
 from ppc.runtime.ops import Num
-from ppc.runtime.population import Array, Indices
+from ppc.runtime.population import Array, Generation, Indices, Population
 from ppc.runtime.traces.laws import Finite, Law
 from ppc.runtime.traces.replay import FEW_OPTIONS, Replay
+from ppc.runtime.traces.table import Traces
 
 Loop = tuple[ir.Loop, ir.Node | None]  # with the user's call, if it is the library's
 _MIN_TURNS = 6
@@ -32,50 +33,61 @@ class Guide(NamedTuple):
 
 @dataclass
 class _Turn:
+    """In a trial, each walker has a copy for each option that is tried."""
+
     guide: Guide
-    is_open: Array  # for each walker: it has yet to make the choice
-    observes: Array
-    option: int | None = 0  # the one on trial; None once the turn is in earnest
-    options: int = 1
-    gains: list[Array] = field(default_factory=list)  # the log weight that each option earns
-    visited: list[tuple[int, Indices]] = field(default_factory=list)
+    gains: Array  # the log weight that each option tried so far earns each walker
+    is_open: Array  # for each particle: it has yet to make the choice
+    observes: Array | None = None  # by each particle, in a trial
+    options: int = 0  # the most that any walker has
+    visits: dict[int, Indices] = field(default_factory=dict)
 
 
 class Foreseeing(Replay):
     guides: Mapping[Loop, Guide] = {}
     _turn: _Turn | None = None
+    _options = 2  # in the latest turn
     _is_observing = False
+
+    @property
+    def walkers(self) -> Indices:
+        return self.place.ids % self.size if self._turn else self.place.ids
 
     def same_turn(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
         guide = None if self._turn else self.guides.get((node, env[CALLER]))
         return self._guided(guide, node, env, values) if guide else super().same_turn(node, env, values)
 
     def _guided(self, guide: Guide, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
-        turn = self._turn = _Turn(guide, np.ones(self.size, bool), np.zeros(self.size, np.intp))
+        turn = self._turn = _Turn(guide, np.zeros((0, self.size)), np.ones(0, bool))
         try:
-            while len(turn.gains) < turn.options:
-                turn.option = len(turn.gains)
-                yield self._trial(turn, node, env, values)
-            turn.option = None
+            while (untried := self._options - len(turn.gains)) > 0:
+                yield self._trial(turn, untried, super().same_turn, (node, env, values))
+                self._options = turn.options or self._options
+            turn.is_open, turn.observes = np.ones(self.size, bool), None
             return (yield super().same_turn(node, env, values))
         finally:
             self._turn = None
 
-    def _trial(self, turn: _Turn, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
+    def _trial(self, turn: _Turn, copies: int, take: Callable[..., Steps], args: Sequence[Value]) -> Steps:
         saved = self.place, self.state, self.log_weights, self.loops, self.catches, self.away, self.splits
-        self.log_weights, self.loops, self.splits = np.zeros(self.size), [Exit()], self.splits + 1
+        home, size = self.place, copies * self.size
+        generation = Generation(size + 1)  # never whole, or columns from outside would move into it
+        home.generation.later = (generation, np.arange(size + 1) % self.size)
+        self.place = Population(generation, (self.size * np.arange(copies)[:, None] + home.ids).ravel())
+        self.log_weights, self.loops, self.splits = np.zeros(size), [Exit()], self.splits + 1
         self.catches = [Exit(each.tag) for each in self.catches]
-        yield from self.attempt(super().same_turn(node, env, values))
-        turn.gains.append(self.log_weights)
+        turn.is_open, turn.observes, turn.visits = np.ones(size, bool), np.zeros(size, np.intp), {}
+        yield from self.attempt(_begun(take, args))
+        turn.gains, home.generation.later = np.vstack([turn.gains, self.log_weights.reshape(copies, -1)]), None
         self.place, self.state, self.log_weights, self.loops, self.catches, self.away, self.splits = saved
-        for key, ids in turn.visited:
-            self.visits[key][ids] -= 1
-        turn.visited, turn.is_open[:], turn.observes[:] = [], True, 0
 
-    def visit(self, key: int) -> Indices:
-        if self._turn and self._turn.option is not None:
-            self._turn.visited.append((key, self.place.ids))
-        return super().visit(key)
+    def visits_to(self, key: int) -> Indices:
+        visits, turn = super().visits_to(key), self._turn
+        if not turn or turn.observes is None:
+            return visits
+        if key not in turn.visits:
+            turn.visits[key] = np.resize(visits, len(turn.observes))
+        return turn.visits[key]
 
     def observe(self, dist: Dist, value: Value) -> None:
         if self._is_observing:  # a rule has rewritten it
@@ -88,14 +100,14 @@ class Foreseeing(Replay):
         self.observed()
 
     def observed(self) -> None:
-        if (turn := self._turn) and turn.option is not None:
+        if (turn := self._turn) and turn.observes is not None:
             turn.observes[self.place.ids] += 1
             self.narrow(turn.observes[self.place.ids] < turn.guide.observes)
 
     def choose(self, law: Law, cells: Indices, may_keep: bool = True) -> Array:
         turn, ids = self._turn, self.place.ids
         if not turn or self.site is not turn.guide.site or not isinstance(law, Finite):
-            return super().choose(law, cells, not turn or turn.option is None)
+            return super().choose(law, cells, not turn or turn.observes is None)
         is_guided = turn.is_open[ids] & (law.options <= FEW_OPTIONS)
         turn.is_open[ids] = False
         self.is_used.put(cells, True)
@@ -105,17 +117,18 @@ class Foreseeing(Replay):
         if is_guided.any():
             few = law.among(is_guided)
             values[is_guided] = few.first + self._option(turn, few.chances(), ids[is_guided], noise[is_guided])
-        self.traces.change(np.unravel_index(cells, self.is_used.shape), noise)
+        for table, blank in zip(self.traces.tables[1:], Traces.BLANKS, strict=True):
+            table.put(cells, blank)
         return values
 
     def _option(self, turn: _Turn, chances: Array, ids: Indices, noise: Array) -> Array:
         """NaN for a walker that has none."""
-        if turn.option is not None:
-            turn.options = max(turn.options, len(chances))
-            return np.where(chances[turn.option : turn.option + 1].sum(axis=0) > 0, turn.option, np.nan)
+        if turn.observes is not None:
+            turn.options, tried = max(turn.options, len(chances)), len(turn.gains) + ids // self.size
+            is_option = (tried < len(chances)) & (chances[tried % len(chances), np.arange(len(ids))] > 0)
+            return np.where(is_option, tried, np.nan)
         gains = np.zeros(chances.shape)
-        for row, earned in zip(gains, turn.gains, strict=False):
-            row[:] = earned[ids]
+        gains[: len(turn.gains)] = turn.gains[: len(chances), ids]
         logs = np.log(chances) + gains
         top = logs.max(axis=0)
         weights = np.exp(logs - top)
@@ -125,6 +138,11 @@ class Foreseeing(Replay):
         )
         self.operations, self.entries = self.operations + 10, self.entries + 10 * chances.size
         return np.where(top > -math.inf, options, np.nan)
+
+
+def _begun(take: Callable[..., Steps], args: Sequence[Value]) -> Steps:
+    """Even the start of a turn can fail."""
+    return (yield take(*args))
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """The ways to change a trace's noise. Each walker takes one at random, and all are judged in one run."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -22,11 +22,11 @@ class Move(IntEnum):
     STEP = 1  # one choice, by a random walk
     WALK = 2  # all choices but labels, by a random walk shaped like their structure's fit
     JUMP = 3  # all choices but labels, to a draw from the fit of any structure
-    DRIFT = 4  # every choice, part of the way to a draw from its prior
+    DRIFT = 4  # all choices but finite ones, each its own part of the way to a draw from its prior
     RELABEL = 5  # some labels, from their priors
 
 
-_SHARES = np.array([1.0, 1.5, 1.0, 2.0, 0.4, 1.0])
+_SHARES = np.array([0.8, 1.2, 1.0, 2.0, 1.0, 1.0])
 
 
 @dataclass
@@ -40,12 +40,14 @@ class Proposal:
 
 
 class Proposer:
-    """Each half of the population moves by fits to the other, so that no walker is drawn to its own copies."""
+    """It moves a population of `size` walkers, and any surveyors that follow them."""
 
-    def __init__(self, addresses: Addresses, guided: Collection[ir.Node], generator: np.random.Generator) -> None:
+    def __init__(
+        self, size: int, addresses: Addresses, guided: Collection[ir.Node], generator: np.random.Generator
+    ) -> None:
         self.addresses, self.guided, self.generator = addresses, guided, generator
         self.label_sites = set(guided)
-        self.halves = (Structures(), Structures())
+        self.size, self.structures = size, Structures(size)
         self.tells_values_apart = True  # a structure includes the values of its finite choices
         self.row_scales, self.row_weights = np.ones(0), np.ones(0)
         self.scales = np.full(len(Move), 0.7)
@@ -54,33 +56,34 @@ class Proposer:
 
     # Tuning.
 
-    def learn(self, traces: Traces) -> None:
-        rows, presence = self.addresses.rows, traces.is_present.mean(axis=1)
+    def regrouped(self, traces: Traces, log_likelihoods: Array, rise: float) -> Indices:
+        """The walker that each surveyor is to copy."""
+        rows, presence = self.addresses.rows, traces.is_present[:, : self.size].mean(axis=1)
         crowds: Counter[ir.Node] = Counter()
         for row, share in zip(rows, presence.tolist(), strict=False):
             crowds[row.site] += share
         label_sites = self.label_sites | {row.site for row in rows if row.is_finite and crowds[row.site] > _MANY}
         is_changed, self.label_sites = label_sites != self.label_sites, label_sites
-        self.row_weights = np.array(
-            [max(crowds[row.site], 1) ** -(1 if row.site in self.guided else 0.5) for row in rows]
-        )
-        counts = np.unique(self._signatures(traces), return_counts=True)[1]
+        self.row_weights = np.array([max(crowds[row.site], 1) ** -0.5 for row in rows])
+        self.row_weights[self._is_guided(len(rows))] *= 0.01
+        counts = np.unique(self._signatures(traces)[: self.size], return_counts=True)[1]
         if self.tells_values_apart and np.sort(counts)[-16:].sum() < 0.5 * counts.sum():
             self.tells_values_apart, is_changed = False, True
-        self.halves = (Structures(), Structures()) if is_changed else self.halves
-        signatures, is_label = self._signatures(traces), self._is_label(traces)
-        for structures, half in zip(reversed(self.halves), _halves(len(signatures)), strict=True):
-            structures.learn(signatures[half], traces.noise[:, half], ~is_label)
+        self.structures = Structures(self.size) if is_changed else self.structures
+        return self.structures.surveyors(self._signatures(traces), log_likelihoods, rise, self.generator.random())
+
+    def learn(self, traces: Traces) -> None:
+        self.structures.learn(self._signatures(traces), traces.noise, ~self._is_label(traces))
 
     def tune(self, proposal: Proposal, chances: Array) -> None:
         moves = proposal.moves
-        tried, gained = np.bincount(moves, None, len(Move)), np.bincount(moves, chances, len(Move))
+        tried, gained = (np.bincount(moves[: self.size], each, len(Move)) for each in (None, chances[: self.size]))
         self.rates += (gained - tried * self.rates) / (1.5 * tried + 10)
         self.scales *= np.exp(2 * (gained - _WANTED_TOGETHER * tried) / (tried + 5))
         self.scales = np.clip(self.scales, 1e-4, 1.0)
-        shares = _SHARES * np.clip(self.rates / 0.15, 0.25, 1.0)
+        shares = _SHARES * np.clip(self.rates / 0.15, 0.15, 1.0)
         shares[Move.JUMP] *= 1 + 3 * self.rates[Move.JUMP]
-        shares[Move.RELABEL] *= bool(self.label_sites)
+        shares[Move.RELABEL] *= bool(self.label_sites) * (0.1 if self._are_labels_free else 1)
         self.shares = shares / shares.sum()
         rows, size = proposal.rows[moves == Move.STEP], len(self.addresses.rows) + 1
         excess = np.bincount(rows, chances[moves == Move.STEP] - _WANTED_ALONE, size)
@@ -96,10 +99,12 @@ class Proposer:
         traces = old.with_rows(len(old.noise))
         new = Proposal(traces, moves, keeps_values, np.zeros(size), np.full(size, np.nan), np.zeros(size, np.intp))
         if len(old.noise):
-            self._move_one(new, (moves <= Move.STEP).nonzero()[0])
+            is_alone = moves <= Move.STEP
+            self._move_one(new, is_alone.nonzero()[0])
             self._move_together(new, self._signatures(old))
             self._drift(traces, (moves == Move.DRIFT).nonzero()[0])
-            self._relabel(traces, (moves == Move.RELABEL).nonzero()[0])
+            relabels = (moves == Move.RELABEL) | self._are_labels_free & ~(self._is_label(old)[new.rows] & is_alone)
+            self._relabel(traces, relabels.nonzero()[0])
             new.log_ratios[(np.abs(traces.noise) >= MAX_NOISE).any(axis=0)] = -np.inf
         return new
 
@@ -115,7 +120,7 @@ class Proposer:
         totals = (_padded(self.row_weights, len(noise))[:, None] * (noise == noise)).cumsum(axis=0)
         rows = new.rows[walkers] = (totals < totals[-1] * (1 - generator.random(len(walkers)))).sum(axis=0)
         before, fresh = new.traces.noise[rows, walkers], generator.standard_normal(len(walkers))
-        is_finite = np.array([row.is_finite for row in self.addresses.rows])[rows]
+        is_finite = self._is_finite(len(noise))[rows]
         scales = np.where(is_finite, 1.0, _padded(self.row_scales, len(noise))[rows]) * self._spread(len(walkers))
         is_step = new.moves[walkers] == Move.STEP
         after = np.where(is_step, before + scales * fresh, fresh)
@@ -123,32 +128,34 @@ class Proposer:
         new.traces.change((rows, walkers), after)
 
     def _move_together(self, new: Proposal, signatures: Array) -> None:
-        generator, noise = self.generator, new.traces.noise
-        new.log_ratios[(new.moves == Move.WALK) | (new.moves == Move.JUMP)] = -np.inf  # unless its structure has a fit
-        for structures, half in zip(self.halves, _halves(len(signatures)), strict=True):
-            walking, jumping = (half[new.moves[half] == move] for move in (Move.WALK, Move.JUMP))
-            for signature, fit in structures.fits.items():
-                walkers = walking[signatures[walking] == signature]
-                before = noise[np.ix_(fit.rows, walkers)]
-                scales = 2.4 * self.scales[Move.WALK] / len(fit.rows) ** 0.5 * self._spread(len(walkers)) ** 0.5
-                after = before + scales * fit.steps(len(walkers), generator)
-                new.traces.change(np.ix_(fit.rows, walkers), after)
-                new.log_ratios[walkers], new.signatures[walkers] = (before**2 - after**2).sum(axis=0) / 2, signature
-                walkers = jumping[signatures[jumping] == signature]
-                new.log_ratios[walkers] = fit.log_excess(noise[np.ix_(fit.rows, walkers)])
-            totals = np.cumsum([0, *[fit.weight for fit in structures.fits.values()]])
-            goals = totals.searchsorted(totals[-1] * generator.random(len(jumping)), "right") - 1
-            for goal, (signature, fit) in enumerate(structures.fits.items()):
-                walkers = jumping[goals == goal]
-                after = fit.draws(len(walkers), generator)
-                new.traces.change(np.ix_(fit.rows, walkers), after)
-                new.log_ratios[walkers] -= fit.log_excess(after)
-                new.signatures[walkers] = signature
+        generator, noise, fits = self.generator, new.traces.noise, self.structures.fits
+        walking, jumping = ((new.moves == move).nonzero()[0] for move in (Move.WALK, Move.JUMP))
+        new.log_ratios[walking] = new.log_ratios[jumping] = -np.inf  # unless its structure has a fit
+        new.signatures[self.size :] = signatures[self.size :]
+        for signature, fit in fits.items():
+            walkers = walking[signatures[walking] == signature]
+            before = noise[np.ix_(fit.rows, walkers)]
+            scales = 2.4 * self.scales[Move.WALK] / len(fit.rows) ** 0.5 * self._spread(len(walkers)) ** 0.5
+            after = before + scales * fit.steps(len(walkers), generator)
+            new.traces.change(np.ix_(fit.rows, walkers), after)
+            new.log_ratios[walkers], new.signatures[walkers] = (before**2 - after**2).sum(axis=0) / 2, signature
+            walkers = jumping[signatures[jumping] == signature]
+            new.log_ratios[walkers] = fit.log_excess(noise[np.ix_(fit.rows, walkers)])
+        if fits:
+            free, weights = jumping[jumping < self.size], np.array([fit.weight for fit in fits.values()])
+            new.signatures[free] = generator.choice(list(fits), len(free), p=weights / weights.sum())
+        for signature, fit in fits.items():
+            walkers = jumping[new.signatures[jumping] == signature]
+            after = fit.draws(len(walkers), generator)
+            new.traces.change(np.ix_(fit.rows, walkers), after)
+            new.log_ratios[walkers] -= fit.log_excess(after)
 
     def _drift(self, traces: Traces, walkers: Indices) -> None:
-        noise, pulls = traces.noise[:, walkers], np.minimum(self.scales[Move.DRIFT] * self._spread(len(walkers)), 1)
+        rows = (~self._is_finite(len(traces.noise))).nonzero()[0]
+        noise, scales = traces.noise[np.ix_(rows, walkers)], _padded(self.row_scales, len(traces.noise))[rows, None]
+        pulls = np.minimum(scales * self.scales[Move.DRIFT] * self._spread(len(walkers)) ** 0.5, 1)
         moved = np.sqrt(1 - pulls**2) * noise + pulls * self.generator.standard_normal(noise.shape)
-        traces.change((slice(None), walkers), moved)
+        traces.change(np.ix_(rows, walkers), moved)
 
     def _relabel(self, traces: Traces, walkers: Indices) -> None:
         labels = self._is_label(traces).nonzero()[0]
@@ -160,6 +167,17 @@ class Proposer:
         """Factors for a scale, since one that suits most of the population may not suit a walker."""
         return np.exp(self.generator.uniform(-1.5, 1.5, count))
 
+    @property
+    def _are_labels_free(self) -> bool:
+        """Whether new labels are nearly always accepted, and so can go along with every other move."""
+        return bool(self.rates[Move.RELABEL] > 0.97)
+
+    def _is_finite(self, rows: int) -> Array:
+        return np.array([row.is_finite for row in self.addresses.rows[:rows]], bool)
+
+    def _is_guided(self, rows: int) -> Array:
+        return np.array([row.site in self.guided for row in self.addresses.rows[:rows]], bool)
+
     def _is_label(self, traces: Traces) -> Array:
         rows = self.addresses.rows[: len(traces.noise)]
         return np.array([row.is_finite and row.site in self.label_sites for row in rows], bool)
@@ -169,12 +187,8 @@ class Proposer:
         rows = (~self._is_label(traces)).nonzero()[0]
         codes = np.random.default_rng(0).integers(1, 2**30, (len(traces.noise), 2)).astype(float)
         signatures = codes[rows, 0] @ ~np.isnan(traces.noise[rows])
-        rows = rows[[self.tells_values_apart and self.addresses.rows[row].is_finite for row in rows.tolist()]]
+        rows = rows[self._is_finite(len(traces.noise))[rows] & self.tells_values_apart]
         return np.asarray(signatures + codes[rows, 1] @ (np.nan_to_num(traces.values[rows]) % 1024))
-
-
-def _halves(size: int) -> Iterator[Indices]:
-    return iter(np.array_split(np.arange(size), 2))
 
 
 def _padded(entries: Array, size: int) -> Array:

@@ -19,10 +19,10 @@ from ppc.runtime.distributions import Dist, Family
 from ppc.runtime.distributions.continuous import normal, normal_below
 from ppc.runtime.distributions.discrete import bernoulli, binomial, discrete, flip, poisson, uniform_discrete
 from ppc.runtime.distributions.multivariate import mvn, normal_chain
-from ppc.runtime.evaluator import Context, Gone, PastLimit
+from ppc.runtime.evaluator import Context, Gone, PastLimit, Piece
 from ppc.runtime.islands import Layout
 from ppc.runtime.ops import INT_LIMIT, Complaint, Kind, Num
-from ppc.runtime.population import Array, Column, Indices
+from ppc.runtime.population import Array, Column, Indices, Population
 from ppc.runtime.traces.addressing import Addressing
 from ppc.runtime.traces.laws import Continuous, Count, Finite, Law, LogGamma, Normal, Range
 from ppc.runtime.traces.table import Addresses, Row, Traces
@@ -60,7 +60,7 @@ class _Column(Column):
             return super().require(complaint, values)
         holds = self.over(machine.place)
         if not holds.all():
-            machine.is_faulty[machine.place.ids[~holds]] = True
+            machine.is_faulty[machine.walkers[~holds]] = True
             machine.narrow(holds)
 
 
@@ -81,6 +81,11 @@ class Replay(Addressing):
         self.was_cut = False
         self.max_steps = _STEPS_A_CHECK
         self.has_ended = False
+
+    @property
+    def walkers(self) -> Indices:
+        """The walker of each particle that is running."""
+        return self.place.ids
 
     def perform(self, body: ir.Node, reports: bool = False) -> Value:
         """The outcome, if it is asked for. A walker that does not get to the end is left with no weight."""
@@ -105,18 +110,22 @@ class Replay(Addressing):
         if not stays.all():
             self.place = self.place.subset(stays.nonzero()[0])
 
+    def rejoin(self, home: Population, pieces: Sequence[Piece[Population]], is_whole: bool) -> Piece[Population]:
+        self.operations += 8 * len(pieces)  # so is the work counted of programs that part at every step
+        return super().rejoin(home, pieces, is_whole)
+
     def consider_resampling(self) -> None:
         pass
 
     def fail(self, error: Error) -> None:
         if not self.script.is_forgiving:
             raise error
-        self.is_faulty[self.place.ids] = True
+        self.is_faulty[self.walkers] = True
 
     def out_of_steps(self) -> None:
         self.max_steps += _STEPS_A_CHECK
-        self.own_steps[self.place.ids] += _STEPS_A_CHECK
-        if self.own_steps[self.place.ids].min() > self.script.max_steps:
+        self.own_steps[self.walkers] += _STEPS_A_CHECK
+        if self.own_steps[self.walkers].min() > self.script.max_steps:
             self.was_cut = True
             raise PastLimit("this run is far longer than the others")
 
@@ -187,22 +196,22 @@ class Replay(Addressing):
     def cells(self, kind: int, row: Row) -> Indices:
         """Where the choice that is being made stands in the flattened tables. It has noise there."""
         ids, key = self.place.ids, hash((self.path[0], id(self.site), kind))
-        rows = self.addresses.find(key, self.visit(key), row)
+        visits = self.visits_to(key)
+        rows = self.addresses.find(key, visits[ids], row)
+        visits[ids] += 1
         if (needed := len(self.addresses.rows)) > (have := len(self.is_used)):
             self.traces = self.traces.with_rows(max(needed, have + have // 4 + 4))
             self.is_used = np.pad(self.is_used, [(0, len(self.traces.noise) - have), (0, 0)])
-        cells = rows * self.size + ids
+        cells = rows * self.size + self.walkers
         fresh = cells[np.isnan(self.traces.noise.take(cells))]
         self.traces.noise.put(fresh, self.generator.standard_normal(len(fresh)))
         return cells
 
-    def visit(self, key: int) -> Indices:
-        """How often each walker has been here before."""
+    def visits_to(self, key: int) -> Indices:
+        """How often each particle has been there."""
         if key not in self.visits:
             self.visits[key] = np.zeros(self.size, np.intp)
-        earlier = self.visits[key][self.place.ids]
-        self.visits[key][self.place.ids] = earlier + 1
-        return earlier
+        return self.visits[key]
 
     def choose(self, law: Law, cells: Indices, may_keep: bool = True) -> Array:
         """The values; NaN for a walker that cannot keep its own. Noise that was used before stays as it is."""
@@ -211,7 +220,7 @@ class Replay(Addressing):
         self.is_used.put(cells, True)
         before = np.where(is_first, traces.log_densities.take(cells), np.nan)
         values, is_changed = traces.values.take(cells), traces.marks.take(cells) != marks
-        is_kept = is_changed & self.script.keeps_values[self.place.ids] & (before == before)
+        is_kept = is_changed & self.script.keeps_values[self.walkers] & (before == before)
         if len(at := (is_changed & ~is_kept).nonzero()[0]):
             values[at] = law.among(at).value(traces.noise.take(cells[at]))
         after = before.copy()
@@ -220,7 +229,7 @@ class Replay(Addressing):
         if len(at := is_kept.nonzero()[0]):
             noise, ratios = law.among(at).noise(values[at], self.generator.random(len(at))), after[at] - before[at]
             traces.noise.put(cells[at], noise)
-            self.log_ratios[self.place.ids[at]] += ratios
+            self.log_ratios[self.walkers[at]] += ratios
             values[at[~(np.isfinite(ratios) & (np.abs(noise) < MAX_NOISE))]] = np.nan
         traces.values.put(cells, values)
         traces.log_densities.put(cells, after)

@@ -42,6 +42,8 @@ class Traces:
     log_densities: Array  # NaN where the value is not to be kept
     marks: Array  # of the parameters that gave the value; zero if it is out of date
 
+    BLANKS = (np.nan, np.nan, 0)  # of all but the noise
+
     @classmethod
     def empty(cls, rows: int, size: int) -> Self:
         noise = np.full((rows, size), np.nan)
@@ -67,5 +69,5 @@ class Traces:
         return Traces(*[np.concatenate([old[:rows], new]) for old, new in zip(self.tables, blanks, strict=True)])
 
     def change(self, cells: object, noise: Array | float) -> None:
-        for table, entry in zip(self.tables, (noise, np.nan, np.nan, 0), strict=True):
+        for table, entry in zip(self.tables, (noise, *self.BLANKS), strict=True):
             table[cells] = entry  # type: ignore[call-overload]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,25 +13,24 @@ from ppc.runtime.delayed.machine import Delays, never
 from ppc.runtime.evaluator import Context
 from ppc.runtime.inference.engine import Interpreter
 from ppc.runtime.inference.tempering import Draws
-from ppc.runtime.population import Indices
+from ppc.runtime.population import Array, Indices
 from ppc.runtime.traces.foresight import Foreseeing, Guide, Loop, Scouting
 from ppc.runtime.traces.proposals import Move, Proposer
 from ppc.runtime.traces.replay import Forced, Replay, Script
 from ppc.runtime.traces.table import Addresses, Traces
 
-_SCOUTS, _USUAL_SIZE, _USUAL_RUNS = 256, 1_024, 60
-_MAX_RUNS_A_SWEEP = 16
+_SCOUTS, _SURVEYORS, _USUAL_SIZE, _USUAL_RUNS = 256, 768, 1_024, 60
+_MAX_RUNS_A_SWEEP, _MOST_WORK_A_SWEEP = 16, 6e8
 _PATIENT_STEPS, _PATIENT_RUNS = 200_000, 2
 _WORK_PER_STEP, _WORK_PER_COLUMN, _WORK_PER_ENTRY = 10_000, 5_000, 3
-_WORK_PER_PROPOSAL, _WORK_PER_CELL = 2e6, 40
-_TELLING_TRIES = 2_000
-
-Machine = TypeVar("Machine", bound=Replay)
+_WORK_PER_PROPOSAL, _WORK_PER_CELL = 2e6, 60
+_TELLING_SWEEPS = 2_000  # summed over the walkers
 
 
 class _Plan(NamedTuple):
     delays: Delays
     guides: dict[Loop, Guide]
+    work: float  # of a plain run
 
 
 @dataclass
@@ -50,83 +49,103 @@ class TraceTarget:
                     return TraceWalkers(self, self._plan, size, generator)
             except Forced as forced:
                 self._undelay(forced.site)
+                del self._plan
 
-    @cached_property
+    @property
     def work_per_walker(self) -> float:
-        return _USUAL_RUNS * self.walkers(_SCOUTS, np.random.default_rng(0), 1).work / _USUAL_SIZE
+        """Most of the work does not grow with the walkers, so to have few would save little."""
+        return _USUAL_RUNS * self._plan.work / (4 * _USUAL_SIZE)
 
     @cached_property
     def _plan(self) -> _Plan:
-        drawn = frozenset(self._drawn)
-        is_plain = self.delays is never or None in drawn
-        delays = never if is_plain else lambda site: site not in drawn and self.delays(site)
-        scout = Scouting(self.context, delays, np.random.default_rng(0), Addresses(), _forward(_SCOUTS))
-        guides = scout.scouted(self.body)
-        return _Plan(delays if scout.has_delayed else never, guides)
+        while True:
+            delays = never if self.delays is never or None in self._drawn else self._without(frozenset(self._drawn))
+            scout = Scouting(self.context, delays, np.random.default_rng(0), Addresses(), _forward(_SCOUTS))
+            try:
+                with np.errstate(all="ignore"):
+                    guides = scout.scouted(self.body)
+                return _Plan(delays if scout.has_delayed else never, guides, _work_of(scout))
+            except Forced as forced:
+                self._undelay(forced.site)
+
+    def _without(self, drawn: frozenset[ir.Node | None]) -> Delays:
+        return lambda site: site not in drawn and self.delays(site)
 
     def _undelay(self, site: ir.Node | None) -> None:
+        """None stands for every site."""
         self._drawn.add(site if site and site not in self._drawn and self.delays(site) else None)
-        vars(self).pop("_plan", None)
 
 
 def _forward(size: int) -> Script:
     return Script(Traces.empty(0, size), np.zeros(size, bool))
 
 
+def _work_of(machine: Replay) -> float:
+    run = machine.steps * _WORK_PER_STEP + machine.operations * _WORK_PER_COLUMN + machine.entries * _WORK_PER_ENTRY
+    return run + _WORK_PER_PROPOSAL + machine.is_used.size * _WORK_PER_CELL
+
+
 class TraceWalkers:
+    """Until tuning stops, surveyors follow the `size` walkers in every table. They count for nothing."""
+
     engine = Interpreter.name
 
     def __init__(self, target: TraceTarget, plan: _Plan, size: int, generator: np.random.Generator) -> None:
         self.target, self.plan, self.size, self.generator = target, plan, size, generator
         self.addresses = Addresses()
-        self.proposer = Proposer(self.addresses, {guide.site for guide in plan.guides.values()}, generator)
-        self.work, self.rejected = 0.0, 0
-        first = self._machine(_forward(size))
+        self.proposer = Proposer(size, self.addresses, {guide.site for guide in plan.guides.values()}, generator)
+        first = self._machine(_forward(size + _SURVEYORS))
         first.perform(target.body)
-        self._count(first)
-        self.traces, self.log_likelihoods = first.traces, first.log_weights
+        self.work, self.rejected = _work_of(first), 0
+        self.traces, self.logs = first.traces, first.log_weights
+        self.log_likelihoods = self.logs[:size]
+        self.power, self.runs = 0.0, 2  # of the interpreter, in a sweep
         self.longest, self.cuts = float(first.steps), 0
-        self.forced: list[Forced] = []
-        self.runs = 2
-        self.tries, self.changes = np.zeros(0), np.zeros(0)  # of each row, since tuning stopped
+        self.forced: Forced | None = None
+        self.sweeps, self.changes = np.zeros(0), np.zeros(0)  # of each row, since tuning stopped
 
     def select(self, ancestors: Indices) -> None:
-        self.traces, self.log_likelihoods = self.traces.of(ancestors), self.log_likelihoods[ancestors]
+        self._copy(np.append(ancestors, np.arange(self.size, len(self.logs))))
 
     def move(self, power: float) -> None:
+        began, rise, self.power = self.work - 1, power - self.power, power
         with np.errstate(all="ignore"):
-            self.proposer.learn(self.traces)
-            for _ in range(self.runs):
+            self._copy(np.append(np.arange(self.size), self.proposer.regrouped(self.traces, self.logs, rise)))
+            for run in range(self.runs):
+                if run % 3 == 0:
+                    self.proposer.learn(self.traces)
                 self._step(power, True)
-        self.runs = self._runs_needed()
+        affordable = _MOST_WORK_A_SWEEP * max(1, self.size / _USUAL_SIZE) * self.runs / (self.work - began)
+        self.runs = max(2, min(self._runs_needed(), int(affordable)))
 
     def draws(self, sweeps: int) -> Iterator[Draws]:
+        self._copy(np.arange(self.size))
         for _ in range(sweeps):
+            before = self.traces.noise.copy()
             with np.errstate(all="ignore"):
-                before = self.traces.noise.copy()
                 for _ in range(self.runs):
                     self._step(1.0, False)
                 self._note_changes(before)
-                machine = self._machine(
-                    Script(self.traces.with_rows(len(self.traces.noise)), np.zeros(self.size, bool))
-                )
+                machine = self._machine(Script(self.traces.of(np.arange(self.size)), np.zeros(self.size, bool)))
                 outcome = machine.perform(self.target.body, reports=True)
-            self._count(machine)
+            self.work += _work_of(machine)
             yield Draws(machine.place, outcome, 1)
 
     def doubts(self) -> Sequence[str]:
         rows = self.addresses.rows
-        stuck = ((self.tries > _TELLING_TRIES) & (self.changes == 0)).nonzero()[0].tolist()
-        lines = sorted({rows[row].site.span.line for row in stuck if not rows[row].is_discrete})
+        stuck = ((self.sweeps > _TELLING_SWEEPS) & (self.changes == 0)).nonzero()[0].tolist()
         doubts = [
             f"no move of the sample on line {line} was accepted; loosen what pins it down, or solve for its value"
-            for line in lines
+            for line in sorted({rows[row].site.span.line for row in stuck if not rows[row].is_discrete})
         ]
         if self.forced:
-            site = self.forced[0].site
-            where = f"the sample on line {site.span.line}" if site else "a sample"
+            where = f"the sample on line {self.forced.site.span.line}" if self.forced.site else "a sample"
             doubts.append(f"{where} could not stay integrated out, so some moves were lost; use --opt static")
         return doubts
+
+    def _copy(self, walkers: Indices) -> None:
+        self.traces, self.logs = self.traces.of(walkers), self.logs[walkers]
+        self.log_likelihoods = self.logs[: self.size]
 
     def _step(self, power: float, is_tuning: bool) -> None:
         proposal = self.proposer.propose(self.traces)
@@ -140,44 +159,41 @@ class TraceWalkers:
         try:
             machine.perform(self.target.body)
         except Forced as forced:
-            self.forced = [forced]
+            self.forced = forced
             return
         finally:
-            self._count(machine)
+            self.work += _work_of(machine)
         self.cuts += machine.was_cut
-        self.rejected += int(machine.is_faulty.sum())
-        new = machine.traces
-        log_ratios = self.proposer.log_ratios(self.traces, proposal, new) + machine.log_ratios
-        log_ratios += power * (machine.log_weights - self.log_likelihoods)
-        chances = np.nan_to_num(np.exp(np.minimum(log_ratios, 0)))
-        is_taken = self.generator.random(self.size) < chances
-        if len(self.traces.noise) < len(new.noise):
-            self.traces = self.traces.with_rows(len(new.noise))
-        for table, proposed in zip(self.traces.tables, new.tables, strict=True):
-            np.copyto(table[: len(proposed)], proposed, where=is_taken)
-        self.log_likelihoods = np.where(is_taken, machine.log_weights, self.log_likelihoods)
+        self.rejected += int(machine.is_faulty[: self.size].sum())
         self.longest = machine.own_steps.max(initial=self.longest, where=machine.log_weights > -math.inf)
+        log_ratios = self.proposer.log_ratios(self.traces, proposal, machine.traces) + machine.log_ratios
+        chances = np.nan_to_num(np.exp(np.minimum(log_ratios + power * (machine.log_weights - self.logs), 0)))
+        self._take(machine, self.generator.random(len(chances)) < chances)
         if is_tuning:
             self.proposer.tune(proposal, chances)
+
+    def _take(self, machine: Replay, is_taken: Array) -> None:
+        if len(self.traces.noise) < len(machine.traces.noise):
+            self.traces = self.traces.with_rows(len(machine.traces.noise))
+        for table, proposed in zip(self.traces.tables, machine.traces.tables, strict=True):
+            np.copyto(table, proposed, where=is_taken)
+        self.logs = np.where(is_taken, machine.log_weights, self.logs)
+        self.log_likelihoods = self.logs[: self.size]
 
     def _runs_needed(self) -> int:
         """Enough for most walkers to jump, or to move each of their choices."""
         proposer = self.proposer
         choices = max(float(proposer.row_weights @ self.traces.is_present[: len(proposer.row_weights)].mean(axis=1)), 1)
-        progress = proposer.shares[Move.JUMP] * proposer.rates[Move.JUMP] + 0.25 / choices
-        return min(max(math.ceil(1 / progress), 2), _MAX_RUNS_A_SWEEP)
+        progress = float(proposer.shares[Move.JUMP] * proposer.rates[Move.JUMP]) + 0.25 / choices
+        return min(math.ceil(1 / progress), _MAX_RUNS_A_SWEEP)
 
-    def _note_changes(self, before: "np.ndarray") -> None:
-        is_present, more = before == before, (0, len(before) - len(self.tries))
+    def _note_changes(self, before: Array) -> None:
+        is_present, more = before == before, (0, len(before) - len(self.sweeps))
         is_changed = is_present & (before != self.traces.noise[: len(before)])
-        self.tries = np.pad(self.tries, more) + is_present.sum(axis=1)
+        self.sweeps = np.pad(self.sweeps, more) + is_present.sum(axis=1)
         self.changes = np.pad(self.changes, more) + is_changed.sum(axis=1)
 
     def _machine(self, script: Script) -> Foreseeing:
         machine = Foreseeing(self.target.context, self.plan.delays, self.generator, self.addresses, script)
         machine.guides = self.plan.guides
         return machine
-
-    def _count(self, machine: Replay) -> None:
-        self.work += machine.steps * _WORK_PER_STEP + machine.operations * _WORK_PER_COLUMN
-        self.work += machine.entries * _WORK_PER_ENTRY + _WORK_PER_PROPOSAL + machine.is_used.size * _WORK_PER_CELL
