@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ppc.compiler.static.effects import Keep
 from ppc.compiler.tracing.simplify import made_by
 from ppc.compiler.tracing.terms import Term
 from ppc.grammar import ir
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
     from ppc.compiler.static.specialiser import Specialiser
 
 POOLED_RULE = "sufficient statistics"
+MAX_GROUPS = 300
+TOO_MANY_GROUPS = f"solving more than {MAX_GROUPS} groups would take more code than sampling them"
 _POOLS = Cell()
 _SIGHTINGS_BEFORE_POOLING = 2
 _MAX_FEATURES, _MANY_VARIABLES = 256, 8
@@ -129,6 +132,7 @@ class Pools:
         self.machine = machine
         self._pools: dict[object, _Regression | _Repeats] = {}
         self._sightings: Counter[int] = Counter()
+        self._groups = 0  # pools whose solution is code, since their sd is not constant
         self.is_releasing = False
 
     def takes_gaussian(self, law: Gaussian, value: Num) -> bool:
@@ -192,6 +196,9 @@ class Pools:
         machine = self.machine
         variables = [feature for feature, _ in features if isinstance(feature, Variable)]
         if key not in self._pools:
+            self._groups += bool(variables) and isinstance(scale, Term)
+            if self._groups > MAX_GROUPS and (machine.state.get(_POOLS) or Map()).size > MAX_GROUPS:
+                raise Keep(None, TOO_MANY_GROUPS)
             terms = [feature for feature, _ in features if isinstance(feature, Term)]
             spread = Gaussian(0.0, {}, machine.variance_of(scale) if isinstance(scale, Term) else 1.0, True, sd=scale)
             self._pools[key] = _Regression(machine.site, variables, terms, spread)

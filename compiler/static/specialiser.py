@@ -1,12 +1,13 @@
 """Runs a query at compile time: `sample` and `observe` work on the delayed graph, and the rest is left as code."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 from ppc.compiler.native.simulation import run_natively
 from ppc.compiler.static import pooling, rows
 from ppc.compiler.static.draws import HUGE, extent, holds_but_for_rounding, shape_of_draw
-from ppc.compiler.static.effects import Build, Deferred, Result, Wait
+from ppc.compiler.static.effects import Build, Deferred, Keep, Result, Wait
 from ppc.compiler.static.stager import Kept, Stager, is_opaque
 from ppc.compiler.tracing.simplify import made_by
 from ppc.compiler.tracing.terms import Term
@@ -22,11 +23,12 @@ from ppc.runtime.distributions import Dist, Family
 from ppc.runtime.distributions.continuous import TINY, normal
 from ppc.runtime.distributions.discrete import flip
 from ppc.runtime.distributions.multivariate import mvn
-from ppc.runtime.evaluator import Env, Steps
+from ppc.runtime.evaluator import CALLER, Env, Steps
 from ppc.runtime.library.catalogue import standard_library
 from ppc.runtime.ops import Complaint, Hint, Kind, Num, Varying
 from ppc.runtime.values import Cell, Closure, Primitive
 
+_MAX_UNROLLED_TURNS, _MAX_TRIED_VARIABLES = 1_500, 12
 _WAITING = Cell()
 _EVIDENCE = Cell()
 
@@ -46,6 +48,9 @@ class Specialiser(Stager):
         self.constructions: dict[Dist, Result] = {}  # of distributions whose parameters may be invalid
         self._is_constructing = self._is_unproven = self._has_forced = False
         self._defers = True
+        self._long_loop: ir.Node | None = None  # a call of the library that is too long to unroll into code
+        self._made_in: Counter[ir.Node] = Counter()
+        self._groups = (0, 0)  # the observations solved so far, and the variables with symbolic laws made since
         self.roots: dict[float, float] = {}  # sds that were computed from variances, which print as such
         self._wholes: dict[tuple[int, ...], Result] = {}  # drawn vectors, by the identities of their entries
 
@@ -133,7 +138,34 @@ class Specialiser(Stager):
         value = super().sample(dist)
         if isinstance(value, Affine):
             self._solve_with(dist)
+            self._count_group(dist)
         return value
+
+    def _count_group(self, dist: Dist) -> None:
+        """A variable whose law is not constant costs little now, but a page of code when its rows meet it."""
+        absorbed, count = self._groups
+        count = _is_symbolic(dist) + count * (absorbed == self.ledger.absorbed)
+        self._groups = (self.ledger.absorbed, count)
+        if count > pooling.MAX_GROUPS and self.loop_sites:
+            raise Keep(self.loop_sites[-1], pooling.TOO_MANY_GROUPS)
+        if count and self._long_loop and not self._rolling:
+            self._made_in[self._long_loop] += 1
+
+    def can_unroll(self) -> bool:
+        """A long loop that keeps making such variables would only outgrow the budget."""
+        return self.loop_sites[-1] is not self._long_loop or self._made_in[self.loop_sites[-1]] <= _MAX_TRIED_VARIABLES
+
+    def is_time_to_roll(self, turns: int, cost: int) -> bool:
+        return not self.can_unroll() or super().is_time_to_roll(turns, cost)
+
+    def loop(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
+        outer, sizes = self._long_loop, [value for var, value in env.items() if var.name == "size" and env[CALLER]]
+        if sizes and type(sizes[0]) is int and sizes[0] > _MAX_UNROLLED_TURNS:
+            self._long_loop = outer or env[CALLER]
+        try:
+            return (yield from super().loop(node, env, values))
+        finally:
+            self._long_loop = outer
 
     def draw(self, dist: Dist) -> Value:
         self._use(dist)

@@ -22,11 +22,13 @@ from ppc.runtime.delayed.machine import always
 from ppc.runtime.evaluator import CALLER, Env, Gone, Steps, bind
 from ppc.runtime.library.catalogue import standard_library
 from ppc.runtime.ops import Complaint, Hint, Kind, Num, Unknown, Varying
-from ppc.runtime.values import Cell, Closure, Primitive
+from ppc.runtime.values import Cell, Closure, Primitive, is_data
 
 Kept = Collection[ir.Node | ir.Definition | None]
 
+NO_RULE_INSIDE = "no rule applies inside it"
 _MAX_UNROLLED, _MAX_TERMS = 1_000, 20_000
+_MIN_LONG_DATA = 1_000
 _COST_OF_EFFECT = 10  # in terms
 _STATEFUL = ("store", "retrieve", "predict")
 _COMPARISONS = ("=", "==", "not=", "<", "<=", ">", ">=", "not", "boolean")
@@ -74,19 +76,22 @@ class Stager(Tracer):
         self.loop_sites: list[ir.Node] = []
         self.names: dict[int, tuple[str, Value]] = {}  # of collections and functions, by identity
         self._recent_terms = (0, 0)
+        self._long_data: dict[tuple[int, ...], tuple[Seq, bool]] = {}
         self._mentions: dict[ir.Node, list[ir.Builtin | ir.Definition]] = {}
 
     def effect(self, build: Build, values: Sequence[Value], kind: Kind = Kind.ANY, *, is_needed: bool = True) -> Result:
         effect = Effect(self.place, build, values, self.site, is_needed)
         effect.result = Result(self.scope, kind, effect)
-        effect.result.is_random = any(leaf.is_random for leaf in shapes.leaves(seq(values)))
+        effect.result.is_random = any(
+            leaf.is_random for each in values if not self._is_long_data(each) for leaf in shapes.leaves(each)
+        )
         self.emit(effect)
         self.refunded -= _COST_OF_EFFECT
         return effect.result
 
     def leave_call(self, name: str, args: Sequence[Value], kind: Kind = Kind.ANY, *, is_needed: bool = True) -> Result:
         site = self.site
-        values = list(self.settled(seq(args)))
+        values = self._settled_each(args)
         self.site = site
         return self.effect(partial(standard_call, site, name), values, kind, is_needed=is_needed)
 
@@ -207,7 +212,7 @@ class Stager(Tracer):
         site, values = self.site, self.escaping(values)
         if self._may_throw and self._catch_sites:
             raise Keep(self._catch_sites[0], "code inside it that stays as source may throw")
-        settled = list(self.settled(seq(values)))
+        settled = self._settled_each(values)
         self.site = site
         result = self.effect(build, settled)
         result.is_random = True
@@ -221,13 +226,25 @@ class Stager(Tracer):
         """State that code left as source can reach must itself be left as source."""
         waiting, seen = list(things), set()
         while waiting:
-            for part in shapes.contents(waiting.pop()):
+            for part in () if self._is_long_data(thing := waiting.pop()) else shapes.contents(thing):
                 if isinstance(part, Cell) and part.site not in self.kept:
                     raise Keep(part.site, "what it remembers is needed by code that stays as source")
                 code = part.code if isinstance(part, Closure) else part
                 if isinstance(code, ir.Node) and code not in seen:
                     seen.add(code)
                     waiting += self._check_globals(code)
+
+    def _is_long_data(self, value: Value) -> bool:
+        """It is looked through only once."""
+        if not isinstance(value, Seq) or value.size < _MIN_LONG_DATA:
+            return False
+        key = (id(value.store), value.start, value.size, value.step)
+        if key not in self._long_data:
+            self._long_data[key] = (value, is_data(value))
+        return self._long_data[key][1]
+
+    def _settled_each(self, values: Sequence[Value]) -> list[Value]:
+        return [value if self._is_long_data(value) else self.settled(value) for value in values]
 
     def _check_globals(self, code: ir.Node) -> list[Value]:
         if code not in self._mentions:
@@ -332,7 +349,7 @@ class Stager(Tracer):
             if self.ledger.absorbed == absorbed and (
                 has_draws or not any(slot.name for slot in loop.slots if slot.kind is Kind.FLOAT)
             ):
-                raise Keep(site, "no rule applies inside it") from None
+                raise Keep(site, NO_RULE_INSIDE) from None
             raise
 
     def catch(self, node: ir.Catch, env: Env, tag: Value) -> Steps:

@@ -3,16 +3,17 @@
 from functools import reduce
 
 from ppc.grammar.errors import Error
-from ppc.grammar.values import Keyed, Keyword, Map, Seq, Set, Symbol, Value, seq, vector
+from ppc.grammar.values import Keyed, Keyword, Map, Seq, Set, Symbol, Value, identity, seq, vector
 from ppc.runtime import ops
 from ppc.runtime.coercion import choose, decided, equal, is_integer, item_or, listed, reject, sequence
 from ppc.runtime.distributions import Dist
 from ppc.runtime.library.declare import primitive, primitives
 from ppc.runtime.library.sequences import nth
 from ppc.runtime.ops import Num, Varying
-from ppc.runtime.values import Window, describe, item
+from ppc.runtime.values import Primitive, Window, describe, is_data, item
 
-_MAX_COMPARED_KEYS = 64
+_MAX_COMPARED_KEYS, _MIN_ROWS = 64, 100
+_POSITIONS = {"first": 0, "second": 1, "last": -1}
 
 
 def _is_indexed(coll: Value) -> bool:
@@ -88,6 +89,27 @@ def _zipmap(keys: Value, values: Value) -> Map:
     return Map(zip(listed(left.view(0, size, False)), listed(right.view(0, size, False)), strict=True))
 
 
+def _column(function: Value, rows: Value) -> Seq | None:
+    """One field of each row of long data, all at once. It is nil if that is not what the function picks."""
+    if not isinstance(rows, Seq) or rows.size < _MIN_ROWS or rows.is_packed:
+        return None
+    if type(function) is Keyword and set(map(type, rows)) == {Map}:
+        return seq([row.get(function) for row in rows])
+    position = _POSITIONS.get(function.name) if type(function) is Primitive else None
+    if position is not None and all(type(row) is Seq and row.size > 1 for row in rows):
+        return seq([row.at(position % row.size) for row in rows])
+    return None
+
+
+def _grouped(keys: Seq | None, rows: Seq) -> Map | None:
+    if keys is None or not is_data(keys):
+        return None
+    groups: dict[object, tuple[Value, list[Value]]] = {}
+    for key, row in zip(keys, rows, strict=True):
+        groups.setdefault(identity(key), (key, []))[1].append(row)
+    return Map((key, vector(members)) for key, members in groups.values())
+
+
 @primitive("ppc/invoke")
 def invoke(function: Value, *args: Value) -> Value:
     """A keyword, a map, a set or a vector in the place of a function."""
@@ -115,4 +137,6 @@ TABLE = primitives({
     "find": lambda coll, key: (entry := _table(coll).entry(key)) and vector(entry),
     "select-keys": lambda coll, keys: Map(filter(None, map(_table(coll).entry, listed(keys)))),
     "zipmap": _zipmap,
+    "ppc/column": _column,
+    "ppc/grouped": _grouped,
 })  # fmt: skip

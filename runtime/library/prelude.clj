@@ -64,7 +64,9 @@
                size)))
 
 (defn map
-  ([f xs] (let [xs (ppc/indexed xs)] (ppc/tabulate (ppc/shortest [xs]) (fn [i] (f (ppc/item xs i))))))
+  ([f xs]
+   (or (ppc/column f xs)
+       (let [xs (ppc/indexed xs)] (ppc/tabulate (ppc/shortest [xs]) (fn [i] (f (ppc/item xs i)))))))
   ([f xs ys]
    (let [xs (ppc/indexed xs), ys (ppc/indexed ys)]
      (ppc/tabulate (ppc/shortest [xs ys]) (fn [i] (f (ppc/item xs i) (ppc/item ys i))))))
@@ -127,7 +129,8 @@
 (defn min-key [f x & more] (apply max-key (fn [y] (- (f y))) x more))
 
 (defn group-by [f coll]
-  (reduce (fn [groups x] (let [k (f x)] (assoc groups k (conj (get groups k []) x)))) {} coll))
+  (or (ppc/grouped (ppc/column f coll) coll)
+      (reduce (fn [groups x] (let [k (f x)] (assoc groups k (conj (get groups k []) x)))) {} coll)))
 
 (defn partition-by [f coll]
   (map (fn [run] (map second run))
