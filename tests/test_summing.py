@@ -290,6 +290,12 @@ def test_the_planner_sums_where_that_pays():
     assert "summed out" in model.explain() and "width 1" in model.explain()
 
 
+def test_variables_from_one_place_have_different_names():
+    text = "(defquery q (let [coin (mem (fn [_] (sample (flip 0.5))))] (factor (if (= (coin 0) (coin 1)) 1 0))))"
+    explanation = ppc.compile(text).explain()
+    assert "line 1 #1" in explanation and "line 1 #2" in explanation
+
+
 def test_a_program_of_any_shape_is_enumerated():
     result = exact("(count (set (repeatedly 3 #(sample (uniform-discrete 0 4)))))")["result"]
     assert result.probabilities == pytest.approx({"1": 4 / 64, "2": 36 / 64, "3": 24 / 64})

@@ -1,7 +1,9 @@
 """What summing did, for explanations."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 
@@ -22,7 +24,14 @@ class Record:
 
 
 def record_of(factoring: Factoring, labels: Callable[[], list[str]]) -> Record:
-    return Record(sites_of(factoring.drawn.values()), factoring.machine.ledger, labels)
+    return Record(sites_of(factoring.drawn.values()), factoring.machine.ledger, lambda: _distinct(labels()))
+
+
+def _distinct(labels: list[str]) -> list[str]:
+    """Those that are alike are numbered."""
+    totals = Counter(labels)
+    numbers = {label: count(1) for label, total in totals.items() if total > 1}
+    return [f"{label} #{next(numbers[label])}" if label in numbers else label for label in labels]
 
 
 def label_of(variable: Variable) -> str:
