@@ -19,7 +19,7 @@ class Services(Sums):
         word, real = ctypes.c_int64, ctypes.c_double
         self.symbols = {name: library.address(name) for name in CALLED_BY_KERNELS}
         self._normalise = ctypes.CFUNCTYPE(real, word, word)(library.address("normalise"))
-        self._moments = ctypes.CFUNCTYPE(real, *[word] * 5, real)(library.address("moments"))
+        self._moments = ctypes.CFUNCTYPE(word, *[word] * 8)(library.address("moments"))
         self._crossings = ctypes.CFUNCTYPE(word, *[word] * 5)(library.address("crossings"))
 
     def normalise(self, log_weights: Array, size: int) -> float:
@@ -27,10 +27,11 @@ class Services(Sums):
         log_weights[size:] = -np.inf
         return float(self._normalise(log_weights.ctypes.data, size))
 
-    def moments(self, weights: Array, data: Array, centre: float, starts: Indices) -> tuple[Array, float]:
-        arrays = [weights, np.ascontiguousarray(data, float), np.append(starts, len(weights)), np.empty(len(starts))]
-        second = self._moments(*[each.ctypes.data for each in arrays], len(starts), centre)
-        return arrays[-1], second
+    def moments(self, weights: Array, block: Array, centres: Array, starts: Indices) -> tuple[Array, Array]:
+        sums = np.empty((len(block), len(starts))), np.empty(len(block))
+        arrays = [weights, np.ascontiguousarray(block, float), centres, np.append(starts, len(weights)), *sums]
+        self._moments(*[each.ctypes.data for each in arrays], len(starts), len(block))
+        return sums
 
     def crossings(self, weights: Array, levels: Array) -> Indices:
         found = np.empty(len(levels), np.intp)

@@ -22,7 +22,7 @@ def support_module(lanes: int) -> str:
     code.define("normalise", [_POINTER, _WORD], partial(_normalise, code))
     code.define("resample", [_POINTER, _WORD, *[_POINTER] * 4, _WORD, _WORD], partial(_resample, code))
     code.define("gather", [_POINTER, _WORD, _POINTER, _POINTER], partial(_gather, code))
-    code.define("moments", [_POINTER] * 4 + [_WORD, (REAL, False)], partial(_moments, code))
+    code.define("moments", [_POINTER] * 6 + [_WORD] * 2, partial(_moments, code))
     code.define("crossings", [_POINTER] * 3 + [_WORD] * 2, partial(_crossings, code))
     return code.text()
 
@@ -194,7 +194,18 @@ def _gather(code: Builder, row: Register, size: Register, ancestors: Register, s
     return size
 
 
-def _moments(
+def _moments(code: Builder, *args: Register) -> Register:
+    """`Sums.moments`, for arrays with no padding. `edges` ends with the size of a row."""
+    weights, block, centres, edges, firsts, seconds, stretches, rows = args
+    size = code.load(code.offset(edges, stretches), WORD, False)
+    with code.counting(rows) as row:
+        data, sums = code.offset(block, row * size), code.offset(firsts, row * stretches)
+        centre = code.load(code.offset(centres, row), REAL, False)
+        code.store(code.offset(seconds, row), _row_moments(code, weights, data, edges, sums, stretches, centre))
+    return rows
+
+
+def _row_moments(
     code: Builder,
     weights: Register,
     data: Register,
@@ -203,7 +214,6 @@ def _moments(
     stretches: Register,
     centre: Register,
 ) -> Num:
-    """`Sums.moments`, for arrays with no padding. `edges` ends with their size."""
     second, rest = code.variable(0.0, REAL, True), code.variable(0.0, REAL, False)
     with code.counting(stretches) as stretch:
         start, end = (code.load(code.offset(edges, stretch + step), WORD, False) for step in (0, 1))

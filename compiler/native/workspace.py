@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,6 +34,14 @@ def new_buffers(module: Module, capacity: int, particles: int) -> Array:
     return np.zeros(shape)
 
 
+class _Reading(NamedTuple):
+    """A value of fixed shape. Its columns look into the workspace, so only its booleans go out of date."""
+
+    traced: Value  # held so that its id stays its own
+    value: Value
+    booleans: list[tuple[Array, Array]]  # each with the numbers that it comes from
+
+
 class Workspace:
     """`output_rows` gives the row of each term of the outcome. Each buffer holds `capacity` items."""
 
@@ -45,6 +54,7 @@ class Workspace:
         self.weights, self.outputs = np.zeros(size), np.zeros((len(output_rows), size))
         self.rows = np.zeros((module.rows, padded(self._island(layout), module.lanes)))
         self.crowd = Crowd(context, layout.size)
+        self._readings: dict[tuple[int, int], _Reading] = {}
 
     def adapt(self, layout: Layout, capacity: int) -> bool:
         """Get ready for another batch, if it is of about the same size."""
@@ -57,6 +67,7 @@ class Workspace:
             return False
         if self.crowd.place.size != layout.size:
             self.crowd.place = Population.whole(layout.size)
+            self._readings.clear()
         return True
 
     def _island(self, layout: Layout) -> int:
@@ -64,15 +75,33 @@ class Workspace:
 
     def read(self, value: Value, item: int = 0) -> Value:
         """A traced value with columns for its terms. A buffer's own terms are those of its `item`."""
+        if known := self._readings.get((id(value), item)):
+            for booleans, numbers in known.booleans:
+                np.not_equal(numbers, 0, out=booleans)
+            return known.value
+        found: list[tuple[Array, Array]] = []
+        result = self._read(value, item, found)
+        if not any(isinstance(part, Window | Choice) for part in shapes.contents(value)):
+            self._readings[id(value), item] = _Reading(value, result, found)
+        return result
+
+    def _read(self, value: Value, item: int, booleans: list[tuple[Array, Array]]) -> Value:
         if isinstance(value, Term):
-            row = self.output_rows.get(value.number)
-            data = self.buffers[item, self.module.columns[value.number]] if row is None else self.outputs[row]
-            return self._column(data[: self.crowd.place.size], value.kind)
+            row, size = self.output_rows.get(value.number), self.crowd.place.size
+            data = (
+                self.buffers[item, self.module.columns[value.number], :size]
+                if row is None
+                else self.outputs[row, :size]
+            )
+            column = self._column(data, value.kind)
+            if value.kind is Kind.BOOL:
+                booleans.append((column.data, data))
+            return column
         if isinstance(value, Window):
             return self._read_window(value, item)
         if not any(isinstance(part, Term | Window) for part in shapes.contents(value)):
             return value
-        parts = [self.read(part, item) for part in shapes.parts(value)]
+        parts = [self._read(part, item, booleans) for part in shapes.parts(value)]
         if isinstance(value, Choice) and isinstance(parts[0], Column):  # a particle of no weight may hold anything
             parts[0].data = np.nan_to_num(parts[0].data).clip(0, len(value.options) - 1)
         return shapes.with_parts(value, parts)

@@ -1,21 +1,68 @@
 """Whether a sampled answer can be trusted, and what to do if not."""
 
+import math
 from dataclasses import replace
 
+from ppc.runtime.inference.engine import Interpreter
 from ppc.runtime.inference.posterior import MIN_ESS, MIN_GROUPS, Posterior
+from ppc.runtime.inference.tails import HEAVY
 from ppc.runtime.islands import GROUPS
 
+_REMEDY = "try --method tempered, or more --particles"
+_MAX_NAMED, _MAX_QUOTED = 3, 50
 
-def judged(posterior: Posterior, wanted_ess: float | None = None) -> Posterior:
-    ess, warnings = posterior.ess or 0, []
-    remedy = "try more --particles, or see what `ppc explain` says is left unsolved"
+
+def judged(posterior: Posterior, wanted_ess: float | None = None, interpreter: Interpreter | None = None) -> Posterior:
+    """With the warnings of importance sampling or SMC. Given an interpreter, a short run finds the observe to name."""
+    fault = sampling_fault(posterior, wanted_ess)
+    if fault is None:
+        return replace(posterior, warnings=heavy_tails(posterior))
+    span = interpreter.costliest_observe() if interpreter and posterior.log_evidence > -math.inf else None
+    if span:
+        text = " ".join(span.text.split())
+        text = text if len(text) <= _MAX_QUOTED else text[:_MAX_QUOTED] + "..."
+        fault += f"; the most is lost at {text} on line {span.line}"
+    return replace(posterior, warnings=[f"{fault}; {_REMEDY}"])
+
+
+def sampling_fault(posterior: Posterior, wanted_ess: float | None = None) -> str | None:
+    """What is wrong with the sample that a better sampler could mend."""
+    ess, symptoms = posterior.ess or 0, posterior.symptoms
+    few = f"only {ess:.0f} effective samples, where {MIN_ESS} are needed"
     if posterior.has_resampled and posterior.effective_groups < MIN_GROUPS:
         spread = f"about {posterior.effective_groups:.0f} of {GROUPS} groups of particles hold the evidence"
-        warnings.append(f"the islands disagree: {spread}, so the standard errors are not sound; {remedy}")
-    elif ess < MIN_ESS:
-        name = min(posterior.values, key=lambda name: posterior.values[name].ess, default=None)
-        cause = f"for {name}" if posterior.has_resampled and name else "as a few particles hold most of the weight"
-        warnings.append(f"only {ess:.0f} effective samples {cause}, where {MIN_ESS} are needed; {remedy}")
-    elif wanted_ess and ess < wanted_ess:
-        warnings.append(f"the work budget ran out at {ess:.0f} of the {wanted_ess:.0f} effective samples; {remedy}")
-    return replace(posterior, warnings=warnings)
+        return f"{_disagreement(posterior)}: {spread}, so the standard errors are not sound"
+    if ess < MIN_ESS and posterior.has_resampled:
+        return f"{_disagreement(posterior)}: there are {few}"
+    if ess < MIN_ESS:
+        return f"a few particles hold most of the weight: there are {few}"
+    if symptoms.weight_tail > HEAVY:
+        shape = f"Pareto shape {symptoms.weight_tail:.2f}, where {HEAVY} is the limit"
+        return f"the weights have a heavy tail ({shape}), so part of the posterior is hardly reached"
+    if wanted_ess and ess < wanted_ess:
+        return f"the work budget ran out at {ess:.0f} of the {wanted_ess:.0f} effective samples"
+    return None
+
+
+def _disagreement(posterior: Posterior) -> str:
+    symptoms = posterior.symptoms
+    if symptoms.weakest is None:
+        return "the islands disagree"
+    if symptoms.distinct:
+        count = f"{symptoms.distinct} distinct value{'s' * (symptoms.distinct > 1)}"
+        return f"resampling has collapsed {symptoms.weakest} to {count}, and the islands disagree"
+    reach = " (their means run from {:.4g} to {:.4g})".format(*symptoms.group_means) if symptoms.group_means else ""
+    return f"the islands disagree about {symptoms.weakest}{reach}, so some may have lost a mode"
+
+
+def heavy_tails(posterior: Posterior) -> list[str]:
+    """A warning for values whose means no sampler can be trusted with."""
+    shapes = posterior.symptoms.heavy_values
+    if not shapes:
+        return []
+    worst = sorted(shapes, key=shapes.__getitem__, reverse=True)[:_MAX_NAMED]
+    listed = ", ".join(worst) + f" and {len(shapes) - len(worst)} more" * (len(shapes) > len(worst))
+    return [
+        f"the mean, sd and mcse of {listed} cannot be trusted, as the tail is heavy (Pareto shape "
+        f"{shapes[worst[0]]:.2f}, where {HEAVY} is the limit); use the quantiles, or return a log or a comparison"
+    ]

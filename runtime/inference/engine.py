@@ -4,6 +4,8 @@ import ctypes
 import gc
 import math
 import weakref
+from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
@@ -11,7 +13,7 @@ from typing import Protocol
 import numpy as np
 
 from ppc.grammar import ir
-from ppc.grammar.errors import Error
+from ppc.grammar.errors import Error, Span
 from ppc.grammar.values import Value
 from ppc.runtime.batch import Batch
 from ppc.runtime.delayed.ledger import Ledger
@@ -26,6 +28,7 @@ from ppc.runtime.population import Array, Column, Indices, Population
 MAX_HELD_NUMBERS = 2**24  # by one batch
 _MAX_BATCH = 2**14  # columns of this size stay in the cache
 _PROBE_SIZE = 32
+_BLAMING_SIZE, _BLAMING_STEPS = 256, 20_000
 
 # Counted work is in nominal nanoseconds, so that engines can be compared without a clock.
 _WORK_PER_STEP, _WORK_PER_COLUMN, _WORK_PER_ENTRY = 10_000, 5_000, 3
@@ -123,6 +126,14 @@ class Interpreter:
         self._run(machine)
         return machine.last_fatal or Error("no run survives this query")
 
+    def costliest_observe(self) -> Span | None:
+        """The one whose weights alone would leave the fewest effective samples, as far as a short run shows."""
+        machine = _Blaming(self.context, self.delays)
+        with suppress(Stopped, Error):
+            self._run(machine)
+        costs = {span: _cost(log_weights) for span, log_weights in machine.by_site.items()}
+        return max((span for span in costs if costs[span] > 1e-9), key=costs.__getitem__, default=None)
+
     def _run(self, machine: Batch) -> Value:
         try:
             with np.errstate(all="ignore"):
@@ -154,3 +165,30 @@ class _Probing(Batch):
 
     def out_of_steps(self) -> None:
         raise Stopped
+
+
+class _Blaming(Batch):
+    """It keeps the weights of each `observe` apart."""
+
+    def __init__(self, context: Context, delays: Delays) -> None:
+        super().__init__(context, Layout(_BLAMING_SIZE), np.random.default_rng(0), delays)
+        self.max_steps = _BLAMING_STEPS
+        self.by_site: dict[Span, Array] = defaultdict(lambda: np.zeros(_BLAMING_SIZE))
+
+    def weigh(self, log_weight: Num) -> None:
+        change = log_weight.over(self.place) if isinstance(log_weight, Column) else log_weight
+        self.by_site[self.site.span][self.place.ids] += change
+        super().weigh(log_weight)
+
+    def out_of_steps(self) -> None:
+        raise Stopped
+
+
+def _cost(log_weights: Array) -> float:
+    """The log of the factor lost. Few particles cannot show a large one, so the spread of the logs adds to it."""
+    gaps = log_weights[np.isfinite(log_weights)]
+    if not len(gaps):
+        return math.inf
+    gaps -= gaps.max()
+    weights = np.exp(gaps)
+    return math.log(len(log_weights) * (weights @ weights) / weights.sum() ** 2) + math.log1p(-np.median(gaps)) / 4

@@ -8,12 +8,16 @@ import numpy as np
 
 from ppc.grammar.errors import Error
 from ppc.runtime.inference.outcomes import Path, names
-from ppc.runtime.inference.summary import Label, Summary, Tally
+from ppc.runtime.inference.summary import MAX_DRAWN_NUMBERS, Summary
+from ppc.runtime.inference.tails import HEAVY, pareto_shape, tail_size
+from ppc.runtime.inference.tallies import Tallies
 from ppc.runtime.population import Array
 
 LEVELS = (0.05, 0.5, 0.95)
 MIN_ESS = 100
 MIN_GROUPS = 10  # that share the evidence; with fewer, the standard errors are themselves noise
+# A heavy tail leaves a few terms with most of a sum of squares. With more than these, no tail is fitted.
+_FEW_WEIGHTS, _FEW_GROUPS = 12, 8
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,17 @@ class Estimate:
 
 
 @dataclass(frozen=True)
+class Symptoms:
+    """What the diagnostics need to know of a sample, beyond its estimates."""
+
+    weight_tail: float = 0.0  # a Pareto shape, or 0 if many weights are about as large as the largest
+    heavy_values: Mapping[str, float] = field(default_factory=dict)  # with the shapes of their tails
+    weakest: str | None = None  # the value with the fewest effective samples
+    distinct: int | None = None  # how many different floats it takes, if most draws of it are copies
+    group_means: tuple[float, float] | None = None  # its lowest and highest, among the groups that count
+
+
+@dataclass(frozen=True)
 class Posterior:
     method: str
     engine: str
@@ -45,6 +60,7 @@ class Posterior:
     warnings: Sequence[str] = ()
     rejected: int = 0  # proposed or probed points at which the program failed
     is_approximate: bool = False  # for a reason other than sampling
+    symptoms: Symptoms = field(default_factory=Symptoms)
 
     @property
     def exact(self) -> bool:
@@ -76,66 +92,145 @@ def from_summary(summary: Summary, method: str, engine: str) -> Posterior:
     particles, total = int(summary.particles.sum()), float(summary.mass.sum())
     if not total:
         return Posterior(method, engine, {}, -math.inf, math.inf, particles, 0.0, 0.0, summary.work)
-    tallies = {
-        path: tally
-        for path, tally in summary.tallies.items()
-        if tally.mass.any() or any(map(np.any, tally.labels.values()))
-    }
-    for name, tally in zip(names(list(tallies)), tallies.values(), strict=True):
-        if tally.is_nan:
-            raise not_a_number(name)
-    with np.errstate(all="ignore"):
-        values = named({path: _estimate(tally, summary) for path, tally in tallies.items()})
     shares, groups = summary.mass / total, np.count_nonzero(summary.particles)
     error = math.sqrt(np.sum((shares - summary.particles / particles) ** 2) * groups / max(1, int(groups) - 1))
     ess, spread = total * total / summary.squares, 1 / float(shares @ shares)
+    with np.errstate(all="ignore"):
+        table = _Table(summary.tallies, total)
+        values, symptoms = table.estimates(), table.symptoms(_weight_tail(summary, ess))
     if summary.has_resampled:  # the final weights then say nothing about accuracy
         ess = min((value.ess for value in values.values()), default=math.inf)
         ess = min(particles if spread >= MIN_GROUPS else spread, ess if ess < math.inf or not error else error**-2)
     log_evidence = summary.log_scale + math.log(total / particles)
     return Posterior(
-        method, engine, values, log_evidence, error, particles, ess, spread, summary.work, summary.has_resampled
-    )
-
-
-def _ratio(sums: Array, masses: Array) -> tuple[float, float]:
-    """A weighted mean, and its standard error from the spread between groups."""
-    shares = masses / masses.sum()
-    mean = sums.sum() / masses.sum()
-    residuals = sums / masses.sum() - mean * shares
-    return float(mean), float(np.sqrt(residuals @ residuals / max(1 - shares @ shares, 1e-3)))
-
-
-def _estimate(tally: Tally, summary: Summary) -> Estimate:
-    labels = {label: mass for label, mass in tally.labels.items() if mass.any()}
-    mass = tally.mass + sum(mass for label, mass in labels.items() if isinstance(label, str))
-    present = float(mass.sum() / summary.mass.sum())
-    chances = {str(label): _ratio(labels[label], mass) for label in sorted(labels, key=_label_order)}
-    sizes = [p * (1 - p) / (se * se) for p, se in chances.values() if se > 1e-12 and not tally.mass.any()]
-    mean = sd = mcse = None
-    if tally.mass.any():
-        shift, mcse = _ratio(tally.first, tally.mass)
-        mean, sd = tally.centre + shift, float(np.sqrt(np.maximum(tally.second / tally.mass.sum() - shift * shift, 0)))
-        sizes += [(sd / mcse) ** 2] if 0 < mcse < math.inf and sd > 1e-14 * abs(mean) else []
-    return Estimate(
-        mean, sd, mcse, _quantiles(tally, summary),
-        {label: p for label, (p, _) in chances.items()}, {label: se for label, (_, se) in chances.items()},
-        1.0 if present > 1 - 1e-12 else present, min(sizes, default=math.inf),
+        method, engine, values, log_evidence, error, particles, ess, spread, summary.work, summary.has_resampled,
+        symptoms=symptoms,
     )  # fmt: skip
 
 
-def _label_order(label: Label) -> tuple[bool, Label]:
-    return isinstance(label, str), label
+def _weight_tail(summary: Summary, ess: float) -> float:
+    """A tail longer than the effective size would reach down the sides of a narrow peak, and make it look heavy."""
+    if summary.squares > _FEW_WEIGHTS:
+        return 0.0
+    size = min(tail_size(summary.particles.sum()), int(ess / 2))
+    return pareto_shape(np.sort(np.exp(summary.largest - summary.log_scale)), size)
 
 
-def _quantiles(tally: Tally, summary: Summary) -> dict[float, float]:
-    if not tally.draws:
-        return {}
-    draws = np.concatenate([chunk for _, chunk in tally.draws])
-    log_weights = [summary.draw_log_weights[batch] for batch, _ in tally.draws]
-    weights = np.repeat(np.exp(np.array(log_weights) - max(log_weights)), [len(chunk) for _, chunk in tally.draws])
-    order = draws.argsort()[: np.count_nonzero(draws == draws)]
-    if not len(order):
-        return dict.fromkeys(LEVELS, math.nan)
-    running = weights[order].cumsum()
-    return {level: float(draws[order[running.searchsorted(level * running[-1])]]) for level in LEVELS}
+def _ratios(sums: Array, masses: Array) -> tuple[Array, Array, Array]:
+    """Each row's weighted mean, its standard error, and each group's part in the error."""
+    totals = masses.sum(axis=1, keepdims=True)
+    shares, means = masses / totals, sums.sum(axis=1, keepdims=True) / totals
+    residuals = sums / totals - means * shares
+    return means[:, 0], np.sqrt(_squares(residuals) / np.maximum(1 - _squares(shares), 1e-3)), residuals
+
+
+def _squares(table: Array) -> Array:
+    return np.asarray(np.einsum("ij,ij->i", table, table))
+
+
+def _sorted_draws(tallies: Tallies) -> Array:
+    """A row of equally weighted draws for each value, with NaN last."""
+    sizes = [each.entries.shape[1] for each in tallies.draws]
+    logs = np.array([each.log_weight for each in tallies.draws])
+    running = np.exp(logs - logs.max()).repeat(sizes).cumsum()
+    count = min(len(running), max(1, 2 * MAX_DRAWN_NUMBERS // max(1, len(tallies.paths))))
+    chosen = running.searchsorted((np.arange(count) + 0.5) * (running[-1] / count))
+    starts = np.cumsum([0, *sizes])
+    edges, table = chosen.searchsorted(starts).tolist(), np.full((len(tallies.paths), count), math.nan)
+    for each, start, low, high in zip(tallies.draws, starts.tolist(), edges, edges[1:], strict=False):
+        table[each.rows, low:high] = each.entries.take(chosen[low:high] - start, axis=1)
+    table.sort(axis=1)
+    return table
+
+
+class _Table:
+    """The estimates of all values at once, in arrays with a row for each."""
+
+    def __init__(self, tallies: Tallies, total: float) -> None:
+        self.tallies = tallies
+        centre, mass, first, second = tallies.moments
+        self.is_number = np.asarray(mass.any(axis=1))
+        shifts, self.mcse, self.residuals = _ratios(first, mass)
+        self.mean, self.sd = centre + shifts, np.sqrt(np.maximum(second / mass.sum(axis=1) - shifts * shifts, 0))
+        varies = (self.mcse > 0) & (self.mcse < math.inf) & (self.sd > 1e-14 * np.abs(self.mean))
+        self.ess = np.where(varies, (self.sd / self.mcse) ** 2, math.inf)
+        self.chances: list[dict[str, float]] = [{} for _ in tallies.paths]
+        self.errors: list[dict[str, float]] = [{} for _ in tallies.paths]
+        present = self._count_labels().sum(axis=1) / total
+        self.present = np.where(present > 1 - 1e-12, 1.0, present)
+        self.draws = _sorted_draws(tallies)
+        self.counts = np.count_nonzero(self.draws == self.draws, axis=1)
+        shown = {
+            row: path
+            for (path, row), is_number, chances in zip(
+                tallies.paths.items(), self.is_number.tolist(), self.chances, strict=True
+            )
+            if is_number or chances.keys() - {"nil"}
+        }
+        self.names = dict(zip(shown, names(list(shown.values())), strict=True))  # by row
+        for row in np.flatnonzero(tallies.is_nan & self.is_number).tolist():
+            raise not_a_number(self.names[row])
+
+    def _count_labels(self) -> Array:
+        """Fill in the chances, and give each value's masses, as a number or as anything else."""
+        owners, labels, label_mass = self.tallies.listed(self.tallies.is_unlisted)
+        if not owners:
+            return self.tallies.moments.mass
+        rows, is_text = np.array(owners), np.array([type(label) is str for label in labels])
+        mass = self.tallies.moments.mass.copy()
+        np.add.at(mass, rows[is_text], label_mass[is_text])
+        chances, errors, _ = _ratios(label_mass, mass[rows])
+        is_telling = (errors > 1e-12) & ~self.is_number[rows]
+        np.minimum.at(self.ess, rows[is_telling], (chances * (1 - chances) / errors**2)[is_telling])
+        ranks = {label: rank for rank, label in enumerate(sorted(set(labels), key=lambda x: (type(x) is str, x)))}
+        order, texts = np.array([ranks[label] for label in labels]), [str(label) for label in ranks]
+        places = np.flatnonzero(label_mass.any(axis=1))
+        places = places[np.lexsort((order[places], rows[places]))]
+        for row, rank, chance, error in zip(*(x[places].tolist() for x in (rows, order, chances, errors)), strict=True):
+            self.chances[row][texts[rank]], self.errors[row][texts[rank]] = chance, error
+        return mass
+
+    def estimates(self) -> dict[str, Estimate]:
+        places = np.maximum(np.ceil(self.counts[:, None] * LEVELS).astype(np.intp) - 1, 0)
+        quantiles = np.take_along_axis(self.draws, places, axis=1).tolist()
+        numbers = [
+            (mean, sd, mcse, dict(zip(LEVELS, levels, strict=True))) if is_number else (None, None, None, {})
+            for is_number, mean, sd, mcse, levels in zip(
+                self.is_number.tolist(),
+                self.mean.tolist(),
+                self.sd.tolist(),
+                self.mcse.tolist(),
+                quantiles,
+                strict=True,
+            )
+        ]
+        present, ess = self.present.tolist(), self.ess.tolist()
+        return {
+            name: Estimate(*numbers[row], self.chances[row], self.errors[row], present[row], ess[row])
+            for row, name in self.names.items()
+        }
+
+    def symptoms(self, weight_tail: float) -> Symptoms:
+        if not self.names:
+            return Symptoms(weight_tail)
+        row = list(self.names)[int(self.ess[list(self.names)].argmin())]
+        centre, mass, first, _ = (each[row] for each in self.tallies.moments)
+        means = (centre + first / mass)[mass > mass.max() / 20]
+        distinct = len(np.unique(self.draws[row, : self.counts[row]]))
+        is_copied = self.tallies.is_unlisted[row] and 0 < distinct < self.counts[row] / 4
+        reach = (float(means.min()), float(means.max())) if len(means) > 1 else None
+        return Symptoms(weight_tail, self._heavy_values(), self.names[row], distinct if is_copied else None, reach)
+
+    def _heavy_values(self) -> dict[str, float]:
+        parts = (self.residuals / self.mcse[:, None]) ** 2
+        is_suspect = (parts.sum(axis=1) ** 2 < _FEW_GROUPS * _squares(parts)) & (self.counts > 0)
+        found = {}
+        for row in np.flatnonzero(is_suspect).tolist():
+            draws = self.draws[row, : self.counts[row]]
+            distances = np.unique(np.abs(draws - draws[len(draws) // 2]))  # copies of a particle count once
+            size = tail_size(len(distances))
+            shape = pareto_shape(distances, size)
+            doubt = 1.5 * math.sqrt(2 * math.log(1 + len(self.names)) / max(size, 1))  # the luckiest of many fits
+            if shape > max(HEAVY, 0.5 + doubt):
+                found[self.names[row]] = shape
+        return found

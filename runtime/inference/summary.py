@@ -1,7 +1,10 @@
 """What is kept of a batch of particles. Summaries merge, so a run needs constant memory."""
 
 import math
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from enum import Enum
 
 import numpy as np
 
@@ -11,15 +14,18 @@ from ppc.runtime.crowd import alternatives
 from ppc.runtime.delayed.reporting import Spread
 from ppc.runtime.inference.engine import Sample
 from ppc.runtime.inference.outcomes import Path, fields, label_of
+from ppc.runtime.inference.tails import LONGEST_TAIL
+from ppc.runtime.inference.tallies import EVERY_ROW, MAX_INTEGER_LABELS, Draws, Moments, Tallies
 from ppc.runtime.islands import GROUPS, Layout
-from ppc.runtime.ops import Kind
+from ppc.runtime.ops import INT_LIMIT, Kind
 from ppc.runtime.population import Array, Column, Indices, Population
 from ppc.runtime.values import Quotient
 
-MAX_INTEGER_LABELS = 2_000
-_MAX_DRAWS, _MAX_DRAWN_NUMBERS = 2**16, 2**23
+__all__ = ["MAX_DRAWN_NUMBERS", "MAX_INTEGER_LABELS", "Summary", "summarise"]
 
-Label = int | str
+MAX_DRAWN_NUMBERS, _MAX_DRAWS = 2**23, 2**16
+_BLOCK = 2**16  # numbers: a block of columns stays in the cache
+_CALM_SQUARES = 200  # a batch with this many weights about as large as its largest shows no heavy tail
 
 
 def _by_group() -> Array:
@@ -27,57 +33,15 @@ def _by_group() -> Array:
 
 
 @dataclass
-class Tally:
-    """One named value. Its sums are of weights, and of powers of its distance from `centre`."""
-
-    centre: float = 0.0
-    mass: Array = field(default_factory=_by_group)  # where it is a number
-    first: Array = field(default_factory=_by_group)
-    second: float = 0.0
-    labels: dict[Label, Array] = field(default_factory=dict)
-    lists_integers: bool = True  # until a float turns up, or too many integers do
-    is_nan: bool = False
-    draws: list[tuple[int, Array]] = field(default_factory=list)  # by batch; NaN where it is no number
-
-    def absorb(self, other: "Tally", factor: float) -> None:
-        if factor * other.mass.sum() > self.mass.sum():
-            self._recentre(other.centre)
-        other._recentre(self.centre)
-        self.mass += factor * other.mass
-        self.first += factor * other.first
-        self.second += factor * other.second
-        for label, mass in other.labels.items():
-            self.count(label, factor * mass)
-        self.lists_integers &= other.lists_integers and len(self.labels) <= MAX_INTEGER_LABELS
-        if not self.lists_integers:
-            self.labels = {label: mass for label, mass in self.labels.items() if isinstance(label, str)}
-        self.is_nan |= other.is_nan
-        self.draws += other.draws
-
-    def count(self, label: Label, mass: Array) -> None:
-        self.labels[label] = self.labels[label] + mass if label in self.labels else mass
-
-    def scale(self, factor: float) -> None:
-        self.mass, self.first, self.second = factor * self.mass, factor * self.first, factor * self.second
-        self.labels = {label: factor * mass for label, mass in self.labels.items()}
-
-    def _recentre(self, centre: float) -> None:
-        shift, self.centre = self.centre - centre, centre
-        if shift and (total := float(self.mass.sum())):
-            self.second += shift * (2 * float(self.first.sum()) + shift * total)
-            self.first = self.first + shift * self.mass
-
-
-@dataclass
 class Summary:
-    """Sums of weights are in units of exp(`log_scale`)."""
+    """Sums of weights are in units of exp(`log_scale`), which is the largest weight."""
 
     log_scale: float = -math.inf
     particles: Array = field(default_factory=_by_group)
     mass: Array = field(default_factory=_by_group)
     squares: float = 0.0
-    tallies: dict[Path, Tally] = field(default_factory=dict)
-    draw_log_weights: dict[int, float] = field(default_factory=dict)  # of each draw of a batch
+    largest: Array = field(default_factory=lambda: np.zeros(0))  # the logs of the largest weights, in no order
+    tallies: Tallies = field(default_factory=Tallies)
     work: float = 0.0
     has_resampled: bool = False
 
@@ -87,122 +51,194 @@ class Summary:
         self.has_resampled |= other.has_resampled
         if other.log_scale == -math.inf:
             return
-        if other.log_scale > self.log_scale:
-            factor, self.log_scale = math.exp(self.log_scale - other.log_scale), other.log_scale
-            self.mass, self.squares = factor * self.mass, factor * factor * self.squares
-            for tally in self.tallies.values():
-                tally.scale(factor)
-        factor = math.exp(other.log_scale - self.log_scale)
-        self.mass += factor * other.mass
-        self.squares += factor * factor * other.squares
-        self.draw_log_weights.update(other.draw_log_weights)
         with np.errstate(all="ignore"):
-            for path, tally in other.tallies.items():
-                self.tallies.setdefault(path, Tally()).absorb(tally, factor)
+            if other.log_scale > self.log_scale:
+                factor, self.log_scale = math.exp(self.log_scale - other.log_scale), other.log_scale
+                self.mass, self.squares = factor * self.mass, factor * factor * self.squares
+                self.tallies.scale(factor)
+            factor = math.exp(other.log_scale - self.log_scale)
+            self.mass += factor * other.mass
+            self.squares += factor * factor * other.squares
+            self.largest = _largest(np.concatenate([self.largest, other.largest]), LONGEST_TAIL + 1)
+            self.tallies.absorb(other.tallies, factor)
+
+
+def _largest(numbers: Array, count: int) -> Array:
+    return numbers if len(numbers) <= count else np.partition(numbers, -count)[-count:]
 
 
 def summarise(sample: Sample, layout: Layout, share: float, batch: int, jitter: float) -> Summary:
-    """`share` is this batch's part of the run, and so of the draws that are kept."""
+    """`share` is this batch's part of the run, and so of the draws and the large weights that are kept."""
     groups = (layout.first_group + np.arange(layout.groups)) % GROUPS
     summary = Summary(work=sample.work, has_resampled=sample.has_resampled)
     summary.particles = np.bincount(groups, np.diff(layout.group_starts, append=layout.size), GROUPS)
     if sample.place is None:
         return summary
-    found = list(fields(sample.place, sample.outcome, alternatives))
-    wanted = share * min(_MAX_DRAWS, _MAX_DRAWN_NUMBERS / max(1, len({path for path, _, _ in found})))
+    paths, places, sorts = _sorted_out(sample.place, sample.outcome)
+    wanted = share * min(_MAX_DRAWS, MAX_DRAWN_NUMBERS / max(1, len(paths)))
     count, total = min(layout.size, math.ceil(wanted)), float(sample.weights.sum())
     drawn = sample.sums.crossings(sample.weights, (np.arange(count) + jitter) * (total * (1 - 1e-9) / count))
-    reader = _Reader(sample, groups, drawn, batch)
-    summary.log_scale, summary.mass = sample.log_scale, reader.view(sample.place).mass
+    views = {key: _View(place, sample, groups, drawn) for key, place in places.items()}
+    summary.log_scale, summary.mass, summary.tallies = sample.log_scale, views[sample.place.key].mass, Tallies(paths)
     summary.squares = float(np.einsum("i,i", sample.weights, sample.weights))
-    summary.draw_log_weights[batch] = sample.log_scale + math.log(total / count)
+    draws = np.full((len(paths), count), math.nan)
+    summary.tallies.draws.append(Draws(EVERY_ROW, draws, sample.log_scale + math.log(total / count)))
     with np.errstate(all="ignore"):
-        for path, place, value in found:
-            tally = reader.tally(place, value)
-            if summary.tallies.setdefault(path, tally) is not tally:
-                summary.tallies[path].absorb(tally, 1.0)
+        kept = 10 + math.ceil(2 * LONGEST_TAIL * share)
+        largest = _largest(sample.weights, kept) if summary.squares < _CALM_SQUARES else np.ones(1)
+        summary.largest = sample.log_scale + np.log(largest)
+        for (key, sort), (rows, values) in sorts.items():
+            reader, step = _Reader(views[key], summary.tallies, draws), max(1, _BLOCK // places[key].size)
+            for at in range(0, len(rows), step):
+                reader.read(sort, np.array(rows[at : at + step]), values[at : at + step])
     return summary
+
+
+class _Sort(int, Enum):
+    FLOAT, INTEGER, BOOLEAN, SPREAD, LABEL, LONG_INTEGER = range(6)
+
+
+_Sorts = dict[tuple[object, _Sort], tuple[list[int], list[Value]]]
+
+
+def _sorted_out(home: Population, outcome: Value) -> tuple[dict[Path, int], dict[object, Population], _Sorts]:
+    """The row of each path, the parts of the batch by key, and the rows and values of each part and sort."""
+    paths: dict[Path, int] = {}
+    places = {home.key: home}
+    sorts: _Sorts = defaultdict(lambda: ([], []))
+    for path, place, value in fields(home, outcome, alternatives):
+        places[place.key] = place
+        if isinstance(value, Column):
+            sort = (
+                _Sort.FLOAT if value.kind is Kind.FLOAT else _Sort.INTEGER if value.kind is Kind.INT else _Sort.BOOLEAN
+            )
+        else:
+            sort, value = _sort_of(place, value)
+        rows, values = sorts[place.key, sort]
+        rows.append(paths.setdefault(path, len(paths)))
+        values.append(value)
+    return paths, places, sorts
+
+
+def _sort_of(place: Population, value: Value) -> tuple[_Sort, Value]:
+    if isinstance(value, Spread):
+        return _Sort.SPREAD, value
+    if isinstance(value, Quotient):
+        top, bottom = (part.over(place) if isinstance(part, Column) else part for part in value.parts())
+        return _Sort.FLOAT if np.any(top % bottom) else _Sort.INTEGER, top / bottom + 0.0
+    if not is_number(value):
+        return _Sort.LABEL, label_of(value)
+    if type(value) is int:
+        return (_Sort.INTEGER, float(value)) if abs(value) < INT_LIMIT else (_Sort.LONG_INTEGER, value)
+    return _Sort.FLOAT, floating(value)
 
 
 class _View:
     """A part of a batch: its weights, its groups, and its members among the draws."""
 
     def __init__(self, place: Population, sample: Sample, groups: Indices, drawn: Indices) -> None:
-        is_whole = place.is_whole
+        self.place, self.sums, is_whole = place, sample.sums, place.is_whole
         self.weights = sample.weights if is_whole else sample.weights[place.ids]
         starts = sample.group_starts if is_whole else place.ids.searchsorted(sample.group_starts)
         sizes = np.append(starts[1:], place.size) - starts
         self.starts, self.sizes, self.groups = starts[sizes > 0], sizes[sizes > 0], groups[sizes > 0]
-        self.mass = self.sums(self.weights)
+        self.mass = np.bincount(self.groups, np.add.reduceat(self.weights, self.starts), GROUPS)
+        self._has_shared_groups = len(groups) > GROUPS
         positions = drawn if is_whole else np.minimum(place.ids.searchsorted(drawn), place.size - 1)
-        self.is_drawn = slice(None) if is_whole else place.ids[positions] == drawn
-        self.drawn = positions[self.is_drawn]
+        self.among_draws = None if is_whole else np.flatnonzero(place.ids[positions] == drawn)
+        self.drawn = positions if is_whole else positions[self.among_draws]
+        self.typical = self.drawn[len(self.drawn) // 2] if len(self.drawn) else self.weights.argmax()
 
-    def sums(self, entries: Array) -> Array:
-        return np.bincount(self.groups, np.add.reduceat(entries, self.starts), GROUPS)
+    def block(self, values: Sequence[Value]) -> Array:
+        """A row for each column, array or number."""
+        place = self.place
+        rows = [x.over(place) if isinstance(x, Column) else np.full(place.size, x) for x in values]
+        return (rows[0] if len(rows) == 1 else np.concatenate(rows)).reshape(len(rows), -1)
+
+    def by_group(self, by_stretch: Array) -> Array:
+        table = np.zeros((len(by_stretch), GROUPS))
+        if self._has_shared_groups:
+            np.add.at(table.T, self.groups, by_stretch.T)
+        else:
+            table[:, self.groups] = by_stretch
+        return table
 
 
 @dataclass
 class _Reader:
-    sample: Sample
-    groups: Indices
-    drawn: Indices
-    batch: int
-    views: dict[object, _View] = field(default_factory=dict)
+    """Tallies the values of one part of a batch."""
 
-    def view(self, place: Population) -> _View:
-        if place.key not in self.views:
-            self.views[place.key] = _View(place, self.sample, self.groups, self.drawn)
-        return self.views[place.key]
+    view: _View
+    tallies: Tallies
+    draws: Array
 
-    def tally(self, place: Population, value: Value) -> Tally:
-        view = self.view(place)
-        if isinstance(value, Spread):
-            mean, variance, draw = (
-                x.over(place) if isinstance(x, Column) else np.full(place.size, x) for x in value.parts()
-            )
-            tally = self._numbers(view, mean, False)
-            tally.second += float(np.einsum("i,i", view.weights, np.where(view.weights > 0, variance, 0)))
-            tally.draws[0][1][view.is_drawn] = draw[view.drawn]
-            return tally
-        if isinstance(value, Quotient):
-            top, bottom = (part.over(place) if isinstance(part, Column) else part for part in value.parts())
-            return self._numbers(view, top / bottom + 0.0, not np.any(top % bottom))
-        if isinstance(value, Column):
-            data = value.over(place)
-            if value.kind is not Kind.BOOL:
-                return self._numbers(view, data, value.kind is Kind.INT)
-            return Tally(labels={"true": view.sums(view.weights * data), "false": view.sums(view.weights * ~data)})
-        if not is_number(value):
-            return Tally(labels={label_of(value): view.mass})
-        tally = self._numbers(view, np.full(place.size, floating(value)), False)
-        tally.lists_integers, tally.labels = (True, {value: view.mass}) if type(value) is int else (False, {})
-        return tally
+    def read(self, sort: _Sort, rows: Indices, values: Sequence[Value]) -> None:
+        view, tallies = self.view, self.tallies
+        if sort is _Sort.LABEL:
+            tallies.count(rows.tolist(), values, view.mass)
+        elif sort is _Sort.LONG_INTEGER:
+            tallies.count(rows.tolist(), values, view.mass)
+            self._numbers(rows, view.block([floating(value) for value in values]))
+        elif sort is _Sort.BOOLEAN:
+            block = view.block(values)
+            for label, holds in (("true", block), ("false", ~block)):
+                mass = view.by_group(np.add.reduceat(holds * view.weights, view.starts, axis=1))
+                tallies.count(rows.tolist(), [label] * len(rows), mass)
+        elif sort is _Sort.INTEGER:
+            block = self._cleaned(view.block(values))
+            self._numbers(rows, block)
+            self._integers(rows, block)
+        elif sort is _Sort.FLOAT:
+            self._numbers(rows, view.block(values))
+            tallies.is_unlisted[rows] = True
+        else:
+            means, variances, draws = map(view.block, zip(*[value.parts() for value in values], strict=True))
+            self._numbers(rows, means, draws)
+            tallies.moments.second[rows] += np.einsum("ij,j->i", self._cleaned(variances), view.weights)
+            tallies.is_unlisted[rows] = True
 
-    def _numbers(self, view: _View, data: Array, are_integers: bool) -> Tally:
-        draws = np.full(len(self.drawn), math.nan)
-        draws[view.is_drawn] = kept = data[view.drawn]
-        centre = float(kept[len(kept) // 2] if len(kept) else data[view.weights.argmax()])
-        tally = Tally(centre if math.isfinite(centre) else 0.0, view.mass.copy(), draws=[(self.batch, draws)])
-        first, tally.second = self.sample.sums.moments(view.weights, data, tally.centre, view.starts)
-        if not math.isfinite(tally.second) or are_integers:  # a particle of no weight may hold anything
-            data = np.where(view.weights > 0, data, tally.centre)
-            first, tally.second = self.sample.sums.moments(view.weights, data, tally.centre, view.starts)
-            tally.is_nan = bool(np.isnan(data).any())
-        tally.first = np.bincount(view.groups, first, GROUPS)
-        labels = _integer_masses(view, data) if are_integers else None
-        tally.lists_integers, tally.labels = labels is not None, labels or {}
-        return tally
+    def _cleaned(self, block: Array) -> Array:
+        """A particle of no weight may hold anything."""
+        has_weight = self.view.weights > 0
+        stand_in = block[:, self.view.typical, None]
+        return block if has_weight.all() else np.where(has_weight, block, np.where(np.isfinite(stand_in), stand_in, 0))
 
+    def _numbers(self, rows: Indices, block: Array, draws: Array | None = None) -> None:
+        view = self.view
+        places = rows if view.among_draws is None else (rows[:, None], view.among_draws)
+        self.draws[places] = (block if draws is None else draws).take(view.drawn, axis=1)
+        centres = np.where(np.isfinite(block[:, view.typical]), block[:, view.typical], 0.0)
+        first, second = view.sums.moments(view.weights, block, centres, view.starts)
+        if not math.isfinite(second.sum()):
+            block = self._cleaned(block)
+            first, second = view.sums.moments(view.weights, block, centres, view.starts)
+            self.tallies.is_nan[rows] |= np.isnan(block).any(axis=1)
+        self.tallies.add(rows, Moments(centres, view.mass[None], view.by_group(first), second))
 
-def _integer_masses(view: _View, data: Array) -> dict[Label, Array] | None:
-    low, high = data.min(), data.max()
-    if high - low < MAX_INTEGER_LABELS:
-        values, codes = np.arange(low, high + 1), (data - low).astype(np.intp)
-    else:
-        values, codes = np.unique(data, return_inverse=True)
-    if len(values) > MAX_INTEGER_LABELS:
-        return None
-    table = np.bincount(codes * GROUPS + np.repeat(view.groups, view.sizes), view.weights, len(values) * GROUPS)
-    rows = table.reshape(-1, GROUPS)
-    return {int(values[row]): rows[row] for row in np.flatnonzero(rows.any(axis=1))}
+    def _integers(self, rows: Indices, block: Array) -> None:
+        low, most = block.min(axis=1), self.tallies.max_integers
+        widths = block.max(axis=1) - low + 1
+        is_narrow = widths <= most
+        for at in np.flatnonzero(~is_narrow):
+            values, cells = np.unique(block[at], return_inverse=True)
+            if len(values) > most or not np.isfinite(values).all():
+                self.tallies.is_unlisted[rows[at]] = True
+            else:
+                self._cells(cells[None], np.full(len(values), rows[at]), values)
+        if not is_narrow.all():
+            rows, block, low, widths = (each[is_narrow] for each in (rows, block, low, widths))
+        if len(rows):
+            widths = widths.astype(np.intp)
+            shifts = widths.cumsum() - widths - low
+            values = np.arange(widths.sum()) - shifts.repeat(widths)
+            self._cells((block + shifts[:, None]).astype(np.intp), rows.repeat(widths), values)
+
+    def _cells(self, cells: Indices, owners: Indices, values: Array) -> None:
+        """Each particle falls in one cell for each row of `cells`. A cell is an integer of the row that owns it."""
+        view = self.view
+        if len(values) * GROUPS > cells.size:  # the table would be mostly empty
+            is_used = np.bincount(cells.ravel(), minlength=len(values)) > 0
+            cells, owners, values = (is_used.cumsum() - 1)[cells], owners[is_used], values[is_used]
+        places = (cells * GROUPS + view.groups.repeat(view.sizes)).ravel()
+        table = np.bincount(places, np.tile(view.weights, len(cells)), len(values) * GROUPS).reshape(-1, GROUPS)
+        self.tallies.count(owners.tolist(), map(int, values.tolist()), table)

@@ -6,11 +6,11 @@ from ppc.runtime.population import Array, Indices
 
 
 class Sums:
-    def moments(self, weights: Array, data: Array, centre: float, starts: Indices) -> tuple[Array, float]:
-        """The weighted distances from `centre`, summed over each stretch, and their squares, summed over all."""
-        distances = data - centre
-        weighted = weights * distances
-        return np.add.reduceat(weighted, starts), float(np.einsum("i,i", weighted, distances))
+    def moments(self, weights: Array, block: Array, centres: Array, starts: Indices) -> tuple[Array, Array]:
+        """Each row's weighted distances from its centre, summed over each stretch, and their squares, over all."""
+        distances = block - centres[:, None]
+        weighted = distances * weights
+        return np.add.reduceat(weighted, starts, axis=1), np.einsum("ij,ij->i", weighted, distances)
 
     def crossings(self, weights: Array, levels: Array) -> Indices:
         """For each of the rising levels, the first position at which the running sum of the weights passes it."""
