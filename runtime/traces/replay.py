@@ -111,7 +111,7 @@ class Replay(Addressing):
             self.place = self.place.subset(stays.nonzero()[0])
 
     def rejoin(self, home: Population, pieces: Sequence[Piece[Population]], is_whole: bool) -> Piece[Population]:
-        self.operations += 8 * len(pieces)  # so is the work counted of programs that part at every step
+        self.operations += 8 * len(pieces)  # some programs do little but part and rejoin
         return super().rejoin(home, pieces, is_whole)
 
     def consider_resampling(self) -> None:

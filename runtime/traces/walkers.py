@@ -94,7 +94,8 @@ class TraceWalkers:
         self.target, self.plan, self.size, self.generator = target, plan, size, generator
         self.addresses = Addresses()
         self.proposer = Proposer(size, self.addresses, {guide.site for guide in plan.guides.values()}, generator)
-        first = self._machine(_forward(size + _SURVEYORS))
+        surveyors = _SURVEYORS // 3 if plan.guides else _SURVEYORS  # trials make each one dear
+        first = self._machine(_forward(size + surveyors))
         first.perform(target.body)
         self.work, self.rejected = _work_of(first), 0
         self.traces, self.logs = first.traces, first.log_weights
