@@ -60,6 +60,7 @@ class Builder:
     def __init__(self, lanes: int, routine: Callable[[Op], Callable[..., Num]]) -> None:
         self.lanes = lanes
         self.routine = routine
+        self.fuses = False  # a product into a sum, which rounds once less than the interpreter does
         self.lines: Lines = []
         self.symbols: dict[str, int] = {}  # outside functions that the loader must be told of
         self._entry: Lines = []
@@ -110,6 +111,7 @@ class Builder:
     def binary(self, instruction: str, a: Num, b: Num) -> Register:
         left, right = self.alike(a, b)
         element = BIT if "cmp" in instruction else left.type
+        instruction += " contract" * (self.fuses and instruction in ("fadd", "fsub", "fmul"))
         return self.emit(element, left.is_vector, f"{instruction} {left}, {right.text}")
 
     def apply(self, op: Op, args: Sequence[Num]) -> Num:

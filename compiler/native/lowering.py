@@ -7,7 +7,7 @@ from functools import partial, reduce
 
 from ppc.compiler.native.analysis import Analysis
 from ppc.compiler.native.builder import BIT, POINTER, REAL, WORD, Builder, Lines, Register
-from ppc.compiler.native.mathematics import routine
+from ppc.compiler.native.mathematics import moderate_exp, routine
 from ppc.compiler.native.regions import POINTER_ARGUMENTS, Extent, Frame, Home, Noise, Segment, Segments, Stretch
 from ppc.compiler.native.weights import summands
 from ppc.compiler.tracing.bounds import bounds_of
@@ -76,6 +76,7 @@ def lower(
     module = Module(lanes, columns=analysis.live.columns, resamples=bool(analysis.pauses), can_reject=can_reject)
     module.keeps_buffers = reports_buffers or module.resamples
     code = Builder(lanes, routine)
+    code.fuses = can_reject
     params = [(POINTER if at < POINTER_ARGUMENTS else WORD, False) for at in range(len(Frame._fields))]
     code.define("kernel", params, lambda *args: _Lowering(code, Frame(*args), analysis, module, max_turns).run(outputs))
     module.text, module.symbols = code.text(), code.symbols
@@ -178,6 +179,8 @@ class _Lowering:
             case Input():
                 return code.load(self.point_address(self.frame.points, args[0], region), REAL, True)
         op: Op = term.op
+        if op is ops.exp and isinstance(args[0], Register) and term.args[0].is_surely_between(-700, 700):
+            return moderate_exp(code, args[0])
         return op(*args)
 
     def index(self, number: Num, size: Num) -> Register:

@@ -8,6 +8,7 @@ A loop whose turns are independent works out its adjoints as it goes. Any other 
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from ppc.compiler.tracing.activity import Activity
 from ppc.compiler.tracing.bounds import bounds_of
@@ -15,9 +16,14 @@ from ppc.compiler.tracing.derivatives import partials
 from ppc.compiler.tracing.liveness import statements_in
 from ppc.compiler.tracing.mirror import Mirror
 from ppc.compiler.tracing.rewriting import is_inside, new_slot, reopened
+from ppc.compiler.tracing.simplify import made_by
+from ppc.compiler.tracing.streamlining import Shortcuts, streamline
 from ppc.compiler.tracing.terms import Add, Input, Pick, Read, Row, Scope, Slot, Statement, Store, Term, Weigh
 from ppc.runtime import ops
-from ppc.runtime.ops import Kind, Num, kind_of, where
+from ppc.runtime.ops import Kind, Num, Op, kind_of, where
+
+_MAX_DEPTH = 5
+_POLYNOMIAL = (ops.add, ops.sub, ops.mul, ops.neg, ops.minimum, ops.maximum, ops.select, ops.absolute, ops.to_float)
 
 
 def gradient(root: Scope, inputs: Sequence[Term] = ()) -> list[Num]:
@@ -25,8 +31,9 @@ def gradient(root: Scope, inputs: Sequence[Term] = ()) -> list[Num]:
 
     The derivative by any other `Input` is added to the gradient that the host gets.
     """
+    shortcuts = streamline(root)
     activity = Activity(root, inputs)
-    sweep = _Sweep(root, None, None, activity, _shadow_columns(root, activity))
+    sweep = _Sweep(root, None, None, _Shared(activity, _shadow_columns(root, activity), shortcuts))
     sweep.run({term.number for term in inputs})
     return [sweep.take(term) for term in inputs]
 
@@ -45,28 +52,44 @@ def _shadow_columns(root: Scope, activity: Activity) -> dict[int, Slot]:
     return shadows
 
 
-def _chained(adjoint: Num, partial: Num) -> Num:
+class _Shared(NamedTuple):
+    activity: Activity
+    shadows: dict[int, Slot]
+    shortcuts: Shortcuts
+
+
+def _is_finite(number: Num, depth: int = _MAX_DEPTH) -> bool:
+    """Overflow aside, in a few sums and products."""
+    low, high = bounds_of(number) or (-math.inf, math.inf)
+    if (-math.inf < low and high < math.inf) or kind_of(number) is Kind.BOOL:
+        return True
+    is_polynomial = depth > 0 and isinstance(number, Term) and isinstance(number.op, Op) and number.op in _POLYNOMIAL
+    return is_polynomial and all(_is_finite(arg, depth - 1) for arg in number.args)
+
+
+def _doubled(adjoint: Num) -> Num:
+    parts = made_by(ops.mul, adjoint)
+    return parts[0] * (2 * parts[1]) if parts and type(parts[1]) is float else 2 * adjoint
+
+
+def _chained(adjoint: Num, partial: Num, is_finite: bool = False) -> Num:
     if kind_of(partial) is Kind.BOOL:
         return where(partial, adjoint, 0.0)
     if partial == 0:
         return 0.0
-    low, high = bounds_of(partial) or (-math.inf, math.inf)
-    is_finite = -math.inf < low and high < math.inf
-    return where(not is_finite and ops.eq(adjoint, 0), 0.0, adjoint * partial)
+    return where(not (is_finite or _is_finite(partial)) and ops.eq(adjoint, 0), 0.0, adjoint * partial)
+
+
+def _is_made_before(number: Num, loop: Scope) -> bool:
+    return isinstance(number, Term) and not is_inside(number, loop)
 
 
 class _Sweep:
     """The backward pass over one turn of `forward`. Its code goes in the `mirror`, or else at the end of that turn."""
 
-    def __init__(
-        self,
-        forward: Scope,
-        mirror: Mirror | None,
-        outer: "_Sweep | None",
-        activity: Activity,
-        shadows: dict[int, Slot],
-    ) -> None:
-        self.forward, self.mirror, self.outer, self.activity, self.shadows = forward, mirror, outer, activity, shadows
+    def __init__(self, forward: Scope, mirror: Mirror | None, outer: "_Sweep | None", shared: _Shared) -> None:
+        self.forward, self.mirror, self.outer, self.shared = forward, mirror, outer, shared
+        self.activity, self.shadows, self.shortcuts = shared
         self.scope = mirror.loop if mirror else forward
         self.adjoints: dict[int, tuple[Term, Num]] = {}
         self.tallies: dict[int, Row] = {}  # the adjoints of this scope's rows
@@ -105,11 +128,30 @@ class _Sweep:
             self.scope.statements.append(Add(True, self.shadows[term.op.number], self.of(term.args[0]), adjoint))
         elif isinstance(term, Pick):
             self.scope.statements.append(Add(True, self.tally(term.args[0]), self.of(term.args[1]), adjoint))
+        elif term.number in self.shortcuts:
+            for source, slope in self.shortcuts[term.number]:
+                if self.activity.is_active(source):
+                    self.give(source, _chained(adjoint, self.of(slope), True))
+        elif term.op is ops.mul:
+            self.through_product(term, adjoint)
         else:
             slopes = partials(term.op, self.of(term), [self.of(arg) for arg in term.args])
             for arg, slope in zip(term.args, slopes, strict=True):
                 if self.activity.is_active(arg):
                     self.give(arg, _chained(adjoint, slope))
+
+    def through_product(self, term: Term, adjoint: Num) -> None:
+        a, b = term.args
+        if a is b:
+            return self.give(a, _chained(_doubled(adjoint), self.of(a)))
+        for arg, other in ((a, b), (b, a)):
+            if self.activity.is_active(arg):
+                factor = self.of(other)
+                if self.outer and not _is_finite(factor) and _is_made_before(other, self.forward):
+                    # Guarded once for all turns. Where it matters that this is not finite, nor is the weight.
+                    self.give(arg, _chained(adjoint, where(abs(factor) < math.inf, factor, 0.0), True))
+                else:
+                    self.give(arg, _chained(adjoint, factor))
 
     def tally(self, row: Term) -> Row:
         if self.outer and not is_inside(row, self.forward):
@@ -133,7 +175,7 @@ class _Sweep:
         if self.mirror or loop in self.activity.entangled:
             handed = self.backwards(loop)
         else:
-            body = _Sweep(loop, None, self, self.activity, self.shadows)
+            body = _Sweep(loop, None, self, self.shared)
             with reopened(loop):
                 body.run()
                 handed = body.totals()
@@ -142,7 +184,7 @@ class _Sweep:
 
     def backwards(self, loop: Scope) -> list[tuple[Num, Num]]:
         mirror = Mirror(loop, self.mirror or self.scope)
-        body = _Sweep(loop, mirror, self, self.activity, self.shadows)
+        body = _Sweep(loop, mirror, self, self.shared)
         carried = [(slot, mirror.slot(0.0)) for slot in loop.slots if self.activity.is_active(slot)]
         for term in self.activity.exports[loop].values():
             body.give(term, where(mirror.is_last, self.take(term), 0.0))
