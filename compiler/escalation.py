@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from ppc.compiler.moving.hamiltonian import Hamiltonian
 
 _BRIEF_WORK, _LONG_WORK = 5e8, 4e10  # beyond which sampling from the prior gives way to gradients, and to trace moves
-_GOOD_SHARE = 0.1
+_GOOD_SHARE, _HOPELESS_SHARE, _FIRST_FEW = 0.1, 0.005, 1_024
 _FAIR_ESS = 1_000  # of a run whose size is given
 
 
@@ -66,12 +66,14 @@ class Escalation:
         return not self.request.particles or self.request.particles * target.work_per_walker < 2 * WORK_BUDGET
 
     def _is_plainly_hard(self) -> bool:
-        """A long program whose draws all come before its data needs no pilot but tempering's own first particles."""
-        plan = self.planner.stages(self.opt)[0]
-        if plan.engines.is_short or not (found := self.planner.smoothest(self.opt, self.request.engine)):
+        """Whether gradients are sure to win: a first few particles fail, and no filter could resample on the way."""
+        plan = self.planner.plainest(self.opt)
+        if plan.engines.is_short and (self._forward_run(plan, "interpreter").ess or 0) > _HOPELESS_SHARE * _FIRST_FEW:
             return False
-        smooth = found.engines.smooth
-        return not isinstance(smooth, str) and not smooth.is_sequential and smooth.target.first_share < _GOOD_SHARE
+        smoothest = self.planner.smoothest(self.opt, self.request.engine)
+        if not smoothest or isinstance(smooth := smoothest.engines.smooth, str) or smooth.is_sequential:
+            return False
+        return smooth.target.first_share < _GOOD_SHARE and (plan.engines.is_short or not smooth.target.may_fail)
 
     # Each method.
 
@@ -98,10 +100,7 @@ class Escalation:
         return found
 
     def _integral(self) -> Answer | str:
-        try:
-            from ppc.compiler.quadrature.method import GivesWay, integrate
-        except ImportError:
-            return "TEMPORARY"
+        from ppc.compiler.quadrature.method import GivesWay, integrate
 
         plan = self.planner.stages(self.opt)[0]
         try:
@@ -126,9 +125,10 @@ class Escalation:
             raise Error("moves on traces run on the interpreter; use --engine auto", self.planner.optimiser.source.span)
         return self._by_trace_moves()
 
-    def _forward_run(self, plan: Plan) -> None:
+    def _forward_run(self, plan: Plan, engine: str = "auto") -> Posterior:
         """A fault that this meets is the user's, where one at a proposed point is only a rejection."""
-        Runner(partial(plan.engines.candidates, "auto"), self.request.seed, self.request.threads).run(1_024, None)
+        runner = Runner(partial(plan.engines.candidates, engine), self.request.seed, self.request.threads)
+        return runner.run(_FIRST_FEW, None)
 
     @cached_property
     def _smooth(self) -> "tuple[Hamiltonian, Plan] | None":
@@ -149,7 +149,7 @@ class Escalation:
         return TraceTarget(plan.engines.query.body, plan.engines.context, plan.delays), plan
 
     def _by_trace_moves(self) -> Answer:
-        return Answer(tempered(self._traces[0], self.request), self._traces[1])
+        return Answer(replace(tempered(self._traces[0], self.request), method="lmh"), self._traces[1])
 
 
 METHODS: MappingProxyType[str, Callable[[Escalation], Answer]] = MappingProxyType({

@@ -6,13 +6,13 @@ a small pilot with a fixed seed, and on counted work. No clock is read.
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import islice
 from typing import TYPE_CHECKING
 
 from ppc.compiler.engines import Engines
 from ppc.compiler.static.optimiser import Optimiser
+from ppc.compiler.static.stager import NO_RULE_INSIDE
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.runtime.context import Context
@@ -85,7 +85,19 @@ class Planner:
 
     @cached_property
     def summed(self) -> "Summed | None":
-        return self.summation.summed(self.summation.closed is not None) if self.summation else None
+        """A rule can tie a loop's finite variables together, which are then best summed out of the source."""
+        if not self.summation:
+            return None
+        found = self.summation.summed(self.summation.closed is not None)
+        if (
+            found
+            or self.summation.closed
+            or not (self.summation.has_finite_draws and self.optimiser.optimised.ledger.absorbed)
+        ):
+            return found
+        unsolved = summation_of(self.optimiser.source, self.optimiser.context)
+        found = unsolved.summed(False) if unsolved else None
+        return replace(found, loses_rules=True) if found else None
 
     def choose(
         self, opt: str, method: str, engine: str, particles: int | None, threads: int
@@ -111,16 +123,21 @@ class Planner:
             return [self.choose(opt, "auto", "auto", None, 1)[0]]
         return [self._plan(stage, None) for stage in ["summed"] * bool(self.summed) + ["solved"]]
 
+    def plainest(self, opt: str) -> Plan:
+        """The smallest program, with nothing delayed unless that is asked for."""
+        return self._plan("summed" if self.summed else "solved", ()) if opt == "auto" else self.stages(opt)[0]
+
     def smoothest(self, opt: str, engine: str) -> Plan | None:
         """The best plan for Hamiltonian moves. A closed form may cost work, but it also takes a funnel away."""
         if engine == "interpreter":
             return None
-        plans = self.stages(opt)
+        plans, optimised = self.stages(opt)[:1], self.optimiser.optimised
         if opt == "auto":
-            stage = "summed" if self.summed else "solved"
-            plans = list(islice(self._delaying(stage), 2))[::-1]
-            if not self.summed and self.optimiser.optimised.ledger.absorbed:
-                plans.append(self._plan("source", ()))
+            may_gain = any(reason != NO_RULE_INSIDE for reason in optimised.reasons.values())
+            smooth = plans[0].engines.smooth if may_gain else ""
+            plans = plans * bool(not isinstance(smooth, str) and smooth.machine.ledger.groups())
+            plans.append(self.plainest(opt))
+            plans += [self._plan("source", ())] * bool(not self.summed and optimised.ledger.absorbed)
         costs = [
             (smooth.cost * _WORTH_OF_A_CLOSED_FORM**rank, rank)
             for rank, plan in enumerate(plans)

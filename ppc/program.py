@@ -82,7 +82,8 @@ class Program(Model):
 
     def _answer(self, request: Request) -> Result:
         began, planner = time.perf_counter(), self._planner
-        is_solving = self._is_static and request.method in ("auto", "exact") and not request.wants_map
+        is_solving = self._is_static and request.method in ("auto", "exact")
+        is_solving &= not request.wants_map or summation_of(self._query, self._context) is None
         posterior = planner.optimiser.exact if is_solving else None
         closed = None if posterior else self._closed(request)
         circuit = closed.circuit if closed and request.method in ("auto", "exact") else None

@@ -71,7 +71,9 @@ class Result(Posterior):
             means = "from closed forms" if self.method == "exact" else f"by {self.method}"
             return f"log evidence {self.log_evidence:.10g}\nexact, {means}"
         evidence = f"{self.log_evidence:.4f} +/- {self.log_evidence_se:.2g}"
-        evidence = "not estimated: too few particles were affordable" if math.isnan(self.log_evidence) else evidence
+        evidence = (
+            "not estimated, as the particles could not be kept apart" if math.isnan(self.log_evidence) else evidence
+        )
         return (
             f"log evidence {evidence}\n"
             f"{self.method}, {self.engine}: {self.particles:,} particles, {self.ess:,.0f} effective; seed {self.seed}"

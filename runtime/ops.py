@@ -144,6 +144,8 @@ def kind_of(number: Num) -> Kind:
 class Op:
     """`name` is how Lisp spells it. With no `kind`, the result is as general as the operands."""
 
+    __array_ufunc__ = None  # some terms have an array as their `op`, and comparing the two must give a plain False
+
     def __init__(
         self,
         name: str,

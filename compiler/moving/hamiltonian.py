@@ -21,6 +21,7 @@ _DIVERGENT_ERROR, _MAX_DIVERGENT_SHARE = 1_000.0, 0.02
 _CAUTIOUS_SHARE, _MOST_CAUTION = 0.1, 30  # these take steps up to that many times shorter, and so pass narrow places
 _CURVATURE_FOR_CENTRING = 5.0  # at which the data say that many times more about a coordinate than its prior does
 _MOST_FROM_ONE = 1.5  # of that curvature, from any one particle
+_PARTICLES_TO_TRUST = 400  # fewer are averaged over several sweeps
 _PILOT_WORK, _DIMENSIONS_OF_SERIAL_BLAS = 1e7, 16
 _WORK_PER_CALL, _WORK_PER_CHUNK, _MAX_CHUNKS = 50_000, 2e6, 16
 Part = TypeVar("Part")
@@ -51,15 +52,15 @@ class Hamiltonian:
 
     @property
     def first_share(self) -> float:
-        """About the effective samples for each particle that importance sampling would give, or 1 if it may fail."""
+        """About the effective samples for each particle that importance sampling would give."""
         logs = self._first.log_likelihoods
-        if self.may_fail or logs.max() == -math.inf:
+        if logs.max() == -math.inf:
             return 1.0
         weights = np.exp(logs - logs.max())
         return float(weights.sum() ** 2 / (weights @ weights) / len(logs))
 
     def own_threads(self) -> AbstractContextManager[object]:
-        """Keep the threads of BLAS, which takes to them for larger matrices, from fighting the chains' for the cores."""
+        """BLAS starts threads for larger matrices, and they would fight the chains' for the cores."""
         if self.potential.dimensions < _DIMENSIONS_OF_SERIAL_BLAS:
             return nullcontext()
         from threadpoolctl import threadpool_limits
@@ -95,6 +96,7 @@ class _Chains:
         count = 2 * int(np.clip(min(size * potential.work / _WORK_PER_CHUNK, size / 16), 2, _MAX_CHUNKS) // 2)
         self.chunks = [slice(at * size // count, (at + 1) * size // count) for at in range(count)]
         self.step, self.duration = 1.1 * potential.dimensions**-0.25, 1.5
+        self._log_curvatures = np.zeros(potential.dimensions)
         self.metrics: list[Metric] = []
         self._divergent_shifts, self._divergent, self._flights = np.zeros(potential.dimensions), 0, 0
         self._measure(1.0)
@@ -144,7 +146,9 @@ class _Chains:
             # Down a chain, a few steep particles show that errors grow. Elsewhere they would only make a funnel.
             means = np.minimum(squares, _MOST_FROM_ONE * squares.shape[1]).mean(1)
             curvatures = np.where(self.potential.is_chained[is_open], means, np.median(squares, 1) / 0.455)
-            if (is_due := curvatures > _CURVATURE_FOR_CENTRING).any():
+            trust = min(1.0, squares.shape[1] / _PARTICLES_TO_TRUST)
+            self._log_curvatures[is_open] += trust * (np.log(curvatures + 1e-9) - self._log_curvatures[is_open])
+            if (is_due := self._log_curvatures[is_open] > math.log(_CURVATURE_FOR_CENTRING)).any():
                 rows = np.flatnonzero(is_open)[is_due]
                 self.positions[rows] = self._measure(power).linked[rows]
                 self.is_centred[rows] = True
@@ -204,7 +208,7 @@ class _Chains:
         growth = 2 * (jumps * flight.velocities[:, is_telling]) @ (chances * durations[is_telling]) / distances
         weights = (mixing.min() / mixing) ** 4
         weights /= weights.sum()
-        change = min(weights @ growth - 0.85, -2 * math.log(weights @ mixing / 0.9), 4 * (0.4 - walled))
+        change = min(weights @ growth - 1, -2 * math.log(weights @ mixing / 0.9), 4 * (0.4 - walled))
         if acceptance > 0.3 and math.isfinite(change):
             self.duration *= math.exp(0.35 * np.clip(change, -1, 1))
         self.duration = min(self.duration, _MAX_LEAPS * self.step)

@@ -28,7 +28,22 @@ def link_of(dist: Dist) -> Link:
         return _between(low, high, centre, spread)
     if has_low or has_high:
         return _beyond(low, 1.0, centre, spread) if has_low else _beyond(high, -1.0, centre, spread)
-    return Link(centre, spread, lambda y: (y, 0.0))
+    is_fixed = not any(getattr(each, "is_random", False) for each in (centre, spread))
+    return (
+        _far_reaching(centre, spread)
+        if dist.family.has_heavy_tails and is_fixed
+        else Link(centre, spread, lambda y: (y, 0.0))
+    )
+
+
+def _far_reaching(centre: Num, spread: Num) -> Link:
+    """A hyperbolic sine, so that the first population reaches as far out as the prior's draws do."""
+
+    def value(y: Num) -> tuple[Num, Num]:
+        rising, falling, unit = ops.exp(y), ops.exp(-y), 0.25 * spread
+        return centre + unit * (rising - falling), ops.log(unit * (rising + falling))
+
+    return Link(0.0, 2.0, value)
 
 
 def _beyond(edge: Num, sign: float, centre: Num, spread: Num) -> Link:

@@ -14,7 +14,6 @@ from ppc.compiler.tracing.gradient import gradient
 from ppc.compiler.tracing.terms import Add, Check, Weigh
 from ppc.runtime.inference.engine import MAX_HELD_NUMBERS
 from ppc.runtime.inference.tempering import Draws
-from ppc.runtime.islands import Layout
 from ppc.runtime.population import Array
 
 _WORK_PER_COORDINATE = 30  # of the leapfrog and the metric
@@ -45,7 +44,7 @@ class Potential:
                 for each in traced.whole[scope]
                 if not isinstance(each, Weigh | Add) and not (isinstance(each, Check) and each in checked)
             ]
-        self._outcomes = Kernel(machine.finished(traced.outcome), False, context)
+        self._outcomes = Kernel(machine.finished(traced.outcome), False, context, is_brief=True)
         for scope in scopes:
             scope.statements = smooth[scope]
         gradient(root)
@@ -92,6 +91,4 @@ class Potential:
     def outcomes(self, sweeps: list[Array], is_centred: Array, generator: np.random.Generator) -> Draws:
         coordinates = np.stack(sweeps, -1).reshape(self.dimensions, -1)
         seed, points = np.random.SeedSequence(generator.integers(2**63)), self._points(coordinates, is_centred, 1.0)
-        sample = self._outcomes.simulate(Layout(coordinates.shape[1]), seed, ctypes.c_int64(0), points)
-        assert sample.place
-        return Draws(sample.place, sample.outcome, len(sweeps))
+        return Draws(*self._outcomes.outcome_at(points, seed), len(sweeps))

@@ -135,7 +135,8 @@ class Unconstrained(Simulation):
         kinds = [(scope, type(each)) for scope, each in statements_in(self.root) if type(each) in (Weigh, Add)]
         first = next((at for at, (_, kind) in enumerate(kinds) if kind is Weigh), len(kinds))
         weighing = {loop for scope, kind in kinds if kind is Weigh for loop in scope.outward() if loop.parent}
-        return any(kind is Add and (at > first or scope in weighing) for at, (scope, kind) in enumerate(kinds))
+        last = max((at for at, (_, kind) in enumerate(kinds) if kind is Weigh), default=0)
+        return any(kind is Add and (first < at < last or scope in weighing) for at, (scope, kind) in enumerate(kinds))
 
     def idle_sites(self) -> frozenset[ir.Node]:
         """Those whose draws no weight depends on."""

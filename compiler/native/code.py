@@ -21,11 +21,11 @@ from ppc.runtime.values import locate
 class Code:
     """`run` takes the fields of a `Frame`, as integers, and gives the kernel's status."""
 
-    def __init__(self, module: Module, processor: jit.Processor) -> None:
+    def __init__(self, module: Module, processor: jit.Processor, is_brief: bool = False) -> None:
         self._faults = module.faults
         is_linked = any(f'@"{name}"' in module.text for name in CALLED_BY_KERNELS)
         symbols = {**module.symbols, **(services(processor).symbols if is_linked else {})}
-        self._library = jit.Library(module.text, symbols, processor)
+        self._library = jit.Library(module.text, symbols, processor, is_brief)
         signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * len(Frame._fields))
         self.run = signature(self._library.address("kernel"))
         self.tables = np.array([(table.ctypes.data, len(table)) for table in module.tables], np.int64)

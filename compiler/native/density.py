@@ -39,7 +39,9 @@ class Density:
         processor = jit.host()
         analysis = Analysis(root, outputs, (), None)
         self._module = lower(analysis, outputs, False, lanes or processor.lanes, max_turns, can_reject=True)
-        self._code = Code(self._module, processor)
+        self._code = Code(
+            self._module, processor, is_brief=not any(isinstance(each, Scope) for each in root.statements)
+        )
         self._max_turns, self._output_count, self._size = max_turns, len(outputs), analysis.sizes[root]
         self._local = threading.local()
 

@@ -45,13 +45,15 @@ def cache_folder() -> Path:
 class Library:
     """A module in memory. Its code lives as long as this does."""
 
-    def __init__(self, text: str, symbols: Mapping[str, int], processor: Processor) -> None:
+    def __init__(self, text: str, symbols: Mapping[str, int], processor: Processor, is_brief: bool = False) -> None:
+        """Code that `is_brief` will run so little that compiling it quickly matters more."""
+        effort = 0 if is_brief or text.count("\n") > _MAX_TUNED_LINES else 2
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         for name, address in symbols.items():
             llvm.add_symbol(name, address)
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(processor))
-        self._engine.add_object_file(llvm.ObjectFileRef.from_data(_object_code(text, processor)))
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(_object_code(text, processor, effort)))
         self._engine.finalize_object()
 
     def address(self, name: str) -> int:
@@ -63,16 +65,16 @@ def _machine(processor: Processor, effort: int = 2) -> llvm.TargetMachine:
     return target.create_target_machine(processor.name, processor.features, opt=effort, jit=True)
 
 
-def _object_code(text: str, processor: Processor) -> bytes:
+def _object_code(text: str, processor: Processor, effort: int) -> bytes:
     """A cached file starts with a digest of its key and code, so a damaged one is never run."""
-    key = hashlib.sha256(f"{llvmlite.__version__} {llvm.get_process_triple()} {processor} {text}".encode())
+    key = hashlib.sha256(f"{llvmlite.__version__} {llvm.get_process_triple()} {processor} {effort} {text}".encode())
     file = cache_folder() / f"{key.hexdigest()[:40]}.kernel"
     with suppress(OSError):
         stored = file.read_bytes()
         if hashlib.sha256(key.digest() + stored[_DIGEST_BYTES:]).digest() == stored[:_DIGEST_BYTES]:
             return stored[_DIGEST_BYTES:]
     pool = ThreadPoolExecutor(1)  # so that the main thread can hear Ctrl-C
-    job = pool.submit(_compile, text, processor)
+    job = pool.submit(_compile, text, processor, effort)
     pool.shutdown(wait=False)
     code = job.result()
     with suppress(OSError):
@@ -89,8 +91,8 @@ def _evict(folder: Path) -> None:
             old.unlink()
 
 
-def _compile(text: str, processor: Processor) -> bytes:
-    machine, context = _machine(processor, 2 if text.count("\n") < _MAX_TUNED_LINES else 0), llvm.create_context()
+def _compile(text: str, processor: Processor, effort: int) -> bytes:
+    machine, context = _machine(processor, effort), llvm.create_context()
     module = llvm.parse_assembly(text, context)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     options = llvm.create_pipeline_tuning_options(speed_level=1)

@@ -19,7 +19,7 @@ from ppc.runtime import shapes
 from ppc.runtime.evaluator import Context
 from ppc.runtime.inference.engine import MAX_HELD_NUMBERS, Sample, Stopped
 from ppc.runtime.islands import Layout
-from ppc.runtime.population import Array
+from ppc.runtime.population import Array, Population
 from ppc.runtime.values import Window
 
 _MAX_BATCH, _MIN_BATCH, _MIN_BATCHES = 2**17, 2**8, 16
@@ -31,7 +31,7 @@ class Kernel:
     name = "native"
     is_parallel = True
 
-    def __init__(self, trace: Trace, resamples: bool, context: Context) -> None:
+    def __init__(self, trace: Trace, resamples: bool, context: Context, is_brief: bool = False) -> None:
         self._processor = processor = jit.host()
         self._context, self._outcome = context, trace.outcome
         sources = [part.source for part in shapes.contents(trace.outcome) if isinstance(part, Window)]
@@ -41,7 +41,7 @@ class Kernel:
         outputs = list({leaf.number: leaf for leaf in leaves if leaf.number not in kept}.values())
         analysis = Analysis(trace.root, outputs, list(kept.values()), trace.last_draw if resamples else None)
         self._module = module = lower(analysis, outputs, bool(buffers), processor.lanes, context.max_turns)
-        self._code = Code(module, processor)
+        self._code = Code(module, processor, is_brief)
         self._output_rows = {term.number: row for row, term in enumerate(outputs)}
         self._work_outside_loops = _WORK_PER_PARTICLE + WORK_PER_TERM * analysis.sizes[trace.root]
         self._local = threading.local()
@@ -56,17 +56,22 @@ class Kernel:
             numbers += len(module.columns) * self._capacity
         return max(1, min(_MAX_BATCH, MAX_HELD_NUMBERS // numbers, max(_MIN_BATCH, particles // _MIN_BATCHES)))
 
-    def simulate(
-        self, layout: Layout, seed: np.random.SeedSequence, stop: ctypes.c_int64, points: Array | None = None
-    ) -> Sample:
-        """`points` has a row for each `Input` of the trace."""
-        space, starts, report = self._run(layout, seed, stop, self._capacity or FIRST_CAPACITY, points)
+    def simulate(self, layout: Layout, seed: np.random.SeedSequence, stop: ctypes.c_int64) -> Sample:
+        space, starts, report = self._run(layout, seed, stop, self._capacity or FIRST_CAPACITY)
         sums = services(self._processor)
         top = sums.normalise(space.weights, layout.size)
         place = space.crowd.place if top > -math.inf else None
         work = layout.size * self._work_outside_loops + WORK_PER_TERM * self._module.lanes * report[0]
         outcome = place and space.read(self._outcome)
         return Sample(place, outcome, space.weights[: layout.size], top, starts, work, bool(report[1]), sums)
+
+    def outcome_at(self, points: Array, seed: np.random.SeedSequence) -> tuple[Population, Value]:
+        """For a trace with no weights, given a row for each `Input`. It is valid until this thread's next call."""
+        space, _, _ = self._run(
+            Layout(points.shape[1]), seed, ctypes.c_int64(0), self._capacity or FIRST_CAPACITY, points
+        )
+        space.weights[:] = 1.0
+        return space.crowd.place, space.read(self._outcome)
 
     def run_one(self) -> tuple[Value, float]:
         """The outcome and the log weight of a trace that draws nothing."""

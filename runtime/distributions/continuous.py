@@ -42,7 +42,7 @@ def _special_case(
     return Family(
         name, parameters, Kind.FLOAT, general.support, through(general.log_density), through(general.draw),
         Tails(*map(through, tails)), moments=lambda *params: moments(*widen(*params)),
-        bulk=lambda *params: Dist(general, widen(*params)).bulk,
+        bulk=lambda *params: Dist(general, widen(*params)).bulk, has_heavy_tails=general.has_heavy_tails,
     )  # fmt: skip
 
 
@@ -142,12 +142,14 @@ cauchy = Family(
     _symmetric(lambda z: t_below(1.0, z), lambda u: t_quantile(1.0, u)),
     moments=lambda loc, scale: [(math.nan, math.inf)],
     bulk=lambda loc, scale: (loc, 3 * scale),
+    has_heavy_tails=True,
 )  # fmt: skip
 student_t_loc_scale = Family(
     "student-t-loc-scale", [_NU, _LOCATION, _SCALE], Kind.FLOAT, REAL,
     _t_log_density, _t_draw, _symmetric(t_below, t_quantile),
     moments=lambda nu, loc, scale: [(where(nu > 1, loc, math.nan), _if_positive(nu - 2, scale * scale * nu))],
     bulk=lambda nu, loc, scale: (loc, 1.5 * scale),
+    has_heavy_tails=True,
 )  # fmt: skip
 gamma = Family(
     "gamma", [Parameter("shape", "shape", SHAPE), _RATE], Kind.FLOAT, NON_NEGATIVE,

@@ -64,6 +64,7 @@ class Family:
     options: Callable[..., tuple[list[Value], list[Num]]] | None = None  # or finitely many values, and their weights
     limits: Callable[..., tuple[Num, Num]] | None = None  # if the parameters narrow the support
     bulk: Callable[..., tuple[Num, Num]] | None = None  # a centre and a spread, if the moments would not do
+    has_heavy_tails: bool = False
 
     def __call__(self, *args: Value) -> "Dist":
         if len(args) != len(self.parameters):

@@ -23,9 +23,9 @@ from ppc.runtime.population import Array, Indices, Population
 WORK_BUDGET = 6e10  # in nominal nanoseconds
 _USUAL_SIZE, _LEAST_WITH_FAMILIES, _MAX_SIZE = 1_024, 256, 2**18
 _ISLANDS_OF_CHAINS = 8
-_KEPT_BY_A_STEP, _KEPT_IN_A_HURRY = 0.6, 0.1  # of the effective size
+_KEPT_BY_A_GENTLE_STEP, _KEPT_BY_A_STEP, _KEPT_IN_A_HURRY = 0.95, 0.6, 0.1  # of the effective size
 _MAX_MOVES, _MAX_STEPS = 12, 2_000
-_ENOUGH_FAMILIES, _LARGEST_EVIDENCE_ERROR = 14, 0.25
+_ENOUGH_FAMILIES, _MAX_DRIFT = 14, 4.5
 _ESS_OF_AGREEING_CHAINS = 400
 _SWEEPS_AT_A_GIVEN_SIZE = 4
 
@@ -74,33 +74,27 @@ def tempered(target: Target, request: Request) -> Posterior:
     size = request.particles or (
         GROUPS if affordable < _LEAST_WITH_FAMILIES else _rounded(min(affordable, _USUAL_SIZE))
     )
+    kept = _KEPT_BY_A_STEP
     for attempt in count():
         generator = np.random.default_rng([request.seed, attempt])
-        run = _Run(
-            target.walkers(size, generator, request.threads),
-            generator,
-            request,
-            math.inf if request.particles else left,
-        )
-        if not run.anneal():
-            growth, found = 16.0, Posterior("tempered", run.walkers.engine, {}, -math.inf, math.inf, size, 0.0, 0.0)
-        else:
-            growth, found = run.growth_needed, None
-        cost = run.walkers.work
-        if found is None and (request.particles or not _fits(growth, size, cost, left - cost)):
+        walkers = target.walkers(size, generator, request.threads)
+        run = _Run(walkers, generator, request, max(left, size * target.work_per_walker * 20 * bool(request.particles)))
+        is_alive = run.anneal(kept)
+        cost, may_grow = walkers.work, not request.particles and not run.is_chains
+        most = min((left - cost) / max(3 * cost, 1), _MAX_SIZE / size) if may_grow else 0.0
+        growth = run.growth_needed if is_alive else min(16.0, most)
+        if is_alive and run.has_lagged and kept == _KEPT_BY_A_STEP and most > 3:
+            growth, kept = 1.0, _KEPT_BY_A_GENTLE_STEP
+        elif not 1.9 < growth <= most:
+            if not is_alive:
+                return Posterior("tempered", walkers.engine, {}, -math.inf, math.inf, size, 0.0, 0.0)
             found = run.sample(wanted)
-            growth = 1.3 * wanted / max(found.ess or 0, 1) if run.has_families else 1.0
-            growth = max(growth, 2) if (found.ess or 0) < wanted and run.has_families else 1.0
-        left -= run.walkers.work
-        growth = min(growth, left / max(2 * cost, 1), _MAX_SIZE / size)
-        if found is not None and (request.particles or growth < 1.9):
-            return found
-        size = _rounded(size * max(growth, 2))
+            shortfall = wanted / max(found.ess or 0, 1)
+            growth = min(max(2.0, 1.3 * shortfall), most, (left - walkers.work) / max(2 * cost, 1))
+            if shortfall <= 1 or not run.has_families or growth < 1.9:
+                return found
+        left, size = left - walkers.work, _rounded(size * growth)
     raise AssertionError
-
-
-def _fits(growth: float, size: int, cost: float, left: float) -> bool:
-    return growth > 1 and size >= _LEAST_WITH_FAMILIES and size * growth <= _MAX_SIZE and 3 * cost * growth < left
 
 
 def _rounded(size: float) -> int:
@@ -111,6 +105,14 @@ def _correlation(before: Array, after: Array) -> float:
     """Of ranks, since a log likelihood can have a very long tail."""
     ranks = [each.argsort().argsort() - (len(each) - 1) / 2 for each in (before, after)]
     return float(ranks[0] @ ranks[1] / max(ranks[0] @ ranks[0], 1e-9))
+
+
+def _drift(before: Array, after: Array) -> float:
+    """The rise of the mean log likelihood, in standard errors. Moves leave it as it is, once the law is reached."""
+    floor = np.quantile(before, 0.02)
+    before, after = np.maximum(before, floor), np.maximum(after, floor)
+    spread = max(before.std(), after.std())
+    return float((after.mean() - before.mean()) / spread * math.sqrt(len(before) / 3)) if spread > 0 else 0.0
 
 
 def _step(logs: Array, kept: float, most: float) -> float:
@@ -143,15 +145,16 @@ class _Run:
         self.layout = Layout(size, _ISLANDS_OF_CHAINS if self.is_chains else 1, GROUPS if size >= GROUPS else 1)
         self.log_weights, self.family_starts = np.zeros(size), self.layout.group_starts
         self.steps = 0
+        self._drifts: list[float] = []
 
-    def anneal(self) -> bool:
+    def anneal(self, kept: float) -> bool:
         """Whether any particle has weight."""
         walkers, power = self.walkers, 0.0
         if walkers.log_likelihoods.max() == -math.inf:
             return False
         while power < 1:
             is_late = walkers.work > self.budget / 3 or self.steps > _MAX_STEPS
-            rise = _step(walkers.log_likelihoods, _KEPT_IN_A_HURRY if self.is_chains else _KEPT_BY_A_STEP, 1 - power)
+            rise = _step(walkers.log_likelihoods, _KEPT_IN_A_HURRY if self.is_chains else kept, 1 - power)
             rise = min(max(rise, power * (is_late or 0.25 * self.is_chains)), 1 - power)
             power, self.steps = 1.0 if rise >= 1 - power else power + rise, self.steps + 1
             self.log_weights += rise * walkers.log_likelihoods
@@ -175,13 +178,21 @@ class _Run:
         self.walkers.select(ancestors)
 
     def _mix(self, power: float, most: int) -> None:
-        """Move until the particles have forgotten their likelihoods, or forget no more."""
-        before, memory = self.walkers.log_likelihoods.copy(), 1.0
+        """Move until the particles have forgotten their likelihoods, or forget no more, and have stopped drifting."""
+        before, memory, drift = self.walkers.log_likelihoods.copy(), 1.0, 0.0
         for done in range(most):
             self.walkers.move(power)
-            memory, earlier = _correlation(before, self.walkers.log_likelihoods), memory
-            if memory < 0.45 or np.ptp(before) == 0 or (done > 1 and memory < 0.9 and earlier - memory < 0.02):
-                return
+            after, earlier = self.walkers.log_likelihoods, (memory, drift)
+            memory, drift = _correlation(before, after), _drift(before, after)
+            is_stuck = done > 1 and memory < 0.9 and earlier[0] - memory < 0.02
+            if np.ptp(before) == 0 or ((memory < 0.45 or is_stuck) and drift - earlier[1] < 2.5):
+                break
+        self._drifts.append(drift)
+
+    @property
+    def has_lagged(self) -> bool:
+        """Whether moves found better states than resampling had, which means that the evidence is too low."""
+        return max(self._drifts, default=0) > _MAX_DRIFT or sum(self._drifts) > _MAX_DRIFT * len(self._drifts) ** 0.5
 
     def _report(self, done: int, total: int) -> None:
         if self.request.progress:
@@ -194,13 +205,13 @@ class _Run:
 
     @property
     def has_families(self) -> bool:
-        return bool(self._shares @ self._shares <= 1 / MIN_GROUPS)
+        return not self.has_lagged and bool(self._shares @ self._shares <= 1 / MIN_GROUPS)
 
     @property
     def growth_needed(self) -> float:
         """The factor by which the population is too small to keep its families, or 1."""
         crowding = float(self._shares @ self._shares)
-        if crowding <= 1 / _ENOUGH_FAMILIES:
+        if crowding <= 1 / _ENOUGH_FAMILIES or self.has_lagged:
             return 1.0
         return max(2.0, 30 * crowding, 40 * self.steps / self.size)
 
