@@ -17,7 +17,7 @@ LEVELS = (0.05, 0.5, 0.95)
 MIN_ESS = 100
 MIN_GROUPS = 10  # that share the evidence; with fewer, the standard errors are themselves noise
 # A heavy tail leaves a few terms with most of a sum of squares. With more than these, no tail is fitted.
-_FEW_WEIGHTS, _FEW_GROUPS = 12, 8
+_FEW_WEIGHTS, _FEW_GROUPS = 12, 12
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ def from_summary(summary: Summary, method: str, engine: str) -> Posterior:
     ess, spread = total * total / summary.squares, 1 / float(shares @ shares)
     with np.errstate(all="ignore"):
         table = _Table(summary.tallies, total)
-        values, symptoms = table.estimates(), table.symptoms(_weight_tail(summary, ess))
+        values, symptoms = table.estimates(), table.symptoms(_weight_tail(summary))
     if summary.has_resampled:  # the final weights then say nothing about accuracy
         ess = min((value.ess for value in values.values()), default=math.inf)
         ess = min(particles if spread >= MIN_GROUPS else spread, ess if ess < math.inf or not error else error**-2)
@@ -108,12 +108,11 @@ def from_summary(summary: Summary, method: str, engine: str) -> Posterior:
     )  # fmt: skip
 
 
-def _weight_tail(summary: Summary, ess: float) -> float:
-    """A tail longer than the effective size would reach down the sides of a narrow peak, and make it look heavy."""
+def _weight_tail(summary: Summary) -> float:
+    """The sides of a narrow peak look like a heavy tail, but its top has many weights that are alike."""
     if summary.squares > _FEW_WEIGHTS:
         return 0.0
-    size = min(tail_size(summary.particles.sum()), int(ess / 2))
-    return pareto_shape(np.sort(np.exp(summary.largest - summary.log_scale)), size)
+    return pareto_shape(np.sort(np.exp(summary.largest - summary.log_scale)), tail_size(summary.particles.sum()))
 
 
 def _ratios(sums: Array, masses: Array) -> tuple[Array, Array, Array]:
