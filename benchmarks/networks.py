@@ -1,16 +1,15 @@
 """Published Bayesian networks, beside pyAgrum's junction tree: the first answer, and each further row."""
 
 import csv
-import os
 import tempfile
 from pathlib import Path
 
 import numpy as np
 
 import ppc
-from benchmarks.timing import PROGRAMS, THREADS, fastest, table
+from benchmarks.timing import SHARED, THREADS, fastest, table
 
-FOLDER = Path(os.environ.get("PPC_NETWORKS", PROGRAMS.parent.parent / "shared/public/networks"))
+FOLDER = SHARED / "public/networks"
 ROWS = {"alarm": 50_000, "andes": 2_000, "pigs": 2_000}
 RIVAL_ROWS = 20
 MISSING = 0.2
@@ -18,7 +17,7 @@ MISSING = 0.2
 
 def main() -> None:
     if not all((FOLDER / f"{name}.bif").exists() for name in ROWS):
-        print(f"Networks are skipped: set PPC_NETWORKS to a folder with {', '.join(ROWS)} as .bif files.\n")
+        print(f"Networks are skipped: set PPC_SHARED to a folder with {', '.join(ROWS)} as .bif files.\n")
         return
     with tempfile.TemporaryDirectory() as scratch:
         measured = [_compared(name, Path(scratch)) for name in ROWS]

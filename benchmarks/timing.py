@@ -1,5 +1,6 @@
 """Clocks and tables."""
 
+import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,6 +12,7 @@ import ppc
 
 THREADS = 2
 PROGRAMS, MODELS = Path(__file__).parent.parent / "programs", Path(__file__).with_name("models")
+SHARED = Path(os.environ.get("PPC_SHARED", PROGRAMS.parent.parent / "shared"))  # published models and data
 Answer = TypeVar("Answer")
 
 

@@ -40,7 +40,7 @@ class Escalation:
 
     def auto(self) -> Answer:
         request = self.request
-        if not request.particles and isinstance(integral := self._integral(), Answer):
+        if not request.particles and request.engine != "native" and isinstance(integral := self._integral(), Answer):
             return integral
         moved = self._by_gradients() if not request.particles and self._is_plainly_hard() else None
         if moved and self._is_enough(moved):
