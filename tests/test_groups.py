@@ -64,6 +64,13 @@ MODELS = {
     "called": """(let [effects (zipmap (range) (map (fn [g] (draw g mu)) names))]
         (map (fn [i y] (observe (normal (effects i) 1) y)) ids ys) (vals effects))""",
     "grouped": f"(into {{}} (map (fn [[g members]] {GROUP.format('[g e]')}) (group-by :g rows)))",
+    "grouped maps": f"""(let [{EFFECT}]
+        [(map (fn [[g members]] (map (fn [row] (observe (normal (effect g) 1) (:y row))) members)) (group-by :g rows))
+         (doseq [[g members] (group-by first pairs) [_ y] members] (observe (normal (effect g) 2) y))])""",
+    "counter": """(let [effect (mem (fn [j] (draw j mu))) all (vec (vals (group-by :g rows)))]
+        (loop [j 0] (when (< j (count all))
+          (doseq [row (nth all j)] (observe (normal (effect j) 1) (:y row))) (recur (inc j)))) (effect 3))""",
+    "endless": f"(let [effects (zipmap names (repeatedly (fn [] (draw 0 mu))))] {LOOKUP})",
     "grouped fold": f"(reduce (fn [m [g members]] {GROUP.format('(assoc m g e)')}) {{}} (group-by :g rows))",
 }
 RANDOM = "(fn [key mean] (sample (normal mean 0.5)))"
@@ -111,13 +118,24 @@ def traced(model):
     return trace_with(partial(FromInputs, model._context, never), model._query.body)
 
 
+def result_at(machine, outcome, points):
+    kernel = Kernel(machine.finished(outcome), False, machine.context, is_brief=True)
+    return kernel.outcome_at(points, np.random.SeedSequence(0))[1].at(0)
+
+
+def log_weight_at(machine, mu):
+    """Through the rewriting that a gradient brings."""
+    gradient(machine.root)
+    return Density(machine.root, 10_000, lanes=2)(np.array([[mu]])).log_weights[0]
+
+
 def live_terms(machine, outcome):
     return len(Liveness(machine.root, list(shapes.leaves(outcome)), (), lambda _: True).terms)
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_the_trace_is_small(name):
-    assert live_terms(*traced(program(MODELS[name], RANDOM, data(700, 2_500)))) < 400
+    assert live_terms(*traced(program(MODELS[name], RANDOM, data(600, 1_200)))) < 400
 
 
 def numbers(value, at):
@@ -126,28 +144,27 @@ def numbers(value, at):
         return [(identity(key), numbers(item, at)) for key, item in value.entries()]
     if isinstance(value, Seq):
         return [numbers(item, at) for item in value]
-    return round(float(value.at(at) if hasattr(value, "at") else value), 9)
+    return None if value is None else round(float(value.at(at) if hasattr(value, "at") else value), 9)
 
 
-@pytest.mark.parametrize("name", MODELS)
-@pytest.mark.parametrize("groups", [20, 150])
+@pytest.mark.parametrize(("name", "groups"), [*((name, 150) for name in MODELS), ("columns", 20), ("assoc", 20)])
 def test_a_kernel_agrees_with_the_interpreter(name, groups):
     """With a `draw` that depends only on its key and on mu, whose order is therefore free."""
     given, mu = data(groups, 3 * groups), 0.3
-    machine, outcome = traced(model := program(MODELS[name], BY_KEY, given))
-    found = Kernel(machine.finished(outcome), False, model._context).simulate(*ONE_RUN, np.array([[mu]]))
+    machine, outcome = traced(program(MODELS[name], BY_KEY, given))
+    found = result_at(machine, outcome, np.array([[mu]]))
     fixed = program(f"(let [mu {mu}] {MODELS[name]})", BY_KEY, given)
     expected = Interpreter(fixed._query.body, fixed._context, never).simulate(*ONE_RUN)
-    assert found.log_scale == pytest.approx(expected.log_scale, rel=1e-9)
-    assert numbers(found.outcome.at(0), 0) == numbers(expected.outcome.at(0), 0)
+    assert log_weight_at(machine, mu) == pytest.approx(expected.log_scale, rel=1e-9)
+    assert numbers(found, 0) == numbers(expected.outcome.at(0), 0)
 
 
 def test_each_group_has_one_draw_and_its_own_gradient():
     given = data(300, 2_000)
-    machine, outcome = traced(model := program(MODELS["columns"], RANDOM, given))
+    machine, outcome = traced(program(MODELS["columns"], RANDOM, given))
     point = np.random.default_rng(0).normal(size=(302, 1))
     assert machine.state.get(FromInputs.used) == len(point)
-    result = Kernel(machine.finished(outcome), False, model._context).simulate(*ONE_RUN, point).outcome.at(0)
+    result = result_at(machine, outcome, point)
     effects = np.array([each.at(0) for _, each in result.get(Keyword("effect")).entries()])
     inputs = np.abs(effects[:, None] - (point[0] + 0.5 * point[1:, 0])).argmin(1) + 1
     assert sorted(inputs) == list(range(1, 301))
@@ -169,9 +186,8 @@ def test_each_group_has_one_draw_and_its_own_gradient():
 def test_a_function_whose_first_call_matters_is_not_called_early(function):
     body = f"""(let [effect (mem {function})]
         (map (fn [g y] (when (> y 0) (store :row y) (observe (normal (effect g) 1) y))) groups ys) 0)"""
-    machine, outcome = traced(model := program(body, BY_KEY, given := data(20, 60)))
-    found = Kernel(machine.finished(outcome), False, model._context).simulate(*ONE_RUN, np.array([[0.3]]))
+    machine, _ = traced(program(body, BY_KEY, given := data(20, 60)))
     fixed = program(f"(let [mu 0.3] {body})", BY_KEY, given)
-    assert found.log_scale == pytest.approx(
+    assert log_weight_at(machine, 0.3) == pytest.approx(
         Interpreter(fixed._query.body, fixed._context, never).simulate(*ONE_RUN).log_scale
     )

@@ -15,7 +15,7 @@ from ppc.compiler.tracing.terms import Draw, Pause, Scope, Term
 from ppc.compiler.tracing.tracer import Exhausted, Tracer
 from ppc.grammar import ir
 from ppc.grammar.namespace import Library
-from ppc.grammar.values import Map, Seq, Value, seq
+from ppc.grammar.values import Keyed, Map, Seq, Value, seq
 from ppc.runtime import ops, shapes
 from ppc.runtime.batch import too_large_to_draw
 from ppc.runtime.coercion import floating
@@ -27,7 +27,7 @@ from ppc.runtime.distributions import Dist
 from ppc.runtime.evaluator import CALLER, Context, Env, Steps
 from ppc.runtime.library.catalogue import extended, standard_library
 from ppc.runtime.ops import INT_LIMIT, Kind, Num, Unknown, Varying
-from ppc.runtime.values import Closure, Primitive, Window
+from ppc.runtime.values import Closure, Memo, Primitive, Window
 
 # Short loops are unrolled. If rolling the others leaves something that cannot be traced, all are.
 _UNROLLING_BUDGETS = (400, 20_000)
@@ -84,10 +84,10 @@ def _samplers() -> Library:
 
 
 def _may_need_buffer(value: Value) -> bool:
-    return isinstance(value, Window) or (type(value) in (Seq, Map) and value.size > _MAX_OUTPUTS)
+    return isinstance(value, Window) or (type(value) in (Seq, Map, Memo) and value.size > _MAX_OUTPUTS)
 
 
-def _is_worth_storing(value: Seq | Map) -> bool:
+def _is_worth_storing(value: Seq | Keyed) -> bool:
     """Whether it is long, its items are alike, and most of its numbers come from memory."""
     if value.size <= _MAX_OUTPUTS or any(isinstance(part, Window | Delayed) for part in shapes.contents(value)):
         return False
@@ -112,11 +112,15 @@ class Simulation(Grouping):
 
     def reportable(self, value: Value) -> Value:
         """The value with each window in it copied to a buffer, from which the host can read it."""
-        if self.looks_ahead and type(value) in (Seq, Map) and _is_worth_storing(value):
+        if self.looks_ahead and type(value) in (Seq, Map, Memo) and _is_worth_storing(value):
             stored = self._stored(seq(shapes.parts(value)))
             if isinstance(stored, Window):
-                is_map = isinstance(value, Map)
-                return StoredMap(value.keys(), stored) if is_map else stored.view(0, stored.size, value.is_vector)
+                is_map = isinstance(value, Keyed)
+                return (
+                    StoredMap(type(value), value.keys(), stored)
+                    if is_map
+                    else stored.view(0, stored.size, value.is_vector)
+                )
         if isinstance(value, Window) and not (isinstance(value.source, Buffer) and value.start == 0):
             if value.is_endless:
                 value.refuse()

@@ -36,6 +36,7 @@ class Buffer:
     template: Value
     size: Slot
     constants: dict[int, Array] = field(default_factory=dict)  # the columns that the data decide
+    is_shared: bool = False  # by all loops whose items are its one constant, so that it outlives a turn
 
     def at(self, index: Num) -> Value:
         def read(leaf: Term) -> Num:
@@ -164,7 +165,7 @@ class Carrier:
     def _detached(self, value: Value) -> Value:
         """A template for a shape that first appears inside the loop."""
         self.has_widened = True
-        if any(isinstance(part, Window) and not isinstance(part.source, Seq) for part in shapes.contents(value)):
+        if any(isinstance(part, Window) and not _is_lasting(part.source) for part in shapes.contents(value)):
             raise Unsupported("a loop hands a long sequence of its own making to its next turn")
 
         def detach(leaf: Term) -> Term:
@@ -205,6 +206,10 @@ class Carrier:
             raise Unsupported("a loop collects vectors that grow")
         self.has_widened |= buffer.items.has_widened
         return stores
+
+
+def _is_lasting(source: object) -> bool:
+    return isinstance(source, Seq) or (isinstance(source, Buffer) and source.is_shared)
 
 
 def _appended(old: Seq | Window, new: Seq | Window) -> list[Value] | None:

@@ -15,6 +15,7 @@ from ppc.compiler.tracing.simplify import made_by
 from ppc.compiler.tracing.terms import Lookup, Scope, Slot, Store, Term, as_kind, in_order
 from ppc.grammar.values import Value
 from ppc.runtime import ops, shapes
+from ppc.runtime.coercion import too_large
 from ppc.runtime.ops import Kind, Num, Op, Special
 from ppc.runtime.population import Array
 
@@ -63,13 +64,14 @@ def possible(value: Value, facts: Sequence[Term]) -> Possible | None:
     leaves = list({leaf.number: leaf for leaf in shapes.leaves(value)}.values())
     if not leaves:
         return Possible(0, [value], 1, True)
-    roots = _roots(leaves)
+    facts = _conjuncts(facts)
+    roots = _roots(leaves, facts)
     if not roots:
         return None
     grid = np.indices([len(span) for _, span in roots]).reshape(len(roots), -1)
     known = {root.number: row + float(span.start) for (root, span), row in zip(roots, grid, strict=True)}
     is_met = np.ones(grid.shape[1], bool)
-    for fact in _conjuncts(facts):
+    for fact in facts:
         with suppress(Unforeseen):
             is_met &= foreseen(fact, known)
     if not is_met.any():
@@ -78,7 +80,10 @@ def possible(value: Value, facts: Sequence[Term]) -> Possible | None:
     codes, firsts = _numbered(columns)
     table, index = np.zeros(len(is_met)), 0
     table[is_met] = codes
+    counters = {fact.args[0].number for fact in facts if fact.op in (ops.lt, ops.le) and isinstance(fact.args[0], Slot)}
     for root, span in roots:
+        if isinstance(root, Slot) and root.number in counters:
+            ops.require(root >= span.start, too_large)
         index = (root - span.start) + index * len(span)
     samples = {leaf.number: column[firsts].tolist() for leaf, column in zip(leaves, columns, strict=True)}
     values = [
@@ -118,14 +123,14 @@ def _numbered(columns: Sequence[Array]) -> tuple[Array, Array]:
     return np.argsort(order)[codes], firsts[order]
 
 
-def _roots(leaves: Sequence[Term]) -> list[tuple[Term, range]]:
+def _roots(leaves: Sequence[Term], facts: Sequence[Term]) -> list[tuple[Term, range]]:
     """Integers that decide the leaves, each with all the values that matter: as few and as early as can be found."""
     frontier = {leaf.number: leaf for leaf in leaves}
     waiting, best = [-number for number in frontier], list[tuple[Term, range]]()
     heapify(waiting)
     sizes: dict[int, float] = dict.fromkeys(frontier, math.inf)  # of the longest table that it indexes, if that is all
     for _ in range(_MAX_TERMS):
-        spans = [(term, span) for term in frontier.values() if (span := _span(term, sizes[term.number]))]
+        spans = [(term, span) for term in frontier.values() if (span := _span(term, sizes[term.number], facts))]
         count = math.prod(len(span) for _, span in spans)
         is_one_table = len(frontier) == 1 and sizes[next(iter(frontier))] < math.inf
         is_better = not best or len(spans) == 1 or count <= math.prod(len(span) for _, span in best)
@@ -144,12 +149,16 @@ def _roots(leaves: Sequence[Term]) -> list[tuple[Term, range]]:
     return best
 
 
-def _span(term: Term, table_size: float) -> range | None:
+def _span(term: Term, table_size: float, facts: Sequence[Term]) -> range | None:
     if term.kind is not Kind.INT:
         return None
     if table_size < math.inf:
         return range(int(table_size))
     low, high = term.bounds or (-math.inf, math.inf)
+    if isinstance(term, Slot) and type(term.initial) is int and low < -_MAX_PRODUCT:  # hoping that it counts up
+        limits = [fact for fact in facts if fact.op in (ops.lt, ops.le) and fact.args[0] is term]
+        ends = [fact.args[1] - (fact.op is ops.lt) for fact in limits if type(fact.args[1]) is int]
+        low, high = term.initial, min(ends, default=math.inf)
     return range(int(low), int(high) + 1) if high - low < _MAX_PRODUCT else None
 
 

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
-from ppc.compiler.tracing.carrying import Carrier, Unsupported
+from ppc.compiler.tracing.carrying import Buffer, Carrier, Unsupported
 from ppc.compiler.tracing.foresight import Possible, Rehearsal, Unforeseen, possible
 from ppc.compiler.tracing.joins import KeyedTable, Table
 from ppc.compiler.tracing.labels import GrowingMap, Label
-from ppc.compiler.tracing.terms import Check, Scope, Statement, Store, Term
+from ppc.compiler.tracing.terms import Check, Scope, Slot, Statement, Store, Term
 from ppc.compiler.tracing.tracer import Exhausted, Mark, Tracer
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
@@ -18,6 +19,8 @@ from ppc.runtime.coercion import listed, too_large
 from ppc.runtime.delayed.machine import Delays, never
 from ppc.runtime.evaluator import Context, Env, Gone, Steps
 from ppc.runtime.library.catalogue import standard_library
+from ppc.runtime.library.effects import Remembered
+from ppc.runtime.library.sequences import MAX_ITEMS
 from ppc.runtime.ops import Kind, Num, Unknown, Varying
 from ppc.runtime.values import ABSENT, PREDICTIONS, STORE, Cell, Choice, Closure, Memo, Primitive, Window, item
 
@@ -51,6 +54,10 @@ class Grouping(Tracer):
     def new_table(self, items: Seq) -> Table:
         return KeyedTable(self.root, items) if self.looks_ahead else super().new_table(items)
 
+    @cached_property
+    def _nils(self) -> Buffer:
+        return Buffer(seq(()), Carrier(self.root), None, Slot(self.root, Kind.INT), is_shared=True)
+
     def _possible(self, value: Value) -> Possible | None:
         return possible(value, (*self.facts, *self.place))
 
@@ -71,12 +78,23 @@ class Grouping(Tracer):
         if name in _LOOKUPS and len(args) > 1 and isinstance(args[0], Keyed) and isinstance(args[1], Term):
             for result in self._for_each_key(primitive, args, args[1]) if args[0].size > _FEW_KEYS else ():
                 return result
+        if name in ("take", "zipmap") and len(args) == 2 and not self._rolling:
+            args = [args[0], self._taken(args[0] if name == "take" else getattr(args[0], "size", None), args[1])]
+        if self._rolling and name == "ppc/sized" and _has_only_nils(args[0]) and args[1] != 0:
+            return Window(self._nils, 0, args[1], False)  # an inner loop only observed, and the outer may collect this
         if self._rolling and name in ("assoc", "conj") and (grown := self._grown(name, args)) is not None:
             return grown
         result = super().primitive(primitive, args)
         if self._rolling and name == "ppc/new-cell":
             self._unfillable.add(result)
         return result
+
+    def _taken(self, size: Value, items: Value) -> Value:
+        """Many items of an endless sequence come from a loop, which can be rolled."""
+        is_endless = isinstance(items, Window) and items.is_endless and isinstance(items.source, Remembered)
+        if not is_endless or type(size) is not int or not _MAX_UNDRAWN_KEYS < size <= MAX_ITEMS:
+            return items
+        return self.run(self.call(self.context.value(standard_library()["ppc/first-items"]), [size, items]))
 
     def decide(self, primitive: Primitive, args: Sequence[Value], blocker: Value) -> Value:
         if isinstance(blocker, GrowingMap):
@@ -240,6 +258,14 @@ class Grouping(Tracer):
 
 def _whole_map(table: GrowingMap) -> Map:
     return Map([*table.base.entries(), *(tuple(pair) for pair in listed(table.pairs))])
+
+
+def _has_only_nils(items: Value) -> bool:
+    if isinstance(items, Choice):
+        return all(map(_has_only_nils, items.options))
+    if isinstance(items, Window):
+        return isinstance(items.source, Buffer) and items.source.template is None
+    return isinstance(items, Seq) and all(each is None for each in items)
 
 
 def _has_labels(value: Value) -> bool:

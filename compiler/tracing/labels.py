@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ppc.grammar.values import Map, Seq, Value
+from ppc.grammar.values import Keyed, Map, Seq, Value
 from ppc.runtime import ops
 from ppc.runtime.ops import Undecided, Varying
 from ppc.runtime.values import Choice, Composite, Window
@@ -57,6 +57,7 @@ class GrowingMap(Undecided, Composite):
 class StoredMap(Composite):
     """A result whose values are in a buffer. It becomes a map when the host has read them."""
 
+    kind: type[Keyed]
     keys: Sequence[Value]
     values: Window
 
@@ -65,4 +66,6 @@ class StoredMap(Composite):
 
     def with_parts(self, parts: Sequence[Value]) -> Value:
         values = parts[0]
-        return Map(zip(self.keys, values, strict=True)) if isinstance(values, Seq) else StoredMap(self.keys, values)
+        if isinstance(values, Seq):
+            return self.kind(zip(self.keys, values, strict=True))
+        return StoredMap(self.kind, self.keys, values)

@@ -70,10 +70,14 @@ def apply(machine: Machine, function: Value, first: Value, *more: Value) -> Step
     return (yield machine.call(function, [*leading, *listed(last)]))
 
 
+class Remembered(Generated):
+    """A source of items that the program computes, each once."""
+
+
 @primitive("ppc/endless", effectful=True)
 def endless(machine: Machine, function: Value) -> Window:
     """The sequence whose item at each index is `function` of that index."""
-    return Window(Generated(lambda index: machine.run(machine.call(function, [index]))), 0, math.inf, False)
+    return Window(Remembered(lambda index: machine.run(machine.call(function, [index]))), 0, math.inf, False)
 
 
 @primitive("ppc/new-cell", effectful=True)

@@ -63,6 +63,8 @@
     (ppc/sized (loop [i 0, results []] (if (< i size) (recur (inc i) (ppc/push results (f i))) results))
                size)))
 
+(defn ppc/first-items [size items] (ppc/tabulate size (fn [i] (ppc/item items i))))
+
 (defn map
   ([f xs]
    (or (ppc/column f xs)
