@@ -13,7 +13,7 @@ from ppc.runtime import ops
 from ppc.runtime.coercion import floating, is_number
 from ppc.runtime.delayed.reporting import Marginal
 from ppc.runtime.distributions import Dist, Family
-from ppc.runtime.distributions.continuous import gamma, normal
+from ppc.runtime.distributions.continuous import gamma, log_rising, normal
 from ppc.runtime.inference.outcomes import label_of
 from ppc.runtime.inference.posterior import LEVELS, Estimate
 from ppc.runtime.inference.summary import MAX_INTEGER_LABELS
@@ -23,6 +23,7 @@ from ppc.runtime.population import Array
 _NEGLIGIBLE = 1e-12
 _POINTS_A_ROUND, _PRECISION_IN_BITS = 4096, 44
 _MAX_COUNTS = 2**22
+_MAX_WITHOUT_SCIPY = 2**16
 
 
 class Elementwise(Varying):
@@ -66,12 +67,14 @@ class Laws:
     def _params(self) -> list[Num]:
         return [float(each[0]) if len(each) == 1 else Elementwise(each) for each in self.params]
 
-    def moments(self) -> tuple[Array, Array]:
+    def moments(self, *, is_rough: bool = False) -> tuple[Array, Array]:
+        """Rough ones are quick for many laws, and may lose a few digits."""
         assert self.family.moments
         if self.exponent == 1:
             mean, variance = map(_plain, self.family.moments(*self._params)[0])
         else:
-            mean, variance = _moments_of_power(self.family, self.params, self.exponent)
+            of_power = _rough_moments_of_power if is_rough else _moments_of_power
+            mean, variance = of_power(self.family, self.params, self.exponent)
         return self.offset + self.scale * mean, self.scale * self.scale * variance
 
     def quantiles(self, level: float) -> Array:
@@ -90,7 +93,11 @@ class Laws:
         assert tails and support
         drawn = (points[:, None] - self.offset) / self.scale
         drawn = drawn if self.exponent == 1 else np.maximum(drawn, 0) ** (1 / self.exponent)
-        below = _plain(tails.below(Elementwise(drawn.clip(support.low, support.high)), *self._params))
+        if self.family is normal and drawn.size <= _MAX_WITHOUT_SCIPY:
+            gaps = ((self.params[0] - drawn) / (math.sqrt(2) * self.params[1])).ravel().tolist()
+            below = 0.5 * np.fromiter(map(math.erfc, gaps), float, len(gaps)).reshape(drawn.shape)
+        else:
+            below = _plain(tails.below(Elementwise(drawn.clip(support.low, support.high)), *self._params))
         return np.asarray(np.where(self.scale * self.exponent > 0, below, 1 - below) @ self.chances)
 
     def as_points(self) -> list[tuple[Value, float]]:
@@ -202,3 +209,13 @@ def _moments_of_power(family: Family, params: Sequence[Array], exponent: float) 
         )
         rows.append((float(mean), math.inf if square == exact.inf else float(square - mean * mean)))
     return np.array(rows).T
+
+
+def _rough_moments_of_power(family: Family, params: Sequence[Array], exponent: float) -> Array:
+    a, b = map(Elementwise, params)
+    first, second = (
+        _plain(log_rising(a, power) - (power * ops.log(b) if family is gamma else log_rising(a + b, power)))
+        for power in (exponent, 2 * exponent)
+    )
+    mean = np.where(params[0] + exponent > 0, np.exp(first), math.inf)
+    return np.array([mean, np.where(params[0] + 2 * exponent > 0, mean**2 * np.expm1(second - 2 * first), math.inf)])
