@@ -89,6 +89,7 @@ class Explanation:
     is_exact: bool
     summing: Summing | None = None
     why_unsummed: str = ""
+    moves: str = ""  # what tempering would do
 
     @property
     def after(self) -> ir.Query:
@@ -197,4 +198,4 @@ class Explanation:
                 if isinstance(traced, str)
                 else "It can run as a native kernel."
             )
-            yield f"The plan is {self.plan.name}. {kernel}"
+            yield f"The plan is {self.plan.name}. {kernel}\nIf it must be tempered, {self.moves}."

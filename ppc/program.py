@@ -13,7 +13,7 @@ from ppc.compiler.static.optimiser import Optimiser
 from ppc.compiler.tracing.tracer import is_param
 from ppc.data import Data
 from ppc.grammar import ir
-from ppc.grammar.errors import Error, Source, Span
+from ppc.grammar.errors import Error, Source, Span, counted
 from ppc.grammar.namespace import Namespace, is_declaration, select_query, top_level
 from ppc.grammar.printer import print_query
 from ppc.grammar.reader import read
@@ -175,6 +175,12 @@ class Program(Model):
         found = Explanation(
             self._query, optimiser.optimised if plan.is_static else None, plan.engines.ledger, plan, trials, False
         )
+        smoothest = planner.smoothest(self.opt, "auto") or planner.plainest(self.opt)
+        if isinstance(smooth := smoothest.engines.smooth, str):
+            found.moves = f"the moves are on traces, as {smooth}"
+        else:
+            size = counted(smooth.dimensions, "dimension")
+            found.moves = f"the moves are Hamiltonian, in about {size}, on the plan {smoothest.name}"
         if summed := plan.summed:
             found.summing = Summing(summed.outline, Circuit(summed.outline, []), summed.record, summed.query)
         elif summation and summation.has_finite_draws:

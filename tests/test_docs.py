@@ -14,6 +14,7 @@ from ppc.runtime.library.catalogue import standard_library
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 NUMBER = re.compile(r"-?\d[\d,]*\.?\d*(?:e[-+]?\d+)?")
+REJECTIONS = re.compile(r"; \S+ points? rejected for a fault")
 
 
 def blocks(language):
@@ -35,7 +36,9 @@ def test_command(command, shown):
     ]
     done = CliRunner().invoke(cli, args, catch_exceptions=False)
     is_sampled = "--seed" in args or args[0] == "explain"  # so the numbers differ between machines
-    printed, expected = (NUMBER.sub("0", text).split() if is_sampled else text for text in (done.stdout, shown))
+    printed, expected = (
+        NUMBER.sub("0", REJECTIONS.sub("", text)).split() if is_sampled else text for text in (done.stdout, shown)
+    )
     assert (done.exit_code, printed) == (0, expected)
 
 

@@ -43,10 +43,10 @@ class Smooth:
         if self._analysis.varies(machine.rows, root):
             raise Unsupported("the number of its draws varies")
         self.is_sequential = machine.draws_after_weights()
-        self.cost = self._cost()
+        self.dimensions, self.cost = self._sizes()
 
-    def _cost(self) -> float:
-        """Of a usual run, in no particular unit."""
+    def _sizes(self) -> tuple[int, float]:
+        """About how many coordinates it has, and the cost of a usual run, in no particular unit."""
         root, turns = self.machine.root, Turns(self.machine.root)
 
         def count(scope: Scope) -> float:
@@ -57,7 +57,9 @@ class Smooth:
 
         dimensions = sum(count(scope) for scope, each in statements_in(root) if isinstance(each, Add))
         work = 500 + sum(size * count(scope) for scope, size in self._analysis.sizes.items())
-        return float(work * dimensions**0.75 + _COST_OF_COMPILING_A_TERM * len(self._analysis.live.terms))
+        return int(dimensions), float(
+            work * dimensions**0.75 + _COST_OF_COMPILING_A_TERM * len(self._analysis.live.terms)
+        )
 
     @cached_property
     def target(self) -> "Hamiltonian":
