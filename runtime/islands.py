@@ -32,12 +32,16 @@ class Layout:
         return np.arange(self.groups) * self.size // self.groups
 
     @cached_property
+    def group_sizes(self) -> Indices:
+        return np.arange(1, self.groups + 1) * self.size // self.groups - self.group_starts
+
+    @cached_property
     def island_starts(self) -> Indices:
         return self.group_starts[:: self.groups // self.islands]
 
     @cached_property
     def island_sizes(self) -> Indices:
-        return np.diff(self.island_starts, append=self.size)
+        return np.concatenate([self.island_starts[1:], [self.size]]) - self.island_starts
 
 
 @dataclass(frozen=True)

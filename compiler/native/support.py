@@ -10,7 +10,7 @@ from ppc.runtime.islands import RESAMPLE_BELOW, RESAMPLE_WARILY_BELOW
 from ppc.runtime.ops import Num, where
 
 _POINTER, _WORD = (POINTER, False), (WORD, False)
-_BLOCK = 4  # vectors
+BLOCK = 4  # vectors
 _ROUGH_DEGREE = 3  # enough to decide whether to resample
 
 
@@ -23,6 +23,7 @@ def support_module(lanes: int) -> str:
     code.define("resample", [_POINTER, _WORD, *[_POINTER] * 4, _WORD, _WORD], partial(_resample, code))
     code.define("gather", [_POINTER, _WORD, _POINTER, _POINTER], partial(_gather, code))
     code.define("moments", [_POINTER] * 6 + [_WORD] * 2, partial(_moments, code))
+    code.define("squares", [_POINTER, _WORD], partial(_squares, code))
     code.define("crossings", [_POINTER] * 3 + [_WORD] * 2, partial(_crossings, code))
     return code.text()
 
@@ -234,6 +235,15 @@ def _row_moments(
     return _across(code, second, ops.add) + rest.get()
 
 
+def _squares(code: Builder, weights: Register, size: Register) -> Num:
+    """`size` is a whole number of blocks."""
+    total = code.variable(0.0, REAL, True)
+    with code.counting(size, BLOCK * code.lanes) as at:
+        first, *others = (code.load(code.offset(weights, at + n * code.lanes), REAL, True) for n in range(BLOCK))
+        total.set(total.get() + sum((each * each for each in others), first * first))
+    return _across(code, total, ops.add)
+
+
 def _crossings(
     code: Builder, weights: Register, levels: Register, found: Register, size: Register, count: Register
 ) -> Register:
@@ -241,7 +251,7 @@ def _crossings(
     position, passed = code.variable(0, WORD, False), code.variable(0.0, REAL, False)
     with code.counting(count) as index:
         level = code.load(code.offset(levels, index), REAL, False)
-        for stride in (_BLOCK * code.lanes, 1):
+        for stride in (BLOCK * code.lanes, 1):
             again, at = code.label(), position.get()
             with code.when(at + stride < size):
                 block = code.variable(code.load(code.offset(weights, at), REAL, stride > 1), REAL, stride > 1)

@@ -59,7 +59,8 @@ class Summary:
             factor = math.exp(other.log_scale - self.log_scale)
             self.mass += factor * other.mass
             self.squares += factor * factor * other.squares
-            self.largest = _largest(np.concatenate([self.largest, other.largest]), LONGEST_TAIL + 1)
+            if len(other.largest):
+                self.largest = _largest(np.concatenate([self.largest, other.largest]), LONGEST_TAIL + 1)
             self.tallies.absorb(other.tallies, factor)
 
 
@@ -71,22 +72,24 @@ def summarise(sample: Sample, layout: Layout, share: float, batch: int, jitter: 
     """`share` is this batch's part of the run, and so of the draws and the large weights that are kept."""
     groups = (layout.first_group + np.arange(layout.groups)) % GROUPS
     summary = Summary(work=sample.work, has_resampled=sample.has_resampled)
-    summary.particles = np.bincount(groups, np.diff(layout.group_starts, append=layout.size), GROUPS)
+    summary.particles = np.bincount(groups, layout.group_sizes, GROUPS)
     if sample.place is None:
         return summary
     paths, places, sorts = _sorted_out(sample.place, sample.outcome)
     wanted = share * min(_MAX_DRAWS, MAX_DRAWN_NUMBERS / max(1, len(paths)))
-    count, total = min(layout.size, math.ceil(wanted)), float(sample.weights.sum())
-    drawn = sample.sums.crossings(sample.weights, (np.arange(count) + jitter) * (total * (1 - 1e-9) / count))
-    views = {key: _View(place, sample, groups, drawn) for key, place in places.items()}
+    views = {key: _View(place, sample, groups) for key, place in places.items()}
     summary.log_scale, summary.mass, summary.tallies = sample.log_scale, views[sample.place.key].mass, Tallies(paths)
-    summary.squares = float(np.einsum("i,i", sample.weights, sample.weights))
+    count, total = min(layout.size, math.ceil(wanted)), float(summary.mass.sum())
+    drawn = sample.sums.crossings(sample.weights, (np.arange(count) + jitter) * (total * (1 - 1e-9) / count))
+    for view in views.values():
+        view.find(drawn)
+    summary.squares = sample.sums.squares(sample.weights)
     draws = np.full((len(paths), count), math.nan)
     summary.tallies.draws.append(Draws(EVERY_ROW, draws, sample.log_scale + math.log(total / count)))
     with np.errstate(all="ignore"):
-        kept = 10 + math.ceil(2 * LONGEST_TAIL * share)
-        largest = _largest(sample.weights, kept) if summary.squares < _CALM_SQUARES else np.ones(1)
-        summary.largest = sample.log_scale + np.log(largest)
+        if summary.squares < _CALM_SQUARES:
+            kept = 10 + math.ceil(2 * LONGEST_TAIL * share)
+            summary.largest = sample.log_scale + np.log(_largest(sample.weights, kept))
         for (key, sort), (rows, values) in sorts.items():
             reader, step = _Reader(views[key], summary.tallies, draws), max(1, _BLOCK // places[key].size)
             for at in range(0, len(rows), step):
@@ -136,14 +139,18 @@ def _sort_of(place: Population, value: Value) -> tuple[_Sort, Value]:
 class _View:
     """A part of a batch: its weights, its groups, and its members among the draws."""
 
-    def __init__(self, place: Population, sample: Sample, groups: Indices, drawn: Indices) -> None:
+    def __init__(self, place: Population, sample: Sample, groups: Indices) -> None:
         self.place, self.sums, is_whole = place, sample.sums, place.is_whole
         self.weights = sample.weights if is_whole else sample.weights[place.ids]
         starts = sample.group_starts if is_whole else place.ids.searchsorted(sample.group_starts)
-        sizes = np.append(starts[1:], place.size) - starts
-        self.starts, self.sizes, self.groups = starts[sizes > 0], sizes[sizes > 0], groups[sizes > 0]
+        sizes = np.concatenate([starts[1:], [place.size]]) - starts
+        filled = sizes.nonzero()[0]
+        self.starts, self.sizes, self.groups = starts[filled], sizes[filled], groups[filled]
         self.mass = np.bincount(self.groups, np.add.reduceat(self.weights, self.starts), GROUPS)
         self._has_shared_groups = len(groups) > GROUPS
+
+    def find(self, drawn: Indices) -> None:
+        place, is_whole = self.place, self.place.is_whole
         positions = drawn if is_whole else np.minimum(place.ids.searchsorted(drawn), place.size - 1)
         self.among_draws = None if is_whole else np.flatnonzero(place.ids[positions] == drawn)
         self.drawn = positions if is_whole else positions[self.among_draws]
@@ -207,7 +214,8 @@ class _Reader:
         view = self.view
         places = rows if view.among_draws is None else (rows[:, None], view.among_draws)
         self.draws[places] = (block if draws is None else draws).take(view.drawn, axis=1)
-        centres = np.where(np.isfinite(block[:, view.typical]), block[:, view.typical], 0.0)
+        typical = block[:, view.typical]
+        centres = np.where(np.isfinite(typical), typical, 0.0)
         first, second = view.sums.moments(view.weights, block, centres, view.starts)
         if not math.isfinite(second.sum()):
             block = self._cleaned(block)

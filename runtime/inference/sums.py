@@ -1,4 +1,4 @@
-"""The two passes over a batch's particles that a summary needs. A native engine brings faster ones."""
+"""The passes over a batch's particles that a summary needs. A native engine brings faster ones."""
 
 import numpy as np
 
@@ -11,6 +11,9 @@ class Sums:
         distances = block - centres[:, None]
         weighted = distances * weights
         return np.add.reduceat(weighted, starts, axis=1), np.einsum("ij,ij->i", weighted, distances)
+
+    def squares(self, weights: Array) -> float:
+        return float(np.einsum("i,i", weights, weights))
 
     def crossings(self, weights: Array, levels: Array) -> Indices:
         """For each of the rising levels, the first position at which the running sum of the weights passes it."""

@@ -34,14 +34,18 @@ class Moments(NamedTuple):
     def plus(self, other: "Moments") -> "Moments":
         """About the centre of the heavier, since a light part may lie very far off."""
         own, others = self.mass.sum(axis=1), other.mass.sum(axis=1)
-        centre = np.where(others > own, other.centre, self.centre)
-        first, second = self.first + other.first, self.second + other.second
-        for part, total in ((self, own), (other, others)):
-            shift = np.where(total > 0, part.centre - centre, 0)
-            if shift.any():
-                second += np.where(shift, shift * (2 * part.first.sum(axis=1) + shift * total), 0)
-                first += shift[:, None] * part.mass
-        return Moments(centre, self.mass + other.mass, first, second)
+        is_light = others <= own
+        heavy, light = self, other
+        if not is_light.all():
+            heavy, light = self.where(is_light, other), other.where(is_light, self)
+        total = np.minimum(own, others)
+        shift = np.where(total > 0, light.centre - heavy.centre, 0)
+        moved = np.where(shift, shift * (2 * light.first.sum(axis=1) + shift * total), 0)
+        first = self.first + other.first + shift[:, None] * light.mass
+        return Moments(heavy.centre, self.mass + other.mass, first, self.second + other.second + moved)
+
+    def where(self, holds: Array, other: "Moments") -> "Moments":
+        return Moments(*(np.where(holds, a.T, b.T).T for a, b in zip(self, other, strict=True)))
 
 
 class Draws(NamedTuple):
