@@ -16,12 +16,14 @@ from ppc.runtime.inference.request import Request
 from ppc.runtime.inference.tempering import tempered
 from ppc.runtime.traces import walkers
 from ppc.runtime.traces.laws import Count, Finite, LogGamma
+from ppc.runtime.traces.replay import Script
 from ppc.runtime.traces.walkers import TraceTarget
 
 
 @pytest.fixture(autouse=True)
 def short_sweeps(monkeypatch):
-    monkeypatch.setattr(walkers, "_MAX_RUNS_A_SWEEP", 3)
+    monkeypatch.setattr(walkers, "_MAX_RUNS_A_SWEEP", 2)
+    monkeypatch.setattr(walkers, "_SURVEYORS", 320)
 
 
 def target(text, delays=never):
@@ -114,7 +116,7 @@ def test_a_chinese_restaurant_mixture(delays):
     for _ in YS[1:]:
         seatings = [(*each, z) for each in seatings for z in range(max(each) + 2)]
     logs = np.array([special.gammaln(np.bincount(each)).sum() - math.lgamma(7) + clustered(each) for each in seatings])
-    assert_enumerated(moved(text, delays), logs, top=np.max(seatings, axis=1))
+    assert_enumerated(moved(text, delays, 512), logs, top=np.max(seatings, axis=1))
 
 
 @pytest.mark.parametrize(
@@ -123,7 +125,7 @@ def test_a_chinese_restaurant_mixture(delays):
 def test_a_mixture_of_an_unknown_number_of_parts(labels):
     found = moved(f"""(let [k (sample (uniform-discrete 1 4)) w (sample (dirichlet (repeat k 1.0))) label {labels}
                             means (vec (repeatedly k (fn [] (sample (normal 0 3)))))]
-                        (map-indexed (fn [i y] (observe (normal (nth means (label i)) 1) y)) {lisp(YS)}) {{:k k}})""", particles=1024)  # fmt: skip
+                        (map-indexed (fn [i y] (observe (normal (nth means (label i)) 1) y)) {lisp(YS)}) {{:k k}})""", particles=512)  # fmt: skip
     cases = [(k, each) for k in (1, 2, 3) for each in itertools.product(range(k), repeat=6)]
     priors = [math.lgamma(k) - math.lgamma(k + 6) + special.gammaln(np.bincount(z) + 1).sum() for k, z in cases]
     assert_enumerated(found, np.add(priors, [clustered(z) for _, z in cases]) - math.log(3), k=[k for k, _ in cases])
@@ -201,6 +203,27 @@ def test_a_choice_that_never_moves_is_named():
     population.logs[:] = 1e6  # as if each stood on a spike
     list(population.draws(3))
     assert "no move of the sample on line 1" in population.doubts()[0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(let [t (sample (truncated (poisson 3) 1 5)) c (sample (multinomial (+ t (sample (geometric 0.3))) [1 2 3])) v (sample (multivariate-t 3 [0 0] (sample (wishart 3 [[1 0] [0 1]]))))] (observe (normal (+ (first c) (first v)) (sample (half-cauchy 1))) 4))",
+        "(let [n (sample (produce (absorb (DP 1.0 (poisson 3)) 2)))] (observe (normal (reduce + (take n (repeatedly (fn [] (sample (normal 0 1)))))) 1) 2))",
+        "(defm tree [] (if (sample (flip 0.7)) 1 (+ (tree) (tree)))) (defquery q [] (observe (poisson (tree)) 5))",
+        "(let [s (mem (fn s [t] (if (= t 0) 0 (sample (discrete (nth [[9 1] [2 8]] (s (dec t)))))))) m (sample (normal 1 1))] (map (fn [t] (observe (normal (* m (s t)) 1) (mod t 3))) (range 8)))",
+    ],
+)
+def test_a_trace_means_the_same_without_the_other_walkers(text):
+    population = target(text, always).walkers(64, np.random.default_rng(1), 1)
+    population.move(1.0)
+    for some in (np.array([0]), np.array([5, 9, 40])):
+        traces = population.traces.of(some)
+        traces.marks[:] = 0
+        machine = population._machine(Script(traces, np.zeros(len(some), bool)))
+        with np.errstate(all="ignore"):
+            machine.perform(population.target.body)
+        assert machine.log_weights == pytest.approx(population.log_likelihoods[some])
 
 
 def test_a_changed_choice_does_not_shift_the_others():

@@ -45,7 +45,7 @@ class Law:
     def marks(self) -> Array:
         """A hash of each particle's parameters, which is never zero."""
         bits = self.params.view(np.uint64)
-        stirred = (bits ^ (bits >> np.uint64(31))) * _STIR * np.arange(1, 2 * len(bits), 2, np.uint64)[:, None]
+        stirred = (bits ^ (bits >> np.uint64(31))) * _STIR * np.arange(1, 2 * len(bits), 2, dtype=np.uint64)[:, None]
         return np.asarray((stirred ^ (stirred >> np.uint64(29))).sum(axis=0) | np.uint64(1))
 
     def value(self, noise: Array) -> Array:
@@ -147,7 +147,7 @@ class Finite(Law):
     def value(self, noise: Array) -> Array:
         chances, level = self.chances(), np.maximum(_nearer_tail(noise), TINY)
         passed = (np.where(noise < 0, chances, chances[::-1]).cumsum(axis=0)[:-1] < level).sum(axis=0)
-        return np.where(noise < 0, passed, len(chances) - 1.0 - passed)
+        return np.asarray(np.where(noise < 0, passed, len(chances) - 1.0 - passed))
 
     def log_density(self, value: Array) -> Array:
         return np.asarray(np.log((self.chances() * (np.arange(len(self.params))[:, None] == value)).sum(axis=0)))
@@ -174,7 +174,7 @@ class Range(Finite):
 
     def value(self, noise: Array) -> Array:
         passed = np.floor(_nearer_tail(noise) * self.options)
-        return np.where(noise < 0, self.params[0] + passed, self.params[1] - 1 - passed)
+        return np.asarray(np.where(noise < 0, self.params[0] + passed, self.params[1] - 1 - passed))
 
     def log_density(self, value: Array) -> Array:
         return np.where((self.params[0] <= value) & (value < self.params[1]), -np.log(self.options), -np.inf)

@@ -94,8 +94,8 @@ class Proposer:
 
     def propose(self, old: Traces) -> Proposal:
         generator, size = self.generator, old.noise.shape[1]
-        moves = generator.choice(len(Move), size, p=self.shares)
-        keeps_values = (generator.random(size) < 0.5) & (moves != Move.DRIFT)
+        moves: Array = np.asarray(generator.choice(len(Move), size, p=self.shares))
+        keeps_values = np.asarray((generator.random(size) < 0.5) & (moves != Move.DRIFT))
         traces = old.with_rows(len(old.noise))
         new = Proposal(traces, moves, keeps_values, np.zeros(size), np.full(size, np.nan), np.zeros(size, np.intp))
         if len(old.noise):

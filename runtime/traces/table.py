@@ -9,7 +9,7 @@ from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.runtime.population import Array, Indices
 
-MAX_CELLS = 2**25
+MAX_CELLS = 2**26
 
 
 class Row(NamedTuple):
@@ -63,7 +63,7 @@ class Traces:
     def with_rows(self, rows: int) -> "Traces":
         """A copy."""
         have, size = self.noise.shape
-        if rows * size > 2 * MAX_CELLS:
+        if rows * size > MAX_CELLS:
             raise Error(f"the traces of {size:,} particles would hold over {MAX_CELLS:,} choices, which is the limit")
         blanks = Traces.empty(max(rows - have, 0), size).tables
         return Traces(*[np.concatenate([old[:rows], new]) for old, new in zip(self.tables, blanks, strict=True)])

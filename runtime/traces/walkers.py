@@ -21,6 +21,7 @@ from ppc.runtime.traces.table import Addresses, Traces
 
 _SCOUTS, _SURVEYORS, _USUAL_SIZE, _USUAL_RUNS = 256, 768, 1_024, 60
 _MAX_RUNS_A_SWEEP, _MOST_WORK_A_SWEEP = 16, 6e8
+_MAX_SURVEYED_CELLS = 2**18
 _PATIENT_STEPS, _PATIENT_RUNS = 200_000, 2
 _WORK_PER_STEP, _WORK_PER_COLUMN, _WORK_PER_ENTRY = 10_000, 5_000, 3
 _WORK_PER_PROPOSAL, _WORK_PER_CELL = 2e6, 60
@@ -30,7 +31,8 @@ _TELLING_SWEEPS = 2_000  # summed over the walkers
 class _Plan(NamedTuple):
     delays: Delays
     guides: dict[Loop, Guide]
-    work: float  # of a plain run
+    work: float  # of a plain run, for each walker of a large population
+    surveyors: int
 
 
 @dataclass
@@ -53,8 +55,7 @@ class TraceTarget:
 
     @property
     def work_per_walker(self) -> float:
-        """Most of the work does not grow with the walkers, so to have few would save little."""
-        return _USUAL_RUNS * self._plan.work / (4 * _USUAL_SIZE)
+        return _USUAL_RUNS * self._plan.work
 
     @cached_property
     def _plan(self) -> _Plan:
@@ -64,9 +65,13 @@ class TraceTarget:
             try:
                 with np.errstate(all="ignore"):
                     guides = scout.scouted(self.body)
-                return _Plan(delays if scout.has_delayed else never, guides, _work_of(scout))
             except Forced as forced:
                 self._undelay(forced.site)
+                continue
+            work = _fixed_work(scout) / (4 * _USUAL_SIZE) + _growing_work(scout) / _SCOUTS
+            surveyors = _SURVEYORS // 3 if guides else _SURVEYORS  # trials make each one dear
+            surveyors = min(surveyors, 1 + _MAX_SURVEYED_CELLS // (1 + len(scout.addresses.rows)))
+            return _Plan(delays if scout.has_delayed else never, guides, work, surveyors)
 
     def _without(self, drawn: frozenset[ir.Node | None]) -> Delays:
         return lambda site: site not in drawn and self.delays(site)
@@ -80,9 +85,16 @@ def _forward(size: int) -> Script:
     return Script(Traces.empty(0, size), np.zeros(size, bool))
 
 
+def _fixed_work(machine: Replay) -> float:
+    return machine.steps * _WORK_PER_STEP + machine.operations * _WORK_PER_COLUMN + _WORK_PER_PROPOSAL
+
+
+def _growing_work(machine: Replay) -> float:
+    return machine.entries * _WORK_PER_ENTRY + machine.is_used.size * _WORK_PER_CELL
+
+
 def _work_of(machine: Replay) -> float:
-    run = machine.steps * _WORK_PER_STEP + machine.operations * _WORK_PER_COLUMN + machine.entries * _WORK_PER_ENTRY
-    return run + _WORK_PER_PROPOSAL + machine.is_used.size * _WORK_PER_CELL
+    return _fixed_work(machine) + _growing_work(machine)
 
 
 class TraceWalkers:
@@ -94,8 +106,7 @@ class TraceWalkers:
         self.target, self.plan, self.size, self.generator = target, plan, size, generator
         self.addresses = Addresses()
         self.proposer = Proposer(size, self.addresses, {guide.site for guide in plan.guides.values()}, generator)
-        surveyors = _SURVEYORS // 3 if plan.guides else _SURVEYORS  # trials make each one dear
-        first = self._machine(_forward(size + surveyors))
+        first = self._machine(_forward(size + plan.surveyors))
         first.perform(target.body)
         self.work, self.rejected = _work_of(first), 0
         self.traces, self.logs = first.traces, first.log_weights
@@ -128,8 +139,13 @@ class TraceWalkers:
                     self._step(1.0, False)
                 self._note_changes(before)
                 machine = self._machine(Script(self.traces.of(np.arange(self.size)), np.zeros(self.size, bool)))
-                outcome = machine.perform(self.target.body, reports=True)
-            self.work += _work_of(machine)
+                try:
+                    outcome = machine.perform(self.target.body, reports=True)
+                except Forced as forced:
+                    self.forced = forced
+                    continue
+                finally:
+                    self.work += _work_of(machine)
             yield Draws(machine.place, outcome, 1)
 
     def doubts(self) -> Sequence[str]:
