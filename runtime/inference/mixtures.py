@@ -77,14 +77,15 @@ class Laws:
             mean, variance = of_power(self.family, self.params, self.exponent)
         return self.offset + self.scale * mean, self.scale * self.scale * variance
 
-    def quantiles(self, level: float) -> Array:
+    def quantiles(self, level: float | Array) -> Array:
         assert self.family.tails
-        if self.family is normal:  # without SciPy, which is slow to load
+        if self.family is normal and isinstance(level, float):  # without SciPy, which is slow to load
             from statistics import NormalDist
 
             centre = self.offset + self.scale * self.params[0]
             return np.asarray(centre + np.abs(self.scale) * self.params[1] * NormalDist().inv_cdf(level))
-        rising, falling = (_plain(tail(level, *self._params)) for tail in self.family.tails[2:])
+        levels = level if isinstance(level, float) else Elementwise(level)
+        rising, falling = (_plain(tail(levels, *self._params)) for tail in self.family.tails[2:])
         drawn = np.where(self.scale * self.exponent > 0, rising, falling)
         return np.asarray(self.offset + self.scale * drawn**self.exponent)
 
