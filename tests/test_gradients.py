@@ -226,3 +226,32 @@ def test_generated_programs_with_their_draws_held_still(seed):
         assert slope[alive] == pytest.approx(
             difference, rel=1e-4, abs=1e-4 + 1e-7 * np.abs(weights[alive]).max(initial=0)
         )
+
+
+def log_chance(x):
+    return -np.logaddexp(0, -x)
+
+
+YS = np.array(DATA["ys"])
+SIGNS = np.where(YS > 0, 1, -1)
+STREAMLINED = {
+    "(observe (flip (/ 1 (+ 1 (exp (- (+ a (* b y))))))) (> y 0))": lambda a, b: log_chance(SIGNS * (a + b * YS)),
+    "(observe (flip (- 1 (let [e (exp (* a y))] (/ e (+ e 1))))) true)": lambda a, b: log_chance(-a * YS),
+    "(factor (+ 1 (log-sum-exp (- (/ y a) 2 b) (* b y))))": lambda a, b: 1 + np.logaddexp(YS / a - 2 - b, b * YS),
+    "(factor (log-sum-exp (* a y) (if (> y 0) (* b y) (log (* 0 b)))))": lambda a, b: np.logaddexp(
+        a * YS, np.where(YS > 0, b * YS, -np.inf)
+    ),
+    "(observe (poisson (exp (* 0.01 a y))) 3)": lambda a, b: stats.poisson.logpmf(3, np.exp(0.01 * a * YS)),
+    "(factor (if (> y 9) (* y a (/ y (* 0 b))) (* a y)))": lambda a, b: a * YS,
+}
+
+
+@pytest.mark.parametrize("row", STREAMLINED)
+def test_streamlined_weights_keep_their_values_and_gradients(row):
+    """Also far out, where a chance rounds to 0 or 1, and one part of a sum vanishes."""
+    function = density(f"(map (fn [y] {row}) ys)")
+    points = np.zeros((SIZE, 4))
+    points[:2] = [[0.7, -1.2, 40.0, 0.9], [0.3, 2.0, -3.0, 900.0]]
+    expected = [STREAMLINED[row](a, b).sum() for a, b in points[:2].T]
+    assert function(points, rejects=False).log_weights == pytest.approx(expected, rel=1e-11)
+    assert_matches_differences(function, points, 1e-5)

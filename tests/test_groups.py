@@ -111,7 +111,8 @@ class FromInputs(Simulation):
     def draw(self, dist):
         at = self.state.get(self.used, 0)
         self.state = self.state.assoc(self.used, at + 1)
-        return dist.params[0] + dist.params[1] * Input.at(self.root, at)
+        centre, spread = dist.params if len(dist.params) == 2 else (1.0, 0.1)
+        return centre + spread * Input.at(self.root, at)
 
 
 def traced(model):
@@ -191,3 +192,20 @@ def test_a_function_whose_first_call_matters_is_not_called_early(function):
     assert log_weight_at(machine, 0.3) == pytest.approx(
         Interpreter(fixed._query.body, fixed._context, never).simulate(*ONE_RUN).log_scale
     )
+
+
+@pytest.mark.parametrize("name", ["columns", "zipmap", "grouped"])
+def test_the_optimiser_leaves_thousands_of_groups_as_source(name):
+    draw = "(let [tau (sample (half-normal 1))] (fn [key mean] (sample (normal mean tau))))"
+    model = program(MODELS[name], draw, data(2_000, 4_000), opt="auto")
+    left = model._planner.optimiser.optimised.query.body
+    assert live_terms(*trace_with(partial(FromInputs, model._context, never), left)) < 400
+
+
+def test_long_data_is_grouped_in_order():
+    given = data(30, 200)
+    body = '(let [by (group-by :g rows)] [(count (by "g3")) (:y (peek (by "g3"))) (= (keys by) (distinct groups))])'
+    model = program(body, RANDOM, given)
+    own = [row["y"] for row in given["rows"] if row["g"] == "g3"]
+    result = Interpreter(model._query.body, model._context, never).simulate(*ONE_RUN).outcome.at(0)
+    assert list(result) == [len(own), own[-1], True]

@@ -6,6 +6,7 @@ multiplies up instead of taking, and a logistic link needs no probability at all
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 
 from ppc.compiler.tracing.derivatives import STEPS
 from ppc.compiler.tracing.liveness import statements_in
@@ -18,7 +19,7 @@ from ppc.runtime.ops import Kind, Num, Op, where
 Shortcuts = dict[int, Sequence[tuple[Num, Num]]]  # by a term's number: earlier terms, and its derivatives by them
 
 _LEAST_LOG = -690.0
-_MAX_DEPTH = 16
+_MAX_DEPTH, _BLOCK = 16, 4
 
 
 def streamline(root: Scope) -> Shortcuts:
@@ -67,7 +68,14 @@ class _Rewriter:
             return ops.to_float(inner[0])
         if (outer := self._offset(number)) and (nested := self._offset(outer[0])):
             return nested[0] + (nested[1] + outer[1])
-        return number
+        return self._in_blocks(number)
+
+    def _in_blocks(self, number: Num) -> Num:
+        """A long sum of products waits less if parts of it run side by side."""
+        rest, block = number, list[Num]()
+        while len(block) < _BLOCK and (parts := self.parts(ops.add, rest)) and self.parts(ops.mul, parts[1]):
+            rest, block = parts[0], [parts[1], *block]
+        return rest + reduce(ops.add, block) if len(block) == _BLOCK and self.parts(ops.add, rest) else number
 
     def _offset(self, number: Num) -> tuple[Num, Num] | None:
         """A part that differs between turns and one that does not, whose sum it is."""
@@ -141,7 +149,7 @@ class _Rewriter:
         """A logistic chance is out of range only if it is NaN, and so need not be computed to be checked."""
         both = self.parts(ops.both, check.guard)
         reached, failing = both or (True, check.guard)
-        chance = check.values[0] if len(check.values) == 1 else None
+        chance: Num = check.values[0] if len(check.values) == 1 else None
         against = self._logistic(chance)
         if against is not None and failing is ops.invert((chance >= 0) & (chance <= 1)):
             against = self.hoisted(against)
