@@ -41,7 +41,7 @@ class Layout:
 
     @cached_property
     def island_sizes(self) -> Indices:
-        return np.concatenate([self.island_starts[1:], [self.size]]) - self.island_starts
+        return np.asarray(self.group_sizes.reshape(self.islands, -1).sum(axis=1))
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,8 @@ class Plan:
 def offspring(shares: Array, offset: float) -> Indices:
     """How many each particle has under systematic resampling, given a uniform draw."""
     running = shares.cumsum()
-    return np.diff(np.minimum((running / running[-1] * len(shares) + offset).astype(np.intp), len(shares)), prepend=0)
+    ends: Indices = np.minimum((running / running[-1] * len(shares) + offset).astype(np.intp), len(shares))
+    return np.diff(ends, prepend=0)
 
 
 def resample(log_weights: Array, layout: Layout, generator: np.random.Generator, is_wary: bool) -> Indices | None:
