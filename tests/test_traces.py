@@ -22,8 +22,8 @@ from ppc.runtime.traces.walkers import TraceTarget
 
 @pytest.fixture(autouse=True)
 def short_sweeps(monkeypatch):
-    monkeypatch.setattr(walkers, "_MAX_RUNS_A_SWEEP", 2)
-    monkeypatch.setattr(walkers, "_SURVEYORS", 320)
+    monkeypatch.setattr(walkers, "_MAX_RUNS_A_SWEEP", 3)
+    monkeypatch.setattr(walkers, "_SURVEYORS", 384)
 
 
 def target(text, delays=never):
@@ -116,7 +116,7 @@ def test_a_chinese_restaurant_mixture(delays):
     for _ in YS[1:]:
         seatings = [(*each, z) for each in seatings for z in range(max(each) + 2)]
     logs = np.array([special.gammaln(np.bincount(each)).sum() - math.lgamma(7) + clustered(each) for each in seatings])
-    assert_enumerated(moved(text, delays, 512), logs, top=np.max(seatings, axis=1))
+    assert_enumerated(moved(text, delays), logs, top=np.max(seatings, axis=1))
 
 
 @pytest.mark.parametrize(
@@ -125,7 +125,7 @@ def test_a_chinese_restaurant_mixture(delays):
 def test_a_mixture_of_an_unknown_number_of_parts(labels):
     found = moved(f"""(let [k (sample (uniform-discrete 1 4)) w (sample (dirichlet (repeat k 1.0))) label {labels}
                             means (vec (repeatedly k (fn [] (sample (normal 0 3)))))]
-                        (map-indexed (fn [i y] (observe (normal (nth means (label i)) 1) y)) {lisp(YS)}) {{:k k}})""", particles=512)  # fmt: skip
+                        (map-indexed (fn [i y] (observe (normal (nth means (label i)) 1) y)) {lisp(YS)}) {{:k k}})""", particles=1024)  # fmt: skip
     cases = [(k, each) for k in (1, 2, 3) for each in itertools.product(range(k), repeat=6)]
     priors = [math.lgamma(k) - math.lgamma(k + 6) + special.gammaln(np.bincount(z) + 1).sum() for k, z in cases]
     assert_enumerated(found, np.add(priors, [clustered(z) for _, z in cases]) - math.log(3), k=[k for k, _ in cases])
