@@ -62,7 +62,12 @@ def test_supports_and_tails(dist, law, use):
 
 @pytest.mark.parametrize(
     "body",
-    ["(+ 1 (sample (cauchy 0 1)))", "(/ 1 (sample (normal 1 1)))", "(/ (sample (normal 1 1)) (sample (normal 1 1)))"],
+    [
+        "(+ 1 (sample (cauchy 0 1)))",
+        "(sample (normal 0 (sample (half-cauchy 1))))",
+        "(/ 1 (sample (normal 1 1)))",
+        "(/ (sample (normal 1 1)) (sample (normal 1 1)))",
+    ],
 )
 def test_a_mean_that_does_not_exist_is_not_a_number(body):
     value = integrated(body)["result"]
@@ -100,3 +105,8 @@ def test_only_a_fault_that_a_forward_run_would_meet_stops_it():
 def test_it_gives_way_to_four_dimensions():
     with pytest.raises(ppc.Error, match="more than 3"):
         integrated("(sin (reduce + (repeatedly 4 (fn [] (sample (laplace 0 1))))))")
+
+
+def test_the_error_of_an_event_across_the_axes_is_owned():
+    value = integrated("(> (sample (normal 0 1)) (sample (normal 0 1)))")["result"]
+    assert abs(value.probabilities["true"] - 0.5) <= 2 * value.probabilities_se["true"] < 2e-3

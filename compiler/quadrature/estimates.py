@@ -137,7 +137,7 @@ class Nodes:
         """Short stretches over which the value is taken to be uniform: rows of their ends and their masses."""
         values, densities = map(np.concatenate, zip(*floats, strict=True))
         kept = densities @ self.rule.weights > 1e-10 * (densities @ self.rule.weights).sum()
-        lines = max(1, int(kept.sum())) * np.count_nonzero(self.rule.face_weights)
+        lines = max(1, int(kept.sum())) * int(np.count_nonzero(self.rule.face_weights))
         cuts = np.linspace(-1, 1, max(self.rule.side, _SEGMENTS // lines) + 1)
         masses, ends = self._refined(values[kept], densities[kept], [values[kept]], cuts, cuts)
         lows, highs = np.minimum(ends[:, 1:], ends[:, :-1]), np.maximum(ends[:, 1:], ends[:, :-1])

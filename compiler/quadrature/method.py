@@ -17,7 +17,7 @@ __all__ = ["GivesWay", "integrate"]
 
 _AUTO_BUDGET, _NAMED_BUDGET = 6e8, 1.2e10  # nominal nanoseconds
 _SCOUTING = 1 / 12  # of the budget, for the first run: an answer takes several
-_POLISHING = 1 / 4  # of the budget, past which an acceptable answer is not improved
+_POLISHING = 2e8  # work past which an acceptable answer is not improved
 
 # By the number of dimensions. Errors are in units of each value's sd.
 _FIRST_CUTS = {1: 32, 2: 6, 3: 4}
@@ -64,11 +64,11 @@ def _refined(surveyor: Surveyor, report: Callable[[], None]) -> Totals:
         totals = Totals(batches)
         surveyor.work += totals.work
         pieces = _pieces(totals, _AIMS[dimensions])
-        is_cut = (pieces > 1).any(axis=1)
+        is_cut: Array = pieces.max(axis=1) > 1
         is_acceptable = totals.has_mass and not totals.doubts.any() and totals.error < ACCEPTABLE
         points = int(pieces[is_cut].prod(axis=1).sum()) * surveyor.rule.size
         held = (points + sum(batch.densities.size for batch in batches)) * 8 * len(totals.quantities)
-        is_affordable = surveyor.work + surveyor.forecast(points) < budget * (_POLISHING if is_acceptable else 1)
+        is_affordable = surveyor.work + surveyor.forecast(points) < (_POLISHING if is_acceptable else budget)
         if not points or not is_affordable or held > _MAX_HELD_NUMBERS:
             if is_acceptable:
                 return totals

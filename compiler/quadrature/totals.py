@@ -69,8 +69,9 @@ class Totals:
         self.variances = np.maximum(moments[2].sum(axis=1), 0) / masses
 
         least = np.maximum(np.abs(centres[:, 0]) * 1e-6, _FAINT)  # rounding leaves a constant some spread
-        deviations = np.fmax(np.abs(moments[1]).sum(axis=1) / masses, least)
-        exists = self._existence(moments, errors, rims.sum(axis=2), deviations)
+        deviations = np.fmax(_sizes(moments).sum(axis=1) / masses, least)
+        absolute_rims = np.stack([rims[0], _sizes(rims), rims[2]]).sum(axis=2)
+        exists = self._existence(moments, errors, absolute_rims, deviations)
         spreads = np.where(exists[2], np.maximum(np.sqrt(self.variances), least), deviations)
         units = np.stack([np.ones_like(masses), masses * spreads, 2 * masses * spreads**2])
         if (exists & (np.abs(moments[:, :, scales < _FAINT]).sum(axis=2) > 1e-6 * units)).any():
@@ -93,6 +94,12 @@ class Totals:
         exists[0] = True
         exists[2] &= exists[1]
         return np.asarray(exists)
+
+
+def _sizes(moments: Array) -> Array:
+    """About the first moment of the absolute value, which must be finite for a mean to exist."""
+    sizes = np.where(np.isfinite(moments[2]), np.sqrt(np.abs(moments[0] * moments[2])), np.abs(moments[1]))
+    return np.asarray(sizes)
 
 
 def _about(moments: Array, gaps: Array) -> Array:
