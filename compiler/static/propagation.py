@@ -26,7 +26,7 @@ from ppc.runtime.ops import Kind, Num, Varying
 from ppc.runtime.population import Array
 
 _POINTS, _MULTIPLIER = 16381, 665  # of a Korobov lattice
-_MAX_PARTS = 3_000
+_MAX_PARTS = 10_000
 
 
 @dataclass(eq=False)
