@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ppc.compiler.planner import Plan, Planner
 from ppc.grammar.errors import Error
+from ppc.runtime.inference.diagnostics import heavy_tails, judged, sampling_fault
 from ppc.runtime.inference.methods import infer
 from ppc.runtime.inference.posterior import Posterior
 from ppc.runtime.inference.request import DEFAULT_ESS, Request
@@ -53,14 +54,20 @@ class Escalation:
         elif not moved and (not sampled.posterior.reliable or (sampled.posterior.ess or 0) < _FAIR_ESS / 2):
             moved = self._by_trace_moves() if self._affords(self._traces[0]) else None
         found = [sampled, moved] if moved and moved.posterior.log_evidence != -math.inf else [sampled]
-        return max(found, key=lambda each: (each.posterior.reliable, each.posterior.ess or 0))
+        best = max(found, key=lambda each: (each.posterior.reliable, each.posterior.ess or 0))
+        if best is sampled and not best.posterior.reliable:
+            return best._replace(posterior=judged(best.posterior, request.ess, best.plan.engines.interpreter))
+        return best
 
     def _is_enough(self, answer: Answer) -> bool:
         request = self.request
         wanted = (
             min(_FAIR_ESS, _GOOD_SHARE * request.particles) if request.particles else request.ess or DEFAULT_ESS / 2
         )
-        return answer.posterior.reliable and (answer.posterior.ess or 0) >= wanted
+        is_sound = len(answer.posterior.warnings) == len(heavy_tails(answer.posterior)) and not sampling_fault(
+            answer.posterior
+        )
+        return (answer.posterior.reliable or is_sound) and (answer.posterior.ess or 0) >= wanted
 
     def _affords(self, target: Target) -> bool:
         return not self.request.particles or self.request.particles * target.work_per_walker < 2 * WORK_BUDGET
@@ -83,7 +90,8 @@ class Escalation:
         runner = Runner(
             partial(plan.engines.candidates, request.engine), request.seed, request.threads, request.progress
         )
-        return Answer(infer(runner, request.method, request.particles, request.ess, self._is_worth), plan)
+        found = infer(runner, request.method, request.particles, request.ess, self._is_worth)
+        return Answer(judged(found, request.ess, None if request.method == "auto" else plan.engines.interpreter), plan)
 
     def _is_worth(self, posterior: Posterior, work: float) -> bool:
         """Whether to go on with a sampler that would take this much work for each default target."""

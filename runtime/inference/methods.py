@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from types import MappingProxyType
 
-from ppc.runtime.inference.diagnostics import judged
+from ppc.runtime.inference.diagnostics import heavy_tails
 from ppc.runtime.inference.posterior import MIN_ESS, Posterior
 from ppc.runtime.inference.request import DEFAULT_ESS
 from ppc.runtime.inference.runner import Runner
@@ -13,6 +13,7 @@ from ppc.runtime.islands import GROUPS
 PILOT = 4_096
 _WORK_BUDGET = 1e10  # for a run with no fixed size, in nominal nanoseconds
 _MAX_GROWTH = 30
+_MORE_FOR_A_TAIL = 50  # a tail that looks heavy in a small run may end in a larger one
 _SMALL_ISLAND, _CACHED_ISLAND, _LARGEST_ISLAND = 512, 4_096, 2**21
 _MAX_LUCK = 3  # an estimate of the evidence is e^3 times too large less than one time in twenty
 
@@ -49,19 +50,19 @@ def infer(
     size = min(particles or PILOT, PILOT)
     posterior = pilot(runner, method, size if method == "auto" else particles or size)
     if particles:
-        return judged(posterior if posterior.particles == particles else _larger(runner, method, posterior, particles))
+        return posterior if posterior.particles == particles else _larger(runner, method, posterior, particles)
     target, spent_before = ess or DEFAULT_ESS, 0.0
     budget = _WORK_BUDGET * max(1, target / DEFAULT_ESS)
-    while (posterior.ess or 0) < target:
+    while (posterior.ess or 0) < (wanted := target * (_MORE_FOR_A_TAIL if heavy_tails(posterior) else 1)):
         left = (budget if posterior.ess else budget / 20) - runner.spent  # with no survivor, there may be none to find
         growth = min(
-            max(2, 1.3 * target / max(posterior.ess or 0, 1)), _MAX_GROWTH, left / (runner.spent - spent_before)
+            max(2, 1.3 * wanted / max(posterior.ess or 0, 1)), _MAX_GROWTH, left / (runner.spent - spent_before)
         )
         if growth < 1.5 or (posterior.ess and not is_worth(posterior, posterior.work * DEFAULT_ESS / posterior.ess)):
             break
         spent_before = runner.spent
         posterior = _larger(runner, method, posterior, math.ceil(posterior.particles * growth))
-    return judged(posterior, ess)
+    return posterior
 
 
 def pilot(runner: Runner, method: str, size: int) -> Posterior:

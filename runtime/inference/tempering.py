@@ -13,6 +13,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from ppc.grammar.values import Value
+from ppc.runtime.inference.diagnostics import heavy_tails
 from ppc.runtime.inference.engine import Sample
 from ppc.runtime.inference.posterior import MIN_ESS, MIN_GROUPS, Posterior, from_summary
 from ppc.runtime.inference.request import DEFAULT_ESS, Request
@@ -251,7 +252,7 @@ class _Run:
 
     def _judged(self, found: Posterior) -> Posterior:
         found = replace(found, particles=self.size, work=self.walkers.work, rejected=self.walkers.rejected)
-        warnings = list(self.walkers.doubts())
+        warnings = [*self.walkers.doubts(), *heavy_tails(found)]
         if not self.has_families:
             found = replace(found, log_evidence=math.nan, log_evidence_se=math.nan)
         needed = MIN_ESS if self.has_families else _ESS_OF_AGREEING_CHAINS
@@ -260,5 +261,9 @@ class _Run:
             warnings.append(
                 f"the chains disagree about {name}, which has {found.ess:.0f} effective samples where {needed} are "
                 "needed; it may have several modes, so try a larger --ess, which allows more work"
+            )
+        elif (found.ess or 0) < (self.request.ess or 0):
+            warnings.append(
+                f"the work budget ran out at {found.ess:.0f} of the {self.request.ess:.0f} effective samples"
             )
         return replace(found, warnings=warnings)
