@@ -9,7 +9,7 @@ from ppc.runtime.population import Array, Indices
 
 _MAX_STRUCTURES, _MAX_DIMENSIONS = 24, 200
 _MEMORY, _FORGOTTEN = 0.7, 0.02  # of a structure's count, from sweep to sweep
-_FREEDOM = 8  # of the t law that is drawn from, whose tails must outlast the posterior's
+_FREEDOM = 4  # of the t law that is drawn from, whose tails must outlast the posterior's
 
 
 @dataclass

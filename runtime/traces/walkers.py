@@ -20,7 +20,7 @@ from ppc.runtime.traces.replay import Forced, Replay, Script
 from ppc.runtime.traces.table import Addresses, Traces
 
 _SCOUTS, _SURVEYORS, _USUAL_SIZE, _USUAL_RUNS = 256, 768, 1_024, 60
-_MAX_RUNS_A_SWEEP, _MOST_WORK_A_SWEEP = 16, 6e8
+_MAX_RUNS_A_SWEEP, _MOST_WORK_A_SWEEP, _LONG_SWEEPS = 16, 6e8, 3
 _MAX_SURVEYED_CELLS = 2**18
 _PATIENT_STEPS, _PATIENT_RUNS = 200_000, 2
 _WORK_PER_STEP, _WORK_PER_COLUMN, _WORK_PER_ENTRY = 10_000, 5_000, 3
@@ -112,11 +112,14 @@ class TraceWalkers:
         self.traces, self.logs = first.traces, first.log_weights
         self.log_likelihoods = self.logs[:size]
         self.power, self.runs = 0.0, 2  # of the interpreter, in a sweep
+        self.long_sweeps = 0  # that are still due
         self.longest, self.cuts = float(first.steps), 0
         self.forced: Forced | None = None
         self.sweeps, self.changes = np.zeros(0), np.zeros(0)  # of each row, since tuning stopped
 
     def select(self, ancestors: Indices) -> None:
+        if len(np.unique(ancestors)) < self.size / 8:  # the few that met a constraint must first spread out
+            self.long_sweeps = _LONG_SWEEPS
         self._copy(np.append(ancestors, np.arange(self.size, len(self.logs))))
 
     def move(self, power: float) -> None:
@@ -128,7 +131,8 @@ class TraceWalkers:
                     self.proposer.learn(self.traces)
                 self._step(power, True)
         affordable = _MOST_WORK_A_SWEEP * max(1, self.size / _USUAL_SIZE) * self.runs / (self.work - began)
-        self.runs = max(2, min(self._runs_needed(), int(affordable)))
+        self.runs = max(2, min(_MAX_RUNS_A_SWEEP if self.long_sweeps else self._runs_needed(), int(affordable)))
+        self.long_sweeps = max(self.long_sweeps - 1, 0)
 
     def draws(self, sweeps: int) -> Iterator[Draws]:
         self._copy(np.arange(self.size))
