@@ -370,3 +370,9 @@ def test_belief_propagation_says_when_it_is_approximate():
 def test_a_typed_word_is_corrected():
     result = ppc.load(Path(__file__).parent.parent / "programs/typed-word.clj", data={"typed": "rhere"}).run(map=True)
     assert "".join(label[1] for each in result.values.values() for label in each.probabilities) == "there"
+
+
+def test_a_tail_call_that_may_go_on_for_ever_is_left_to_be_sampled():
+    result = run("(let [draw (fn draw [] (let [k (sample (uniform-discrete 0 4))] (if (> k 1) k (draw))))] (draw))")
+    assert not result.exact
+    assert_right(result, result=2.5)

@@ -10,7 +10,7 @@ class Obstacle(Exception):
 
     def __init__(self, reason: str, *, loops: Collection[ir.Node | None] = (), sites: Collection[ir.Node] = ()) -> None:
         super().__init__(reason)
-        self.loops = frozenset(loops)
+        self.loops = frozenset(each.span if each else None for each in loops)  # a tail call is a new loop in each trace
         self.sites = frozenset(sites)
 
 

@@ -73,9 +73,10 @@ class Summation:
                 is_wide = isinstance(found.circuit, TooWide)
                 return self._listed if is_wide and isinstance(self._listed, Closed) else found
             if isinstance(found, NotClosed):
-                if not self.has_finite_draws or self._spoilers <= strategy.unrolled:
+                spoilers = {each.span if each else None for each in self._spoilers}
+                if not self.has_finite_draws or spoilers <= strategy.unrolled:
                     return None
-                strategy = strategy._replace(unrolled=strategy.unrolled | self._spoilers)
+                strategy = strategy._replace(unrolled=strategy.unrolled | spoilers)
                 continue
             if isinstance(self._listed, Closed):
                 return self._listed

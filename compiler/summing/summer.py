@@ -16,6 +16,7 @@ from ppc.compiler.tracing.liveness import statements_in
 from ppc.compiler.tracing.terms import Check, Scope, Term, Weigh
 from ppc.compiler.tracing.tracer import Exhausted, Path
 from ppc.grammar import ir
+from ppc.grammar.errors import Span
 from ppc.grammar.values import Seq, Value, seq, vector
 from ppc.runtime import ops, shapes
 from ppc.runtime.coercion import is_number
@@ -43,7 +44,7 @@ class Strategy(NamedTuple):
     max_terms: int
     max_entries: int  # of one table
     delays: str = "all"
-    unrolled: frozenset[ir.Node | None] = frozenset()
+    unrolled: frozenset[Span | None] = frozenset()
     sampled: frozenset[ir.Node] = frozenset()
     keeps_params: bool = False
 
@@ -136,7 +137,7 @@ class Summer(Simulation):
         return holds_but_for_rounding(condition) or super().known(condition)
 
     def turns(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
-        if not self.strategy.unrolled.isdisjoint([None, env[CALLER] or node]):
+        if not self.strategy.unrolled.isdisjoint([None, (env[CALLER] or node).span]):
             return Evaluator.turns(self, node, env, values)
         return super().turns(node, env, values)
 

@@ -128,7 +128,8 @@ def _sort_of(place: Population, value: Value) -> tuple[_Sort, Value]:
         return _Sort.SPREAD, value
     if isinstance(value, Quotient):
         top, bottom = (part.over(place) if isinstance(part, Column) else part for part in value.parts())
-        return _Sort.FLOAT if np.any(top % bottom) else _Sort.INTEGER, top / bottom + 0.0
+        with np.errstate(all="ignore"):  # a particle of no weight may hold anything
+            return _Sort.FLOAT if np.any(top % bottom) else _Sort.INTEGER, top / bottom + 0.0
     if not is_number(value):
         return _Sort.LABEL, label_of(value)
     if type(value) is int:
