@@ -11,7 +11,7 @@ from scipy import stats
 import ppc
 from ppc.compiler.native.density import Density
 from ppc.compiler.native.kernel import Kernel
-from ppc.compiler.native.simulation import Simulation, trace_with
+from ppc.compiler.native.simulation import Simulation, trace, trace_with
 from ppc.compiler.tracing.gradient import gradient
 from ppc.compiler.tracing.liveness import Liveness
 from ppc.compiler.tracing.terms import Input
@@ -137,6 +137,12 @@ def live_terms(machine, outcome):
 @pytest.mark.parametrize("name", MODELS)
 def test_the_trace_is_small(name):
     assert live_terms(*traced(program(MODELS[name], RANDOM, data(600, 1_200)))) < 400
+
+
+def test_the_trace_for_a_particle_filter_is_small_too():
+    model = program(MODELS["missing"], RANDOM, data(300, 3_000))
+    found = trace(model._query.body, model._context, never)
+    assert live_terms(found, found.outcome) < 1_000
 
 
 def numbers(value, at):

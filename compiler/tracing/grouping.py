@@ -163,7 +163,7 @@ class Grouping(Tracer):
 
     def _is_worth_filling(self, found: Possible) -> bool:
         count = len(found.values)
-        if self._filling:
+        if self._filling or found.rows == 1:  # the first trace of a turn has only the first row's key
             return True
         if self.delays is not never and count <= _MAX_UNDRAWN_KEYS:
             return False
