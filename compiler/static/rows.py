@@ -105,6 +105,7 @@ class _Rows(Crowd):
         self.compiler, self.site = compiler, compiler.site
         self.max_steps = _STEPS_PER_ROW * size + 1_000
         self.observations: list[_Observation] = []
+        self._tables: dict[tuple[int, ...], Table] = {}
 
     def out_of_steps(self) -> None:
         raise Unsupported("the rows differ too much")
@@ -142,7 +143,10 @@ class _Rows(Crowd):
         def cells(leaf: Term) -> Num:
             return self.column(leaf.op[rows] != 0 if leaf.kind is Kind.BOOL else leaf.op[rows], leaf.kind)
 
-        return shapes.map_leaves(Table(self.compiler.root, items).template, cells)
+        key = (id(items.store), items.start, items.size, items.step)
+        if key not in self._tables:
+            self._tables[key] = Table(self.compiler.root, items)
+        return shapes.map_leaves(self._tables[key].template, cells)
 
 
 def observe_all(compiler: "Specialiser", size: int, function: Value) -> bool:

@@ -31,7 +31,7 @@ _PROBE_SIZE = 32
 _BLAMING_SIZE, _BLAMING_STEPS = 256, 20_000
 
 # Counted work is in nominal nanoseconds, so that engines can be compared without a clock.
-_WORK_PER_STEP, _WORK_PER_COLUMN, _WORK_PER_ENTRY = 10_000, 5_000, 3
+WORK_PER_STEP, WORK_PER_COLUMN, WORK_PER_ENTRY = 10_000, 5_000, 3
 
 
 @dataclass
@@ -71,8 +71,8 @@ class Probe:
     held_per_particle: float
 
     def work(self, particles: int) -> float:
-        overhead = self.steps * _WORK_PER_STEP + self.columns * _WORK_PER_COLUMN
-        return overhead * math.ceil(particles / _MAX_BATCH) + self.columns * particles * _WORK_PER_ENTRY
+        overhead = self.steps * WORK_PER_STEP + self.columns * WORK_PER_COLUMN
+        return overhead * math.ceil(particles / _MAX_BATCH) + self.columns * particles * WORK_PER_ENTRY
 
 
 class Interpreter:
@@ -116,7 +116,7 @@ class Interpreter:
         place = None if value is None or top == -math.inf else machine.place
         weights = np.exp(machine.log_weights - (top if place else 0))
         work = (
-            machine.steps * _WORK_PER_STEP + machine.operations * _WORK_PER_COLUMN + machine.entries * _WORK_PER_ENTRY
+            machine.steps * WORK_PER_STEP + machine.operations * WORK_PER_COLUMN + machine.entries * WORK_PER_ENTRY
         )
         return Sample(place, value, weights, top, machine.group_starts, work, machine.has_resampled)
 

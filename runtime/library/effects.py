@@ -12,7 +12,7 @@ from ppc.runtime.evaluator import Evaluator, Steps
 from ppc.runtime.library.declare import primitive, primitives
 from ppc.runtime.library.sequences import Generated
 from ppc.runtime.ops import Varying
-from ppc.runtime.values import ABSENT, PREDICTIONS, STORE, BadArgument, Cell, Choice, Closure, Memo, Window
+from ppc.runtime.values import ABSENT, PREDICTIONS, STORE, BadArgument, Cell, Choice, Closure, Memo, Window, chosen
 
 Machine = Evaluator[Any]
 
@@ -106,7 +106,7 @@ def _present(value: Value) -> Value:
     options = [option for option in value.options if option is not ABSENT]
     gap = next(position for position, option in enumerate(value.options) if option is ABSENT)
     tag = ops.clamp(value.tag - ops.where(value.tag > gap, 1, 0), 0, len(options) - 1)
-    return options[0] if len(options) == 1 else Choice(tag, options)
+    return options[0] if len(options) == 1 else chosen(tag, options)
 
 
 def _param(name: Value, value: Value) -> Value:
