@@ -15,12 +15,14 @@ from ppc.runtime.inference.posterior import Posterior
 from ppc.runtime.inference.request import DEFAULT_ESS, Request
 from ppc.runtime.inference.runner import Runner
 from ppc.runtime.inference.tempering import WORK_BUDGET, Target, tempered
+from ppc.runtime.islands import GROUPS
 
 if TYPE_CHECKING:
     from ppc.compiler.moving.hamiltonian import Hamiltonian
 
 _BRIEF_WORK, _LONG_WORK = 5e8, 4e10  # beyond which sampling from the prior gives way to gradients, and to trace moves
 _GOOD_SHARE, _HOPELESS_SHARE, _FIRST_FEW = 0.1, 0.005, 1_024
+_GRADIENT_BUDGET, _TRACE_BUDGET = 2 * WORK_BUDGET, WORK_BUDGET / 4  # for moves on a population of a given size
 _FAIR_ESS = 1_000  # of a run whose size is given
 
 
@@ -49,10 +51,10 @@ class Escalation:
         sampled = self.from_the_prior()
         if self._is_enough(sampled) or sampled.posterior.log_evidence == -math.inf:
             return sampled
-        if not moved and self._smooth and self._affords(self._smooth[0]):
+        if not moved and self._smooth and self._affords(self._smooth[0], _GRADIENT_BUDGET):
             moved = self._by_gradients()
-        elif not moved and (not sampled.posterior.reliable or (sampled.posterior.ess or 0) < _FAIR_ESS / 2):
-            moved = self._by_trace_moves() if self._affords(self._traces[0]) else None
+        elif not moved and self._is_poor(sampled.posterior) and self._affords(self._traces[0], _TRACE_BUDGET):
+            moved = self._by_trace_moves()
         found = [sampled, moved] if moved and moved.posterior.log_evidence != -math.inf else [sampled]
         best = max(found, key=lambda each: (each.posterior.reliable, each.posterior.ess or 0))
         if best is sampled and not best.posterior.reliable:
@@ -69,8 +71,13 @@ class Escalation:
         )
         return (answer.posterior.reliable or is_sound) and (answer.posterior.ess or 0) >= wanted
 
-    def _affords(self, target: Target) -> bool:
-        return not self.request.particles or self.request.particles * target.work_per_walker < 2 * WORK_BUDGET
+    def _is_poor(self, posterior: Posterior) -> bool:
+        """Whether trace moves, which are slow, are worth a try."""
+        return not posterior.reliable or (not self.request.particles and (posterior.ess or 0) < _FAIR_ESS / 2)
+
+    def _affords(self, target: Target, budget: float) -> bool:
+        size = self.request.particles
+        return not size or (size >= GROUPS and size * target.work_per_walker < budget)
 
     def _is_plainly_hard(self) -> bool:
         """Whether gradients are sure to win: a first few particles fail, and no filter could resample on the way."""

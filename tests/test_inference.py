@@ -47,7 +47,8 @@ def test_smc_keeps_each_particles_history(engine):
     text = FILTER.replace(
         "[x y] (let [x (sample (normal x 1))]", "[xs y] (let [x (sample (normal (peek xs) 1))]"
     ).replace("x)) 0", "(conj xs x))) [0]")
-    truth, result = run(text, data=WALK), run(text, data=WALK, opt="none", engine=engine, particles=50_000)
+    truth = run(text, data=WALK)
+    result = run(text, data=WALK, opt="none", method="smc", engine=engine, particles=50_000)
     assert_right(result, truth.log_evidence, **{name: value.mean for name, value in truth.values.items()})
 
 
@@ -66,8 +67,9 @@ def test_a_hopeless_run_owns_up(method, engine):
 
 
 def test_a_target_of_effective_samples():
-    assert 4000 <= run(FILTER, data={"ys": [3]}, opt="none", particles=None).ess < 12_000
-    assert run(FILTER, data={"ys": [3]}, opt="none", particles=None, ess=50_000).ess >= 50_000
+    options = {"data": {"ys": [3]}, "opt": "none", "method": "importance", "particles": None}
+    assert 4000 <= run(FILTER, **options).ess < 12_000
+    assert run(FILTER, ess=50_000, **options).ess >= 50_000
 
 
 @pytest.mark.parametrize("method", ["importance", "smc"])

@@ -99,7 +99,7 @@ def test_a_chain_is_solved_and_the_rest_is_delayed():
     result = run(text)
     assert_right(result, evidence)
     assert result.plan.startswith("both")
-    assert result.ess > 100 * run(text, opt="static").ess
+    assert result.ess > 100 * run(text, opt="static", method="importance").ess
 
 
 def test_the_planner_leaves_a_costly_closed_form_alone():

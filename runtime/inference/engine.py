@@ -115,9 +115,7 @@ class Interpreter:
         top = float(machine.log_weights.max())
         place = None if value is None or top == -math.inf else machine.place
         weights = np.exp(machine.log_weights - (top if place else 0))
-        work = (
-            machine.steps * WORK_PER_STEP + machine.operations * WORK_PER_COLUMN + machine.entries * WORK_PER_ENTRY
-        )
+        work = machine.steps * WORK_PER_STEP + machine.operations * WORK_PER_COLUMN + machine.entries * WORK_PER_ENTRY
         return Sample(place, value, weights, top, machine.group_starts, work, machine.has_resampled)
 
     def impossibility(self) -> Error:

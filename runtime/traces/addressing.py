@@ -9,7 +9,7 @@ from ppc.runtime import shapes
 from ppc.runtime.batch import Batch
 from ppc.runtime.evaluator import Env, Steps
 from ppc.runtime.ops import Kind
-from ppc.runtime.values import Cell, Choice, Closure, Primitive, chosen
+from ppc.runtime.values import Cell, Closure
 
 _MAX_CALLS = 7  # deeper choices are told apart by their order alone, or a random tree would have endless addresses
 _MAX_KEY_PARTS = 16
@@ -36,10 +36,6 @@ class Addressing(Batch):
         if function.code.name == "cached" and function.code.span.source.is_library:
             return self._remembered(function, self.settled(seq(args)))
         return self._called(function, args, None)
-
-    def primitive(self, primitive: Primitive, args: Sequence[Value]) -> Value:
-        value = super().primitive(primitive, args)  # what `mem` finds for a lone particle has a plain number as its tag
-        return chosen(value.tag, value.options) if type(value) is Choice else value
 
     def enter(self, closure: Closure, args: Sequence[Value]) -> tuple[ir.Node, Env]:
         key, calls = self.path

@@ -11,7 +11,7 @@ import numpy as np
 from ppc.grammar import ir
 from ppc.runtime.delayed.machine import Delays, never
 from ppc.runtime.evaluator import Context
-from ppc.runtime.inference.engine import Interpreter
+from ppc.runtime.inference.engine import WORK_PER_COLUMN, WORK_PER_ENTRY, WORK_PER_STEP, Interpreter
 from ppc.runtime.inference.tempering import Draws
 from ppc.runtime.population import Array, Indices
 from ppc.runtime.traces.foresight import Foreseeing, Guide, Loop, Scouting
@@ -23,7 +23,6 @@ _SCOUTS, _SURVEYORS, _USUAL_SIZE, _USUAL_RUNS = 256, 768, 1_024, 60
 _MAX_RUNS_A_SWEEP, _MOST_WORK_A_SWEEP, _LONG_SWEEPS = 16, 6e8, 3
 _MAX_SURVEYED_CELLS = 2**18
 _PATIENT_STEPS, _PATIENT_RUNS = 200_000, 2
-_WORK_PER_STEP, _WORK_PER_COLUMN, _WORK_PER_ENTRY = 10_000, 5_000, 3
 _WORK_PER_PROPOSAL, _WORK_PER_CELL = 2e6, 60
 _TELLING_SWEEPS = 2_000  # summed over the walkers
 
@@ -86,11 +85,11 @@ def _forward(size: int) -> Script:
 
 
 def _fixed_work(machine: Replay) -> float:
-    return machine.steps * _WORK_PER_STEP + machine.operations * _WORK_PER_COLUMN + _WORK_PER_PROPOSAL
+    return machine.steps * WORK_PER_STEP + machine.operations * WORK_PER_COLUMN + _WORK_PER_PROPOSAL
 
 
 def _growing_work(machine: Replay) -> float:
-    return machine.entries * _WORK_PER_ENTRY + machine.is_used.size * _WORK_PER_CELL
+    return machine.entries * WORK_PER_ENTRY + machine.is_used.size * _WORK_PER_CELL
 
 
 def _work_of(machine: Replay) -> float:
