@@ -1,7 +1,7 @@
 """Chooses between the interpreter and a native kernel, by counted work."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from ppc.compiler.native.simulation import Trace, trace
@@ -12,6 +12,8 @@ from ppc.runtime.delayed.ledger import Ledger
 from ppc.runtime.delayed.machine import Delays
 from ppc.runtime.evaluator import Context
 from ppc.runtime.inference.engine import Engine, Interpreter, Probe
+from ppc.runtime.inference.posterior import Posterior
+from ppc.runtime.inference.runner import Runner
 
 if TYPE_CHECKING:
     from ppc.compiler.moving.smooth import Smooth
@@ -20,7 +22,7 @@ ENGINES = ("auto", "native", "interpreter")
 
 # In the nominal nanoseconds of `Probe.work`. The cache is not counted on: it must not change which engine answers.
 _WORK_TO_START_LLVM, _WORK_PER_TERM = 1e8, 2e5
-_MAX_PROBE_STEPS = 1_000
+_MAX_PROBE_STEPS, _FIRST_FEW = 1_000, 1_024
 
 
 class Engines:
@@ -30,6 +32,7 @@ class Engines:
         self.query = query
         self.context = context
         self.interpreter = Interpreter(query.body, context, delays)
+        self.why_not_integrated: str | None = None  # once `auto` has tried, which no seed would change
         self._kernels: dict[bool, Engine] = {}
 
     @cached_property
@@ -57,6 +60,15 @@ class Engines:
     @property
     def is_short(self) -> bool:
         return self._probe is not None
+
+    @cached_property
+    def first_share(self) -> float:
+        """About the effective samples for each particle that importance sampling would give."""
+        return (self.forward_run("interpreter").ess or 0) / _FIRST_FEW
+
+    def forward_run(self, choice: str = "auto") -> Posterior:
+        """A fault that this meets is the user's, where one at a proposed point is only a rejection."""
+        return Runner(partial(self.candidates, choice), 0, 1).run(_FIRST_FEW, None)
 
     @property
     def ledger(self) -> Ledger:

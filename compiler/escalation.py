@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from ppc.compiler.moving.hamiltonian import Hamiltonian
 
 _BRIEF_WORK, _LONG_WORK = 5e8, 4e10  # beyond which sampling from the prior gives way to gradients, and to trace moves
-_GOOD_SHARE, _HOPELESS_SHARE, _FIRST_FEW = 0.1, 0.005, 1_024
+_GOOD_SHARE, _HOPELESS_SHARE = 0.1, 0.005
 _GRADIENT_BUDGET, _TRACE_BUDGET = 2 * WORK_BUDGET, WORK_BUDGET / 4  # for moves on a population of a given size
 _FAIR_ESS = 1_000  # of a run whose size is given
 
@@ -38,7 +38,9 @@ class Escalation:
     def answer(self) -> Answer:
         posterior, plan = METHODS[self.request.method](self)
         if posterior.log_evidence == -math.inf:
-            raise plan.engines.interpreter.impossibility()
+            error = plan.engines.interpreter.impossibility()
+            hint = f"none of {posterior.particles:,} did, so if it is only rare, try more --particles"
+            raise Error(f"{error.message}; {hint}", error.span)
         return Answer(replace(posterior, log_evidence=posterior.log_evidence + plan.engines.query.log_evidence), plan)
 
     def auto(self) -> Answer:
@@ -46,7 +48,7 @@ class Escalation:
         if not request.particles and request.engine != "native" and isinstance(integral := self._integral(), Answer):
             return integral
         moved = self._by_gradients() if not request.particles and self._is_plainly_hard() else None
-        if moved and self._is_enough(moved):
+        if moved and (self._is_enough(moved) or moved.posterior.symptoms.has_missed_a_peak):
             return moved
         sampled = self.from_the_prior()
         if self._is_enough(sampled) or sampled.posterior.log_evidence == -math.inf:
@@ -55,6 +57,8 @@ class Escalation:
             moved = self._by_gradients()
         elif not moved and self._is_poor(sampled.posterior) and self._affords(self._traces[0], _TRACE_BUDGET):
             moved = self._by_trace_moves()
+        if moved and moved.posterior.symptoms.has_missed_a_peak:  # which draws from the prior have missed as well
+            return moved
         found = [sampled, moved] if moved and moved.posterior.log_evidence != -math.inf else [sampled]
         best = max(found, key=lambda each: (each.posterior.reliable, each.posterior.ess or 0))
         if best is sampled and not best.posterior.reliable:
@@ -82,7 +86,7 @@ class Escalation:
     def _is_plainly_hard(self) -> bool:
         """Whether gradients are sure to win: a first few particles fail, and no filter could resample on the way."""
         plan = self.planner.plainest(self.opt)
-        if plan.engines.is_short and (self._forward_run(plan, "interpreter").ess or 0) > _HOPELESS_SHARE * _FIRST_FEW:
+        if plan.engines.is_short and plan.engines.first_share > _HOPELESS_SHARE:
             return False
         smoothest = self.planner.smoothest(self.opt, self.request.engine)
         if not smoothest or isinstance(smooth := smoothest.engines.smooth, str) or smooth.is_sequential:
@@ -118,15 +122,18 @@ class Escalation:
         from ppc.compiler.quadrature.method import GivesWay, integrate
 
         plan = self.planner.stages(self.opt)[0]
+        if self.request.method == "auto" and plan.engines.why_not_integrated:
+            return plan.engines.why_not_integrated
         try:
             return Answer(integrate(plan.engines, self.request), plan)
         except GivesWay as reason:
+            plan.engines.why_not_integrated = str(reason)
             return str(reason)
 
     def tempered(self) -> Answer:
         if self._smooth:
             if self._smooth[0].may_fail:
-                self._forward_run(self._smooth[1])
+                self._smooth[1].engines.forward_run()
             return self._by_gradients()
         if self.request.engine == "native":
             reason = self.planner.stages(self.opt)[-1].engines.smooth
@@ -139,11 +146,6 @@ class Escalation:
         if self.request.engine == "native":
             raise Error("moves on traces run on the interpreter; use --engine auto", self.planner.optimiser.source.span)
         return self._by_trace_moves()
-
-    def _forward_run(self, plan: Plan, engine: str = "auto") -> Posterior:
-        """A fault that this meets is the user's, where one at a proposed point is only a rejection."""
-        runner = Runner(partial(plan.engines.candidates, engine), self.request.seed, self.request.threads)
-        return runner.run(_FIRST_FEW, None)
 
     @cached_property
     def _smooth(self) -> "tuple[Hamiltonian, Plan] | None":

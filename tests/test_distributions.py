@@ -27,6 +27,8 @@ SCALAR = {
     "(beta 0.5 3)": stats.beta(0.5, 3),
     "(uniform-continuous -1 3)": stats.uniform(-1, 4),
     "(truncated (normal 0 1) 8 ##Inf)": stats.truncnorm(8, math.inf),
+    "(truncated (normal -100 2) 0 ##Inf)": stats.truncnorm(50, math.inf, -100, 2),
+    "(truncated (normal 40 1) -0.03 0)": stats.truncnorm(-40.03, -40, 40, 1),
     "(truncated (normal 1 2) -1 2)": stats.truncnorm(-1, 0.5, 1, 2),
     "(truncated (exponential 1) -5 2)": stats.truncexpon(2),
     "(truncated (poisson 3) 1 5)": stats.rv_discrete(values=(k := range(1, 6), (p := stats.poisson.pmf(k, 3)) / p.sum())),

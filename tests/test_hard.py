@@ -128,8 +128,6 @@ def test_heavy_tails_far_from_the_prior():
         by_default(text, xs=xs, ys=ys),
         on_grid(log_density, a=(298, 302, 36), b=(17, 23, 36), s=(0.2, 3, 36)),
     )
-    if np.isnan(result.log_evidence):  # tempering jumps from a wide scale to a distant centre, and may withhold it
-        del truth["log_evidence"]
     assert_right(result, **truth)
 
 
@@ -224,11 +222,32 @@ def test_one_seed_gives_one_answer_on_any_number_of_threads():
     assert (one.log_evidence, one["result"].mean) == (two.log_evidence, two["result"].mean)
 
 
-def test_few_chains_give_an_answer_but_no_evidence():
+def test_few_chains_give_the_evidence_by_a_bridge():
     body = "(let [xs (repeatedly 30 #(sample (normal 0 30)))] (map #(observe (normal % 0.1) 1) xs) (first xs))"
+    result = run(body, opt="none", method="tempered", particles=64)
+    assert result.reliable
+    assert_right(result, 30 * stats.norm.logpdf(1, 0, np.hypot(30, 0.1)), result=1.0)
+
+
+def test_a_bridge_counts_centred_coordinates():
+    body = """(let [m (sample (normal 0 3))] (dotimes [i 8] (observe (normal (sample (normal m 2)) 0.05) i)) m)"""
+    truth = run(body)
+    assert_right(
+        run(body, opt="none", method="tempered", particles=64), truth.log_evidence, result=truth["result"].mean
+    )
+
+
+def test_too_many_dimensions_give_an_answer_but_no_evidence():
+    body = "(last (map #(let [x (sample (normal 0 30))] (observe (normal x 0.1) %) x) (repeat 400 1)))"
     result = run(body, opt="none", method="tempered", particles=64)
     assert result.reliable and np.isnan(result.log_evidence) and "not estimated" in str(result)
     assert_near(result["result"].mean, result["result"].mcse, 1.0)
+
+
+def test_a_spike_inside_a_wide_mode_is_owned_up_to():
+    body = """(let [xs (repeatedly 5 #(sample (normal 0 10))) scale (if (sample (flip 0.5)) 0.002 1)]
+                (map #(observe (laplace % scale) 2) xs) scale)"""
+    assert "missed a narrow peak" in run(body, particles=None).warnings[0]
 
 
 @pytest.mark.parametrize(("name", "method"), [("pgibbs", "tempered"), (":pimh", "smc")])
@@ -238,3 +257,9 @@ def test_anglicans_algorithms_get_the_nearest_method(name, method):
     )
     with pytest.raises(ppc.Error, match="--map"):
         run("1", method="bamc")
+
+
+@pytest.mark.parametrize("method", ["tempered", "lmh"])
+def test_moves_refuse_a_handful_of_particles(method):
+    with pytest.raises(ppc.Error, match="--particles 64 or more"):
+        run("(let [x (sample (laplace 0 1))] (observe (laplace x 1) 1) x)", method=method, particles=1)

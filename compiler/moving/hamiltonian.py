@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from ppc.compiler.circuits.loops import in_threads
+from ppc.compiler.moving import bridge, peaks
 from ppc.compiler.moving.metric import Metric, metric_of
 from ppc.compiler.moving.potential import Heights, Potential
 from ppc.runtime.inference.tempering import Draws
@@ -22,6 +23,7 @@ _CAUTIOUS_SHARE, _MOST_CAUTION = 0.1, 30  # these take steps up to that many tim
 _CURVATURE_FOR_CENTRING = 5.0  # at which the data say that many times more about a coordinate than its prior does
 _MOST_FROM_ONE = 1.5  # of that curvature, from any one particle
 _PARTICLES_TO_TRUST = 400  # fewer are averaged over several sweeps
+_POINTS_OF_A_BRIDGE = 2_048
 _PILOT_WORK, _DIMENSIONS_OF_SERIAL_BLAS = 1e7, 16
 _WORK_PER_CALL, _WORK_PER_CHUNK, _MAX_CHUNKS = 50_000, 2e6, 16
 Part = TypeVar("Part")
@@ -101,13 +103,18 @@ class _Chains:
         self._divergent_shifts, self._divergent, self._flights = np.zeros(potential.dimensions), 0, 0
         self._measure(1.0)
 
-    def _measure(self, power: float) -> Heights:
+    def _heights(self, points: Array, power: float) -> Heights:
+        parts = np.array_split(points, len(self.chunks), 1)
+
         def job(at: int, stop: Indices) -> Heights:
             with np.errstate(all="ignore"):
                 flag = ctypes.c_int64.from_address(stop.ctypes.data)
-                return self.potential(self.positions[:, self.chunks[at]], self.is_centred, power, flag)
+                return self.potential(parts[at], self.is_centred, power, flag)
 
-        heights = Heights(*map(_joined, zip(*self._in_chunks(job, 1), strict=True)))
+        return Heights(*map(_joined, zip(*self._in_chunks(job, 1), strict=True)))
+
+    def _measure(self, power: float) -> Heights:
+        heights = self._heights(self.positions, power)
         self.power, (self.logs, self.gradients, self.log_likelihoods) = power, heights[:3]
         return heights
 
@@ -128,7 +135,7 @@ class _Chains:
                 self._warm_to(power)
             self._centre(power)
             size = self.positions.shape[1]
-            halves = [slice(size // 2, None), slice(size // 2)] if size >= 8 else [slice(None)] * 2
+            halves = slice(size // 2, None), slice(size // 2)
             self.metrics = [metric_of(self.positions[:, each], self.gradients[:, each]) for each in halves]
             self._sweep(True)
 
@@ -230,6 +237,33 @@ class _Chains:
             if len(kept) == most or sweep == sweeps - 1:
                 yield self.potential.outcomes(kept, self.is_centred, self.generator)
                 kept = []
+
+    def log_evidence(self) -> tuple[float, float]:
+        if self.potential.dimensions > bridge.MAX_DIMENSIONS:
+            return math.nan, math.nan
+        points, logs = [], []
+        with np.errstate(all="ignore"):
+            for _ in range(math.ceil(_POINTS_OF_A_BRIDGE / self.positions.shape[1])):
+                self._sweep(False)
+                points.append(self.positions)
+                logs.append(self.logs)
+            return bridge.bridged(
+                np.stack(points, -1),
+                np.stack(logs, -1),
+                lambda others: self._heights(others, 1.0).logs,
+                self.generator,
+            )
+
+    def log_missed_mass(self) -> float:
+        if self.potential.dimensions > peaks.MAX_DIMENSIONS:
+            return -math.inf
+        with np.errstate(all="ignore"):
+            return peaks.log_mass_above(
+                self.positions,
+                self.logs,
+                lambda points: self.potential(points, self.is_centred, 1.0).logs,
+                self.generator,
+            )
 
     def doubts(self) -> Sequence[str]:
         if self._divergent <= max(3, _MAX_DIVERGENT_SHARE * self._flights):

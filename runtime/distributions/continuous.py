@@ -120,6 +120,26 @@ _SD = Parameter("sd", "standard deviation", POSITIVE)
 _LOCATION, _SCALE = Parameter("loc", "location", REAL), Parameter("scale", "scale", POSITIVE)
 _NU, _RATE = Parameter("nu", "number of degrees of freedom", SHAPE), Parameter("rate", "rate", POSITIVE)
 
+
+def _far_factor(z: Num) -> Num:
+    """What the log of a normal tail has beside -z^2 / 2, by its asymptotic series."""
+    small = 1 / (z * z)
+    return ops.log1p(small * (small * (3 + small * (105 * small - 15)) - 1)) - log(z) - HALF_LOG_TAU
+
+
+def _far_normal_below(z: Num) -> Num:
+    z = ops.clamp(-z, 20.0, 1e100)
+    return _far_factor(z) - 0.5 * z * z
+
+
+def _far_normal_quantile(level: Num) -> Num:
+    level = ops.minimum(level, -200.0)
+    z = ops.sqrt(-2 * level)
+    for _ in range(4):
+        z = ops.sqrt(2 * (_far_factor(z) - level))
+    return -z
+
+
 normal = Family(
     "normal", [Parameter("mean", "mean", REAL), _SD], Kind.FLOAT, REAL,
     _normal_log_density,
@@ -127,6 +147,7 @@ normal = Family(
     _symmetric(normal_below, normal_quantile),
     moments=lambda mean, sd: [(mean, sd * sd)],
     bulk=lambda mean, sd: (mean, sd),
+    far_tails=_symmetric(_far_normal_below, _far_normal_quantile),
 )  # fmt: skip
 laplace = Family(
     "laplace", [_LOCATION, _SCALE], Kind.FLOAT, REAL,

@@ -65,6 +65,7 @@ class Family:
     limits: Callable[..., tuple[Num, Num]] | None = None  # if the parameters narrow the support
     bulk: Callable[..., tuple[Num, Num]] | None = None  # a centre and a spread, if the moments would not do
     has_heavy_tails: bool = False
+    far_tails: Tails | None = None  # with log probabilities, for where those of `tails` underflow
 
     def __call__(self, *args: Value) -> "Dist":
         if len(args) != len(self.parameters):

@@ -35,26 +35,50 @@ def _slice(dist: Dist, low: Num, high: Num) -> tuple[Num, Num, Num]:
     )
 
 
+def _far_slice(dist: Dist, is_upper: Num, low: Num, high: Num) -> tuple[Num, Num]:
+    """The log mass of the tail that begins with the interval, and the interval's share of that."""
+    far = dist.family.far_tails
+    assert far
+    tail = where(is_upper, far.above(low, *dist.params), far.below(high, *dist.params))
+    beyond = where(is_upper, far.above(high, *dist.params), far.below(low, *dist.params))
+    return tail, 1 - ops.exp(ops.minimum(beyond - tail, 0.0))
+
+
+def _log_mass(dist: Dist, low: Num, high: Num) -> Num:
+    is_upper, _, mass = _slice(dist, low, high)
+    far: Num = -math.inf
+    if dist.family.far_tails:
+        tail, share = _far_slice(dist, is_upper, low, high)
+        far = where(share > 0, tail + ops.log(ops.maximum(share, _SMALLEST_MASS)), far)
+    return where(mass > _SMALLEST_MASS, ops.log(ops.maximum(mass, _SMALLEST_MASS)), far)
+
+
 def _check(dist: Dist, low: Num, high: Num) -> None:
     def complaint(low: Num, high: Num) -> Error:
         return Error(f"truncated needs bounds with some probability between them, but got {low} and {high}")
 
-    ops.require(_slice(dist, low, high)[2] > _SMALLEST_MASS, complaint, low, high)
+    ops.require(_log_mass(dist, low, high) > -math.inf, complaint, low, high)
 
 
 def _log_density(value: Value, dist: Dist, low: Num, high: Num) -> Num:
     if not is_number(value):
         return -math.inf
     x = real(value)
-    return where((x >= low) & (x <= high), dist.log_density(value) - ops.log(_slice(dist, low, high)[2]), -math.inf)
+    return where((x >= low) & (x <= high), dist.log_density(value) - _log_mass(dist, low, high), -math.inf)
 
 
 def _draw(noise: Noise, dist: Dist, low: Num, high: Num) -> Num:
     tails = dist.family.tails
     assert tails
     is_upper, beyond, mass = _slice(dist, low, high)
-    level = beyond + mass * (1 - noise.uniform())
+    uniform = noise.uniform()
+    level = beyond + mass * (1 - uniform)
     x = where(is_upper, tails.from_above(level, *dist.params), tails.from_below(level, *dist.params))
+    if far := dist.family.far_tails:
+        tail, share = _far_slice(dist, is_upper, low, high)
+        level = tail + ops.log1p(-share * uniform)
+        distant = where(is_upper, far.from_above(level, *dist.params), far.from_below(level, *dist.params))
+        x = where(mass > _SMALLEST_MASS, x, distant)
     if dist.family.kind is Kind.INT:
         return whole(ops.clamp(x, ops.ceil(low), ops.floor(high)))
     return ops.clamp(x, ops.to_float(low), ops.to_float(high))

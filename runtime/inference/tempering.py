@@ -1,7 +1,7 @@
 """Tempered SMC: a population goes from the prior to the posterior in steps, and is moved after each.
 
 Standard errors come from the spread between families: the descendants of each stretch of the first particles. A
-problem too large to keep enough families is answered by chains, which must agree, and then has no evidence.
+problem too large to keep enough families is answered by chains, which must agree, and which may not give the evidence.
 """
 
 import math
@@ -12,6 +12,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from ppc.grammar.errors import Error
 from ppc.grammar.values import Value
 from ppc.runtime.inference.diagnostics import heavy_tails
 from ppc.runtime.inference.engine import Sample
@@ -24,11 +25,12 @@ from ppc.runtime.population import Array, Indices, Population
 WORK_BUDGET = 6e10  # in nominal nanoseconds
 _USUAL_SIZE, _LEAST_WITH_FAMILIES, _MAX_SIZE = 1_024, 256, 2**18
 _ISLANDS_OF_CHAINS = 8
-_KEPT_BY_A_GENTLE_STEP, _KEPT_BY_A_STEP, _KEPT_IN_A_HURRY = 0.95, 0.6, 0.1  # of the effective size
+_KEPT_BY_A_STEP, _KEPT_IN_A_HURRY = 0.6, 0.1  # of the effective size
 _MAX_MOVES, _MAX_STEPS = 12, 2_000
 _ENOUGH_FAMILIES, _MAX_DRIFT = 14, 4.5
 _ESS_OF_AGREEING_CHAINS = 400
 _SWEEPS_AT_A_GIVEN_SIZE = 4
+_MAX_MISSED_SHARE, _MISSED_BY_LUCK = 0.01, 15  # the second is in particles
 
 
 class Draws(NamedTuple):
@@ -55,6 +57,12 @@ class Walkers(Protocol):
     def draws(self, sweeps: int) -> Iterator[Draws]:
         """Sweeps at the posterior, with no more tuning."""
 
+    def log_evidence(self) -> tuple[float, float]:
+        """With its standard error, from the posterior alone. Both are NaN if that cannot be done."""
+
+    def log_missed_mass(self) -> float:
+        """Of what a search finds above every particle's density, on the scale of the evidence."""
+
     def doubts(self) -> Sequence[str]:
         """Why the draws so far cannot be trusted, with the remedy."""
 
@@ -69,30 +77,29 @@ class Target(Protocol):
 
 def tempered(target: Target, request: Request) -> Posterior:
     """Its log evidence is minus infinity if no first particle has weight, and NaN if it could not be estimated."""
+    if request.particles and request.particles < GROUPS:
+        raise Error(f"moves are tuned from the population, so they need --particles {GROUPS} or more")
     wanted = request.ess or DEFAULT_ESS
     left = WORK_BUDGET * max(1, wanted / DEFAULT_ESS)
     affordable = left / 4 / target.work_per_walker
     size = request.particles or (
         GROUPS if affordable < _LEAST_WITH_FAMILIES else _rounded(min(affordable, _USUAL_SIZE))
     )
-    kept = _KEPT_BY_A_STEP
     for attempt in count():
         generator = np.random.default_rng([request.seed, attempt])
         walkers = target.walkers(size, generator, request.threads)
         run = _Run(walkers, generator, request, max(left, size * target.work_per_walker * 20 * bool(request.particles)))
-        is_alive = run.anneal(kept)
+        is_alive = run.anneal()
         cost, may_grow = walkers.work, not request.particles and not run.is_chains
         most = min((left - cost) / max(3 * cost, 1), _MAX_SIZE / size) if may_grow else 0.0
         growth = run.growth_needed if is_alive else min(16.0, most)
-        if is_alive and run.has_lagged and kept == _KEPT_BY_A_STEP and most > 3:
-            growth, kept = 1.0, _KEPT_BY_A_GENTLE_STEP
-        elif not 1.9 < growth <= most:
+        if not 1.9 < growth <= most:
             if not is_alive:
                 return Posterior("tempered", walkers.engine, {}, -math.inf, math.inf, size, 0.0, 0.0)
             found = run.sample(wanted)
             shortfall = wanted / max(found.ess or 0, 1)
             growth = min(max(2.0, 1.3 * shortfall), most, (left - walkers.work) / max(2 * cost, 1))
-            if shortfall <= 1 or not run.has_families or growth < 1.9:
+            if shortfall <= 1 or found.symptoms.has_missed_a_peak or not run.has_families or growth < 1.9:
                 return found
         left, size = left - walkers.work, _rounded(size * growth)
     raise AssertionError
@@ -142,20 +149,20 @@ class _Run:
 
     def __post_init__(self) -> None:
         self.size = size = len(self.walkers.log_likelihoods)
-        self.is_chains = GROUPS <= size < _LEAST_WITH_FAMILIES
-        self.layout = Layout(size, _ISLANDS_OF_CHAINS if self.is_chains else 1, GROUPS if size >= GROUPS else 1)
+        self.is_chains = size < _LEAST_WITH_FAMILIES
+        self.layout = Layout(size, _ISLANDS_OF_CHAINS if self.is_chains else 1, GROUPS)
         self.log_weights, self.family_starts = np.zeros(size), self.layout.group_starts
         self.steps = 0
         self._drifts: list[float] = []
 
-    def anneal(self, kept: float) -> bool:
+    def anneal(self) -> bool:
         """Whether any particle has weight."""
         walkers, power = self.walkers, 0.0
         if walkers.log_likelihoods.max() == -math.inf:
             return False
         while power < 1:
             is_late = walkers.work > self.budget / 3 or self.steps > _MAX_STEPS
-            rise = _step(walkers.log_likelihoods, _KEPT_IN_A_HURRY if self.is_chains else kept, 1 - power)
+            rise = _step(walkers.log_likelihoods, _KEPT_IN_A_HURRY if self.is_chains else _KEPT_BY_A_STEP, 1 - power)
             rise = min(max(rise, power * (is_late or 0.25 * self.is_chains)), 1 - power)
             power, self.steps = 1.0 if rise >= 1 - power else power + rise, self.steps + 1
             self.log_weights += rise * walkers.log_likelihoods
@@ -254,7 +261,15 @@ class _Run:
         found = replace(found, particles=self.size, work=self.walkers.work, rejected=self.walkers.rejected)
         warnings = [*self.walkers.doubts(), *heavy_tails(found)]
         if not self.has_families:
-            found = replace(found, log_evidence=math.nan, log_evidence_se=math.nan)
+            estimate, error = self.walkers.log_evidence()
+            found = replace(found, log_evidence=estimate, log_evidence_se=error)
+        missed = self.walkers.log_missed_mass() - found.log_evidence
+        if missed > math.log(_MAX_MISSED_SHARE + _MISSED_BY_LUCK / self.size):
+            found = replace(found, symptoms=replace(found.symptoms, has_missed_a_peak=True))
+            warnings.append(
+                f"the particles missed a narrow peak with about {1 / (1 + math.exp(-missed)):.0%} of the posterior; "
+                "if a discrete choice makes it, run each option as a query of its own and compare their evidence"
+            )
         needed = MIN_ESS if self.has_families else _ESS_OF_AGREEING_CHAINS
         if (found.ess or 0) < needed:
             name = min(found.values, key=lambda name: found.values[name].ess, default="the result")

@@ -151,6 +151,12 @@ class TraceWalkers:
                     self.work += _work_of(machine)
             yield Draws(machine.place, outcome, 1)
 
+    def log_evidence(self) -> tuple[float, float]:
+        return math.nan, math.nan
+
+    def log_missed_mass(self) -> float:
+        return -math.inf
+
     def doubts(self) -> Sequence[str]:
         rows = self.addresses.rows
         stuck = ((self.sweeps > _TELLING_SWEEPS) & (self.changes == 0)).nonzero()[0].tolist()

@@ -1,0 +1,43 @@
+"""The evidence from draws at the posterior, by bridge sampling (Meng and Wong, 1996) to a normal law fitted to them."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from ppc.runtime.population import Array
+
+MAX_DIMENSIONS = 300
+_DRAWS_PER_DIMENSION = 40  # fewer would fit the correlations mostly to noise
+_MAX_ERROR = 0.15  # beyond which the laws overlap too little for the error itself to be believed
+_ITERATIONS = 50
+
+
+def bridged(
+    points: Array, logs: Array, log_density: Callable[[Array], Array], generator: np.random.Generator
+) -> tuple[float, float]:
+    """The log of the density's integral against (2 pi)^(-d/2), and its standard error; NaN if they cannot be told.
+
+    The axes of `points` are coordinates, chains and sweeps. Half of the chains fit the law, and the rest are judged.
+    """
+    dimensions, half = len(points), points.shape[1] // 2
+    fitted, judged = points[:, :half].reshape(dimensions, -1), points[:, half:].reshape(dimensions, -1)
+    centre, covariance = fitted.mean(1, keepdims=True), np.atleast_2d(np.cov(fitted))
+    trust = min(1.0, fitted.shape[1] / _DRAWS_PER_DIMENSION / dimensions) * (1 - 1e-9)
+    if not covariance.diagonal().min() > 0:
+        return math.nan, math.nan
+    root = np.linalg.cholesky(trust * covariance + (1 - trust) * np.diag(covariance.diagonal()))
+
+    def ratios(logs: Array, noise: Array) -> Array:
+        return np.asarray(logs + 0.5 * (noise * noise).sum(0) + np.log(root.diagonal()).sum())
+
+    noise = generator.standard_normal(judged.shape)
+    ours = ratios(logs[half:].ravel(), np.linalg.solve(root, judged - centre))
+    theirs = ratios(log_density(centre + root @ noise), noise)
+    estimate = float(np.median(ours))
+    for _ in range(_ITERATIONS):
+        inward, outward = 1 / (1 + np.exp(estimate - theirs)), 1 / (1 + np.exp(ours - estimate))
+        estimate += float(np.log(inward.mean() / outward.mean()))
+    by_chain = outward.reshape(-1, points.shape[2]).mean(1)
+    error = math.sqrt(sum(each.var() / each.mean() ** 2 / len(each) for each in (inward, by_chain)))
+    return (estimate, error) if error < _MAX_ERROR else (math.nan, math.nan)
