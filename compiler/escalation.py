@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ppc.compiler.planner import Plan, Planner
 from ppc.grammar.errors import Error
 from ppc.runtime.inference.diagnostics import heavy_tails, judged, sampling_fault
-from ppc.runtime.inference.methods import infer
+from ppc.runtime.inference.methods import MAX_LUCK, PILOT, infer
 from ppc.runtime.inference.posterior import Posterior
 from ppc.runtime.inference.request import DEFAULT_ESS, Request
 from ppc.runtime.inference.runner import Runner
@@ -31,6 +31,16 @@ class Answer(NamedTuple):
     plan: Plan
 
 
+def _is_better(moved: Posterior, sampled: Posterior) -> bool:
+    """A sampler that misses part of the posterior finds too little evidence, however small its errors look."""
+    lead = sampled.log_evidence - moved.log_evidence
+    if moved.log_evidence == -math.inf or (sampled.reliable and lead > MAX_LUCK + 3 * moved.log_evidence_se):
+        return False
+    if moved.symptoms.missed:
+        return lead < moved.symptoms.missed / 2
+    return (moved.reliable, moved.ess or 0) > (sampled.reliable, sampled.ess or 0)
+
+
 class Escalation:
     def __init__(self, planner: Planner, opt: str, request: Request) -> None:
         self.planner, self.opt, self.request = planner, opt, request
@@ -48,22 +58,20 @@ class Escalation:
         if not request.particles and request.engine != "native" and isinstance(integral := self._integral(), Answer):
             return integral
         moved = self._by_gradients() if not request.particles and self._is_plainly_hard() else None
-        if moved and (self._is_enough(moved) or moved.posterior.symptoms.has_missed_a_peak):
+        if moved and self._is_enough(moved):
             return moved
-        sampled = self.from_the_prior()
-        if self._is_enough(sampled) or sampled.posterior.log_evidence == -math.inf:
+        sampled = self.from_the_prior(gradients_remain=not moved)
+        if not moved:
+            if self._is_enough(sampled) or sampled.posterior.log_evidence == -math.inf:
+                return sampled
+            moved = self._by_any_moves(sampled.posterior)
+            if moved and moved.posterior.symptoms.missed:
+                sampled = self.from_the_prior(gradients_remain=False)
+        if moved and _is_better(moved.posterior, sampled.posterior):
+            return moved
+        if sampled.posterior.reliable:
             return sampled
-        if not moved and self._smooth and self._affords(self._smooth[0], _GRADIENT_BUDGET):
-            moved = self._by_gradients()
-        elif not moved and self._is_poor(sampled.posterior) and self._affords(self._traces[0], _TRACE_BUDGET):
-            moved = self._by_trace_moves()
-        if moved and moved.posterior.symptoms.has_missed_a_peak:  # which draws from the prior have missed as well
-            return moved
-        found = [sampled, moved] if moved and moved.posterior.log_evidence != -math.inf else [sampled]
-        best = max(found, key=lambda each: (each.posterior.reliable, each.posterior.ess or 0))
-        if best is sampled and not best.posterior.reliable:
-            return best._replace(posterior=judged(best.posterior, request.ess, best.plan.engines.interpreter))
-        return best
+        return sampled._replace(posterior=judged(sampled.posterior, request.ess, sampled.plan.engines.interpreter))
 
     def _is_enough(self, answer: Answer) -> bool:
         request = self.request
@@ -75,9 +83,12 @@ class Escalation:
         )
         return (answer.posterior.reliable or is_sound) and (answer.posterior.ess or 0) >= wanted
 
-    def _is_poor(self, posterior: Posterior) -> bool:
-        """Whether trace moves, which are slow, are worth a try."""
-        return not posterior.reliable or (not self.request.particles and (posterior.ess or 0) < _FAIR_ESS / 2)
+    def _by_any_moves(self, sampled: Posterior) -> Answer | None:
+        """Trace moves are slow, so they are tried only on a poor sample."""
+        if self._smooth and self._affords(self._smooth[0], _GRADIENT_BUDGET):
+            return self._by_gradients()
+        is_poor = not sampled.reliable or (not self.request.particles and (sampled.ess or 0) < _FAIR_ESS / 2)
+        return self._by_trace_moves() if is_poor and self._affords(self._traces[0], _TRACE_BUDGET) else None
 
     def _affords(self, target: Target, budget: float) -> bool:
         size = self.request.particles
@@ -95,21 +106,22 @@ class Escalation:
 
     # Each method.
 
-    def from_the_prior(self) -> Answer:
+    def from_the_prior(self, gradients_remain: bool = True) -> Answer:
         request = self.request
         plan = self.planner.choose(self.opt, request.method, request.engine, request.particles, request.threads)[0]
         runner = Runner(
             partial(plan.engines.candidates, request.engine), request.seed, request.threads, request.progress
         )
-        found = infer(runner, request.method, request.particles, request.ess, self._is_worth)
+        found = infer(runner, request.method, request.particles, request.ess, partial(self._is_worth, gradients_remain))
         return Answer(judged(found, request.ess, None if request.method == "auto" else plan.engines.interpreter), plan)
 
-    def _is_worth(self, posterior: Posterior, work: float) -> bool:
+    def _is_worth(self, gradients_remain: bool, posterior: Posterior, work: float) -> bool:
         """Whether to go on with a sampler that would take this much work for each default target."""
-        if self.request.method != "auto" or work < _BRIEF_WORK:
+        if self.request.method != "auto" or work < _BRIEF_WORK or (posterior.has_resampled and work < _LONG_WORK / 8):
             return True
-        is_filtering = posterior.has_resampled and work < _LONG_WORK / 8
-        return is_filtering or (work < _LONG_WORK and not self.planner.smoothest(self.opt, self.request.engine))
+        if gradients_remain and self.planner.smoothest(self.opt, self.request.engine):
+            return False
+        return work < _LONG_WORK or posterior.particles <= PILOT  # a small run says little, and may have no kernel
 
     def quadrature(self) -> Answer:
         if isinstance(found := self._integral(), str):

@@ -10,7 +10,8 @@ from ppc.runtime.population import Array
 MAX_DIMENSIONS = 300
 _DRAWS_PER_DIMENSION = 40  # fewer would fit the correlations mostly to noise
 _MAX_ERROR = 0.15  # beyond which the laws overlap too little for the error itself to be believed
-_ITERATIONS = 50
+_ITERATIONS = 20
+_BLOCKS = 32  # of neighbouring chains, which may be kin
 
 
 def bridged(
@@ -38,6 +39,6 @@ def bridged(
     for _ in range(_ITERATIONS):
         inward, outward = 1 / (1 + np.exp(estimate - theirs)), 1 / (1 + np.exp(ours - estimate))
         estimate += float(np.log(inward.mean() / outward.mean()))
-    by_chain = outward.reshape(-1, points.shape[2]).mean(1)
-    error = math.sqrt(sum(each.var() / each.mean() ** 2 / len(each) for each in (inward, by_chain)))
+    by_block = np.array([each.mean() for each in np.array_split(outward, _BLOCKS)])
+    error = math.sqrt(sum(each.var() / each.mean() ** 2 / len(each) for each in (inward, by_block)))
     return (estimate, error) if error < _MAX_ERROR else (math.nan, math.nan)

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -23,7 +24,7 @@ _CAUTIOUS_SHARE, _MOST_CAUTION = 0.1, 30  # these take steps up to that many tim
 _CURVATURE_FOR_CENTRING = 5.0  # at which the data say that many times more about a coordinate than its prior does
 _MOST_FROM_ONE = 1.5  # of that curvature, from any one particle
 _PARTICLES_TO_TRUST = 400  # fewer are averaged over several sweeps
-_POINTS_OF_A_BRIDGE = 2_048
+_POINTS_OF_A_BRIDGE = 4_096
 _PILOT_WORK, _DIMENSIONS_OF_SERIAL_BLAS = 1e7, 16
 _WORK_PER_CALL, _WORK_PER_CHUNK, _MAX_CHUNKS = 50_000, 2e6, 16
 Part = TypeVar("Part")
@@ -101,6 +102,8 @@ class _Chains:
         self._log_curvatures = np.zeros(potential.dimensions)
         self.metrics: list[Metric] = []
         self._divergent_shifts, self._divergent, self._flights = np.zeros(potential.dimensions), 0, 0
+        sweeps = math.ceil(_POINTS_OF_A_BRIDGE / size) if potential.dimensions <= bridge.MAX_DIMENSIONS else 0
+        self._recent: deque[tuple[Array, Array]] = deque(maxlen=sweeps)
         self._measure(1.0)
 
     def _heights(self, points: Array, power: float) -> Heights:
@@ -234,25 +237,17 @@ class _Chains:
             with np.errstate(all="ignore"):
                 self._sweep(False)
             kept.append(self.positions)
+            self._recent.append((self.positions, self.logs))
             if len(kept) == most or sweep == sweeps - 1:
                 yield self.potential.outcomes(kept, self.is_centred, self.generator)
                 kept = []
 
     def log_evidence(self) -> tuple[float, float]:
-        if self.potential.dimensions > bridge.MAX_DIMENSIONS:
+        if not self._recent:
             return math.nan, math.nan
-        points, logs = [], []
+        points, logs = (np.stack(each, -1) for each in zip(*self._recent, strict=True))
         with np.errstate(all="ignore"):
-            for _ in range(math.ceil(_POINTS_OF_A_BRIDGE / self.positions.shape[1])):
-                self._sweep(False)
-                points.append(self.positions)
-                logs.append(self.logs)
-            return bridge.bridged(
-                np.stack(points, -1),
-                np.stack(logs, -1),
-                lambda others: self._heights(others, 1.0).logs,
-                self.generator,
-            )
+            return bridge.bridged(points, logs, lambda others: self._heights(others, 1.0).logs, self.generator)
 
     def log_missed_mass(self) -> float:
         if self.potential.dimensions > peaks.MAX_DIMENSIONS:

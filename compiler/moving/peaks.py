@@ -7,8 +7,8 @@ import numpy as np
 from ppc.runtime.population import Array
 
 MAX_DIMENSIONS = 40
-_POINTS, _BEST, _ROUNDS, _WIDER = 128, 24, 30, 1.25
-_MARGIN, _FLAT = 2.0, 0.1  # in log density
+_POINTS, _BEST, _ROUNDS, _WIDER = 128, 24, 40, 1.25
+_MARGIN, _FLAT = 2.0, 0.02  # in log density
 
 
 def log_mass_above(

@@ -15,7 +15,7 @@ _WORK_BUDGET = 1e10  # for a run with no fixed size, in nominal nanoseconds
 _MAX_GROWTH = 30
 _MORE_FOR_A_TAIL = 50  # a tail that looks heavy in a small run may end in a larger one
 _SMALL_ISLAND, _CACHED_ISLAND, _LARGEST_ISLAND = 512, 4_096, 2**21
-_MAX_LUCK = 3  # an estimate of the evidence is e^3 times too large less than one time in twenty
+MAX_LUCK = 3  # an estimate of the evidence is e^3 times too large less than one time in twenty
 
 Method = Callable[[Runner, int], Posterior]
 
@@ -91,6 +91,6 @@ def _better(plain: Posterior, filtered: Posterior) -> Posterior:
     """A sampler that misses part of the posterior finds too little evidence, however small its errors look."""
     lead = plain.log_evidence - filtered.log_evidence
     is_hopeless = plain.effective_groups < 2 and filtered.effective_groups < 2
-    if not filtered.has_resampled or lead > (0 if is_hopeless else _MAX_LUCK + 3 * filtered.log_evidence_se):
+    if not filtered.has_resampled or lead > (0 if is_hopeless else MAX_LUCK + 3 * filtered.log_evidence_se):
         return plain
     return filtered if is_hopeless or filtered.worst_error < plain.worst_error else plain

@@ -43,7 +43,7 @@ class Symptoms:
     weakest: str | None = None  # the value with the fewest effective samples
     distinct: int | None = None  # how many different floats it takes, if most draws of it are copies
     group_means: tuple[float, float] | None = None  # its lowest and highest, among the groups that count
-    has_missed_a_peak: bool = False
+    missed: float = 0.0  # what a peak that the sample lacks would add to the log evidence
 
 
 @dataclass(frozen=True)

@@ -99,7 +99,7 @@ def tempered(target: Target, request: Request) -> Posterior:
             found = run.sample(wanted)
             shortfall = wanted / max(found.ess or 0, 1)
             growth = min(max(2.0, 1.3 * shortfall), most, (left - walkers.work) / max(2 * cost, 1))
-            if shortfall <= 1 or found.symptoms.has_missed_a_peak or not run.has_families or growth < 1.9:
+            if shortfall <= 1 or found.symptoms.missed or not run.has_families or growth < 1.9:
                 return found
         left, size = left - walkers.work, _rounded(size * growth)
     raise AssertionError
@@ -260,14 +260,15 @@ class _Run:
     def _judged(self, found: Posterior) -> Posterior:
         found = replace(found, particles=self.size, work=self.walkers.work, rejected=self.walkers.rejected)
         warnings = [*self.walkers.doubts(), *heavy_tails(found)]
-        if not self.has_families:
-            estimate, error = self.walkers.log_evidence()
+        estimate, error = self.walkers.log_evidence()
+        # Both err low: the rises when moves lag, and the bridge when a mode was lost on the way.
+        if not self.has_families or estimate > found.log_evidence - 3 * math.hypot(error, found.log_evidence_se):
             found = replace(found, log_evidence=estimate, log_evidence_se=error)
         missed = self.walkers.log_missed_mass() - found.log_evidence
         if missed > math.log(_MAX_MISSED_SHARE + _MISSED_BY_LUCK / self.size):
-            found = replace(found, symptoms=replace(found.symptoms, has_missed_a_peak=True))
+            found = replace(found, symptoms=replace(found.symptoms, missed=float(np.logaddexp(0, missed))))
             warnings.append(
-                f"the particles missed a narrow peak with about {1 / (1 + math.exp(-missed)):.0%} of the posterior; "
+                f"the particles missed a narrow peak with {1 / (1 + math.exp(-missed)):.0%} of the posterior or more; "
                 "if a discrete choice makes it, run each option as a query of its own and compare their evidence"
             )
         needed = MIN_ESS if self.has_families else _ESS_OF_AGREEING_CHAINS
