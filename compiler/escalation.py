@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple
 
 from ppc.compiler.planner import Plan, Planner
+from ppc.compiler.static.optimiser import Optimiser
+from ppc.compiler.switches import checked
+from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.runtime.inference.diagnostics import heavy_tails, judged, sampling_fault
 from ppc.runtime.inference.methods import MAX_LUCK, PILOT, infer
@@ -23,6 +27,7 @@ if TYPE_CHECKING:
 _BRIEF_WORK, _LONG_WORK = 5e8, 4e10  # beyond which sampling from the prior gives way to gradients, and to trace moves
 _GOOD_SHARE, _HOPELESS_SHARE = 0.1, 0.005
 _GRADIENT_BUDGET, _TRACE_BUDGET = 2 * WORK_BUDGET, WORK_BUDGET / 4  # for moves on a population of a given size
+_ESS_OF_A_CHECK = 400
 _FAIR_ESS = 1_000  # of a run whose size is given
 
 
@@ -42,8 +47,8 @@ def _is_better(moved: Posterior, sampled: Posterior) -> bool:
 
 
 class Escalation:
-    def __init__(self, planner: Planner, opt: str, request: Request) -> None:
-        self.planner, self.opt, self.request = planner, opt, request
+    def __init__(self, planner: Planner, opt: str, request: Request, is_a_check: bool = False) -> None:
+        self.planner, self.opt, self.request, self.is_a_check = planner, opt, request, is_a_check
 
     def answer(self) -> Answer:
         posterior, plan = METHODS[self.request.method](self)
@@ -57,7 +62,7 @@ class Escalation:
         request = self.request
         if not request.particles and request.engine != "native" and isinstance(integral := self._integral(), Answer):
             return integral
-        moved = self._by_gradients() if not request.particles and self._is_plainly_hard() else None
+        moved = self._checked(self._by_gradients()) if not request.particles and self._is_plainly_hard() else None
         if moved and self._is_enough(moved):
             return moved
         sampled = self.from_the_prior(gradients_remain=not moved)
@@ -86,9 +91,28 @@ class Escalation:
     def _by_any_moves(self, sampled: Posterior) -> Answer | None:
         """Trace moves are slow, so they are tried only on a poor sample."""
         if self._smooth and self._affords(self._smooth[0], _GRADIENT_BUDGET):
-            return self._by_gradients()
+            return self._checked(self._by_gradients())
         is_poor = not sampled.reliable or (not self.request.particles and (sampled.ess or 0) < _FAIR_ESS / 2)
-        return self._by_trace_moves() if is_poor and self._affords(self._traces[0], _TRACE_BUDGET) else None
+        if is_poor and self._affords(self._traces[0], _TRACE_BUDGET):
+            return self._checked(self._by_trace_moves())
+        return None
+
+    def _checked(self, moved: Answer) -> Answer:
+        if self.is_a_check:
+            return moved
+        optimiser, solved = self.planner.optimiser, moved.plan.engines.query.log_evidence
+        found = checked(moved.posterior, solved, optimiser.source, optimiser.context, self._evidence_of)
+        return moved._replace(posterior=found)
+
+    def _evidence_of(self, query: ir.Query) -> tuple[float, float]:
+        """Its log and the standard error, or none at all if it cannot be vouched for."""
+        planner = Planner(Optimiser(query, self.planner.optimiser.context, keeps_params=False))
+        request = replace(self.request, particles=None, ess=_ESS_OF_A_CHECK)
+        with suppress(Error):
+            found = planner.optimiser.exact or Escalation(planner, self.opt, request, True).answer().posterior
+            if found.reliable and math.isfinite(found.log_evidence):
+                return found.log_evidence, found.log_evidence_se
+        return -math.inf, 0.0
 
     def _affords(self, target: Target, budget: float) -> bool:
         size = self.request.particles

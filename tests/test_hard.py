@@ -245,9 +245,16 @@ def test_too_many_dimensions_give_an_answer_but_no_evidence():
 
 
 def test_a_spike_inside_a_wide_mode_is_owned_up_to():
-    body = """(let [xs (repeatedly 5 #(sample (normal 0 10))) scale (if (sample (flip 0.5)) 0.002 1)]
-                (map #(observe (laplace % scale) 2) xs) scale)"""
-    assert "missed a narrow peak" in run(body, particles=None).warnings[0]
+    body = """(let [xs (repeatedly 5 #(sample (normal 0 10)))
+                    fit (fn [scale] (reduce + (map #(observe* (laplace % scale) 2) xs)))]
+                (factor (log-sum-exp (fit 1) (fit 0.002))) (first xs))"""
+    assert "missed a narrow peak" in run(body, method="tempered", particles=1024).warnings[0]
+
+
+def test_a_lost_option_of_a_switch_is_owned_up_to():
+    body = """(let [precise (sample (flip 0.5)) xs (repeatedly 4 #(sample (normal 0 10)))]
+                (map #(if precise (observe (laplace % 0.001) 2) (observe (laplace % 1) 2)) xs) precise)"""
+    assert "lost an option of (sample (flip 0.5))" in run(body, particles=1024).warnings[0]
 
 
 @pytest.mark.parametrize(("name", "method"), [("pgibbs", "tempered"), (":pimh", "smc")])
