@@ -146,11 +146,18 @@ def test_graph():
         assert {"<a&b>", "repeated, line 2"} <= set(ElementTree.parse("g.svg").getroot().itertext())
 
 
+def hear_ctrl_c():
+    """A shell ignores it in background jobs, and their children would inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 @pytest.mark.parametrize("engine", ["native", "interpreter"])
 def test_a_long_run_shows_progress_and_stops_on_ctrl_c(engine):
     screen, terminal = pty.openpty()
     command = [sys.executable, "-m", "ppc", "run", "sampled.clj", "--particles", "1e12", "--engine", engine]
-    with subprocess.Popen(command, stderr=terminal, env={**os.environ, "TERM": "xterm"}) as process:
+    with subprocess.Popen(
+        command, stderr=terminal, env={**os.environ, "TERM": "xterm"}, preexec_fn=hear_ctrl_c
+    ) as process:
         try:
             os.close(terminal)
             shown = b""
@@ -181,7 +188,7 @@ def work(**_):
 ppc.cli.cli = work
 ppc.__main__.main()
 """
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 130
+    assert subprocess.run([sys.executable, "-c", code], preexec_fn=hear_ctrl_c).returncode == 130
 
 
 NETWORK = str(Path(__file__).parent.parent / "programs/greenhouse.bif")
