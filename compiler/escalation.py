@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 _BRIEF_WORK, _LONG_WORK = 5e8, 4e10  # beyond which sampling from the prior gives way to gradients, and to trace moves
 _GOOD_SHARE, _HOPELESS_SHARE = 0.1, 0.005
-_GRADIENT_BUDGET, _TRACE_BUDGET = 2 * WORK_BUDGET, WORK_BUDGET / 4  # for moves on a population of a given size
+_GRADIENT_BUDGET, _TRACE_BUDGET = 2 * WORK_BUDGET, WORK_BUDGET / 60  # for moves on a population of a given size
 _ESS_OF_A_CHECK = 400
 _FAIR_ESS = 1_000  # of a run whose size is given
 

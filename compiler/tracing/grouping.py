@@ -24,6 +24,7 @@ from ppc.runtime.library.sequences import MAX_ITEMS
 from ppc.runtime.ops import Kind, Num, Unknown, Varying
 from ppc.runtime.values import ABSENT, PREDICTIONS, STORE, Cell, Choice, Closure, Memo, Primitive, Window, item
 
+_MAX_UNFORESEEN = 32  # keys, after which they are taken to be random, since each look is dear
 _FEW_KEYS = 4  # are told apart by branches
 _MAX_UNDRAWN_KEYS = 48  # can stay undrawn in a rolled loop
 _MAX_FILTERED_ROWS = 1_000  # can be unrolled, so that each draw waits for its first row
@@ -49,7 +50,7 @@ class Grouping(Tracer):
         self.looks_ahead = self.is_filter = False
         self._filling: list[Cell] = []
         self._unfillable: set[Cell] = set()
-        self._weighings = self._weighings_before_loop = 0
+        self._weighings = self._weighings_before_loop = self._unforeseen = 0
 
     def new_table(self, items: Seq) -> Table:
         return KeyedTable(self.root, items) if self.looks_ahead else super().new_table(items)
@@ -59,7 +60,9 @@ class Grouping(Tracer):
         return Buffer(seq(()), Carrier(self.root), None, Slot(self.root, Kind.INT), is_shared=True)
 
     def _possible(self, value: Value) -> Possible | None:
-        return possible(value, (*self.facts, *self.place))
+        found = possible(value, (*self.facts, *self.place)) if self._unforeseen < _MAX_UNFORESEEN else None
+        self._unforeseen += not (found and found.is_data)
+        return found
 
     # Primitives are applied to each key now, and the kernel picks from the results.
 
