@@ -63,7 +63,7 @@ class Escalation:
         if not request.particles and request.engine != "native" and isinstance(integral := self._integral(), Answer):
             return integral
         moved = self._checked(self._by_gradients()) if not request.particles and self._is_plainly_hard() else None
-        if moved and self._is_enough(moved):
+        if moved and (moved.posterior.reliable or self._is_enough(moved)):
             return moved
         sampled = self.from_the_prior(gradients_remain=not moved)
         if not moved:

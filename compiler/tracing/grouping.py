@@ -166,7 +166,8 @@ class Grouping(Tracer):
 
     def _is_worth_filling(self, found: Possible) -> bool:
         count = len(found.values)
-        if self._filling or found.rows == 1:  # the first trace of a turn has only the first row's key
+        # The first trace of a turn has only the first row's key. Filling draws it, which a filter may want to delay.
+        if self._filling or (found.rows == 1 and (self.delays is never or not self.is_filter)):
             return True
         if self.delays is not never and count <= _MAX_UNDRAWN_KEYS:
             return False
