@@ -1,11 +1,10 @@
 """Seeded random programs over finite variables, and their answers by following every run, one at a time."""
 
 import math
-import random
 from collections import defaultdict
-from itertools import count
 
 import numpy as np
+from generated import Writer
 
 import ppc
 from ppc.runtime.batch import Batch
@@ -15,11 +14,11 @@ from ppc.runtime.inference.outcomes import fields, names
 from ppc.runtime.islands import Layout
 
 
-class FiniteGenerator:
+class FiniteGenerator(Writer):
     """The numbers `a` and `p` are params, which a compiled program must keep as unknowns."""
 
     def __init__(self, seed):
-        self.random, self.numbers = random.Random(seed), count()
+        super().__init__(seed)
         self.bits = 0.0  # of choice so far
 
     def program(self):
@@ -37,13 +36,6 @@ class FiniteGenerator:
         results += [self.real(scope), f"(when {self.bool(scope, 0)} {{:k {self.int(scope, 0)}}})"]
         head = "(defquery q [] (let [a (param :a 0.7) p (param :p 0.3) ys [0.3 nil -1.2 0.8]\n"
         return head + "\n".join(bindings) + f"]\n{effect}\n[{' '.join(results)}]))"
-
-    def bound(self, scope, kind):
-        return {**scope, kind: [*scope[kind], f"{kind[0]}{next(self.numbers)}"]}
-
-    def pick(self, *options):
-        chosen = self.random.choice([option for option in options if option])
-        return chosen() if callable(chosen) else chosen
 
     def named(self, scope, kind):
         return scope[kind] and self.random.choice(scope[kind][-3:])

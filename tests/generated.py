@@ -7,10 +7,24 @@ import random
 from itertools import count
 
 
-class Generator:
+class Writer:
+    """Seeded choices and fresh names, for any generator of programs."""
+
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.numbers = count()
+
+    def bound(self, scope, kind):
+        return {**scope, kind: [*scope[kind], f"{kind[0]}{next(self.numbers)}"]}
+
+    def pick(self, *options):
+        chosen = self.random.choice([option for option in options if option])
+        return chosen() if callable(chosen) else chosen
+
+
+class Generator(Writer):
+    def __init__(self, seed):
+        super().__init__(seed)
         self.observations = 0
 
     def program(self):
@@ -34,13 +48,6 @@ class Generator:
     def data(self):
         size = self.random.choice([3, 30, 90])
         return {"ys": [round(self.random.gauss(0, 1), 2) if self.random.random() < 0.9 else None for _ in range(size)]}
-
-    def bound(self, scope, kind):
-        return {**scope, kind: [*scope[kind], f"{kind[0]}{next(self.numbers)}"]}
-
-    def pick(self, *options):
-        chosen = self.random.choice([option for option in options if option])
-        return chosen() if callable(chosen) else chosen
 
     def named(self, scope, kind):
         return scope[kind] and self.random.choice(scope[kind])
