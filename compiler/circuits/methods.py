@@ -1,6 +1,6 @@
 """The choice of a method for a factor graph."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ppc.compiler.circuits.circuit import Circuit, TooWide
 from ppc.compiler.circuits.factors import Beliefs, FactorGraph, Scopes
@@ -12,21 +12,29 @@ from ppc.runtime.inference.request import Request
 METHODS = ("auto", "exact", "gibbs", "bp")
 
 
-def answer(graph: FactorGraph, queries: Sequence[Scopes], request: Request) -> Beliefs:
+def circuit_of(graph: FactorGraph, queries: Sequence[Scopes]) -> Circuit | TooWide:
+    try:
+        return Circuit(graph, queries)
+    except TooWide as refusal:
+        return refusal
+
+
+def answer(
+    graph: FactorGraph, queries: Sequence[Scopes], request: Request, kept: Callable[[], Circuit | TooWide] | None = None
+) -> Beliefs:
     """With "auto", from a circuit if one fits, and otherwise by Gibbs sampling. With "exact" it may raise `TooWide`.
 
-    A log evidence of minus infinity proves the evidence impossible only if there is no warning.
+    A log evidence of minus infinity proves the evidence impossible only if there is no warning. `kept` gives
+    the circuit, if the caller keeps one.
     """
     if request.method not in METHODS:
         raise Error(f"the methods for finite variables are {', '.join(METHODS)}, not {request.method}")
     if request.method == "bp":
         return propagate(graph, queries, request)
     if request.method != "gibbs":
-        try:
-            circuit = Circuit(graph, queries)
-        except TooWide:
-            if request.method == "exact":
-                raise
-        else:
+        circuit = kept() if kept else circuit_of(graph, queries)
+        if isinstance(circuit, Circuit):
             return circuit.max_product() if request.wants_map else circuit.sum_product()
+        if request.method == "exact":
+            raise circuit
     return gibbs(graph, queries, request)

@@ -11,7 +11,7 @@ import numpy as np
 from ppc.compiler.circuits import estimates
 from ppc.compiler.circuits.circuit import Circuit, TooWide
 from ppc.compiler.circuits.factors import Beliefs, FactorGraph, Factors, Scopes
-from ppc.compiler.circuits.methods import answer
+from ppc.compiler.circuits.methods import answer, circuit_of
 from ppc.compiler.summing.obstacles import Obstacle
 from ppc.compiler.summing.record import Record
 from ppc.grammar.values import Value
@@ -84,19 +84,11 @@ class Closed:
 
     @cached_property
     def circuit(self) -> Circuit | TooWide:
-        try:
-            return Circuit(self.graph, self.queries)
-        except TooWide as refusal:
-            return refusal
+        return circuit_of(self.graph, self.queries)
 
     def answer(self, request: Request) -> Posterior:
         """Its log evidence is minus infinity if no state was found possible."""
-        if request.method in ("auto", "exact") and isinstance(self.circuit, Circuit):
-            beliefs = self.circuit.max_product() if request.wants_map else self.circuit.sum_product()
-        else:
-            beliefs = answer(
-                self.graph, self.queries, replace(request, method="bp" if request.method == "bp" else "gibbs")
-            )
+        beliefs = answer(self.graph, self.queries, request, lambda: self.circuit)
         return self._posterior(beliefs) if beliefs.log_evidence > -math.inf else estimates.posterior(beliefs, {})
 
     def prepare(self) -> None:
