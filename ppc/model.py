@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import wraps
+from inspect import signature
 from os import PathLike
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
@@ -16,6 +17,7 @@ from ppc.grammar.errors import Error, suggestion
 from ppc.report import Result, Unreliable
 from ppc.rows import Answers, one_by_one
 from ppc.runtime.files import write_atomically
+from ppc.runtime.inference.posterior import check_range
 from ppc.runtime.inference.request import Progress, Request
 from ppc.tables import Record, Rows, Table, read_table
 
@@ -53,11 +55,6 @@ def check_choice(option: str, value: str, choices: Collection[str]) -> None:
         raise Error(f"{option} must be one of {', '.join(choices)}, but is {value}")
 
 
-def _check_range(option: str, value: float | None, low: int, high: float) -> None:
-    if value is not None and not (low <= value <= high and value == int(value)):
-        raise Error(f"{option} must be a whole number from {low} to {high:g}, but is {value}")
-
-
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -85,7 +82,7 @@ class Model(ABC):
 
     @deep
     def text(self, digits: int | None = None) -> str:
-        _check_range("digits", digits, 1, 17)
+        check_range("digits", digits, 1, 17)
         return self._text(digits)
 
     @deep
@@ -111,7 +108,9 @@ class Model(ABC):
 
     def rows(self, rows: Rows, *, only: Collection[str] = (), **options: Any) -> Answers:
         """An answer for each row of a CSV file, a data frame, or dictionaries. The options are those of `run`."""
-        request = _request(**options)
+        given = signature(self.run).bind(**options)
+        given.apply_defaults()
+        request = _request(**{name: value for name, value in given.arguments.items() if name != "only"})
         return self._rows(read_table(rows, self._columns), request, [only] if isinstance(only, str) else only)
 
     @deep
@@ -132,7 +131,7 @@ class Model(ABC):
     @deep
     def fit(self, rows: Rows | None = None, digits: int | None = None) -> Fit:
         """Maximise the evidence. If that does not converge, this raises `Unreliable`, which carries the `Fit`."""
-        _check_range("digits", digits, 1, 17)
+        check_range("digits", digits, 1, 17)
         table = None if rows is None else read_table(rows, self._columns)
         fit = self._fit_to(table, digits)
         fit = replace(fit, notes=table.notes) if table else fit
@@ -186,14 +185,14 @@ def method_named(name: str) -> str:
 
 
 def _request(
-    particles: float | None = None,
-    ess: float | None = None,
-    seed: int | None = None,
-    method: str = "auto",
-    engine: str = "auto",
-    threads: int | None = None,
-    map: bool = False,  # noqa: A002
-    progress: Progress | None = None,
+    particles: float | None,
+    ess: float | None,
+    seed: int | None,
+    method: str,
+    engine: str,
+    threads: int | None,
+    map: bool,  # noqa: A002
+    progress: Progress | None,
 ) -> Request:
     method = method_named(method)
     check_choice("engine", engine, ENGINES)
@@ -203,7 +202,7 @@ def _request(
         ("threads", threads, 1, MAX_THREADS),
         ("seed", seed, 0, 2**128),
     ):
-        _check_range(option, number, low, high)
+        check_range(option, number, low, high)
     if particles and ess:
         raise Error("give either particles or ess, not both")
     seed = int.from_bytes(os.urandom(4)) if seed is None else int(seed)

@@ -3,8 +3,11 @@
 import math
 import time
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from ppc.binding import bind
 from ppc.compiler.escalation import METHODS, Escalation
@@ -23,8 +26,10 @@ from ppc.report import Result, result_of
 from ppc.runtime.context import Context
 from ppc.runtime.delayed.ledger import Ledger
 from ppc.runtime.delayed.machine import never
+from ppc.runtime.inference.diagnostics import heavy_tails, with_closed_forms
+from ppc.runtime.inference.draws import Masked
 from ppc.runtime.inference.engine import Interpreter
-from ppc.runtime.inference.request import Request
+from ppc.runtime.inference.request import DEFAULT_ESS, Request
 from ppc.runtime.library.catalogue import standard_library
 from ppc.runtime.values import locate
 
@@ -84,7 +89,8 @@ class Program(Model):
         began, planner = time.perf_counter(), self._planner
         is_solving = self._is_static and request.method in ("auto", "exact")
         is_solving &= not request.wants_map or summation_of(self._query, self._context) is None
-        posterior = planner.optimiser.exact if is_solving else None
+        solved = planner.optimiser.exact if is_solving else None
+        posterior = solved if solved and solved.exact else None
         closed = None if posterior else self._closed(request)
         circuit = closed.circuit if closed and request.method in ("auto", "exact") else None
         if isinstance(circuit, Error) and request.method == "exact":
@@ -97,8 +103,24 @@ class Program(Model):
         if not posterior or (not posterior.reliable and request.method == "auto" and not request.wants_map):
             sampled, chosen = Escalation(planner, self.opt, request).answer()
             posterior, plan = (posterior, plan) if posterior and not sampled.reliable else (sampled, chosen.name)
+            posterior = with_closed_forms(posterior, solved.values) if solved else posterior
+        if posterior.source is None and not request.wants_map:
+            posterior = replace(posterior, source=partial(self._fresh_draws, request, posterior.exact))
         seconds = {"read": self._seconds_to_read, "compile": compiled - began, "run": time.perf_counter() - compiled}
         return result_of(posterior, self._query.name, request.seed, plan, seconds)
+
+    @deep
+    def _fresh_draws(
+        self, request: Request, is_exact: bool, count: int, generator: np.random.Generator
+    ) -> Mapping[str, Masked]:
+        """For an answer that has only each value's own law: a new run, which delays nothing and so draws them all."""
+        seed, ess = int(generator.integers(2**63)), max(count, DEFAULT_ESS)
+        request = Request("importance" if is_exact else "auto", request.engine, None, ess, seed, request.threads)
+        found = Escalation(self._planner, "static" if self._is_static else "none", request).answer().posterior
+        if doubts := [warning for warning in found.warnings if warning not in heavy_tails(found)]:
+            raise Error(f"joint draws need a run of their own, which was unreliable: {doubts[0]}")
+        assert found.source
+        return found.source(count, generator)
 
     def _closed(self, request: Request) -> "Closed | None":
         """The query as a factor graph, if the method wants one. Only "auto" can do without."""
@@ -162,7 +184,7 @@ class Program(Model):
         from ppc.explanation import Explanation, Summing
 
         planner, optimiser = self._planner, self._planner.optimiser
-        is_exact = self._is_static and optimiser.exact is not None
+        is_exact = self._is_static and optimiser.exact is not None and optimiser.exact.exact
         summation = planner.summation if self._is_static and not is_exact else None
         if summation and (closed := summation.closed):
             summing = Summing(closed.graph, closed.circuit, closed.record, None, closed.is_enumerated)

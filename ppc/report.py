@@ -8,7 +8,8 @@ from typing import Any
 
 from ppc.grammar.errors import Error, counted, suggestion
 from ppc.grammar.text import pr_str
-from ppc.runtime.inference.posterior import LEVELS, Estimate, Posterior
+from ppc.runtime.inference.draws import Draws
+from ppc.runtime.inference.posterior import DEFAULT_DRAWS, LEVELS, Estimate, Posterior
 
 _MAX_LISTED_LABELS = 12
 _MAX_INDENTED = 1_000  # more values get a line each, which is several times faster to write
@@ -25,6 +26,10 @@ class Result(Posterior):
         if name not in self.values:
             raise KeyError(f"no value is named {name}{suggestion(name, self.values)}")
         return self.values[name]
+
+    def draws(self, count: int = DEFAULT_DRAWS, seed: int | None = None) -> Draws:
+        """Joint draws of all values, with equal weights. They are made now, by default from the run's own seed."""
+        return super().draws(count, self.seed if seed is None else seed)
 
     def to_json(self) -> str:
         names = "query method engine plan exact reliable warnings particles seed ess log_evidence log_evidence_se"

@@ -89,3 +89,22 @@ def test_many_values_of_every_kind(engine):
         assert_near(count.probabilities[str(i + 1)], count.probabilities_se[str(i + 1)], stats.poisson(2).pmf(1))
         assert_near(above.probabilities["true"], above.probabilities_se["true"], 0.5)
         assert wide.probabilities == pytest.approx({str(i): 0.5, "1000000": 0.5}, abs=0.04)
+
+
+@pytest.mark.parametrize(
+    "value", ["(exp (sample (normal 0.5 2)))", "(/ 1 (sample (gamma 2 1)))", "(sample (student-t 2))"]
+)
+def test_an_sd_that_is_infinite_or_made_by_the_tail_is_owned(value):
+    for seed in range(3):
+        (warning,) = run(
+            f"{{:tame (sample (gamma 0.5 1)) :wild {value}}}", **PLAIN, particles=60_000, seed=seed
+        ).warnings
+        assert "sd and mcse of wild cannot be trusted" in warning
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["(sample (student-t 3))", "(sample (gamma 0.1 1))", "(sample (normal 0 (if (sample (flip 0.004)) 100 1)))"],
+)
+def test_a_long_tail_whose_sd_a_sample_can_show(value):
+    assert [run(value, **PLAIN, particles=60_000, seed=seed).warnings for seed in range(3)] == [[]] * 3

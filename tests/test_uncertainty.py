@@ -4,7 +4,7 @@ import math
 
 import pytest
 from scipy import integrate, stats
-from support import run
+from support import assert_right, run
 
 X, Y = "(sample (normal 2 0.5))", "(sample (normal -1 3))"
 
@@ -60,3 +60,26 @@ def test_quantiles_of_a_lognormal():
 )
 def test_what_has_no_closed_form_is_not_exact(formula):
     assert not run(formula).exact
+
+
+@pytest.mark.parametrize("other", ["(sin (* a b c))", "(> a 1)", "(if (> a 0) (sin (* a b c)) :none)"])
+def test_closed_forms_stay_beside_a_value_that_has_none(other):
+    result = run(f"""(let [x (sample (normal 0.5 2)) g (sample (gamma 2 1)) [a b c] (repeatedly 3 #(sample (normal 0 1)))]
+                       {{:power (exp x) :inverse (/ 1 g) :ratio (/ x g) :other {other}}})""")
+    assert (result.exact, result.warnings) == (False, [])
+    for name, law in (("power", stats.lognorm(2, scale=math.exp(0.5))), ("inverse", stats.invgamma(2))):
+        assert (result[name].mean, result[name].sd, result[name].mcse) == pytest.approx((law.mean(), law.std(), 0))
+    assert (result["ratio"].mean, result["ratio"].sd) == pytest.approx((0.5, math.inf))
+    assert result["other"].ess < math.inf
+
+
+@pytest.mark.parametrize("call", ["(observe (flip 0) true)", "(veto)", "((first vetoes))", "(local)"])
+def test_no_closed_form_is_kept_if_code_that_is_left_may_weigh(call):
+    result = run(f"""(defm veto [] (factor ##-Inf)) (def vetoes [veto])
+        (defquery q [] (let [x (sample (normal 0 1)) local (fn [] (veto))] (when (< x 0) {call}) (exp x)))""")
+    assert_right(result, result=2 * math.exp(0.5) * stats.norm.cdf(1))
+
+
+def test_poles_that_cancel_leave_a_finite_sd():
+    value = run("(let [x (sample (beta 2 2))] (/ (- (exp x) 1) x))", particles=None)["result"]
+    assert (value.mean, value.sd) == pytest.approx(spread(stats.beta(2, 2), lambda x: math.expm1(x) / x))

@@ -5,11 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from ppc.compiler.engines import Engines
-from ppc.compiler.quadrature.cells import Boxes, Cells, SpaceGrew, Surveyor
+from ppc.compiler.quadrature.cells import Boxes, Cells, SpaceGrew, Surveyor, joined
 from ppc.compiler.quadrature.estimates import Nodes
 from ppc.compiler.quadrature.machine import GivesWay
+from ppc.compiler.quadrature.sampling import Sampler
 from ppc.compiler.quadrature.totals import Totals
-from ppc.runtime.inference.posterior import Posterior, named
+from ppc.runtime.inference.posterior import Posterior, named, names_of
 from ppc.runtime.inference.request import Request
 from ppc.runtime.population import Array
 
@@ -43,10 +44,14 @@ def integrate(engines: Engines, request: Request) -> Posterior:
                 totals = _refined(surveyor, report)
             except SpaceGrew:
                 continue
-        values = named(Nodes(totals, surveyor.rule).estimates())
+        nodes = Nodes(totals, surveyor.rule)
+        estimates = nodes.estimates()
+    boxes = joined(batch.boxes.where(kept) for batch, kept in zip(totals.batches, nodes.kept, strict=True))
+    densities = np.concatenate(nodes.densities)
+    sampler = Sampler(surveyor.body, surveyor.context, surveyor.space, boxes, densities, names_of(estimates))
     return Posterior(
-        "quadrature", "interpreter", values, totals.log_evidence, float(totals.errors[0, 0]),
-        work=surveyor.work, rejected=surveyor.rejected, is_approximate=True,
+        "quadrature", "interpreter", named(estimates), totals.log_evidence, float(totals.errors[0, 0]),
+        work=surveyor.work, rejected=surveyor.rejected, is_approximate=True, source=sampler,
     )  # fmt: skip
 
 

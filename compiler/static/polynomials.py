@@ -21,6 +21,10 @@ class NoClosedForm(Exception):
     """Or the moment does not exist, or it is too long to work out."""
 
 
+class _Diverges(NoClosedForm):
+    """The expectation of a monomial is infinite."""
+
+
 class Algebra:
     def __init__(self) -> None:
         self.exact = mpmath.mp.clone()
@@ -74,7 +78,12 @@ class Algebra:
     def moments(self, a: Polynomial) -> tuple[Real, Real]:
         """The mean and the variance."""
         mean = self._expectation(a)
-        return mean, max(self._expectation(self.multiply(a, a, _MAX_WORK)) - mean * mean, self.exact.zero)
+        try:
+            return mean, max(self._expectation(self.multiply(a, a, _MAX_WORK)) - mean * mean, self.exact.zero)
+        except _Diverges:
+            if len(a) > 1 and any(t for key in a for _, _, t in key):  # poles may cancel, as in (exp(x) - 1) / x
+                raise
+            return mean, self.exact.inf
 
     def _expectation(self, a: Polynomial) -> Real:
         for factor in {factor for key in a for factor in key} - self._moments.keys():
@@ -94,6 +103,8 @@ class Algebra:
             return exact.rf(a, p) * (b / (b - t)) ** a / (b - t) ** p
         if family is beta and a + p > 0 and abs(t) < 1e3:
             return exact.rf(a, p) / exact.rf(a + b, p) * exact.hyp1f1(a + p, a + b + p, t)
+        if (family is gamma and (a + p <= 0 or t >= b)) or (family is beta and a + p <= 0):
+            raise _Diverges
         if family is uniform_continuous and not t and (a > 0 or p > -1):
             return (exact.log(b / a) if p == -1 else (b ** (p + 1) - a ** (p + 1)) / (p + 1)) / (b - a)
         if family is uniform_continuous and t and not p:

@@ -26,7 +26,7 @@ from ppc.runtime.ops import Kind, Num, Varying
 from ppc.runtime.population import Array
 
 _POINTS, _MULTIPLIER = 16381, 665  # of a Korobov lattice
-_MAX_PARTS = 10_000
+_MAX_PARTS, _MAX_VISITS = 10_000, 40_000  # of all formulas; parts with no closed form are visited again for each
 
 
 @dataclass(eq=False)
@@ -49,27 +49,30 @@ class Propagation:
         self._root = machine.root
         self._waiting = {id(each.term): each.number for each in machine.root.statements if isinstance(each, Wait)}
         self._formulas: dict[int, tuple[object, Formula]] = {}
+        self._visits = 0
 
     def estimate(self, number: Num) -> Estimate:
         formula = self._formula(number)
         mean, variance = self._moments(formula)
         mean, sd = float(mean), float(self.algebra.exact.sqrt(variance))
+        is_unbounded = variance == self.algebra.exact.inf
         with np.errstate(all="ignore"):
             quantiles = np.quantile(self._drawn(formula), LEVELS, method="hazen")
-        if not math.isfinite(mean + sd + quantiles.sum()):
+        if not math.isfinite(mean + (0 if is_unbounded else sd) + quantiles.sum()):
             raise NoClosedForm
         return Estimate(mean, sd, 0.0, dict(zip(LEVELS, quantiles.tolist(), strict=True)))
 
     def _formula(self, number: Num) -> Formula:
         waiting, known = [number], self._formulas
         while waiting:
+            self._visits += 1
+            if len(known) + len(waiting) > _MAX_PARTS or self._visits > _MAX_VISITS:
+                raise NoClosedForm
             inputs, make = self._recipe(top := waiting[-1])
             if missing := [each for each in inputs if id(each) not in known]:
                 waiting += missing
             elif id(waiting.pop()) not in known:
                 known[id(top)] = top, make(*(known[id(each)][1] for each in inputs))
-            if len(known) + len(waiting) > _MAX_PARTS:
-                raise NoClosedForm
         return known[id(number)][1]
 
     def _recipe(self, number: Any) -> Recipe:
@@ -162,7 +165,8 @@ class Propagation:
         formula = self._made(self.algebra.multiply, np.multiply, a, b)
         if formula.polynomial is None or not a.variables & b.variables:
             (mean, variance), (other_mean, other_variance) = self._independent(a, b)
-            formula.moments = mean * other_mean, variance * (other_variance + other_mean**2) + other_variance * mean**2
+            pairs = (variance, other_variance + other_mean**2), (other_variance, mean**2)
+            formula.moments = mean * other_mean, sum(x * y for x, y in pairs if x and y)  # a variance may be infinite
         return formula
 
     def _independent(self, a: Formula, b: Formula) -> list[tuple[Real, Real]]:

@@ -1,10 +1,11 @@
 """Whether a sampled answer can be trusted, and what to do if not."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ppc.runtime.inference.engine import Interpreter
-from ppc.runtime.inference.posterior import MIN_ESS, MIN_GROUPS, Posterior
+from ppc.runtime.inference.posterior import MIN_ESS, MIN_GROUPS, Estimate, Posterior
 from ppc.runtime.inference.tails import HEAVY
 from ppc.runtime.islands import GROUPS
 
@@ -56,13 +57,35 @@ def _disagreement(posterior: Posterior) -> str:
 
 
 def heavy_tails(posterior: Posterior) -> list[str]:
-    """A warning for values whose means no sampler can be trusted with."""
-    shapes = posterior.symptoms.heavy_values
-    if not shapes:
-        return []
-    worst = sorted(shapes, key=shapes.__getitem__, reverse=True)[:_MAX_NAMED]
-    listed = ", ".join(worst) + f" and {len(shapes) - len(worst)} more" * (len(shapes) > len(worst))
-    return [
-        f"the mean, sd and mcse of {listed} cannot be trusted, as the tail is heavy (Pareto shape "
-        f"{shapes[worst[0]]:.2f}, where {HEAVY} is the limit); use the quantiles, or return a log or a comparison"
-    ]
+    """Warnings for values whose means or sds no sampler can be trusted with."""
+    shapes, wild = posterior.symptoms.heavy_values, posterior.symptoms.wild_sds
+    faults = []
+    if shapes:
+        worst = sorted(shapes, key=shapes.__getitem__, reverse=True)
+        faults.append(
+            f"the mean, sd and mcse of {_listed(worst)} cannot be trusted, as the tail is heavy (Pareto shape "
+            f"{shapes[worst[0]]:.2f}, where {HEAVY} is the limit)"
+        )
+    if wild:
+        faults.append(
+            f"the sd and mcse of {_listed(wild)} cannot be trusted, as the variance is infinite or lies far out in the "
+            "tail, so they are probably too small"
+        )
+    return [f"{fault}; use the quantiles, or return a log or a comparison" for fault in faults]
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:_MAX_NAMED]) + f" and {len(names) - _MAX_NAMED} more" * (len(names) > _MAX_NAMED)
+
+
+def with_closed_forms(posterior: Posterior, known: Mapping[str, Estimate]) -> Posterior:
+    """The `known` estimates take the place of those found, and need no warning about their tails."""
+    symptoms = replace(
+        posterior.symptoms,
+        heavy_values={name: shape for name, shape in posterior.symptoms.heavy_values.items() if name not in known},
+        wild_sds=[name for name in posterior.symptoms.wild_sds if name not in known],
+    )
+    values = {name: known.get(name, found) for name, found in posterior.values.items()}
+    others = [warning for warning in posterior.warnings if warning not in heavy_tails(posterior)]
+    mended = replace(posterior, values=values, symptoms=symptoms)
+    return replace(mended, warnings=[*others, *heavy_tails(mended)])

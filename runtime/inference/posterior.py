@@ -3,21 +3,25 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from ppc.grammar.errors import Error
+from ppc.runtime.inference.draws import Draws, Source, evenly_chosen, kept_draws
 from ppc.runtime.inference.outcomes import Path, names
 from ppc.runtime.inference.summary import MAX_DRAWN_NUMBERS, Summary
-from ppc.runtime.inference.tails import HEAVY, pareto_shape, tail_size
+from ppc.runtime.inference.tails import HEAVY, hides_variance, pareto_shape, tail_size
 from ppc.runtime.inference.tallies import Tallies
 from ppc.runtime.population import Array
 
 LEVELS = (0.05, 0.5, 0.95)
+DEFAULT_DRAWS, _MAX_ENTRIES = 4_000, 2**27
 MIN_ESS = 100
 MIN_GROUPS = 10  # that share the evidence; with fewer, the standard errors are themselves noise
 # A heavy tail leaves a few terms with most of a sum of squares. With more than these, no tail is fitted.
 _FEW_WEIGHTS, _FEW_GROUPS = 12, 12
+_FAR_OUT = 6  # in sds; a tail that hides variance has draws beyond
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,7 @@ class Symptoms:
     distinct: int | None = None  # how many different floats it takes, if most draws of it are copies
     group_means: tuple[float, float] | None = None  # its lowest and highest, among the groups that count
     missed: float = 0.0  # what a peak that the sample lacks would add to the log evidence
+    wild_sds: Sequence[str] = ()  # values whose variance is infinite, or lies further out than the draws
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,25 @@ class Posterior:
     rejected: int = 0  # proposed or probed points at which the program failed
     is_approximate: bool = False  # for a reason other than sampling
     symptoms: Symptoms = field(default_factory=Symptoms)
+    source: Source | None = field(default=None, repr=False, compare=False)
+
+    def draws(self, count: int = DEFAULT_DRAWS, seed: int = 0) -> Draws:
+        """Joint draws of all values, with equal weights. They are made now, and one seed gives one set."""
+        most = _MAX_ENTRIES // max(1, len(self.values))
+        check_range("the number of draws", count, 1, most)
+        check_range("seed", seed, 0, 2**128)
+        if self.source is None:
+            raise Error(f"an answer by {self.method} has no draws")
+        count = int(count)
+        found = self.source(count, np.random.default_rng(int(seed)))
+        columns = {
+            name: found[name] if name in found else np.ma.MaskedArray(np.zeros(count), True) for name in self.values
+        }
+        return Draws(columns, np.full(count, 1 / count))
+
+    def __getstate__(self) -> dict[str, object]:
+        """A source may hold a whole program, which cannot be pickled."""
+        return {**vars(self), "source": None}
 
     @property
     def exact(self) -> bool:
@@ -79,10 +103,17 @@ class Posterior:
 
 def named(estimates: Mapping[Path, Estimate]) -> dict[str, Estimate]:
     """The estimates by name, without those that are only ever nil."""
-    kept = {
-        path: each for path, each in estimates.items() if each.mean is not None or set(each.probabilities) - {"nil"}
-    }
-    return dict(zip(names(list(kept)), kept.values(), strict=True))
+    return {name: estimates[path] for path, name in names_of(estimates).items()}
+
+
+def names_of(estimates: Mapping[Path, Estimate]) -> dict[Path, str]:
+    kept = [path for path, each in estimates.items() if each.mean is not None or set(each.probabilities) - {"nil"}]
+    return dict(zip(kept, names(kept), strict=True))
+
+
+def check_range(option: str, value: float | None, low: int, high: float) -> None:
+    if value is not None and not (low <= value <= high and value == int(value)):
+        raise Error(f"{option} must be a whole number from {low} to {high:g}, but is {value}")
 
 
 def not_a_number(name: str) -> Error:
@@ -103,9 +134,11 @@ def from_summary(summary: Summary, method: str, engine: str) -> Posterior:
         ess = min((value.ess for value in values.values()), default=math.inf)
         ess = min(particles if spread >= MIN_GROUPS else spread, ess if ess < math.inf or not error else error**-2)
     log_evidence = summary.log_scale + math.log(total / particles)
+    shown = {path: table.names[row] for path, row in summary.tallies.paths.items() if row in table.names}
+    is_joint = len(shown) == 1 or not summary.tallies.has_marginals
     return Posterior(
         method, engine, values, log_evidence, error, particles, ess, spread, summary.work, summary.has_resampled,
-        symptoms=symptoms,
+        symptoms=symptoms, source=partial(kept_draws, summary.tallies, shown) if is_joint else None,
     )  # fmt: skip
 
 
@@ -130,15 +163,11 @@ def _squares(table: Array) -> Array:
 
 def _sorted_draws(tallies: Tallies) -> Array:
     """A row of equally weighted draws for each value, with NaN last."""
-    sizes = [each.entries.shape[1] for each in tallies.draws]
-    logs = np.array([each.log_weight for each in tallies.draws])
-    running = np.exp(logs - logs.max()).repeat(sizes).cumsum()
-    count = min(len(running), max(1, 2 * MAX_DRAWN_NUMBERS // max(1, len(tallies.paths))))
-    chosen = running.searchsorted((np.arange(count) + 0.5) * (running[-1] / count))
-    starts = np.cumsum([0, *sizes])
-    edges, table = chosen.searchsorted(starts).tolist(), np.full((len(tallies.paths), count), math.nan)
-    for each, start, low, high in zip(tallies.draws, starts.tolist(), edges, edges[1:], strict=False):
-        table[each.rows, low:high] = each.entries.take(chosen[low:high] - start, axis=1)
+    most = max(1, 2 * MAX_DRAWN_NUMBERS // max(1, len(tallies.paths)))
+    count = min(sum(each.entries.shape[1] for each in tallies.kept), most)
+    table = np.full((len(tallies.paths), count), math.nan)
+    for each, own, places in evenly_chosen(tallies, count, 0.5):
+        table[each.rows, places] = each.entries.take(own, axis=1)
     table.sort(axis=1)
     return table
 
@@ -219,15 +248,25 @@ class _Table:
         distinct = len(np.unique(self.draws[row, : self.counts[row]]))
         is_copied = self.tallies.is_unlisted[row] and 0 < distinct < self.counts[row] / 4
         reach = (float(means.min()), float(means.max())) if len(means) > 1 else None
-        return Symptoms(weight_tail, self._heavy_values(), self.names[row], distinct if is_copied else None, reach)
+        heavy, copies = self._heavy_values(), distinct if is_copied else None
+        wild = [name for name in self._wild_sds() if name not in heavy]
+        return Symptoms(weight_tail, heavy, self.names[row], copies, reach, wild_sds=wild)
+
+    def _distances(self, row: int) -> Array:
+        draws = self.draws[row, : self.counts[row]]
+        return np.asarray(np.sort(np.abs(draws - draws[len(draws) // 2])))
+
+    def _wild_sds(self) -> list[str]:
+        highest = np.take_along_axis(self.draws, self.counts[:, None] - 1, axis=1)[:, 0]
+        rows = np.flatnonzero(np.maximum(highest - self.mean, self.mean - self.draws[:, 0]) > _FAR_OUT * self.sd)
+        return [self.names[row] for row in rows.tolist() if hides_variance(self._distances(row), len(rows))]
 
     def _heavy_values(self) -> dict[str, float]:
         parts = (self.residuals / self.mcse[:, None]) ** 2
         is_suspect = (parts.sum(axis=1) ** 2 < _FEW_GROUPS * _squares(parts)) & (self.counts > 0)
         found = {}
         for row in np.flatnonzero(is_suspect).tolist():
-            draws = self.draws[row, : self.counts[row]]
-            distances = np.unique(np.abs(draws - draws[len(draws) // 2]))  # copies of a particle count once
+            distances = np.unique(self._distances(row))  # copies of a particle count once
             size = tail_size(len(distances))
             shape = pareto_shape(distances, size)
             doubt = 1.5 * math.sqrt(2 * math.log(1 + len(self.names)) / max(size, 1))  # the luckiest of many fits

@@ -15,7 +15,7 @@ from ppc.runtime.delayed.reporting import Spread
 from ppc.runtime.inference.engine import Sample
 from ppc.runtime.inference.outcomes import Path, fields, label_of
 from ppc.runtime.inference.tails import LONGEST_TAIL
-from ppc.runtime.inference.tallies import EVERY_ROW, MAX_INTEGER_LABELS, Draws, Moments, Tallies
+from ppc.runtime.inference.tallies import EVERY_ROW, MAX_INTEGER_LABELS, Cells, Kept, Moments, Tallies
 from ppc.runtime.islands import GROUPS, Layout
 from ppc.runtime.ops import INT_LIMIT, Kind
 from ppc.runtime.population import Array, Column, Indices, Population
@@ -68,15 +68,15 @@ def _largest(numbers: Array, count: int) -> Array:
     return numbers if len(numbers) <= count else np.partition(numbers, -count)[-count:]
 
 
-def summarise(sample: Sample, layout: Layout, share: float, batch: int, jitter: float) -> Summary:
-    """`share` is this batch's part of the run, and so of the draws and the large weights that are kept."""
+def summarise(sample: Sample, layout: Layout, share: float | None, batch: int, jitter: float) -> Summary:
+    """`share` is this batch's part of the run, and so of the draws and the large weights kept. None keeps all."""
     groups = (layout.first_group + np.arange(layout.groups)) % GROUPS
     summary = Summary(work=sample.work, has_resampled=sample.has_resampled)
     summary.particles = np.bincount(groups, layout.group_sizes, GROUPS)
     if sample.place is None:
         return summary
     paths, places, sorts = _sorted_out(sample.place, sample.outcome)
-    wanted = share * min(_MAX_DRAWS, MAX_DRAWN_NUMBERS / max(1, len(paths)))
+    wanted = layout.size if share is None else share * min(_MAX_DRAWS, MAX_DRAWN_NUMBERS / max(1, len(paths)))
     views = {key: _View(place, sample, groups) for key, place in places.items()}
     summary.log_scale, summary.mass, summary.tallies = sample.log_scale, views[sample.place.key].mass, Tallies(paths)
     count, total = min(layout.size, math.ceil(wanted)), float(summary.mass.sum())
@@ -85,13 +85,13 @@ def summarise(sample: Sample, layout: Layout, share: float, batch: int, jitter: 
         view.find(drawn)
     summary.squares = sample.sums.squares(sample.weights)
     draws = np.full((len(paths), count), math.nan)
-    summary.tallies.draws.append(Draws(EVERY_ROW, draws, sample.log_scale + math.log(total / count)))
+    summary.tallies.kept.append(kept := Kept(EVERY_ROW, draws, sample.log_scale + math.log(total / count), []))
     with np.errstate(all="ignore"):
         if summary.squares < _CALM_SQUARES:
-            kept = 10 + math.ceil(2 * LONGEST_TAIL * share)
-            summary.largest = sample.log_scale + np.log(_largest(sample.weights, kept))
+            most = 10 + math.ceil(2 * LONGEST_TAIL * (share or 1))
+            summary.largest = sample.log_scale + np.log(_largest(sample.weights, most))
         for (key, sort), (rows, values) in sorts.items():
-            reader, step = _Reader(views[key], summary.tallies, draws), max(1, _BLOCK // places[key].size)
+            reader, step = _Reader(views[key], summary.tallies, kept), max(1, _BLOCK // places[key].size)
             for at in range(0, len(rows), step):
                 reader.read(sort, np.array(rows[at : at + step]), values[at : at + step])
     return summary
@@ -157,6 +157,9 @@ class _View:
         self.drawn = positions if is_whole else positions[self.among_draws]
         self.typical = self.drawn[len(self.drawn) // 2] if len(self.drawn) else self.weights.argmax()
 
+    def cells(self, rows: Indices) -> Cells:
+        return rows if self.among_draws is None else (rows[:, None], self.among_draws)
+
     def block(self, values: Sequence[Value]) -> Array:
         """A row for each column, array or number."""
         place = self.place
@@ -178,17 +181,19 @@ class _Reader:
 
     view: _View
     tallies: Tallies
-    draws: Array
+    kept: Kept
 
     def read(self, sort: _Sort, rows: Indices, values: Sequence[Value]) -> None:
         view, tallies = self.view, self.tallies
         if sort is _Sort.LABEL:
             tallies.count(rows.tolist(), values, view.mass)
+            self.kept.labels.append((view.cells(rows), np.array(values, object)[:, None]))
         elif sort is _Sort.LONG_INTEGER:
             tallies.count(rows.tolist(), values, view.mass)
             self._numbers(rows, view.block([floating(value) for value in values]))
         elif sort is _Sort.BOOLEAN:
             block = view.block(values)
+            self.kept.labels.append((view.cells(rows), block.take(view.drawn, axis=1)))
             for label, holds in (("true", block), ("false", ~block)):
                 mass = view.by_group(np.add.reduceat(holds * view.weights, view.starts, axis=1))
                 tallies.count(rows.tolist(), [label] * len(rows), mass)
@@ -198,12 +203,12 @@ class _Reader:
             self._integers(rows, block)
         elif sort is _Sort.FLOAT:
             self._numbers(rows, view.block(values))
-            tallies.is_unlisted[rows] = True
+            tallies.is_unlisted[rows] = tallies.has_floats[rows] = True
         else:
             means, variances, draws = map(view.block, zip(*[value.parts() for value in values], strict=True))
             self._numbers(rows, means, draws)
             tallies.moments.second[rows] += np.einsum("ij,j->i", self._cleaned(variances), view.weights)
-            tallies.is_unlisted[rows] = True
+            tallies.is_unlisted[rows] = tallies.has_floats[rows] = tallies.has_marginals = True
 
     def _cleaned(self, block: Array) -> Array:
         """A particle of no weight may hold anything."""
@@ -213,8 +218,7 @@ class _Reader:
 
     def _numbers(self, rows: Indices, block: Array, draws: Array | None = None) -> None:
         view = self.view
-        places = rows if view.among_draws is None else (rows[:, None], view.among_draws)
-        self.draws[places] = (block if draws is None else draws).take(view.drawn, axis=1)
+        self.kept.entries[view.cells(rows)] = (block if draws is None else draws).take(view.drawn, axis=1)
         typical = block[:, view.typical]
         centres = np.where(np.isfinite(typical), typical, 0.0)
         first, second = view.sums.moments(view.weights, block, centres, view.starts)

@@ -11,8 +11,10 @@ import numpy as np
 from ppc.runtime.population import Array
 
 HEAVY = 0.7
-LONGEST_TAIL, _SHORTEST_TAIL = 1_000, 20
+LONGEST_TAIL, _SHORTEST_TAIL, _FARTHEST = 1_000, 20, 32
 _GRID = 40
+# An index of 1/2 means an infinite variance. That of a lognormal whose sd a sample can measure is about 0.4.
+_WILD_INDEX, _WILD_FAR_OUT = 0.45, 0.3
 
 
 def tail_size(count: float) -> int:
@@ -31,3 +33,26 @@ def pareto_shape(rising: Array, size: int) -> float:
     shapes = np.log1p(slopes[:, None] * excess).mean(axis=1)
     fits = len(excess) * (np.log(slopes / shapes) - shapes)
     return float(np.log1p(np.average(slopes, weights=np.exp(fits - fits.max())) * excess).mean())
+
+
+def hides_variance(distances: Array, rivals: int) -> bool:
+    """Whether these rising distances from a median have a tail that holds more variance than a sample can show.
+
+    The tail must still be heavy far out, where a rare second component is not. The limit rises with the `rivals` that
+    are tested, to allow for the luckiest.
+    """
+    distances = distances[distances > 0]
+    size = int(min(len(distances) / 10, 2 * math.sqrt(len(distances))))
+    if len(np.unique(distances[len(distances) - size :])) < _SHORTEST_TAIL:
+        return False
+    doubt = 0.4 * math.sqrt(2 * math.log(max(1, rivals / 3)) / size)
+    if not _index(distances, size) > _WILD_INDEX + doubt:
+        return False
+    shape = pareto_shape(distances, tail_size(len(distances)))
+    return min(shape, _index(np.unique(distances), min(size // 4, _FARTHEST))) > _WILD_FAR_OUT
+
+
+def _index(rising: Array, size: int) -> float:
+    """Hill's estimate (1975) of the shape of the last `size`. It is steadier than a fit, but errs high."""
+    logs = np.log(rising[-size - 1 :])
+    return float(logs[1:].mean() - logs[0])

@@ -14,6 +14,7 @@ _MAX_LABELS, _LEAST_INTEGER_LABELS = 2**19, 50  # of all values together, and wh
 
 Label = int | str
 Rows = Indices | slice
+Cells = Indices | tuple[Indices, Indices]
 
 
 class Moments(NamedTuple):
@@ -48,12 +49,13 @@ class Moments(NamedTuple):
         return Moments(*(np.where(holds, a.T, b.T).T for a, b in zip(self, other, strict=True)))
 
 
-class Draws(NamedTuple):
+class Kept(NamedTuple):
     """Some particles of one batch, each standing for the same weight. An entry that is no number is NaN."""
 
     rows: Rows
     entries: Array
     log_weight: float
+    labels: list[tuple[Cells, Array]]  # entries that are no numbers, and the booleans or texts that fill them
 
 
 class Tallies:
@@ -62,7 +64,9 @@ class Tallies:
         self.moments = Moments.zeros(len(self.paths))
         self.is_nan = np.zeros(len(self.paths), bool)
         self.is_unlisted = np.zeros(len(self.paths), bool)  # a float has turned up, or too many integers have
-        self.draws: list[Draws] = []
+        self.has_floats = np.zeros(len(self.paths), bool)
+        self.has_marginals = False  # some entries come from their own laws, so they are not joint with the others
+        self.kept: list[Kept] = []
         self.labels: dict[tuple[int, Label], int] = {}  # a value's row and a label, with their row of `label_mass`
         self._label_mass = np.zeros((0, GROUPS))  # with room to grow
 
@@ -99,13 +103,16 @@ class Tallies:
         if size > len(self.is_nan):
             self.moments = Moments(*(_extended(each, size) for each in self.moments))
             self.is_nan, self.is_unlisted = _extended(self.is_nan, size), _extended(self.is_unlisted, size)
+            self.has_floats = _extended(self.has_floats, size)
         rows: Rows = slice(len(places)) if places == list(range(len(places))) else np.array(places, np.intp)
         self.add(rows, other.moments.times(factor))
         self.is_nan[rows] |= other.is_nan
         self.is_unlisted[rows] |= other.is_unlisted
-        for each in other.draws:
+        self.has_floats[rows] |= other.has_floats
+        self.has_marginals |= other.has_marginals
+        for each in other.kept:
             inner = rows if each.rows is EVERY_ROW else np.array(places, np.intp)[each.rows]
-            self.draws.append(Draws(inner, each.entries, each.log_weight))
+            self.kept.append(each._replace(rows=inner))
         if other.labels:
             owners, labels, mass = other.listed(self.is_unlisted[rows])
             self.count([places[owner] for owner in owners], labels, factor * mass)

@@ -1,0 +1,88 @@
+"""Joint draws of a posterior's values, from the particles that a summary kept."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ppc.grammar.errors import suggestion
+from ppc.runtime.inference.outcomes import Path
+from ppc.runtime.inference.tallies import Kept, Tallies
+from ppc.runtime.population import Array, Indices
+
+Masked: TypeAlias = "np.ma.MaskedArray[Any, Any]"  # quoted, as that module is slow to load
+# So many equally weighted joint draws of each value that turns up in them, by name.
+Source = Callable[[int, np.random.Generator], Mapping[str, Masked]]
+
+
+@dataclass(frozen=True, eq=False)
+class Draws(Mapping[str, Masked]):
+    """An array for each value. Entries at one index are a joint draw, and are masked where absent or nil.
+
+    An array holds floats, integers or booleans if it can, and otherwise objects: numbers, and labels as they print.
+    """
+
+    columns: Mapping[str, Masked]
+    weights: Array  # they sum to 1
+
+    def __getitem__(self, name: str) -> Masked:
+        if name not in self.columns:
+            raise KeyError(f"no value is named {name}{suggestion(name, self.columns)}")
+        return self.columns[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.columns)
+
+    def __len__(self) -> int:
+        return len(self.columns)
+
+
+def evenly_chosen(tallies: Tallies, most: int, jitter: float) -> Iterator[tuple[Kept, Indices, slice]]:
+    """Takes `most` kept particles by their weights. For each batch: which of its own, and their places among all."""
+    sizes = [each.entries.shape[1] for each in tallies.kept]
+    logs = np.array([each.log_weight for each in tallies.kept])
+    running = np.exp(logs - logs.max()).repeat(sizes).cumsum()
+    chosen = np.minimum(running.searchsorted((np.arange(most) + jitter) * (running[-1] / most)), len(running) - 1)
+    starts = np.cumsum([0, *sizes]).tolist()
+    edges = chosen.searchsorted(starts).tolist()
+    for each, start, low, high in zip(tallies.kept, starts, edges, edges[1:], strict=False):
+        yield each, chosen[low:high] - start, slice(low, high)
+
+
+def kept_draws(
+    tallies: Tallies, names: Mapping[Path, str], count: int, generator: np.random.Generator
+) -> dict[str, Masked]:
+    """In random order. If more are asked for than were kept, they repeat."""
+    shape = (len(tallies.paths), count)
+    numbers = np.full(shape, math.nan)
+    labels = np.full(shape if any(each.labels for each in tallies.kept) else (shape[0], 0), None, object)
+    for each, own, places in evenly_chosen(tallies, count, generator.random()):
+        numbers[each.rows, places] = each.entries.take(own, axis=1)
+        if each.labels and len(own):
+            table = np.full(each.entries.shape, None, object)
+            for cells, found in each.labels:
+                table[cells] = found
+            labels[each.rows, places] = table.take(own, axis=1)
+    order = generator.permutation(count)
+    return {
+        names[path]: _column(numbers[row], labels[row], bool(tallies.has_floats[row]))[order]
+        for path, row in tallies.paths.items()
+        if path in names
+    }
+
+
+def _column(numbers: Array, labels: Array, has_floats: bool) -> Masked:
+    is_number = numbers == numbers
+    if not has_floats and not (np.abs(numbers) >= 2**63).any():
+        numbers = np.where(is_number, numbers, 0).astype(np.int64)
+    meanings = {"true": True, "false": False, "nil": None}
+    others = [meanings.get(label, label) for label in labels.tolist()]
+    kinds = set(map(type, others)) - {type(None)}
+    if not kinds:
+        return np.ma.MaskedArray(numbers, ~is_number)
+    is_absent = ~is_number & np.array([each is None for each in others])
+    if kinds == {bool} and not is_number.any():
+        return np.ma.MaskedArray(np.array(others, bool), is_absent)
+    return np.ma.MaskedArray(np.where(is_number, numbers.astype(object), np.array(others, object)), is_absent)
