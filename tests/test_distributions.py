@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 import pytest
-from scipy import stats
-from support import ENGINES, FALSE_ALARM_RATE, draws
+from scipy import special, stats
+from support import ENGINES, FALSE_ALARM_RATE, assert_right, draws, run
 
 import ppc
 from ppc.runtime.distributions import FAMILIES
@@ -113,3 +113,46 @@ def assert_follows(xs, law):
     if hasattr(law, "pmf"):  # spread each step of the CDF evenly
         levels -= law.pmf(xs) * np.random.default_rng(0).random(len(xs))
     assert stats.kstest(levels, "uniform").pvalue > FALSE_ALARM_RATE
+
+
+@pytest.mark.parametrize(
+    "zero", ["0", "(max 0 (- (sample (uniform-continuous 0 1)) (sample (uniform-continuous 1 2))))"]
+)
+def test_a_shape_of_zero_leaves_one_value(zero):
+    points = {
+        "(beta 2 z)": 1,
+        "(beta z 0.5)": 0,
+        "(gamma z 3)": 0,
+        "(chi-squared z)": 0,
+        "(negative-binomial z 0.4)": 0,
+    }
+    parts = [
+        f"(let [d {dist}] [(sample d) (observe* d {at}) (exp (observe* d {1 - at}))])" for dist, at in points.items()
+    ]
+    parts.append(
+        "(let [d (dirichlet [z 2 3])] [(first (sample d)) (observe* d [0 0.3 0.7]) (exp (observe* d [0.1 0.2 0.7]))])"
+    )
+    result = run(f"(let [z {zero}] [{' '.join(parts)}])", opt="none", particles=200)
+    truths = [*(each for at in points.values() for each in (at, 0, 0)), 0, stats.beta(2, 3).logpdf(0.3), 0]
+    assert [each.mean for each in result.values.values()] == pytest.approx(truths)
+
+
+def test_beta_has_no_limit_where_both_shapes_are_zero():
+    with pytest.raises(ppc.Error, match="both are 0"):
+        ppc.evaluate("(beta 0 0)")
+
+
+@pytest.mark.parametrize(
+    ("observation", "likelihood"),
+    [
+        ("(observe d 0.7)", lambda a, b: stats.beta.pdf(0.7, a, b)),
+        ("(observe (binomial 3 (sample d)) (if (< x 1e3) 3 2))", lambda a, b: a * (a + 1) * (a + 2) / 210),
+    ],
+)
+def test_a_beta_regression_whose_mean_rounds_to_one(observation, likelihood):
+    result = run(f"""(let [x (sample (normal 0 30)) mu (/ 1 (+ 1 (exp (- x)))) d (beta (* mu 5) (* (- 1 mu) 5))]
+                       {observation} {{:x x :next (sample d)}})""", opt="dynamic")  # fmt: skip
+    x = np.linspace(-200, 200, 8001)
+    mu = special.expit(x)
+    weights = stats.norm.pdf(x, 0, 30) * likelihood(5 * mu, 5 * special.expit(-x)) * 0.05
+    assert_right(result, math.log(weights.sum()), x=weights @ x / weights.sum(), next=weights @ mu / weights.sum())

@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from ppc.grammar.errors import Error
 from ppc.runtime import ops
 from ppc.runtime.distributions import Dist, continuous
 from ppc.runtime.distributions.truncation import truncated
@@ -31,13 +32,16 @@ def log_of_unused(coordinate: Num) -> Num:
 
 def place(dist: Dist, coordinate: Num) -> tuple[Num, Num]:
     """The value at a coordinate, and the log density of the coordinate."""
+    inner = dist.params[0] if dist.family is truncated else dist
+    if inner.family.point:  # all its mass would lie on the rim
+        ops.require(ops.invert(inner.family.point(*inner.params)[0]), lambda: Error("a shape is zero"))
     if dist.family is continuous.beta:
         a, b = dist.params
         share, _, log_share, log_rest, log_slope = _shares(coordinate, log(a / b), ops.sqrt(1 / a + 1 / b))
         constant = continuous.log_rising(a, b) - ops.lgamma(b)
         return ops.minimum(share, _BELOW_ONE), constant + a * log_share + b * log_rest + log_slope
     low, high = _bounds(dist)
-    centre, scale, log_width = _bulk(dist.params[0] if dist.family is truncated else dist)
+    centre, scale, log_width = _bulk(inner)
     has_low, has_high = (isinstance(end, Varying) or math.isfinite(end) for end in (low, high))
     if has_low and has_high:
         share, rest, log_share, log_rest, log_slope = _shares(coordinate, 0.0, 2.0)

@@ -5,14 +5,16 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 
+from ppc.grammar.errors import Error
 from ppc.runtime import ops
-from ppc.runtime.distributions.family import Dist, Family, Noise, Parameter, Tails, ordered
-from ppc.runtime.domains import FINITE, NON_NEGATIVE, POSITIVE, PROBABILITY, REAL, SHAPE
+from ppc.runtime.distributions.family import Dist, Family, Noise, Parameter, Tails, ordered, with_point
+from ppc.runtime.domains import FINITE, NON_NEGATIVE, POSITIVE, PROBABILITY, REAL, SHAPE, Interval
 from ppc.runtime.ops import Kind, Num, Special, Varying, exp, lgamma, log, where, xlogy
 
-_STIRLING_FROM = 1e4
+_STIRLING_FROM, _LEAST_SHAPE = 1e4, 1e-300
 HALF_LOG_TAU = 0.5 * math.log(math.tau)
 TINY = sys.float_info.min  # a draw that underflows stays inside its support
+SHAPE_OR_ZERO = Interval("a finite {} of zero or more", 0, excludes_high=True)
 
 normal_below, normal_quantile = Special("ndtr", "ndtr"), Special("ndtri", "ndtri")
 t_below, t_quantile = Special("stdtr", "stdtr"), Special("stdtrit", "stdtrit")
@@ -80,6 +82,8 @@ def log_rising(start: Num, steps: Num) -> Num:
     """lgamma(start + steps) - lgamma(start), without losing the digits of a large start."""
     if not isinstance(steps, Varying) and steps in (0, 1):
         return log(start) if steps else 0.0
+    if isinstance(steps, Varying) and (isinstance(start, Varying) or not start):
+        start = where(ops.eq(steps, 0), 1.0, start)  # a start of zero would give infinity less infinity
     end = start + steps
     is_small = start < _STIRLING_FROM
     if is_small is True:
@@ -103,8 +107,24 @@ def _gamma_log_density(x: Num, shape: Num, rate: Num) -> Num:
     return where((x < math.inf) & (rate < math.inf), density, -math.inf)
 
 
+def log_gamma_draw(noise: Noise, shape: Num) -> Num:
+    """Also of a shape of zero."""
+    if isinstance(shape, Varying):
+        return noise.log_gamma(ops.maximum(shape, _LEAST_SHAPE))
+    return noise.log_gamma(shape) if shape else -math.inf
+
+
 def _beta_draw(noise: Noise, a: Num, b: Num) -> Num:
-    return ops.maximum(1 / (1 + exp(noise.log_gamma(b) - noise.log_gamma(a))), TINY)
+    lift = ops.maximum(1e-100 / (a + b), 1.0)  # smaller shapes give the same coin, but could be cut off
+    return ops.maximum(1 / (1 + exp(log_gamma_draw(noise, lift * b) - log_gamma_draw(noise, lift * a))), TINY)
+
+
+def _beta_check(a: Num, b: Num) -> None:
+    ops.require(a + b > 0, lambda: Error("beta needs one of its shapes to be positive, but both are 0"))
+
+
+def _at_zero(shape: Num, *_: Num) -> tuple[Num, Num]:
+    return ops.eq(shape, 0), 0.0
 
 
 def _standard_exponential(noise: Noise) -> Num:
@@ -172,10 +192,10 @@ student_t_loc_scale = Family(
     bulk=lambda nu, loc, scale: (loc, 1.5 * scale),
     has_heavy_tails=True,
 )  # fmt: skip
-gamma = Family(
-    "gamma", [Parameter("shape", "shape", SHAPE), _RATE], Kind.FLOAT, NON_NEGATIVE,
+gamma = with_point(Family(
+    "gamma", [Parameter("shape", "shape", SHAPE_OR_ZERO), _RATE], Kind.FLOAT, NON_NEGATIVE,
     _gamma_log_density,
-    lambda noise, shape, rate: ops.maximum(exp(noise.log_gamma(shape)) / rate, TINY),
+    lambda noise, shape, rate: ops.maximum(exp(log_gamma_draw(noise, shape)) / rate, TINY),
     Tails(
         lambda x, shape, rate: gamma_below(shape, rate * x),
         lambda x, shape, rate: gamma_above(shape, rate * x),
@@ -183,9 +203,9 @@ gamma = Family(
         lambda u, shape, rate: gamma_from_above(shape, u) / rate,
     ),
     moments=lambda shape, rate: [(shape / rate, shape / rate / rate)],
-)  # fmt: skip
-beta = Family(
-    "beta", [Parameter("alpha", "first shape", SHAPE), Parameter("beta", "second shape", SHAPE)],
+), _at_zero)  # fmt: skip
+beta = with_point(Family(
+    "beta", [Parameter("alpha", "first shape", SHAPE_OR_ZERO), Parameter("beta", "second shape", SHAPE_OR_ZERO)],
     Kind.FLOAT, PROBABILITY,
     lambda x, a, b: lgamma(a + b) - lgamma(a) - lgamma(b) + xlogy(a - 1, x) + xlogy(b - 1, 1 - x),
     _beta_draw,
@@ -195,8 +215,9 @@ beta = Family(
         lambda u, a, b: beta_from_below(a, b, u),
         lambda u, a, b: 1 - beta_from_below(b, a, u),
     ),
-    moments=lambda a, b: [(a / (a + b), (a / (a + b)) * (b / (a + b)) / (a + b + 1))],
-)  # fmt: skip
+    _beta_check,
+    lambda a, b: [(a / (a + b), (a / (a + b)) * (b / (a + b)) / (a + b + 1))],
+), lambda a, b: (ops.eq(a, 0) | ops.eq(b, 0), where(ops.eq(b, 0), 1.0, 0.0)))  # fmt: skip
 uniform_continuous = Family(
     "uniform-continuous", [Parameter("min", "lower bound", FINITE), Parameter("max", "upper bound", FINITE)],
     Kind.FLOAT, REAL,
@@ -227,7 +248,10 @@ inverse_gamma = Family(
 )  # fmt: skip
 
 student_t = _special_case("student-t", [_NU], student_t_loc_scale, lambda nu: (nu, 0.0, 1.0))
-chi_squared = _special_case("chi-squared", [_NU], gamma, lambda nu: (0.5 * nu, 0.5))
+chi_squared = replace(
+    _special_case("chi-squared", [_NU._replace(domain=SHAPE_OR_ZERO)], gamma, lambda nu: (0.5 * nu, 0.5)),
+    point=_at_zero,
+)
 exponential = replace(
     _special_case("exponential", [_RATE], gamma, lambda rate: (1, rate)),
     draw=lambda noise, rate: _standard_exponential(noise) / rate,

@@ -6,15 +6,14 @@ from itertools import accumulate
 from ppc.grammar.values import Value, vector
 from ppc.runtime import ops
 from ppc.runtime.coercion import decided, equal, fitting, is_boolean, is_integer, whole
-from ppc.runtime.distributions.continuous import beta_below, gamma_above, gamma_below
-from ppc.runtime.distributions.family import Family, Noise, Parameter, Tails, ordered
+from ppc.runtime.distributions.continuous import SHAPE_OR_ZERO, beta_below, gamma_above, gamma_below, log_gamma_draw
+from ppc.runtime.distributions.family import Family, Noise, Parameter, Tails, ordered, with_point
 from ppc.runtime.domains import (
     COUNT,
     INTEGER,
     NON_NEGATIVE,
     POSITIVE_PROBABILITY,
     PROBABILITY,
-    SHAPE,
     WEIGHTED_VALUES,
     WEIGHTS,
 )
@@ -127,12 +126,12 @@ geometric = Family(  # failures before the first success
     lambda noise, chance: whole(abs(ops.div(log(1 - noise.uniform()), ops.log1p(-chance)))),
     moments=lambda chance: _failures_moments(1, chance),
 )  # fmt: skip
-negative_binomial = Family(  # failures before so many successes
-    "negative-binomial", [Parameter("r", "number of successes", SHAPE), _SOME_CHANCE], Kind.INT, COUNT,
+negative_binomial = with_point(Family(  # failures before so many successes
+    "negative-binomial", [Parameter("r", "number of successes", SHAPE_OR_ZERO), _SOME_CHANCE], Kind.INT, COUNT,
     _failures_log_density,
-    lambda noise, successes, chance: noise.poisson(ops.exp(noise.log_gamma(successes)) * ((1 - chance) / chance)),
+    lambda noise, successes, chance: noise.poisson(ops.exp(log_gamma_draw(noise, successes)) * ((1 - chance) / chance)),
     moments=_failures_moments,
-)  # fmt: skip
+), lambda successes, _: (ops.eq(successes, 0), 0))  # fmt: skip
 uniform_discrete = Family(
     "uniform-discrete", [Parameter("min", "lower bound", INTEGER), Parameter("max", "upper bound", INTEGER)],
     Kind.INT, INTEGER,

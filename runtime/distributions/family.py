@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, Protocol
 
@@ -12,7 +12,7 @@ from ppc.grammar.values import Value
 from ppc.runtime import ops
 from ppc.runtime.coercion import is_number, real, reject
 from ppc.runtime.domains import Domain, Interval
-from ppc.runtime.ops import Kind, Num
+from ppc.runtime.ops import Kind, Num, Varying
 from ppc.runtime.values import BadArgument, Composite, describe
 
 
@@ -66,6 +66,7 @@ class Family:
     bulk: Callable[..., tuple[Num, Num]] | None = None  # a centre and a spread, if the moments would not do
     has_heavy_tails: bool = False
     far_tails: Tails | None = None  # with log probabilities, for where those of `tails` underflow
+    point: Callable[..., tuple[Num, Num]] | None = None  # whether a shape of zero leaves only one value, and which
 
     def __call__(self, *args: Value) -> "Dist":
         if len(args) != len(self.parameters):
@@ -79,6 +80,11 @@ class Family:
                 ops.require(holds, partial(self.complaint, position), args[position])
         if self.check:
             self.check(*dist.params)
+        if self.point and any(type(each) in (int, float) and each == 0 for each in dist.params):
+            from ppc.runtime.distributions.discrete import binomial
+
+            _, point = self.point(*(1 if isinstance(each, Varying) else each for each in dist.params))
+            return binomial(int(point), 1)  # it is sure to give the point, and no rule has to allow for a zero
         return dist
 
     def complaint(self, position: int, value: Value) -> Error:
@@ -169,6 +175,29 @@ def distribution(value: Value) -> Dist:
     if not isinstance(value, Dist):
         reject(value, "a distribution")
     return value
+
+
+def with_point(family: Family, point: Callable[..., tuple[Num, Num]]) -> Family:
+    """The family with its limit at a shape of zero: one value, which has probability 1."""
+
+    def or_limit(usual: Callable[..., Num], limit: Callable[[Num, Num], Num]) -> Callable[..., Num]:
+        def function(x: Num, *params: Num) -> Num:
+            is_point, at = point(*params)
+            return usual(x, *params) if is_point is False else ops.where(is_point, limit(x, at), usual(x, *params))
+
+        return function
+
+    limits = (
+        lambda x, at: ops.where(x >= at, 1.0, 0.0),
+        lambda x, at: ops.where(x < at, 1.0, 0.0),
+        *[lambda _, at: at] * 2,
+    )
+    return replace(
+        family,
+        point=point,
+        log_density=or_limit(family.log_density, lambda x, at: ops.where(ops.eq(x, at), 0.0, -math.inf)),
+        tails=family.tails and Tails(*map(or_limit, family.tails, limits)),
+    )
 
 
 def ordered(name: str) -> Callable[[Num, Num], None]:

@@ -9,9 +9,9 @@ from ppc.grammar.errors import Error
 from ppc.grammar.values import Seq, Value, vector
 from ppc.runtime import linear, ops
 from ppc.runtime.coercion import decided, floating, is_number, listed, real, whole
-from ppc.runtime.distributions.continuous import TINY, normal
+from ppc.runtime.distributions.continuous import TINY, log_gamma_draw, normal
 from ppc.runtime.distributions.family import Dist, Family, Noise, Parameter
-from ppc.runtime.domains import COUNT, COVARIANCE, REALS, SHAPE, SHAPES, WEIGHTS, Covariance
+from ppc.runtime.domains import COUNT, COVARIANCE, REALS, SHAPE, WEIGHTS, Covariance
 from ppc.runtime.linear import Matrix, Vector
 from ppc.runtime.ops import Kind, Num, lgamma, log, where, xlogy
 from ppc.runtime.values import Window
@@ -75,12 +75,15 @@ def _t_log_density(value: Value, nu: Num, mean: Vector, scale: Covariance) -> Nu
 def _dirichlet_log_density(value: Value, shapes: Vector) -> Num:
     xs = entries(value, len(shapes))
     inside = reduce(and_, [x >= 0 for x in xs], abs(sum(xs) - 1) < _SIMPLEX_TOLERANCE)
-    parts = [xlogy(shape - 1, x) - lgamma(shape) for shape, x in zip(shapes, xs, strict=True)]
+    parts = [  # a share of no concentration is 0, or as near as a draw gets
+        where(ops.eq(shape, 0), where(x <= TINY, 0.0, -math.inf), xlogy(shape - 1, x) - lgamma(shape))
+        for shape, x in zip(shapes, xs, strict=True)
+    ]
     return where(inside, lgamma(sum(shapes)) + sum(parts), -math.inf)
 
 
 def _dirichlet_draw(noise: Noise, shapes: Vector) -> Seq:
-    logs = [noise.log_gamma(shape) for shape in shapes]
+    logs = [log_gamma_draw(noise, shape) for shape in shapes]
     top = reduce(ops.maximum, logs)
     sizes = [ops.exp(each - top) for each in logs]
     total = sum(sizes)
@@ -177,7 +180,7 @@ multivariate_t = Family(
 )
 dirichlet = Family(
     "dirichlet",
-    [Parameter("alpha", "concentrations", SHAPES)],
+    [Parameter("alpha", "concentrations", WEIGHTS)],
     Kind.ANY,
     None,
     _dirichlet_log_density,
