@@ -125,7 +125,8 @@ class Column(Varying):
         arrays = [
             arg.over(place) if isinstance(arg, Column) else arg if type(arg) is bool else float(arg) for arg in args
         ]
-        return self.crowd.column(op.on_arrays(*arrays), op.result_kind(args))
+        kind = op.kind or (self.kind if self.kind is Kind.FLOAT else op.result_kind(args))
+        return self.crowd.column(op.on_arrays(*arrays), kind)
 
     def require(self, complaint: Complaint, values: Sequence[Num]) -> None:
         holds = self.over(self.crowd.place)

@@ -15,6 +15,7 @@ from ppc.runtime.distributions.discrete import binomial, poisson
 from ppc.runtime.inference.request import Request
 from ppc.runtime.inference.tempering import tempered
 from ppc.runtime.traces import walkers
+from ppc.runtime.traces.fits import fitted
 from ppc.runtime.traces.laws import Count, Finite, LogGamma
 from ppc.runtime.traces.replay import Script
 from ppc.runtime.traces.walkers import TraceTarget
@@ -174,6 +175,34 @@ def test_a_variable_that_must_be_drawn_is_not_delayed():
     joint = lambda x: stats.norm.pdf(x) * stats.norm.pdf(1, x) * stats.norm.pdf(1, x * x, 0.5)
     evidence, moment = (integrate.quad(each, -5, 5)[0] for each in (joint, lambda x: x * joint(x)))
     assert_enumerated(found, np.log([evidence]), x=moment / evidence)
+
+
+def test_a_fit_gives_a_narrow_peak_its_own_part_and_knows_its_own_density():
+    generator = np.random.default_rng(0)
+    points = np.hstack([generator.normal(1, 0.01, (2, 100)), generator.normal(0, 1, (2, 400))])
+    fit = fitted(points, -np.abs(points - 1).sum(axis=0))
+    draws = fit.draws(20_000, generator)
+    assert (np.abs(draws - 1).max(axis=0) < 0.05).mean() > 0.1
+    for centre, sd in ((1, 0.01), (0, 1)):
+        weights = np.exp(stats.norm.logpdf(draws, centre, sd).sum(axis=0) - fit.log_density(draws)) * math.tau
+        assert_near(weights.mean(), stats.sem(weights), 1)
+
+
+def test_a_population_can_shrink():
+    population = target("(let [x (sample (normal 0 1))] (observe (normal x 1) 2) x)").walkers(
+        1024, np.random.default_rng(0), 1
+    )
+    population.select(np.arange(0, 1024, 4))
+    for _ in range(12):
+        population.move(1.0)
+    (draws,) = population.draws(1)
+    assert draws.place.size == len(population.log_likelihoods) == 256
+    assert_near(population.traces.values[0].mean(), math.sqrt(0.5 / 256), 1)
+
+
+def test_work_counts_the_inverses_of_tails():
+    cheap, dear = (target(f"(repeatedly 9 #(sample ({name} 2 3)))").work_per_walker for name in ("normal", "gamma"))
+    assert dear > 2 * cheap
 
 
 def test_a_fault_rejects_only_its_own_proposal():

@@ -14,6 +14,7 @@ from ppc.runtime.distributions import Family
 from ppc.runtime.distributions.continuous import TINY, gamma, normal, normal_below, normal_quantile
 from ppc.runtime.ops import INT_LIMIT, Num, Op, Varying
 from ppc.runtime.population import Array
+from ppc.runtime.traces.work import PER_FUNCTION, Meter
 
 _STIR = np.uint64(0x9E3779B97F4A7C15)
 _SMALLEST_GAMMA = 1e-200
@@ -22,13 +23,14 @@ _SMALLEST_GAMMA = 1e-200
 class _Numbers(Varying):
     """An array on which a family's functions can work."""
 
-    __slots__ = ("data",)
+    __slots__ = ("data", "meter")
 
-    def __init__(self, data: Array) -> None:
-        self.data = data
+    def __init__(self, data: Array, meter: Meter) -> None:
+        self.data, self.meter = data, meter
 
     def apply(self, op: Op, args: Sequence[Num]) -> Num:
-        return _Numbers(op.on_arrays(*[arg.data if isinstance(arg, _Numbers) else arg for arg in args]))
+        self.meter.count(op, len(self.data))
+        return _Numbers(op.on_arrays(*[arg.data if isinstance(arg, _Numbers) else arg for arg in args]), self.meter)
 
 
 class Law:
@@ -36,6 +38,7 @@ class Law:
 
     def __init__(self, params: Array) -> None:
         self.params = params
+        self.meter = Meter()  # shared with its parts
 
     def among(self, particles: Array) -> Self:
         part = copy(self)
@@ -63,13 +66,17 @@ class Law:
         below, above = self.tails(value, share)
         return np.asarray(np.where(below < above, 1, -1) * normal_quantile.on_arrays(np.minimum(below, above)))
 
+    def _applied(self, function: Callable[..., Num], first: Array, among: Array | slice = slice(None)) -> Array:
+        self.meter.fixed += PER_FUNCTION
+        return np.asarray(function(*[_Numbers(each, self.meter) for each in (first, *self.params[:, among])]).data)
+
 
 class Normal(Law):
     def value(self, noise: Array) -> Array:
         return np.asarray(self.params[0] + self.params[1] * noise)
 
     def log_density(self, value: Array) -> Array:
-        return _applied(normal.log_density, value, self.params)
+        return self._applied(normal.log_density, value)
 
     def noise(self, value: Array, share: Array) -> Array:
         return np.asarray((value - self.params[0]) / self.params[1])
@@ -86,15 +93,15 @@ class Continuous(Law):
         return np.maximum(self._by_side(self.functions.from_below, self.functions.from_above, noise), self.least)
 
     def log_density(self, value: Array) -> Array:
-        return _applied(self.family.log_density, value, self.params)
+        return self._applied(self.family.log_density, value)
 
     def tails(self, value: Array, share: Array) -> tuple[Array, Array]:
-        return _applied(self.functions.below, value, self.params), _applied(self.functions.above, value, self.params)
+        return self._applied(self.functions.below, value), self._applied(self.functions.above, value)
 
     def _by_side(self, lower: Callable[..., Num], upper: Callable[..., Num], noise: Array, at: Any = None) -> Array:
         at, found = _nearer_tail(noise) if at is None else at, np.empty(len(noise))
         for function, side in ((lower, noise < 0), (upper, noise >= 0)):
-            found[side] = _applied(function, at[side], self.params[:, side])
+            found[side] = self._applied(function, at[side], side)
         return found
 
 
@@ -125,7 +132,9 @@ class Count(Continuous):
 class LogGamma(Law):
     def value(self, noise: Array) -> Array:
         shape = self.params[0]
-        value = Continuous(np.array([shape, np.ones(len(shape))]), gamma).value(noise)
+        plain = Continuous(np.array([shape, np.ones(len(shape))]), gamma)
+        plain.meter = self.meter
+        value = plain.value(noise)
         near_zero = (np.log(normal_below.on_arrays(noise)) + ops.lgamma.on_arrays(shape + 1)) / shape
         return np.where(value > _SMALLEST_GAMMA, np.log(value), near_zero)
 
@@ -185,7 +194,3 @@ class Range(Finite):
 
 def _nearer_tail(noise: Array) -> Array:
     return np.asarray(normal_below.on_arrays(-np.abs(noise)))
-
-
-def _applied(function: Callable[..., Num], first: Array, params: Array) -> Array:
-    return np.asarray(function(_Numbers(first), *map(_Numbers, params)).data)

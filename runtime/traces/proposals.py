@@ -72,8 +72,8 @@ class Proposer:
         self.structures = Structures(self.size) if is_changed else self.structures
         return self.structures.surveyors(self._signatures(traces), log_likelihoods, rise, self.generator.random())
 
-    def learn(self, traces: Traces) -> None:
-        self.structures.learn(self._signatures(traces), traces.noise, ~self._is_label(traces))
+    def learn(self, traces: Traces, log_likelihoods: Array) -> None:
+        self.structures.learn(self._signatures(traces), traces.noise, log_likelihoods, ~self._is_label(traces))
 
     def tune(self, proposal: Proposal, chances: Array) -> None:
         moves = proposal.moves
@@ -132,23 +132,23 @@ class Proposer:
         walking, jumping = ((new.moves == move).nonzero()[0] for move in (Move.WALK, Move.JUMP))
         new.log_ratios[walking] = new.log_ratios[jumping] = -np.inf  # unless its structure has a fit
         new.signatures[self.size :] = signatures[self.size :]
-        for signature, fit in fits.items():
+        for signature, each in fits.items():
             walkers = walking[signatures[walking] == signature]
-            before = noise[np.ix_(fit.rows, walkers)]
-            scales = 2.4 * self.scales[Move.WALK] / len(fit.rows) ** 0.5 * self._spread(len(walkers)) ** 0.5
-            after = before + scales * fit.steps(len(walkers), generator)
-            new.traces.change(np.ix_(fit.rows, walkers), after)
+            before = noise[np.ix_(each.rows, walkers)]
+            scales = 2.4 * self.scales[Move.WALK] / len(each.rows) ** 0.5 * self._spread(len(walkers)) ** 0.5
+            after = before + scales * each.fit.steps(len(walkers), generator)
+            new.traces.change(np.ix_(each.rows, walkers), after)
             new.log_ratios[walkers], new.signatures[walkers] = (before**2 - after**2).sum(axis=0) / 2, signature
             walkers = jumping[signatures[jumping] == signature]
-            new.log_ratios[walkers] = fit.log_excess(noise[np.ix_(fit.rows, walkers)])
+            new.log_ratios[walkers] = each.log_excess(noise[np.ix_(each.rows, walkers)])
         if fits:
-            free, weights = jumping[jumping < self.size], np.array([fit.weight for fit in fits.values()])
+            free, weights = jumping[jumping < self.size], np.array([each.weight for each in fits.values()])
             new.signatures[free] = generator.choice(list(fits), len(free), p=weights / weights.sum())
-        for signature, fit in fits.items():
+        for signature, each in fits.items():
             walkers = jumping[new.signatures[jumping] == signature]
-            after = fit.draws(len(walkers), generator)
-            new.traces.change(np.ix_(fit.rows, walkers), after)
-            new.log_ratios[walkers] -= fit.log_excess(after)
+            after = each.fit.draws(len(walkers), generator)
+            new.traces.change(np.ix_(each.rows, walkers), after)
+            new.log_ratios[walkers] -= each.log_excess(after)
 
     def _drift(self, traces: Traces, walkers: Indices) -> None:
         rows = (~self._is_finite(len(traces.noise))).nonzero()[0]

@@ -19,13 +19,14 @@ from ppc.runtime.distributions import Dist, Family
 from ppc.runtime.distributions.continuous import normal, normal_below
 from ppc.runtime.distributions.discrete import bernoulli, binomial, discrete, flip, poisson, uniform_discrete
 from ppc.runtime.distributions.multivariate import mvn, normal_chain
-from ppc.runtime.evaluator import Context, Gone, PastLimit, Piece
+from ppc.runtime.evaluator import Context, Gone, PastLimit
 from ppc.runtime.islands import Layout
 from ppc.runtime.ops import INT_LIMIT, Complaint, Kind, Num
 from ppc.runtime.population import Array, Column, Indices, Population
 from ppc.runtime.traces.addressing import Addressing
 from ppc.runtime.traces.laws import Continuous, Count, Finite, Law, LogGamma, Normal, Range
 from ppc.runtime.traces.table import Addresses, Row, Traces
+from ppc.runtime.traces.work import PER_CHOICE, PER_DELAYED_OBSERVE, PER_MERGE, Meter
 from ppc.runtime.values import item
 
 FEW_OPTIONS = 24
@@ -52,10 +53,14 @@ class Script:
 
 class _Column(Column):
     __slots__ = ()
+    crowd: "Replay"
+
+    def apply(self, op: ops.Op, args: Sequence[Num]) -> Num:
+        self.crowd.meter.count(op, self.crowd.place.size)
+        return Column.apply(self, op, args)
 
     def require(self, complaint: Complaint, values: Sequence[Num]) -> None:
         machine = self.crowd
-        assert isinstance(machine, Replay)
         if not machine.script.is_forgiving:
             return super().require(complaint, values)
         holds = self.over(machine.place)
@@ -79,6 +84,7 @@ class Replay(Addressing):
         self.is_faulty = np.zeros(size, bool)
         self.own_steps = np.zeros(size)
         self.was_cut = False
+        self.meter = Meter()
         self.max_steps = _STEPS_A_CHECK
         self.has_ended = False
 
@@ -110,9 +116,13 @@ class Replay(Addressing):
         if not stays.all():
             self.place = self.place.subset(stays.nonzero()[0])
 
-    def rejoin(self, home: Population, pieces: Sequence[Piece[Population]], is_whole: bool) -> Piece[Population]:
-        self.operations += 8 * len(pieces)  # some programs do little but part and rejoin
-        return super().rejoin(home, pieces, is_whole)
+    def merge(self, home: Population, places: Sequence[Population], values: Sequence[Value]) -> Value:
+        self.meter.fixed += PER_MERGE
+        return super().merge(home, places, values)
+
+    def observe(self, dist: Dist, value: Value) -> None:
+        self.meter.fixed += PER_DELAYED_OBSERVE * self.has_delayed
+        super().observe(dist, value)
 
     def consider_resampling(self) -> None:
         pass
@@ -180,8 +190,9 @@ class Replay(Addressing):
         return stacked
 
     def _choice(self, law: Law, family: Family | None, kind: Kind) -> Num:
-        self.operations += 12  # a choice costs about as much as so many columns
+        self.meter.fixed += PER_CHOICE
         self.entries += 24 * self.place.size
+        law.meter = self.meter
         if self.has_ended:
             values = law.value(self.generator.standard_normal(self.place.size))
         else:

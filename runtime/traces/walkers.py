@@ -20,10 +20,10 @@ from ppc.runtime.traces.replay import Forced, Replay, Script
 from ppc.runtime.traces.table import Addresses, Traces
 
 _SCOUTS, _SURVEYORS, _USUAL_SIZE, _USUAL_RUNS = 256, 768, 1_024, 60
-_MAX_RUNS_A_SWEEP, _MOST_WORK_A_SWEEP, _LONG_SWEEPS = 16, 6e8, 3
+_MAX_RUNS_A_SWEEP, _MOST_WORK_A_SWEEP, _LONG_SWEEPS = 16, 1e9, 3
 _MAX_SURVEYED_CELLS = 2**18
 _PATIENT_STEPS, _PATIENT_RUNS = 200_000, 2
-_WORK_PER_PROPOSAL, _WORK_PER_CELL = 2e6, 60
+_WORK_PER_PROPOSAL, _WORK_PER_WALKER, _WORK_PER_CELL, _WORK_PER_PART = 2.5e6, 550, 60, 6e5
 _TELLING_SWEEPS = 2_000  # summed over the walkers
 
 
@@ -85,11 +85,13 @@ def _forward(size: int) -> Script:
 
 
 def _fixed_work(machine: Replay) -> float:
-    return machine.steps * WORK_PER_STEP + machine.operations * WORK_PER_COLUMN + _WORK_PER_PROPOSAL
+    plain = machine.steps * WORK_PER_STEP + machine.operations * WORK_PER_COLUMN
+    return plain + machine.meter.fixed + _WORK_PER_PROPOSAL
 
 
 def _growing_work(machine: Replay) -> float:
-    return machine.entries * WORK_PER_ENTRY + machine.is_used.size * _WORK_PER_CELL
+    tables = machine.size * _WORK_PER_WALKER + machine.is_used.size * _WORK_PER_CELL
+    return machine.entries * WORK_PER_ENTRY + machine.meter.growing + tables
 
 
 def _work_of(machine: Replay) -> float:
@@ -119,7 +121,9 @@ class TraceWalkers:
     def select(self, ancestors: Indices) -> None:
         if len(np.unique(ancestors)) < self.size / 8:  # the few that met a constraint must first spread out
             self.long_sweeps = _LONG_SWEEPS
-        self._copy(np.append(ancestors, np.arange(self.size, len(self.logs))))
+        surveyors = np.arange(self.size, len(self.logs))
+        self.size = self.proposer.size = self.proposer.structures.size = len(ancestors)
+        self._copy(np.append(ancestors, surveyors))
 
     def move(self, power: float) -> None:
         began, rise, self.power = self.work - 1, power - self.power, power
@@ -127,7 +131,10 @@ class TraceWalkers:
             self._copy(np.append(np.arange(self.size), self.proposer.regrouped(self.traces, self.logs, rise)))
             for run in range(self.runs):
                 if run % 3 == 0:
-                    self.proposer.learn(self.traces)
+                    self.proposer.learn(self.traces, self.logs)
+                    self.work += _WORK_PER_PART * sum(
+                        len(each.fit.parts) for each in self.proposer.structures.fits.values()
+                    )
                 self._step(power, True)
         affordable = _MOST_WORK_A_SWEEP * max(1, self.size / _USUAL_SIZE) * self.runs / (self.work - began)
         self.runs = max(2, min(_MAX_RUNS_A_SWEEP if self.long_sweeps else self._runs_needed(), int(affordable)))
