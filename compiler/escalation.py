@@ -192,7 +192,7 @@ class Escalation:
         assert self._smooth
         target, plan = self._smooth
         with target.own_threads():
-            return Answer(tempered(target, self.request), plan)
+            return Answer(tempered(target, self.request, target.usual_size), plan)
 
     @cached_property
     def _traces(self) -> tuple[Target, Plan]:

@@ -32,10 +32,12 @@ _USUAL_PARTICLES = 4 * PILOT  # of a run whose size is not given
 
 
 def summation_of(query: ir.Query, context: Context, *, keeps_params: bool = False) -> "Summation | None":
-    """None if the query lacks data, or names no distribution that may be finite."""
+    """None if the query lacks data, or names no distribution that may be finite and be drawn from."""
     waiting, seen = [query.body], set[object]()
     while waiting and not query.params:
-        for target in [node.target for node in ir.walk(waiting.pop()) if isinstance(node, ir.Global)]:
+        nodes = list(ir.walk(waiting.pop()))
+        observed = {_observed_family(node) for node in nodes}
+        for target in [node.target for node in nodes if isinstance(node, ir.Global) and node not in observed]:
             if isinstance(target, ir.Definition) and target not in seen:
                 seen.add(target)
                 waiting.append(target.node)
@@ -44,6 +46,12 @@ def summation_of(query: ir.Query, context: Context, *, keeps_params: bool = Fals
 
                 return Summation(query, context, keeps_params=keeps_params)
     return None
+
+
+def _observed_family(node: ir.Node) -> ir.Node | None:
+    is_observe = isinstance(node, ir.Call) and ir.callee(node) == "observe" and len(node.args) == 2
+    dist = node.args[0] if isinstance(node, ir.Call) and is_observe else None
+    return dist.function if isinstance(dist, ir.Call) and ir.callee(dist) else None
 
 
 @dataclass(frozen=True)

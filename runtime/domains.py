@@ -123,7 +123,6 @@ COUNTED_VALUES = Structure(
     "a map of {} that are zero or more", _weighted_values, lambda coerced: _all_in(NON_NEGATIVE)([0, *coerced[1]])
 )
 REALS = Structure("a vector of numbers as its {}", _reals, _all_in(REAL))
-SHAPES = Structure("a vector of positive, finite {}", _reals, _all_in(SHAPE))
 COVARIANCE = Structure(
     "a symmetric, positive definite {} matrix",
     lambda value: Covariance([_reals(row) for row in listed(value)]),

@@ -156,3 +156,11 @@ def test_a_beta_regression_whose_mean_rounds_to_one(observation, likelihood):
     mu = special.expit(x)
     weights = stats.norm.pdf(x, 0, 30) * likelihood(5 * mu, 5 * special.expit(-x)) * 0.05
     assert_right(result, math.log(weights.sum()), x=weights @ x / weights.sum(), next=weights @ mu / weights.sum())
+
+
+@pytest.mark.parametrize("draw", ["(sample (gamma shape 1))", "(first (sample (dirichlet [shape 1])))"])
+def test_moves_keep_the_mass_where_a_shape_is_zero(draw):
+    text = f"(let [z (sample (normal 0 1)) shape (if (< z 0) 0.0 2.0)] (factor (- {draw})) z)"
+    above = 0.25 if "gamma" in draw else stats.beta(2, 1).expect(lambda x: math.exp(-x))
+    result = run(text, method="tempered", engine="native", opt="none", particles=None)
+    assert_right(result, math.log((1 + above) / 2), result=stats.halfnorm.mean() * (above - 1) / (above + 1))

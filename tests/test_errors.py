@@ -74,11 +74,11 @@ def test_fault_in_a_run(text, pattern, engine, opt):
 
 def test_message_shows_the_line_with_carets_under_tabs():
     with pytest.raises(ppc.Error) as caught:
-        run("(defquery q\n\t(sample (gamma 0 1)))")
+        run("(defquery q\n\t(sample (gamma 1 0)))")
     assert str(caught.value).splitlines() == [
-        "<text>:2:17: error: gamma needs a positive, finite shape, but got 0",
-        "\t(sample (gamma 0 1)))",
-        "\t               ^",
+        "<text>:2:19: error: gamma needs a positive rate, but got 0",
+        "\t(sample (gamma 1 0)))",
+        "\t                 ^",
     ]
 
 

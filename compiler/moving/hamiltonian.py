@@ -15,16 +15,19 @@ from ppc.compiler.circuits.loops import in_threads
 from ppc.compiler.moving import bridge, peaks
 from ppc.compiler.moving.metric import Metric, metric_of
 from ppc.compiler.moving.potential import Heights, Potential
-from ppc.runtime.inference.tempering import Draws
+from ppc.runtime.inference.tempering import USUAL_SIZE, Draws
+from ppc.runtime.ops import Num
 from ppc.runtime.population import Array, Indices
 
-_ACCEPTANCE, _MAX_LEAPS = 0.75, 256
+_ACCEPTANCE, _FINAL_ACCEPTANCE = 0.74, 0.82  # chains that stick matter most at the posterior
+_MAX_LEAPS, _WIDEST_ANGLE = 256, 1.9
 _DIVERGENT_ERROR, _MAX_DIVERGENT_SHARE = 1_000.0, 0.02
 _CAUTIOUS_SHARE, _MOST_CAUTION = 0.1, 30  # these take steps up to that many times shorter, and so pass narrow places
 _CURVATURE_FOR_CENTRING = 5.0  # at which the data say that many times more about a coordinate than its prior does
 _MOST_FROM_ONE = 1.5  # of that curvature, from any one particle
 _PARTICLES_TO_TRUST = 400  # fewer are averaged over several sweeps
 _POINTS_OF_A_BRIDGE = 4_096
+_DEAR_GRADIENT, _SMALL_SPACE = 4_000, 30
 _PILOT_WORK, _DIMENSIONS_OF_SERIAL_BLAS = 1e7, 16
 _WORK_PER_CALL, _WORK_PER_CHUNK, _MAX_CHUNKS = 50_000, 2e6, 16
 Part = TypeVar("Part")
@@ -38,6 +41,12 @@ class Hamiltonian:
     def work_per_walker(self) -> float:
         dimensions = self.potential.dimensions
         return float(self.potential.work * (10 + 4 * dimensions**0.5) * (8 + 3 * dimensions**0.25))
+
+    @property
+    def usual_size(self) -> int:
+        """Fewer chains save time only if the gradient is dear, and they need a small space to show its shape."""
+        is_dear = self.potential.work > _DEAR_GRADIENT and self.potential.dimensions <= _SMALL_SPACE
+        return USUAL_SIZE // (1 + is_dear)
 
     @cached_property
     def _first(self) -> Heights:
@@ -166,7 +175,7 @@ class _Chains:
 
     def _sweep(self, tunes: bool) -> None:
         generator, start, size = self.generator, self.positions, self.positions.shape[1]
-        leaps = int(np.clip(self.duration / self.step + generator.random(), 1, _MAX_LEAPS))
+        leaps = int(np.clip(self.duration / _angle(self.step) + generator.random(), 1, _MAX_LEAPS))
         caution = np.maximum(0, 1 - generator.random(size) / _CAUTIOUS_SHARE)
         steps = self.step * generator.uniform(0.7, 1.3, size) * _MOST_CAUTION**-caution
         momenta = generator.standard_normal(start.shape)
@@ -178,7 +187,7 @@ class _Chains:
         is_taken = generator.random(size) < chances
         self.rejected += int(flight.is_rejected.sum())
         if tunes:
-            self._tune(flight, chances, steps * leaps, caution == 0)
+            self._tune(flight, chances, _angle(steps) * leaps, caution == 0)
         else:
             self._note_divergences(~(errors < _DIVERGENT_ERROR) & ~flight.hits_wall, steps < 0.85 * self.step)
         self.positions = np.where(is_taken, flight.positions, start)
@@ -194,10 +203,11 @@ class _Chains:
             ctypes.c_int64.from_address(stop.ctypes.data),
         )
         steps, positions = all_steps[chunk], self.positions[:, chunk].copy()
+        strides = metric.strides(steps)
         with np.errstate(all="ignore"):
             momenta = all_momenta[:, chunk] + 0.5 * steps * metric.force(self.gradients[:, chunk])
             for leap in range(1 if stop[0] else leaps):
-                positions += steps * metric.velocity(momenta)
+                positions += metric.velocity(strides * momenta)
                 heights = self.potential(positions, self.is_centred, self.power, flag)
                 momenta += (steps if leap < leaps - 1 else 0.5 * steps) * metric.force(heights.gradients)
                 if stop[0]:
@@ -209,8 +219,9 @@ class _Chains:
     def _tune(self, flight: _Flight, chances: Array, durations: Array, is_usual: Array) -> None:
         """The duration is that at which the slowest coordinates gain the most distance for their work."""
         walled, is_free = flight.hits_wall.mean(), is_usual & ~flight.hits_wall
-        acceptance = chances[is_free].mean() if is_free.any() else _ACCEPTANCE
-        self.step *= math.exp(1.2 * (acceptance - _ACCEPTANCE)) * (0.5 if acceptance < 0.1 else 1.0)
+        wanted = _ACCEPTANCE + (_FINAL_ACCEPTANCE - _ACCEPTANCE) * self.power**0.5
+        acceptance = chances[is_free].mean() if is_free.any() else wanted
+        self.step *= math.exp(1.2 * (acceptance - wanted)) * (0.5 if acceptance < 0.1 else 1.0)
         is_telling = chances > 0
         jumps, chances = (flight.positions - self.positions)[:, is_telling], chances[is_telling]
         distances = (jumps * jumps) @ chances + 1e-300
@@ -218,11 +229,14 @@ class _Chains:
         growth = 2 * (jumps * flight.velocities[:, is_telling]) @ (chances * durations[is_telling]) / distances
         weights = (mixing.min() / mixing) ** 4
         weights /= weights.sum()
-        change = min(weights @ growth - 1, -2 * math.log(weights @ mixing / 0.9), 4 * (0.4 - walled))
+        dearer = float(self.duration > 1.1 * _angle(self.step))  # a single step costs the same at any length
+        change = min(
+            weights @ growth - dearer, -2 * math.log(weights @ mixing / (1.05 * acceptance + 1e-9)), 4 * (0.4 - walled)
+        )
         if acceptance > 0.3 and math.isfinite(change):
             self.duration *= math.exp(0.35 * np.clip(change, -1, 1))
         self.duration = min(self.duration, _MAX_LEAPS * self.step)
-        self.step = min(self.step, self.duration)
+        self.step = min(self.step, 2 * math.tan(min(self.duration, _WIDEST_ANGLE) / 2))
 
     def _note_divergences(self, is_divergent: Array, is_short: Array) -> None:
         """Only the shorter steps count, since the longer ones are meant to be bold."""
@@ -269,6 +283,11 @@ class _Chains:
             f"{self._divergent / self._flights:.0%} of the moves diverged{place}, so a narrow part of the posterior "
             "may be missed; a prior that keeps it from such values would help"
         ]
+
+
+def _angle(step: Num) -> Num:
+    """How far a step turns a standard normal law's orbit."""
+    return 2 * np.arctan(step / 2)
 
 
 def _joined(parts: Sequence[Array]) -> Array:

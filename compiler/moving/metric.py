@@ -19,6 +19,11 @@ class Metric(NamedTuple):
 
     root: Array
     is_dense: bool
+    stiffness: Array  # a column of the mean curvatures along the new axes
+
+    def strides(self, steps: Array) -> Array:
+        """A leapfrog that drifts for these times keeps a normal law's energy exactly, however long its steps."""
+        return np.asarray(steps / (1 + 0.25 * self.stiffness * (steps * steps)))
 
     def velocity(self, momenta: Array) -> Array:
         return np.asarray(self.root @ momenta if self.is_dense else self.root * momenta)
@@ -29,17 +34,20 @@ class Metric(NamedTuple):
 
 def metric_of(positions: Array, gradients: Array) -> Metric:
     dimensions, count = positions.shape
+    distinct = 1 + np.count_nonzero(np.diff(positions[0]))  # resampling leaves copies side by side
     positions, gradients = (_tamed(each) for each in (positions, gradients))
     steepness = np.sqrt(np.mean(gradients * gradients, 1, keepdims=True))
     scales = 1 / np.where(steepness > 0, steepness, 1.0)
     positions, gradients = positions / scales, gradients * scales
-    if dimensions == 1 or dimensions > min(_MAX_DENSE, count / _PARTICLES_PER_DIMENSION):
-        return Metric(scales * _stretch(np.mean(positions * positions, 1, keepdims=True)), False)
+    if dimensions == 1 or dimensions > min(_MAX_DENSE, count / _PARTICLES_PER_DIMENSION, distinct / 1.2):
+        stretch = _stretch(np.mean(positions * positions, 1, keepdims=True))
+        return Metric(scales * stretch, False, _stiffness(positions / stretch, gradients * stretch))
     curvatures, axes = np.linalg.eigh(gradients @ gradients.T / count)
     roots = np.sqrt(np.maximum(curvatures, 1e-10))
     whitened = (axes * roots).T @ positions
     variances, turn = np.linalg.eigh(whitened @ whitened.T / count)
-    return Metric(scales * ((axes / roots) @ turn * _stretch(variances)), True)
+    root = (axes / roots) @ turn * (stretch := _stretch(variances))
+    return Metric(scales * root, True, _stiffness((turn / stretch).T @ whitened, root.T @ gradients))
 
 
 def _stretch(variances: Array) -> Array:
@@ -48,10 +56,24 @@ def _stretch(variances: Array) -> Array:
     return np.asarray(np.minimum(np.minimum(variances**0.25, _MAX_STRETCH), 1.5 * variances**0.5))
 
 
+def _stiffness(places: Array, forces: Array) -> Array:
+    """It errs low, as too high a one keeps a stray particle from falling back.
+
+    The mean of place times force is -1 once the law is reached. A population that is still too wide has a larger one.
+    """
+    count = places.shape[1]
+    squares, spreads, pulls = (
+        np.einsum("dn,dn->d", *pair) / count for pair in ((forces, forces), (places, places), (places, -forces))
+    )
+    return np.asarray(0.95 * squares / np.maximum(pulls - np.sqrt(spreads * squares * 4 / count), 1))[:, None]
+
+
 def _tamed(columns: Array) -> Array:
     """Less their mean, with the few that lie far out drawn in."""
-    gaps = columns - np.median(columns, 1, keepdims=True)
-    limits = 4 * np.quantile(np.abs(gaps), 0.9, axis=1, keepdims=True)
-    excess = np.max(np.abs(gaps) / np.where(limits > 0, limits, np.inf), 0)
+    count = columns.shape[1]
+    gaps = columns - np.sort(columns, 1)[:, count // 2, None]  # a vector sort is far quicker than `np.median`
+    sizes = np.abs(gaps)
+    limits = 4 * np.sort(sizes, 1)[:, int(0.9 * (count - 1)), None]
+    excess = np.max(sizes / np.where(limits > 0, limits, np.inf), 0)
     gaps /= np.maximum(excess, 1)
     return np.asarray(gaps - gaps.mean(1, keepdims=True))

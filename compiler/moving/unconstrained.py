@@ -20,7 +20,7 @@ from ppc.runtime.delayed.graph import Variable
 from ppc.runtime.delayed.machine import Delays
 from ppc.runtime.delayed.reporting import outcome
 from ppc.runtime.distributions import Dist
-from ppc.runtime.distributions.continuous import HALF_LOG_TAU, gamma, normal
+from ppc.runtime.distributions.continuous import HALF_LOG_TAU, LEAST_SHAPE, gamma, normal
 from ppc.runtime.distributions.multivariate import dirichlet, multivariate_t, mvn, wishart
 from ppc.runtime.evaluator import CALLER, Context, Piece, Steps
 from ppc.runtime.ops import Kind, Num
@@ -93,7 +93,12 @@ class Unconstrained(Simulation):
             return super().draw(dist)
         if dist.family in (mvn, multivariate_t, dirichlet, wishart):
             return dist.draw(_Parts(self, site))  # type: ignore[arg-type]
-        return self.linked(dist, site)[0] if dist.kind is Kind.FLOAT else super().draw(dist)
+        if dist.kind is not Kind.FLOAT:
+            return super().draw(dist)
+        is_point, point = dist.family.point(*dist.params) if dist.family.point else (False, 0.0)
+        if is_point is not False:  # no link reaches the point, so the coordinate then follows a law that nothing uses
+            dist = Dist(dist.family, [ops.where(is_point, 1.0, each) for each in dist.params])
+        return ops.where(is_point, point, self.linked(dist, site)[0])
 
     def linked(self, dist: Dist, site: ir.Node) -> tuple[Num, Num]:
         """The value of a draw, and the real number that it is made from."""
@@ -165,4 +170,6 @@ class _Parts:
         return self.machine.linked(Dist(normal, (0.0, 1.0)), self.site)[0]
 
     def log_gamma(self, shape: Num) -> Num:
-        return self.machine.linked(Dist(gamma, (shape, 1.0)), self.site)[1]
+        is_zero = shape <= LEAST_SHAPE
+        drawn = self.machine.linked(Dist(gamma, (ops.where(is_zero, 1.0, shape), 1.0)), self.site)[1]
+        return ops.where(is_zero, -1 / LEAST_SHAPE, drawn)

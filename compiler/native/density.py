@@ -18,6 +18,8 @@ from ppc.runtime.inference.engine import Stopped
 from ppc.runtime.ops import Num
 from ppc.runtime.population import Array
 
+_TERMS_OF_A_TIGHT_LOOP, _MAX_LANES = 150, 16
+
 
 class Evaluation(NamedTuple):
     """The last axis of each array runs over the points. Where a log weight is -inf, the rest mean nothing."""
@@ -38,10 +40,11 @@ class Density:
     def __init__(self, root: Scope, max_turns: int, outputs: Sequence[Num] = (), lanes: int | None = None) -> None:
         processor = jit.host()
         analysis = Analysis(root, outputs, (), None)
-        self._module = lower(analysis, outputs, False, lanes or processor.lanes, max_turns, can_reject=True)
-        self._code = Code(
-            self._module, processor, is_brief=not any(isinstance(each, Scope) for each in root.statements)
-        )
+        loops = [size for scope, size in analysis.sizes.items() if scope is not root]
+        is_tight = 0 < sum(loops) <= _TERMS_OF_A_TIGHT_LOOP  # it waits on its own results, so more lanes come cheap
+        lanes = lanes or min(processor.lanes * (1 + is_tight), _MAX_LANES)
+        self._module = lower(analysis, outputs, False, lanes, max_turns, can_reject=True)
+        self._code = Code(self._module, processor, is_brief=not loops)
         self._max_turns, self._output_count, self._size = max_turns, len(outputs), analysis.sizes[root]
         self._local = threading.local()
 

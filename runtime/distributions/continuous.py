@@ -11,7 +11,7 @@ from ppc.runtime.distributions.family import Dist, Family, Noise, Parameter, Tai
 from ppc.runtime.domains import FINITE, NON_NEGATIVE, POSITIVE, PROBABILITY, REAL, SHAPE, Interval
 from ppc.runtime.ops import Kind, Num, Special, Varying, exp, lgamma, log, where, xlogy
 
-_STIRLING_FROM, _LEAST_SHAPE = 1e4, 1e-300
+_STIRLING_FROM, LEAST_SHAPE = 1e4, 1e-300
 HALF_LOG_TAU = 0.5 * math.log(math.tau)
 TINY = sys.float_info.min  # a draw that underflows stays inside its support
 SHAPE_OR_ZERO = Interval("a finite {} of zero or more", 0, excludes_high=True)
@@ -110,7 +110,7 @@ def _gamma_log_density(x: Num, shape: Num, rate: Num) -> Num:
 def log_gamma_draw(noise: Noise, shape: Num) -> Num:
     """Also of a shape of zero."""
     if isinstance(shape, Varying):
-        return noise.log_gamma(ops.maximum(shape, _LEAST_SHAPE))
+        return noise.log_gamma(ops.maximum(shape, LEAST_SHAPE))
     return noise.log_gamma(shape) if shape else -math.inf
 
 

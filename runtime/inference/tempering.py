@@ -1,14 +1,14 @@
 """Tempered SMC: a population goes from the prior to the posterior in steps, and is moved after each.
 
-Standard errors come from the spread between families: the descendants of each stretch of the first particles. A
-problem too large to keep enough families is answered by chains, which must agree, and which may not give the evidence.
+Standard errors come from the spread between families of particles. A problem too large to keep enough of them is
+answered by chains, which must agree, and which may not give the evidence.
 """
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from ppc.grammar.errors import Error
 from ppc.grammar.values import Value
 from ppc.runtime.inference.diagnostics import heavy_tails
 from ppc.runtime.inference.engine import Sample
+from ppc.runtime.inference.kinship import Families
 from ppc.runtime.inference.posterior import MIN_ESS, MIN_GROUPS, Posterior, from_summary
 from ppc.runtime.inference.request import DEFAULT_ESS, Request
 from ppc.runtime.inference.summary import Summary, summarise
@@ -23,13 +24,14 @@ from ppc.runtime.islands import GROUPS, Layout, offspring
 from ppc.runtime.population import Array, Indices, Population
 
 WORK_BUDGET = 6e10  # in nominal nanoseconds
-_USUAL_SIZE, _LEAST_WITH_FAMILIES, _MAX_SIZE = 1_024, 256, 2**18
+USUAL_SIZE, _LEAST_WITH_FAMILIES, _MAX_SIZE = 1_024, 256, 2**18
 _ISLANDS_OF_CHAINS = 8
 _KEPT_BY_A_STEP, _KEPT_IN_A_HURRY = 0.6, 0.1  # of the effective size
 _MAX_MOVES, _MAX_STEPS = 12, 2_000
 _ENOUGH_FAMILIES, _MAX_DRIFT = 14, 4.5
 _ESS_OF_AGREEING_CHAINS = 400
-_SWEEPS_AT_A_GIVEN_SIZE = 4
+_SWEEPS_AT_A_GIVEN_SIZE, _SWEEPS_TO_FORGET = 4, 30
+_MORE_FOR_A_TAIL = 6  # one that looks heavy in a small sample may end in a larger one
 _MAX_MISSED_SHARE, _MISSED_BY_LUCK = 0.01, 15  # the second is in particles
 
 
@@ -67,6 +69,13 @@ class Walkers(Protocol):
         """Why the draws so far cannot be trusted, with the remedy."""
 
 
+@runtime_checkable
+class Points(Protocol):
+    """Walkers that lie in one space, with a column for each."""
+
+    positions: Array
+
+
 class Target(Protocol):
     def walkers(self, size: int, generator: np.random.Generator, threads: int) -> Walkers: ...
 
@@ -75,16 +84,14 @@ class Target(Protocol):
         """A guess at what the whole way to the posterior costs."""
 
 
-def tempered(target: Target, request: Request) -> Posterior:
+def tempered(target: Target, request: Request, usual_size: int = USUAL_SIZE) -> Posterior:
     """Its log evidence is minus infinity if no first particle has weight, and NaN if it could not be estimated."""
     if request.particles and request.particles < GROUPS:
         raise Error(f"moves are tuned from the population, so they need --particles {GROUPS} or more")
     wanted = request.ess or DEFAULT_ESS
     left = WORK_BUDGET * max(1, wanted / DEFAULT_ESS)
     affordable = left / 4 / target.work_per_walker
-    size = request.particles or (
-        GROUPS if affordable < _LEAST_WITH_FAMILIES else _rounded(min(affordable, _USUAL_SIZE))
-    )
+    size = request.particles or (GROUPS if affordable < _LEAST_WITH_FAMILIES else _rounded(min(affordable, usual_size)))
     for attempt in count():
         generator = np.random.default_rng([request.seed, attempt])
         walkers = target.walkers(size, generator, request.threads)
@@ -151,7 +158,9 @@ class _Run:
         self.size = size = len(self.walkers.log_likelihoods)
         self.is_chains = size < _LEAST_WITH_FAMILIES
         self.layout = Layout(size, _ISLANDS_OF_CHAINS if self.is_chains else 1, GROUPS)
-        self.log_weights, self.family_starts = np.zeros(size), self.layout.group_starts
+        self._points = self.walkers if isinstance(self.walkers, Points) and not self.is_chains else None
+        self.families = Families(self.layout.group_starts, size, self._points.positions if self._points else None)
+        self.log_weights = np.zeros(size)
         self.steps = 0
         self._drifts: list[float] = []
 
@@ -168,8 +177,25 @@ class _Run:
             self.log_weights += rise * walkers.log_likelihoods
             self._resample()
             self._mix(power, 1 if is_late else 3 if self.is_chains else _MAX_MOVES)
+            self._test_memory()
             self._report(round(-1000 / math.log(power / math.e)), 2000)
+        self._settle()
         return True
+
+    def _settle(self) -> None:
+        """Move on from the last resampling, for as long as that helps the particles to forget it."""
+        least_gain = 0.2 if self.growth_needed == 1 else 0.02  # more moves cost less than a larger population
+        earlier = math.inf
+        for _ in range(_SWEEPS_TO_FORGET if self._points else 2):
+            if not 0 < self.families.memory < (1 - least_gain) * earlier:
+                break
+            earlier = self.families.memory if self._points else earlier
+            self.walkers.move(1.0)
+            self._test_memory()
+
+    def _test_memory(self) -> None:
+        if self._points:
+            self.families.test_memory(self._points.positions)
 
     def _resample(self) -> None:
         ancestors = np.empty(self.size, np.intp)
@@ -182,7 +208,7 @@ class _Run:
             weights = np.exp(self.log_weights[members] - top)
             ancestors[members] = start + np.repeat(np.arange(size), offspring(weights, self.generator.random()))
             self.log_weights[members] = top + math.log(weights.mean())
-        self.family_starts = np.sort(ancestors).searchsorted(self.family_starts)
+        self.families.follow(ancestors)
         self.walkers.select(ancestors)
 
     def _mix(self, power: float, most: int) -> None:
@@ -207,28 +233,24 @@ class _Run:
             self.request.progress("tempered", done, total)
 
     @property
-    def _shares(self) -> Array:
-        weights = np.append(0, np.exp(self.log_weights - self.log_weights.max()).cumsum())
-        return np.asarray(np.diff(weights[np.append(self.family_starts, self.size)]) / weights[-1])
-
-    @property
     def has_families(self) -> bool:
-        return not self.has_lagged and bool(self._shares @ self._shares <= 1 / MIN_GROUPS)
+        return not self.has_lagged and self.families.fewest(self.log_weights) >= MIN_GROUPS
 
     @property
     def growth_needed(self) -> float:
         """The factor by which the population is too small to keep its families, or 1."""
-        crowding = float(self._shares @ self._shares)
-        if crowding <= 1 / _ENOUGH_FAMILIES or self.has_lagged:
+        kept = self.families.fewest(self.log_weights)
+        if kept >= _ENOUGH_FAMILIES or self.has_lagged:
             return 1.0
-        return max(2.0, 30 * crowding, 40 * self.steps / self.size)
+        return max(2.0, min(30 / kept, 8.0), 40 * self.steps / self.size)
 
     def sample(self, wanted: float) -> Posterior:
         walkers, began = self.walkers, self.walkers.work
-        for _ in range(2 if self.has_families else 60):  # chains must forget their common ancestors
+        for _ in range(0 if self.has_families else 60):  # chains must forget their common ancestors
             if walkers.work - began < self.budget / 8:
                 walkers.move(1.0)
         summary, batches, began = Summary(), count(), walkers.work
+        most_wanted = wanted * _MORE_FOR_A_TAIL**2
         done, sweeps = 0, _SWEEPS_AT_A_GIVEN_SIZE if self.request.particles else math.ceil(wanted / self.size)
         sweeps = sweeps if self.has_families else 16
         while True:
@@ -240,6 +262,8 @@ class _Run:
             self._report(1000 + min(1000, round(1000 * ess / wanted)), 2000)
             if done == sweeps:
                 first = ess / done
+            if ess >= wanted and wanted < most_wanted and heavy_tails(found):
+                wanted *= _MORE_FOR_A_TAIL
             is_stalled = (
                 self.has_families and done >= 32 and ess < 2 * first * math.sqrt(sweeps) and ess < 2 * self.size
             )
@@ -252,13 +276,14 @@ class _Run:
     def _summary(self, draws: Draws, batch: int, wanted: float) -> Summary:
         size, top = self.size * draws.sweeps, float(self.log_weights.max())
         weights = np.exp(self.log_weights - top) if self.has_families else np.ones(self.size)
-        starts = self.family_starts if self.has_families else self.layout.group_starts
+        starts = self.families.starts if self.has_families else self.layout.group_starts
         sample = Sample(draws.place, draws.outcome, weights.repeat(draws.sweeps), top, starts * draws.sweeps, 0.0, True)
         share = min(1.0, size / (4 * max(wanted, self.size))) / (1 + batch / 8)
         return summarise(sample, Layout(size, 1, self.layout.groups), share, batch, self.generator.random())
 
     def _judged(self, found: Posterior) -> Posterior:
         found = replace(found, particles=self.size, work=self.walkers.work, rejected=self.walkers.rejected)
+        found = replace(found, log_evidence_se=math.sqrt(found.log_evidence_se**2 + self.families.earlier_variance))
         warnings = [*self.walkers.doubts(), *heavy_tails(found)]
         estimate, error = self.walkers.log_evidence()
         # Both err low: the rises when moves lag, and the bridge when a mode was lost on the way.
