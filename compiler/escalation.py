@@ -14,7 +14,7 @@ from ppc.compiler.switches import checked
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.runtime.inference.diagnostics import heavy_tails, judged, sampling_fault
-from ppc.runtime.inference.methods import MAX_LUCK, PILOT, infer
+from ppc.runtime.inference.methods import PILOT, falls_short, infer
 from ppc.runtime.inference.posterior import Posterior
 from ppc.runtime.inference.request import DEFAULT_ESS, Request
 from ppc.runtime.inference.runner import Runner
@@ -37,12 +37,10 @@ class Answer(NamedTuple):
 
 
 def _is_better(moved: Posterior, sampled: Posterior) -> bool:
-    """A sampler that misses part of the posterior finds too little evidence, however small its errors look."""
-    lead = sampled.log_evidence - moved.log_evidence
-    if moved.log_evidence == -math.inf or (sampled.reliable and lead > MAX_LUCK + 3 * moved.log_evidence_se):
+    if moved.log_evidence == -math.inf or (sampled.reliable and falls_short(moved, sampled)):
         return False
     if moved.symptoms.missed:
-        return lead < moved.symptoms.missed / 2
+        return sampled.log_evidence - moved.log_evidence < moved.symptoms.missed / 2
     return (moved.reliable, moved.ess or 0) > (sampled.reliable, sampled.ess or 0)
 
 
@@ -83,10 +81,9 @@ class Escalation:
         wanted = (
             min(_FAIR_ESS, _GOOD_SHARE * request.particles) if request.particles else request.ess or DEFAULT_ESS / 2
         )
-        is_sound = len(answer.posterior.warnings) == len(heavy_tails(answer.posterior)) and not sampling_fault(
-            answer.posterior
-        )
-        return (answer.posterior.reliable or is_sound) and (answer.posterior.ess or 0) >= wanted
+        found = answer.posterior
+        has_only_tails = list(found.warnings) == heavy_tails(found) and not sampling_fault(found)
+        return (found.reliable or has_only_tails) and (found.ess or 0) >= wanted
 
     def _by_any_moves(self, sampled: Posterior) -> Answer | None:
         """Trace moves are slow, so they are tried only on a poor sample."""
@@ -101,18 +98,20 @@ class Escalation:
         if self.is_a_check:
             return moved
         optimiser, solved = self.planner.optimiser, moved.plan.engines.query.log_evidence
-        found = checked(moved.posterior, solved, optimiser.source, optimiser.context, self._evidence_of)
+        found = checked(moved.posterior, solved, optimiser.source, optimiser.context, self._option)
         return moved._replace(posterior=found)
 
-    def _evidence_of(self, query: ir.Query) -> tuple[float, float]:
-        """Its log and the standard error, or none at all if it cannot be vouched for."""
+    def _option(self, query: ir.Query, in_full: bool) -> Posterior | None:
+        """In full, it delays nothing, so that it can give joint draws."""
         planner = Planner(Optimiser(query, self.planner.optimiser.context, keeps_params=False))
-        request = replace(self.request, particles=None, ess=_ESS_OF_A_CHECK)
+        request = self.request if in_full else replace(self.request, particles=None, ess=_ESS_OF_A_CHECK)
+        opt = self.opt if not in_full else "none" if self.opt in ("none", "dynamic") else "static"
         with suppress(Error):
-            found = planner.optimiser.exact or Escalation(planner, self.opt, request, True).answer().posterior
-            if found.reliable and math.isfinite(found.log_evidence):
-                return found.log_evidence, found.log_evidence_se
-        return -math.inf, 0.0
+            solved = None if in_full else planner.optimiser.exact
+            found = solved or Escalation(planner, opt, request, True).answer().posterior
+            if found.reliable and math.isfinite(found.log_evidence) and (found.source or not in_full):
+                return found
+        return None
 
     def _affords(self, target: Target, budget: float) -> bool:
         size = self.request.particles

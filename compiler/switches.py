@@ -16,10 +16,12 @@ from ppc.grammar.values import Value
 from ppc.runtime.distributions.family import Dist
 from ppc.runtime.distributions.finite import as_finite
 from ppc.runtime.evaluator import Context
+from ppc.runtime.inference.alternatives import combined
 from ppc.runtime.inference.posterior import Posterior
 from ppc.runtime.library.catalogue import standard_library
 
 _MAX_OPTIONS, _MOST_SWITCHES = 4, 2
+_NEGLIGIBLE = 1e-9
 _LOST_EVIDENCE = 0.02  # in its log, beyond what the errors allow
 
 
@@ -45,14 +47,24 @@ def checked(
     solved: float,
     query: ir.Query,
     context: Context,
-    evidence_of: Callable[[ir.Query], tuple[float, float]],
+    run: Callable[[ir.Query, bool], Posterior | None],
 ) -> Posterior:
-    """With a warning if a switch's options, run one at a time, have more evidence than was `solved` and `found`."""
+    """If a switch's options, run one at a time, have more evidence than was `solved` and `found`, they give the answer.
+
+    `run` gives a query's posterior, in full or just for its evidence, or None if it cannot be vouched for.
+    """
     for switch in islice(_switches(query, context), _MOST_SWITCHES * math.isfinite(found.log_evidence)):
-        logs, errors = np.array([evidence_of(switch.set_to(query, option)) for option in switch.options]).T
+        queries = [switch.set_to(query, option) for option in switch.options]
+        trials = [run(each, False) for each in queries]
+        logs, errors = np.array([(x.log_evidence, x.log_evidence_se) if x else (-math.inf, 0.0) for x in trials]).T
         missed = float(np.logaddexp.reduce(logs - 3 * errors)) - found.log_evidence - solved
         if missed > _LOST_EVIDENCE + 4 * found.log_evidence_se:
             shares, span = np.exp(logs - np.logaddexp.reduce(logs)), switch.path[-1].span
+            likely = [each for each, share in zip(queries, shares, strict=True) if share > _NEGLIGIBLE]
+            parts = [run(each, True) for each in likely] if all(trials) else [None]
+            if all(parts):
+                whole = combined([each for each in parts if each])
+                return replace(whole, log_evidence=whole.log_evidence - solved)
             listed = ", ".join(f"{pr_str(a)} {b:.3g}" for a, b in zip(switch.options, shares, strict=True))
             warning = (
                 f"the particles lost an option of {span.text} on line {span.line}, whose probabilities are about "

@@ -251,10 +251,20 @@ def test_a_spike_inside_a_wide_mode_is_owned_up_to():
     assert "missed a narrow peak" in run(body, method="tempered", particles=1024).warnings[0]
 
 
-def test_a_lost_option_of_a_switch_is_owned_up_to():
-    body = """(let [precise (sample (flip 0.5)) xs (repeatedly 4 #(sample (normal 0 10)))]
-                (map #(if precise (observe (laplace % 0.001) 2) (observe (laplace % 1) 2)) xs) precise)"""
-    assert "lost an option of (sample (flip 0.5))" in run(body, particles=1024).warnings[0]
+def test_a_lost_option_of_a_switch_is_run_by_itself():
+    body = """(let [precise (sample (flip 0.3)) xs (repeatedly 4 #(sample (normal 0 10)))]
+                (map #(if precise (observe (laplace % 0.001) 2) (observe (laplace % 1) 2)) xs)
+                {:precise precise :gap (abs (- (first xs) 2))})"""
+    result = run(body, particles=1024)
+    x = np.linspace(-40, 44, 200_001)
+    wide = stats.norm.pdf(x, 0, 10) * stats.laplace.pdf(x, 2) * (x[1] - x[0])
+    masses = np.array([0.3 * stats.norm.pdf(2, 0, 10) ** 4, 0.7 * wide.sum() ** 4])
+    shares = masses / masses.sum()
+    assert result.reliable
+    assert_right(result, np.log(masses.sum()), gap=shares @ [0.001, wide @ abs(x - 2) / wide.sum()])
+    assert_near(result["precise"].probabilities["true"], result["precise"].probabilities_se["true"], shares[0])
+    draws = result.draws(500)
+    assert draws["gap"][draws["precise"]].max() < 0.03 < result["gap"].quantiles[0.5]
 
 
 @pytest.mark.parametrize(("name", "method"), [("pgibbs", "tempered"), (":pimh", "smc")])

@@ -15,7 +15,7 @@ _WORK_BUDGET = 1e10  # for a run with no fixed size, in nominal nanoseconds
 _MAX_GROWTH = 30
 _MORE_FOR_A_TAIL = 50  # a tail that looks heavy in a small run may end in a larger one
 _SMALL_ISLAND, _CACHED_ISLAND, _LARGEST_ISLAND = 512, 4_096, 2**21
-MAX_LUCK = 3  # an estimate of the evidence is e^3 times too large less than one time in twenty
+_MAX_LUCK = 3  # an estimate of the evidence is e^3 times too large less than one time in twenty
 
 Method = Callable[[Runner, int], Posterior]
 
@@ -87,10 +87,14 @@ def _larger(runner: Runner, method: str, smaller: Posterior, particles: int) -> 
     return _better(posterior, smc(runner, particles)) if runner.can_resample else posterior
 
 
-def _better(plain: Posterior, filtered: Posterior) -> Posterior:
+def falls_short(one: Posterior, other: Posterior) -> bool:
     """A sampler that misses part of the posterior finds too little evidence, however small its errors look."""
-    lead = plain.log_evidence - filtered.log_evidence
-    is_hopeless = plain.effective_groups < 2 and filtered.effective_groups < 2
-    if not filtered.has_resampled or lead > (0 if is_hopeless else MAX_LUCK + 3 * filtered.log_evidence_se):
+    return other.log_evidence - one.log_evidence > _MAX_LUCK + 3 * one.log_evidence_se
+
+
+def _better(plain: Posterior, filtered: Posterior) -> Posterior:
+    if not filtered.has_resampled:
         return plain
-    return filtered if is_hopeless or filtered.worst_error < plain.worst_error else plain
+    if plain.effective_groups < 2 and filtered.effective_groups < 2:
+        return plain if plain.log_evidence > filtered.log_evidence else filtered
+    return filtered if not falls_short(filtered, plain) and filtered.worst_error < plain.worst_error else plain
