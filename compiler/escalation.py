@@ -26,8 +26,9 @@ if TYPE_CHECKING:
 
 _BRIEF_WORK, _LONG_WORK = 5e8, 4e10  # beyond which sampling from the prior gives way to gradients, and to trace moves
 _GOOD_SHARE, _HOPELESS_SHARE = 0.1, 0.005
-_GRADIENT_BUDGET, _TRACE_BUDGET = 2 * WORK_BUDGET, WORK_BUDGET / 60  # for moves on a population of a given size
+_GRADIENT_BUDGET, _TRACE_BUDGET = 2 * WORK_BUDGET, WORK_BUDGET / 30  # for moves on a population of a given size
 _ESS_OF_A_CHECK = 400
+_WORTH_OF_A_SUM = 4  # trace moves leave a sum to sampling if it makes a run so many times dearer
 _FAIR_ESS = 1_000  # of a run whose size is given
 
 
@@ -197,8 +198,10 @@ class Escalation:
     def _traces(self) -> tuple[Target, Plan]:
         from ppc.runtime.traces.walkers import TraceTarget
 
-        plan = self.planner.stages(self.opt)[0]
-        return TraceTarget(plan.engines.query.body, plan.engines.context, plan.delays), plan
+        plans = self.planner.stages(self.opt)
+        targets = [TraceTarget(plan.engines.query.body, plan.engines.context, plan.delays) for plan in plans]
+        is_dear = len(plans) > 1 and targets[0].work_per_walker > _WORTH_OF_A_SUM * targets[1].work_per_walker
+        return targets[is_dear], plans[is_dear]
 
     def _by_trace_moves(self) -> Answer:
         return Answer(replace(tempered(self._traces[0], self.request), method="lmh"), self._traces[1])

@@ -18,6 +18,7 @@ from ppc.compiler.moving.potential import Heights, Potential
 from ppc.runtime.inference.tempering import USUAL_SIZE, Draws
 from ppc.runtime.ops import Num
 from ppc.runtime.population import Array, Indices
+from ppc.runtime.traces.fits import Fit, fitted
 
 _ACCEPTANCE, _FINAL_ACCEPTANCE = 0.74, 0.82  # chains that stick matter most at the posterior
 _MAX_LEAPS, _WIDEST_ANGLE = 256, 1.9
@@ -30,6 +31,8 @@ _POINTS_OF_A_BRIDGE = 4_096
 _DEAR_GRADIENT, _SMALL_SPACE = 4_000, 30
 _PILOT_WORK, _DIMENSIONS_OF_SERIAL_BLAS = 1e7, 16
 _WORK_PER_CALL, _WORK_PER_CHUNK, _MAX_CHUNKS = 50_000, 2e6, 16
+_LEAPS_A_JUMP, _MOST_JUMPS, _MAX_JUMPING_DIMENSIONS, _GOOD_JUMP_RATE, _MANY_WALLED = 4, 6, 16, 0.15, 0.2
+_WORK_PER_FIT, _WORK_PER_JUMPED = 2e6, 150
 Part = TypeVar("Part")
 
 
@@ -105,15 +108,20 @@ class _Chains:
         self.positions = generator.standard_normal((potential.dimensions, size))
         self.is_centred = np.zeros(potential.dimensions, bool)
         self.work, self.rejected = 0.0, 0
-        count = 2 * int(np.clip(min(size * potential.work / _WORK_PER_CHUNK, size / 16), 2, _MAX_CHUNKS) // 2)
-        self.chunks = [slice(at * size // count, (at + 1) * size // count) for at in range(count)]
+        self._divide(size)
+        self.fits: list[Fit | None] = []
+        self.jumps, self._walled = 0, 0.0  # in each sweep, and the share of flights that hit a wall
         self.step, self.duration = 1.1 * potential.dimensions**-0.25, 1.5
         self._log_curvatures = np.zeros(potential.dimensions)
         self.metrics: list[Metric] = []
         self._divergent_shifts, self._divergent, self._flights = np.zeros(potential.dimensions), 0, 0
-        sweeps = math.ceil(_POINTS_OF_A_BRIDGE / size) if potential.dimensions <= bridge.MAX_DIMENSIONS else 0
-        self._recent: deque[tuple[Array, Array]] = deque(maxlen=sweeps)
         self._measure(1.0)
+
+    def _divide(self, size: int) -> None:
+        count = 2 * int(np.clip(min(size * self.potential.work / _WORK_PER_CHUNK, size / 16), 2, _MAX_CHUNKS) // 2)
+        self.chunks = [slice(at * size // count, (at + 1) * size // count) for at in range(count)]
+        sweeps = math.ceil(_POINTS_OF_A_BRIDGE / size) if self.potential.dimensions <= bridge.MAX_DIMENSIONS else 0
+        self._recent: deque[tuple[Array, Array]] = deque(maxlen=sweeps)
 
     def _heights(self, points: Array, power: float) -> Heights:
         parts = np.array_split(points, len(self.chunks), 1)
@@ -140,6 +148,7 @@ class _Chains:
     def select(self, ancestors: Indices) -> None:
         self.positions, self.gradients = self.positions[:, ancestors], self.gradients[:, ancestors]
         self.logs, self.log_likelihoods = self.logs[ancestors], self.log_likelihoods[ancestors]
+        self._divide(len(ancestors))
 
     def move(self, power: float) -> None:
         with np.errstate(all="ignore"):
@@ -149,7 +158,35 @@ class _Chains:
             size = self.positions.shape[1]
             halves = slice(size // 2, None), slice(size // 2)
             self.metrics = [metric_of(self.positions[:, each], self.gradients[:, each]) for each in halves]
+            is_hard = self.jumps or self._walled > _MANY_WALLED or self.duration > 2 * _LEAPS_A_JUMP * self.step
+            if is_hard and self.potential.dimensions <= _MAX_JUMPING_DIMENSIONS:
+                self.fits = [fitted(self.positions[:, each], self.log_likelihoods[each]) for each in halves]
+                self.work += 2 * _WORK_PER_FIT
+                rate = self._jump()
+                self.jumps = min(math.ceil(1 / rate), _MOST_JUMPS) if rate > _GOOD_JUMP_RATE / 10 else 0
+                if rate > _GOOD_JUMP_RATE:  # long flights would add little
+                    self.duration = min(self.duration, _LEAPS_A_JUMP * self.step)
             self._sweep(True)
+
+    def _jump(self) -> float:
+        """Propose draws from a law fitted to the other half, which cross steps, walls and valleys. Gives the rate."""
+        generator, size = self.generator, len(self.logs)
+        points, log_ratios = self.positions.copy(), np.full(size, -math.inf)
+        for fit, half in zip(self.fits, (slice(size // 2), slice(size // 2, None)), strict=True):
+            if fit:
+                points[:, half] = fit.draws(len(log_ratios[half]), generator)
+                log_ratios[half] = fit.log_density(self.positions[:, half]) - fit.log_density(points[:, half])
+        self.work += _WORK_PER_FIT / 4 + _WORK_PER_JUMPED * points.size
+        heights = self._heights(points, self.power)
+        is_taken = np.log(generator.random(size)) < log_ratios + heights.logs - self.logs
+        self._take(is_taken, points, heights)
+        return float(is_taken.mean())
+
+    def _take(self, is_taken: Array, positions: Array, found: Heights | _Flight) -> None:
+        self.positions = np.where(is_taken, positions, self.positions)
+        self.gradients = np.where(is_taken, found.gradients, self.gradients)
+        self.logs = np.where(is_taken, found.logs, self.logs)
+        self.log_likelihoods = np.where(is_taken, found.log_likelihoods, self.log_likelihoods)
 
     def _warm_to(self, power: float) -> None:
         if self.is_centred.any() or power < self.power:
@@ -174,6 +211,8 @@ class _Chains:
                 self._measure(power)
 
     def _sweep(self, tunes: bool) -> None:
+        for _ in range(self.jumps):
+            self._jump()
         generator, start, size = self.generator, self.positions, self.positions.shape[1]
         leaps = int(np.clip(self.duration / _angle(self.step) + generator.random(), 1, _MAX_LEAPS))
         caution = np.maximum(0, 1 - generator.random(size) / _CAUTIOUS_SHARE)
@@ -190,10 +229,7 @@ class _Chains:
             self._tune(flight, chances, _angle(steps) * leaps, caution == 0)
         else:
             self._note_divergences(~(errors < _DIVERGENT_ERROR) & ~flight.hits_wall, steps < 0.85 * self.step)
-        self.positions = np.where(is_taken, flight.positions, start)
-        self.gradients = np.where(is_taken, flight.gradients, self.gradients)
-        self.logs = np.where(is_taken, flight.logs, self.logs)
-        self.log_likelihoods = np.where(is_taken, flight.log_likelihoods, self.log_likelihoods)
+        self._take(is_taken, flight.positions, flight)
 
     def _fly(self, at: int, all_momenta: Array, all_steps: Array, leaps: int, stop: Indices) -> _Flight:
         """The leapfrog. A chain may cross a place of no weight, where it feels no force."""
@@ -219,6 +255,7 @@ class _Chains:
     def _tune(self, flight: _Flight, chances: Array, durations: Array, is_usual: Array) -> None:
         """The duration is that at which the slowest coordinates gain the most distance for their work."""
         walled, is_free = flight.hits_wall.mean(), is_usual & ~flight.hits_wall
+        self._walled = float(walled)
         wanted = _ACCEPTANCE + (_FINAL_ACCEPTANCE - _ACCEPTANCE) * self.power**0.5
         acceptance = chances[is_free].mean() if is_free.any() else wanted
         self.step *= math.exp(1.2 * (acceptance - wanted)) * (0.5 if acceptance < 0.1 else 1.0)

@@ -26,6 +26,7 @@ class Families:
     def follow(self, ancestors: Indices) -> None:
         self.starts, self.memory = np.sort(ancestors).searchsorted(self.starts), 1.0
         self._past = None if self._past is None else self._past[:, ancestors]
+        self._first_starts, self._size = self._first_starts * len(ancestors) // self._size, len(ancestors)
 
     def fewest(self, log_weights: Array) -> float:
         """The effective number of families, now or at the worst forgetting."""

@@ -51,7 +51,8 @@ class Walkers(Protocol):
     work: float  # so far, in nominal nanoseconds
     rejected: int  # proposals that met a fault
 
-    def select(self, ancestors: Indices) -> None: ...
+    def select(self, ancestors: Indices) -> None:
+        """There may be fewer of them than there were walkers."""
 
     def move(self, power: float) -> None:
         """One sweep that leaves the law with this power of the likelihood as it is. It may also tune itself."""
@@ -163,6 +164,7 @@ class _Run:
         self.log_weights = np.zeros(size)
         self.steps = 0
         self._drifts: list[float] = []
+        self._sweep_work, self._fewest = 1.0, size  # the second is of the survivors of a resampling
 
     def anneal(self) -> bool:
         """Whether any particle has weight."""
@@ -210,23 +212,40 @@ class _Run:
             self.log_weights[members] = top + math.log(weights.mean())
         self.families.follow(ancestors)
         self.walkers.select(ancestors)
+        self._fewest = min(self._fewest, len(np.unique(ancestors)))
+        if self._fewest < _LEAST_WITH_FAMILIES:
+            self._thin()
+
+    def _thin(self) -> None:
+        """Back to the usual size, when more particles would only be more copies of the same few."""
+        if self.size > USUAL_SIZE and not self.request.particles:
+            kept = ((np.arange(USUAL_SIZE) + self.generator.random()) * (self.size / USUAL_SIZE)).astype(np.intp)
+            self.walkers.select(kept)
+            self.families.follow(kept)
+            self.log_weights = self.log_weights[kept]
+            self.size, self.layout = USUAL_SIZE, Layout(USUAL_SIZE, 1, GROUPS)
 
     def _mix(self, power: float, most: int) -> None:
         """Move until the particles have forgotten their likelihoods, or forget no more, and have stopped drifting."""
         before, memory, drift = self.walkers.log_likelihoods.copy(), 1.0, 0.0
         for done in range(most):
+            began = self.walkers.work
             self.walkers.move(power)
+            self._sweep_work = self.walkers.work - began + 1
             after, earlier = self.walkers.log_likelihoods, (memory, drift)
             memory, drift = _correlation(before, after), _drift(before, after)
             is_stuck = done > 1 and memory < 0.9 and earlier[0] - memory < 0.02
-            if np.ptp(before) == 0 or ((memory < 0.45 or is_stuck) and drift - earlier[1] < 2.5):
+            is_late = self.walkers.work > self.budget / 2
+            if is_late or np.ptp(before) == 0 or ((memory < 0.45 or is_stuck) and drift - earlier[1] < 2.5):
                 break
         self._drifts.append(drift)
 
     @property
     def has_lagged(self) -> bool:
         """Whether moves found better states than resampling had, which means that the evidence is too low."""
-        return max(self._drifts, default=0) > _MAX_DRIFT or sum(self._drifts) > _MAX_DRIFT * len(self._drifts) ** 0.5
+        drifts = np.array(self._drifts or [0.0])
+        squares = float(np.sum(np.maximum(drifts, 0) ** 2)) - len(drifts)  # several large ones, as at a sharp change
+        return bool(max(drifts.max(), drifts.sum() / len(drifts) ** 0.5) > _MAX_DRIFT or squares > _MAX_DRIFT**2)
 
     def _report(self, done: int, total: int) -> None:
         if self.request.progress:
@@ -246,13 +265,15 @@ class _Run:
 
     def sample(self, wanted: float) -> Posterior:
         walkers, began = self.walkers, self.walkers.work
-        for _ in range(0 if self.has_families else 60):  # chains must forget their common ancestors
+        if not self.has_families:
+            self._thin()
+        for _ in range(0 if self.has_families and self._fewest >= self.size / 16 else 60):  # to forget their kin
             if walkers.work - began < self.budget / 8:
                 walkers.move(1.0)
         summary, batches, began = Summary(), count(), walkers.work
         most_wanted = wanted * _MORE_FOR_A_TAIL**2
         done, sweeps = 0, _SWEEPS_AT_A_GIVEN_SIZE if self.request.particles else math.ceil(wanted / self.size)
-        sweeps = sweeps if self.has_families else 16
+        sweeps = max(1, int(min(sweeps if self.has_families else 16, (self.budget - began) / self._sweep_work)))
         while True:
             for draws in walkers.draws(sweeps):
                 summary.absorb(self._summary(draws, next(batches), wanted))
@@ -262,7 +283,7 @@ class _Run:
             self._report(1000 + min(1000, round(1000 * ess / wanted)), 2000)
             if done == sweeps:
                 first = ess / done
-            if ess >= wanted and wanted < most_wanted and heavy_tails(found):
+            if ess >= wanted and wanted < most_wanted and walkers.work < self.budget / 30 and heavy_tails(found):
                 wanted *= _MORE_FOR_A_TAIL
             is_stalled = (
                 self.has_families and done >= 32 and ess < 2 * first * math.sqrt(sweeps) and ess < 2 * self.size
