@@ -32,6 +32,7 @@ _DEAR_GRADIENT, _SMALL_SPACE = 4_000, 30
 _PILOT_WORK, _DIMENSIONS_OF_SERIAL_BLAS = 1e7, 16
 _WORK_PER_CALL, _WORK_PER_CHUNK, _MAX_CHUNKS = 50_000, 2e6, 16
 _LEAPS_A_JUMP, _MOST_JUMPS, _MAX_JUMPING_DIMENSIONS, _GOOD_JUMP_RATE, _MANY_WALLED = 4, 6, 16, 0.15, 0.2
+_EASY_STEP, _POOR_MIXING = 0.5, 0.15
 _WORK_PER_FIT, _WORK_PER_JUMPED = 2e6, 150
 Part = TypeVar("Part")
 
@@ -109,6 +110,7 @@ class _Chains:
         self.is_centred = np.zeros(potential.dimensions, bool)
         self.work, self.rejected = 0.0, 0
         self._divide(size)
+        self._is_split = False  # whether flights at the posterior have left some chains far from the rest
         self.fits: list[Fit | None] = []
         self.jumps, self._walled = 0, 0.0  # in each sweep, and the share of flights that hit a wall
         self.step, self.duration = 1.1 * potential.dimensions**-0.25, 1.5
@@ -158,15 +160,25 @@ class _Chains:
             size = self.positions.shape[1]
             halves = slice(size // 2, None), slice(size // 2)
             self.metrics = [metric_of(self.positions[:, each], self.gradients[:, each]) for each in halves]
-            is_hard = self.jumps or self._walled > _MANY_WALLED or self.duration > 2 * _LEAPS_A_JUMP * self.step
-            if is_hard and self.potential.dimensions <= _MAX_JUMPING_DIMENSIONS:
-                self.fits = [fitted(self.positions[:, each], self.log_likelihoods[each]) for each in halves]
-                self.work += 2 * _WORK_PER_FIT
-                rate = self._jump()
-                self.jumps = min(math.ceil(1 / rate), _MOST_JUMPS) if rate > _GOOD_JUMP_RATE / 10 else 0
-                if rate > _GOOD_JUMP_RATE:  # long flights would add little
-                    self.duration = min(self.duration, _LEAPS_A_JUMP * self.step)
+            self._plan_jumps(halves)
             self._sweep(True)
+
+    def _plan_jumps(self, halves: Sequence[slice]) -> None:
+        """They begin when flights grow long or hit walls, and end when the steps are long again.
+
+        At the posterior they are also tried if flights leave the chains far apart, and kept if they often succeed.
+        """
+        is_hard = self._walled > _MANY_WALLED or self.duration > 2 * _LEAPS_A_JUMP * self.step
+        is_hard |= self.jumps > 0 and self.step < _EASY_STEP
+        self.jumps = 0
+        if (is_hard or self._is_split) and self.potential.dimensions <= _MAX_JUMPING_DIMENSIONS:
+            self.fits = [fitted(self.positions[:, each], self.log_likelihoods[each]) for each in halves]
+            self.work += 2 * _WORK_PER_FIT
+            rate = self._jump()
+            is_worth = rate > _GOOD_JUMP_RATE / (10 if is_hard else 1)
+            self.jumps = min(math.ceil(1 / rate), _MOST_JUMPS) if is_worth else 0
+            if rate > _GOOD_JUMP_RATE:  # long flights would add little
+                self.duration = min(self.duration, _LEAPS_A_JUMP * self.step)
 
     def _jump(self) -> float:
         """Propose draws from a law fitted to the other half, which cross steps, walls and valleys. Gives the rate."""
@@ -264,6 +276,7 @@ class _Chains:
         distances = (jumps * jumps) @ chances + 1e-300
         mixing = distances / (2 * len(is_usual) * self.positions.var(1) + 1e-300)
         growth = 2 * (jumps * flight.velocities[:, is_telling]) @ (chances * durations[is_telling]) / distances
+        self._is_split |= bool(self.power == 1 and mixing.min() < _POOR_MIXING)
         weights = (mixing.min() / mixing) ** 4
         weights /= weights.sum()
         dearer = float(self.duration > 1.1 * _angle(self.step))  # a single step costs the same at any length

@@ -283,11 +283,15 @@ class _Run:
             self._report(1000 + min(1000, round(1000 * ess / wanted)), 2000)
             if done == sweeps:
                 first = ess / done
-            if ess >= wanted and wanted < most_wanted and walkers.work < self.budget / 30 and heavy_tails(found):
+            if (
+                wanted <= ess
+                and wanted < most_wanted
+                and walkers.work - began < self.budget / 100
+                and heavy_tails(found)
+            ):
                 wanted *= _MORE_FOR_A_TAIL
-            is_stalled = (
-                self.has_families and done >= 32 and ess < 2 * first * math.sqrt(sweeps) and ess < 2 * self.size
-            )
+            is_stalled = done >= 32 and ess < 2 * first * math.sqrt(sweeps) and ess < 2 * self.size
+            is_stalled &= self.has_families or ess > 2 * _ESS_OF_AGREEING_CHAINS
             affordable = (self.budget - walkers.work) * done / max(walkers.work - began, 1)
             sweeps = math.ceil(min(max(1.15 * wanted / ess - 1, 0.2) * done, 3 * done, affordable))
             is_sized = self.request.particles and (self.has_families or done >= 256 or ess >= _ESS_OF_AGREEING_CHAINS)
