@@ -109,7 +109,7 @@ class Escalation:
         opt = self.opt if not in_full else "none" if self.opt in ("none", "dynamic") else "static"
         with suppress(Error):
             solved = None if in_full else planner.optimiser.exact
-            found = solved or Escalation(planner, opt, request, True).answer().posterior
+            found = solved or Escalation(planner, opt, request, not in_full).answer().posterior
             if found.reliable and math.isfinite(found.log_evidence) and (found.source or not in_full):
                 return found
         return None

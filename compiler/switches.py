@@ -9,18 +9,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppc.compiler.static.effects import standard_call
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.grammar.text import pr_str
-from ppc.grammar.values import Value
-from ppc.runtime.distributions.family import Dist
+from ppc.grammar.values import Value, vector
+from ppc.runtime.context import Context
+from ppc.runtime.distributions.family import Dist, Family
 from ppc.runtime.distributions.finite import as_finite
-from ppc.runtime.evaluator import Context
 from ppc.runtime.inference.alternatives import combined
 from ppc.runtime.inference.posterior import Posterior
 from ppc.runtime.library.catalogue import standard_library
 
-_MAX_OPTIONS, _MOST_SWITCHES = 4, 2
+Path = tuple[ir.Node, ...]
+
+_MAX_OPTIONS, _MOST_SWITCHES, _PROBES = 8, 4, 4
 _NEGLIGIBLE = 1e-9
 _LOST_EVIDENCE = 0.02  # in its log, beyond what the errors allow
 
@@ -28,18 +31,26 @@ _LOST_EVIDENCE = 0.02  # in its log, beyond what the errors allow
 class Switch(NamedTuple):
     """`path` leads from the query's body to the draw, which every run makes once."""
 
-    path: tuple[ir.Node, ...]
+    path: Path
     options: list[Value]
 
     def set_to(self, query: ir.Query, option: Value) -> ir.Query:
         """The query with the draw observed, so that the evidences of all the options add up to the query's."""
-        draw = self.path[-1]
-        assert isinstance(draw, ir.Call)
-        value, observe = ir.Const(draw.span, option), ir.Global(draw.span, standard_library()["observe"])
-        new: ir.Node = ir.Let(draw.span, [(None, ir.Call(draw.span, observe, [draw.args[0], value]))], value)
-        for parent, old in zip(self.path[-2::-1], self.path[:0:-1], strict=True):
+        value = ir.Const(self.path[-1].span, option)
+        observed = standard_call(self.path[-1], "observe", [_law(self.path), value])
+        return replace(query, body=_with_end(self.path, ir.Let(value.span, [(None, observed)], value)))
+
+
+def _law(path: Path) -> ir.Node:
+    return ir.children(path[-1])[-1]
+
+
+def _with_end(path: Path, new: ir.Node) -> ir.Node:
+    """The path's first node, with its last replaced. A function on the way is copied, so other calls keep theirs."""
+    for parent, old in zip(path[-2::-1], path[:0:-1], strict=True):
+        if not isinstance(parent, ir.Global):
             new = ir.with_children(parent, [new if each is old else each for each in ir.children(parent)])
-        return replace(query, body=new)
+    return new
 
 
 def checked(
@@ -70,26 +81,43 @@ def checked(
                 f"the particles lost an option of {span.text} on line {span.line}, whose probabilities are about "
                 f"{listed}; run each option as a query of its own"
             )
-            return replace(found, warnings=[warning], symptoms=replace(found.symptoms, missed=missed))
+            return replace(found, warnings=[warning, *found.warnings], symptoms=replace(found.symptoms, missed=missed))
     return found
 
 
 def _switches(query: ir.Query, context: Context) -> Iterator[Switch]:
-    waiting: list[tuple[ir.Node, ...]] = [(query.body,)]
+    waiting: list[Path] = [(query.body,)]
+    entered: set[ir.Definition] = set()
     while waiting:
         node = (path := waiting.pop())[-1]
         if isinstance(node, ir.Call) and ir.callee(node) == "sample" and len(node.args) == 1:
-            if 1 < len(options := _options(node.args[0], context)) <= _MAX_OPTIONS:
+            if 1 < len(options := _options(path, context)) <= _MAX_OPTIONS:
                 yield Switch(path, options)
         elif isinstance(node, ir.Let | ir.If | ir.Call):
+            called = node.function if isinstance(node, ir.Call) and not ir.callee(node) else None
+            if (
+                isinstance(called, ir.Global)
+                and isinstance(called.target, ir.Definition)
+                and called.target not in entered
+            ):
+                entered.add(called.target)
+                if isinstance(code := called.target.node, ir.Fn) and len(code.arities) == 1 and not code.itself:
+                    waiting.append((*path, called, code, code.arities[0].body))
             parts = ir.children(node) if isinstance(node, ir.Let) else node.operands
             waiting += [(*path, each) for each in reversed(parts)]
 
 
-def _options(node: ir.Node, context: Context) -> list[Value]:
-    if node.simple and not ir.free_vars(node):
-        with suppress(Error):
-            dist = context.value(ir.Definition("", node.span, lambda: node))
-            if isinstance(dist, Dist) and (finite := as_finite(dist)):
-                return [finite.value(each) for each in finite.outcomes[: _MAX_OPTIONS + 1]]
-    return []
+def _options(path: Path, context: Context) -> list[Value]:
+    """Read from a few runs as far as the draw, which must agree."""
+    family = getattr(standard_library().get(ir.callee(_law(path)) or ""), "run", None)
+    if isinstance(family, Family) and not (family.outcomes or family.options):
+        return []
+    tag, found = ir.Const(path[-1].span, "the law of a switch"), []
+    probe = ir.Catch(tag.span, tag, _with_end(path, standard_call(path[-1], "throw", [tag, _law(path)])))
+    with suppress(Error):
+        for seed in range(_PROBES):
+            dist = context.evaluate_once(probe, seed)
+            if not isinstance(dist, Dist) or not (finite := as_finite(dist)):
+                return []
+            found.append([finite.value(each) for each in finite.outcomes[: _MAX_OPTIONS + 1]])
+    return found[0] if len(found) == _PROBES and len({pr_str(vector(each)) for each in found}) == 1 else []

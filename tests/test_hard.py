@@ -7,7 +7,12 @@ from scipy.special import expit, logsumexp
 from support import assert_near, assert_right, run
 
 import ppc
+from ppc.compiler.escalation import Escalation
+from ppc.compiler.planner import Planner
+from ppc.compiler.static.optimiser import Optimiser
+from ppc.compiler.switches import _switches
 from ppc.runtime.distributions import FAMILIES
+from ppc.runtime.inference.request import Request
 
 NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(60)
 LOG_WEIGHTS = np.log(WEIGHTS / WEIGHTS.sum())
@@ -251,8 +256,28 @@ def test_a_spike_inside_a_wide_mode_is_owned_up_to():
     assert "missed a narrow peak" in run(body, method="tempered", particles=1024).warnings[0]
 
 
+def test_a_narrow_mode_that_tempering_starves_is_filled():
+    body = """(let [xs (repeatedly 10 #(sample (normal 0 3)))
+                    fit (fn [mean sd] (reduce + (map #(observe* (normal mean sd) %) xs)))]
+                (factor (log-sum-exp (fit 2 0.3) (fit -2 0.7))) (first xs))"""
+    logs = 10 * stats.norm.logpdf(2, 0, np.hypot(3, [0.3, 0.7]))
+    means = np.array([2, -2]) * 9 / (9 + np.array([0.3, 0.7]) ** 2)
+    assert_right(by_default(body), logsumexp(logs), result=np.exp(logs - logsumexp(logs)) @ means)
+
+
+def test_a_switch_is_found_inside_a_function_and_after_others():
+    text = """(defm pick [p] (sample (discrete [p p 1])))
+              (defquery q (let [p (sample (beta 2 2)) coin (sample (flip p))] [coin (pick p)]))"""
+    program = ppc.compile(text)
+    found = list(_switches(program._query, program._context))
+    assert [sorted(each.options) for each in found] == [[False, True], [0, 1, 2]]
+    pinned = Optimiser(found[1].set_to(program._query, 2), program._context, keeps_params=False)
+    result = Escalation(Planner(pinned), "auto", Request("quadrature")).answer().posterior
+    assert np.exp(result.log_evidence) == pytest.approx(stats.beta(2, 2).expect(lambda p: 1 / (1 + 2 * p)))
+
+
 def test_a_lost_option_of_a_switch_is_run_by_itself():
-    body = """(let [precise (sample (flip 0.3)) xs (repeatedly 4 #(sample (normal 0 10)))]
+    body = """(let [rate 0.3 precise (sample (flip rate)) xs (repeatedly 4 #(sample (normal 0 10)))]
                 (map #(if precise (observe (laplace % 0.001) 2) (observe (laplace % 1) 2)) xs)
                 {:precise precise :gap (abs (- (first xs) 2))})"""
     result = run(body, particles=1024)

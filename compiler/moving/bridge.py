@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ppc.runtime.population import Array
+from ppc.runtime.traces.fits import Fit
 
 MAX_DIMENSIONS = 300
 _DRAWS_PER_DIMENSION = 40  # fewer would fit the correlations mostly to noise
@@ -34,7 +35,20 @@ def bridged(
 
     noise = generator.standard_normal(judged.shape)
     ours = ratios(logs[half:].ravel(), np.linalg.solve(root, judged - centre))
-    theirs = ratios(log_density(centre + root @ noise), noise)
+    return _estimate(ours, ratios(log_density(centre + root @ noise), noise))
+
+
+def bridged_to(
+    law: Fit, points: Array, logs: Array, log_density: Callable[[Array], Array], generator: np.random.Generator
+) -> tuple[float, float]:
+    """The same, to a law that was not fitted to the points."""
+    others = law.draws(logs.size, generator)
+    ours = logs.ravel() - law.log_density(points.reshape(len(points), -1))
+    return _estimate(ours, log_density(others) - law.log_density(others))
+
+
+def _estimate(ours: Array, theirs: Array) -> tuple[float, float]:
+    """From the logs of the density over the law's, at draws from the one and from the other."""
     estimate = float(np.median(ours))
     for _ in range(_ITERATIONS):
         inward, outward = 1 / (1 + np.exp(estimate - theirs)), 1 / (1 + np.exp(ours - estimate))

@@ -6,13 +6,13 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from ppc.compiler.circuits.loops import in_threads
-from ppc.compiler.moving import bridge, peaks
+from ppc.compiler.moving import bridge, peaks, scouts
 from ppc.compiler.moving.metric import Metric, metric_of
 from ppc.compiler.moving.potential import Heights, Potential
 from ppc.runtime.inference.tempering import USUAL_SIZE, Draws
@@ -30,8 +30,9 @@ _PARTICLES_TO_TRUST = 400  # fewer are averaged over several sweeps
 _POINTS_OF_A_BRIDGE = 4_096
 _DEAR_GRADIENT, _SMALL_SPACE = 4_000, 30
 _PILOT_WORK, _DIMENSIONS_OF_SERIAL_BLAS = 1e7, 16
-_WORK_PER_CALL, _WORK_PER_CHUNK, _MAX_CHUNKS = 50_000, 2e6, 16
+_WORK_PER_CALL, _WORK_PER_CHUNK, _MAX_CHUNKS, _LEAST_CHUNK = 50_000, 2e6, 16, 32
 _LEAPS_A_JUMP, _MOST_JUMPS, _MAX_JUMPING_DIMENSIONS, _GOOD_JUMP_RATE, _MANY_WALLED = 4, 6, 16, 0.15, 0.2
+_JUMPS_BETWEEN_MODES, _SWEEPS_TO_FILL_MODES = 3, 20
 _EASY_STEP, _POOR_MIXING = 0.5, 0.15
 _WORK_PER_FIT, _WORK_PER_JUMPED = 2e6, 150
 Part = TypeVar("Part")
@@ -111,6 +112,8 @@ class _Chains:
         self.work, self.rejected = 0.0, 0
         self._divide(size)
         self._is_split = False  # whether flights at the posterior have left some chains far from the rest
+        self._modes: Fit | None = None  # if scouts have found one that the chains lacked
+        self._has_scouted = potential.dimensions > scouts.MAX_DIMENSIONS
         self.fits: list[Fit | None] = []
         self.jumps, self._walled = 0, 0.0  # in each sweep, and the share of flights that hit a wall
         self.step, self.duration = 1.1 * potential.dimensions**-0.25, 1.5
@@ -126,26 +129,26 @@ class _Chains:
         self._recent: deque[tuple[Array, Array]] = deque(maxlen=sweeps)
 
     def _heights(self, points: Array, power: float) -> Heights:
-        parts = np.array_split(points, len(self.chunks), 1)
+        parts = np.array_split(points, int(np.clip(points.shape[1] // _LEAST_CHUNK, 1, len(self.chunks))), 1)
 
         def job(at: int, stop: Indices) -> Heights:
             with np.errstate(all="ignore"):
                 flag = ctypes.c_int64.from_address(stop.ctypes.data)
                 return self.potential(parts[at], self.is_centred, power, flag)
 
-        return Heights(*map(_joined, zip(*self._in_chunks(job, 1), strict=True)))
+        return Heights(*map(_joined, zip(*self._in_chunks(job, len(parts), points.shape[1], 1), strict=True)))
 
     def _measure(self, power: float) -> Heights:
         heights = self._heights(self.positions, power)
         self.power, (self.logs, self.gradients, self.log_likelihoods) = power, heights[:3]
         return heights
 
-    def _in_chunks(self, job: Callable[[int, Indices], Part], leaps: int) -> list[Part]:
-        work = self.potential.work * self.positions.shape[1]
-        self.work += leaps * (work + _WORK_PER_CALL * len(self.chunks))
-        if work < 4 * _WORK_PER_CALL * len(self.chunks):  # threads would only queue for the interpreter
-            return [job(at, np.zeros(1, np.intp)) for at in range(len(self.chunks))]
-        return list(in_threads(job, len(self.chunks), self.threads))
+    def _in_chunks(self, job: Callable[[int, Indices], Part], count: int, points: int, leaps: int) -> list[Part]:
+        work = self.potential.work * points
+        self.work += leaps * (work + _WORK_PER_CALL * count)
+        if work < 4 * _WORK_PER_CALL * count:  # threads would only queue for the interpreter
+            return [job(at, np.zeros(1, np.intp)) for at in range(count)]
+        return list(in_threads(job, count, self.threads))
 
     def select(self, ancestors: Indices) -> None:
         self.positions, self.gradients = self.positions[:, ancestors], self.gradients[:, ancestors]
@@ -156,18 +159,32 @@ class _Chains:
         with np.errstate(all="ignore"):
             if power != self.power:
                 self._warm_to(power)
-            self._centre(power)
+            if not self._modes:  # whose law is in the present coordinates
+                self._centre(power)
             size = self.positions.shape[1]
             halves = slice(size // 2, None), slice(size // 2)
             self.metrics = [metric_of(self.positions[:, each], self.gradients[:, each]) for each in halves]
             self._plan_jumps(halves)
             self._sweep(True)
+            if power == 1 and not self._has_scouted:
+                self._scout()
+
+    def _scout(self) -> None:
+        measure = partial(self._heights, power=1.0)
+        self._modes = scouts.law_of_modes(self.positions, self.logs, measure, self.potential.work, self.generator)
+        self._has_scouted = True
+        if self._modes:
+            self.fits, self.jumps = [self._modes] * 2, _JUMPS_BETWEEN_MODES
+            for _ in range(_SWEEPS_TO_FILL_MODES):
+                self._sweep(False)
 
     def _plan_jumps(self, halves: Sequence[slice]) -> None:
         """They begin when flights grow long or hit walls, and end when the steps are long again.
 
         At the posterior they are also tried if flights leave the chains far apart, and kept if they often succeed.
         """
+        if self._modes:
+            return
         is_hard = self._walled > _MANY_WALLED or self.duration > 2 * _LEAPS_A_JUMP * self.step
         is_hard |= self.jumps > 0 and self.step < _EASY_STEP
         self.jumps = 0
@@ -231,7 +248,9 @@ class _Chains:
         steps = self.step * generator.uniform(0.7, 1.3, size) * _MOST_CAUTION**-caution
         momenta = generator.standard_normal(start.shape)
         before = self.logs - 0.5 * np.einsum("dn,dn->n", momenta, momenta)
-        parts = self._in_chunks(lambda at, stop: self._fly(at, momenta, steps, leaps, stop), leaps)
+        parts = self._in_chunks(
+            lambda at, stop: self._fly(at, momenta, steps, leaps, stop), len(self.chunks), size, leaps
+        )
         flight = _Flight(*map(_joined, zip(*parts, strict=True)))
         errors = np.where(flight.logs > -math.inf, before - (flight.logs - flight.kinetic), math.inf)
         chances = np.nan_to_num(np.exp(-np.maximum(errors, 0)))
@@ -311,7 +330,8 @@ class _Chains:
             return math.nan, math.nan
         points, logs = (np.stack(each, -1) for each in zip(*self._recent, strict=True))
         with np.errstate(all="ignore"):
-            return bridge.bridged(points, logs, lambda others: self._heights(others, 1.0).logs, self.generator)
+            estimate = partial(bridge.bridged_to, self._modes) if self._modes else bridge.bridged
+            return estimate(points, logs, lambda others: self._heights(others, 1.0).logs, self.generator)
 
     def log_missed_mass(self) -> float:
         if self.potential.dimensions > peaks.MAX_DIMENSIONS:
@@ -325,7 +345,9 @@ class _Chains:
             )
 
     def doubts(self) -> Sequence[str]:
-        if self._divergent <= max(3, _MAX_DIVERGENT_SHARE * self._flights):
+        if self._modes and math.isnan(self.log_evidence()[0]):
+            return ["there are separate modes whose weights could not be settled; try more --particles"]
+        if self._modes or self._divergent <= max(3, _MAX_DIVERGENT_SHARE * self._flights):  # one step suits one mode
             return []
         site = self.potential.sites[int(np.abs(np.nan_to_num(self._divergent_shifts)).argmax())]
         place = f" at extreme values of {site.span.text} on line {site.span.line}" if site else ""

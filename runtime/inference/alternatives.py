@@ -27,7 +27,7 @@ def combined(parts: Sequence[Posterior]) -> Posterior:
         for name in names
     }
     particles = sum(each.particles for each in parts)
-    ess = min([particles, *(each.ess for each in values.values())])
+    ess = min([sum(each.ess or particles for each in parts), *(each.ess for each in values.values())])
     return Posterior(
         main.method, main.engine, values, total, float(np.linalg.norm(shares * errors)), particles, ess,
         work=sum(each.work for each in parts), rejected=sum(each.rejected for each in parts), source=source,

@@ -1,6 +1,7 @@
 """A mixture of t laws fitted to a population, from which to propose all of a walker's coordinates at once."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -81,6 +82,12 @@ def fitted(points: Array, heights: Array) -> Fit | None:
     total = sum(part.share for part in parts) / (1 - 2 * _SPARE)
     standard = _Part(_SPARE, np.zeros((size, 1)), np.eye(size), np.eye(size))
     return Fit([*(part._replace(share=part.share / total) for part in parts), whole, standard])
+
+
+def mixture_of(means: Sequence[Array], covariances: Sequence[Array], shares: Array) -> Fit:
+    roots = [np.linalg.cholesky(each) for each in covariances]
+    parts = zip((shares / shares.sum()).tolist(), means, roots, map(np.linalg.inv, roots), strict=True)
+    return Fit([_Part(*each) for each in parts])
 
 
 def _part(points: Array, weights: Array, share: float, distinct: float) -> _Part | None:
