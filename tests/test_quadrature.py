@@ -110,3 +110,26 @@ def test_it_gives_way_to_four_dimensions():
 def test_the_error_of_an_event_across_the_axes_is_owned():
     value = integrated("(> (sample (normal 0 1)) (sample (normal 0 1)))")["result"]
     assert abs(value.probabilities["true"] - 0.5) <= 2 * value.probabilities_se["true"] < 2e-3
+
+
+def ridge(slope, bend, width, more=""):
+    """Its weight is a narrow ridge with heavy tails, which look harmless from a distance."""
+    return f"""(let [m (sample (normal 0 10)) z (sample (normal 0 1))]
+        (observe (student-t-loc-scale 30 (+ m (* {slope} z) (* {bend} z z)) {width}) 1) [m (exp z) {more}])"""
+
+
+@pytest.mark.parametrize(
+    ("slope", "bend", "width", "more"),
+    [(0, 0, 1e-2, ""), (0, 0, 1e-6, ""), (0.01, 0, 1e-3, ""), (0, 0.02, 1e-2, ""), (0.01, 0, 1e-2, "(sin (sample (normal 0 1)))")],
+)  # fmt: skip
+def test_a_ridge_is_followed_into_the_outer_cells(slope, bend, width, more):
+    result = integrated(ridge(slope, bend, width, more))
+    spread = math.sqrt(100 + width**2 * 30 / 28)  # so narrow a noise adds only its variance
+    density = lambda z: stats.norm.pdf(z) * stats.norm.pdf(1, slope * z + bend * z * z, spread)
+    mass, total = (integrate.quad(lambda z, k=k: math.exp(k * z) * density(z), -12, 12)[0] for k in (0, 1))
+    assert result.log_evidence == pytest.approx(math.log(mass), abs=1e-5)
+    assert result["result[1]"].mean == pytest.approx(total / mass, abs=1e-5)
+
+
+def test_it_gives_way_to_a_ridge_too_long_to_follow():
+    assert run(ridge(1, 0, 0.01), particles=None).method != "quadrature"

@@ -7,6 +7,7 @@ import numpy as np
 
 from ppc.compiler.quadrature.cells import Cells, Quantity, joined
 from ppc.compiler.quadrature.machine import GivesWay
+from ppc.compiler.quadrature.ridges import Ridges
 from ppc.runtime.population import Array
 
 FINEST = 1e-13  # radius of a cell
@@ -37,9 +38,12 @@ class Totals:
         self.log_evidence = top + math.log(np.exp(log_scales - top) @ moments[0, 0]) if self.has_mass else top
         self.can_be_cut = self.boxes.radii > FINEST
         rise = headroom.sum(axis=1)
-        may_hide = (rise > 1) & (log_scales + rise > self.log_evidence + math.log(_NEGLIGIBLE))
+        floor = self.log_evidence + math.log(_NEGLIGIBLE)
+        may_hide = (rise > 1) & (log_scales + rise > floor)
         peaks = may_hide[:, None] & (headroom >= 0.3 * headroom.max(axis=1, keepdims=True))
-        self.doubts = (doubts | peaks) & self.can_be_cut
+        ridges = Ridges(batches, self.boxes, log_scales, floor)
+        self.work += ridges.work
+        self.doubts = (doubts | peaks | ridges.doubts) & self.can_be_cut
         if self.has_mass:
             self._add_up(np.exp(log_scales - self.log_evidence), moments)
 
