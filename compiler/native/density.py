@@ -1,7 +1,6 @@
 """A trace as a function: its log weight and the gradient of that, at many points at once, one in each lane."""
 
 import ctypes
-import threading
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -46,7 +45,7 @@ class Density:
         self._module = lower(analysis, outputs, False, lanes, max_turns, can_reject=True)
         self._code = Code(self._module, processor, is_brief=not loops)
         self._max_turns, self._output_count, self._size = max_turns, len(outputs), analysis.sizes[root]
-        self._local = threading.local()
+        self._spare_buffers: list[Array] = []  # threads come and go, and these have grown to the size needed
 
     def __call__(self, points: Array, *, rejects: bool = True, stop: ctypes.c_int64 | None = None) -> Evaluation:
         """`points` has a row for each input. A fault rejects its point, or else is raised as the located error."""
@@ -56,10 +55,12 @@ class Density:
         given[:, :size] = points if is_finite.all() else np.where(is_finite, points, 1.0)
         given[:, size:] = given[:, size - 1 : size]  # spare lanes must not take the slow paths
         stop, report = ctypes.c_int64(0) if stop is None else stop, self._code.new_report()
-        if not hasattr(self._local, "buffers"):
-            self._local.buffers = new_buffers(self._module, FIRST_CAPACITY, lanes)
+        try:
+            buffers = self._spare_buffers.pop()
+        except IndexError:
+            buffers = new_buffers(self._module, FIRST_CAPACITY, lanes)
         while True:
-            buffers, slopes = self._local.buffers, np.zeros((dimensions, width))
+            slopes = np.zeros((dimensions, width))
             results = np.zeros((2 + self._output_count, width))
             weights, rejections, outputs = results[0], results[1], results[2:]
             status = self._code.run(
@@ -69,7 +70,8 @@ class Density:
             )  # fmt: skip
             if status != NEEDS_CAPACITY:
                 break
-            self._local.buffers = new_buffers(self._module, 2 * len(buffers), lanes)
+            buffers = new_buffers(self._module, 2 * len(buffers), lanes)
+        self._spare_buffers.append(buffers)
         if status:
             raise Stopped if status == STOPPED else self._code.fault(status, report)
         is_rejected = (rejections[:size] > 0) | ~is_finite
