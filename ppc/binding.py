@@ -1,29 +1,25 @@
 """Gives a query's parameters their values, from data or from `--value`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 from ppc.compiler.static.effects import standard_call
-from ppc.data import Binder, Data, size_of
+from ppc.data import size_of
 from ppc.grammar import ir
 from ppc.grammar.errors import Error, Source, Span
 from ppc.grammar.namespace import Program
 from ppc.grammar.reader import read
+from ppc.grammar.values import Value
 from ppc.runtime.context import Context
 from ppc.runtime.values import is_data
 
 Bindings = list[tuple[ir.Var | None, ir.Node]]
 
 
-def bind(program: Program, data: Sequence[Data], value: str | None) -> tuple[ir.Query, Context, list[str]]:
-    """The query with its data as constants, a context sized for it, and notes on keys that were not used."""
+def bind(program: Program, data: Mapping[str, Value], value: str | None) -> tuple[ir.Query, Context]:
+    """The query with its data as constants, and a context sized for it."""
     query, context = program.query, Context()
-    binder = Binder([var.name for var in query.params])
-    for each in data:
-        binder.add(each)
-    bindings: Bindings = [
-        (var, ir.Const(query.span, binder.values[var.name])) for var in query.params if var.name in binder.values
-    ]
+    bindings: Bindings = [(var, ir.Const(query.span, data[var.name])) for var in query.params if var.name in data]
     if value is not None:
         if bindings:
             raise Error("give either data or a value, not both")
@@ -33,7 +29,7 @@ def bind(program: Program, data: Sequence[Data], value: str | None) -> tuple[ir.
     body = ir.let(query.body.span, bindings, query.body)
     query = replace(query, params=left, body=body, pattern=None if bound else query.pattern)
     context.data_size = size_of(node.value for node in ir.walk_program(body) if isinstance(node, ir.Const))
-    return query, context, binder.notes
+    return query, context
 
 
 def _from_value(program: Program, text: str, context: Context) -> Bindings:

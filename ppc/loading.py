@@ -8,7 +8,7 @@ from typing import TypedDict, Unpack
 
 from ppc.data import Data, read_source
 from ppc.grammar.errors import Error, Source
-from ppc.model import Model
+from ppc.model import Model, as_list
 from ppc.program import Program
 
 _BIF = re.compile(r"(?:\s|//.*+|/\*(?s:.*?)\*/)*+(?i:network|variable|probability)\b[^;{}]*\{")
@@ -19,7 +19,7 @@ class Options(TypedDict, total=False):
     """`query`, `value` and `opt` are for programs; `observe` and `evidence` are for networks."""
 
     query: str | None
-    data: Data | Sequence[Data]
+    data: Data | Sequence[Data] | None
     value: str | None
     opt: str
     observe: Mapping[str, object] | Sequence[str]
@@ -47,13 +47,13 @@ def _model(
     source: Source,
     *,
     query: str | None = None,
-    data: Data | Sequence[Data] = (),
+    data: Data | Sequence[Data] | None = None,
     value: str | None = None,
     opt: str = "auto",
     observe: Mapping[str, object] | Sequence[str] = (),
     evidence: str | PathLike[str] | None = None,
 ) -> Model:
-    kind, given = _kind(source), list(data) if isinstance(data, Sequence) and not isinstance(data, str) else [data]
+    kind, given = _kind(source), as_list(data)
     if kind == "clj":
         if observe or evidence is not None:
             raise Error(f"--observe and --evidence are for networks, but {source.name} is a program; use --data")

@@ -1,5 +1,6 @@
 """What every model offers, whether it is a program or a network: the command line and Python both work through it."""
 
+import copy
 import os
 import sys
 from abc import ABC, abstractmethod
@@ -9,10 +10,12 @@ from functools import wraps
 from inspect import signature
 from os import PathLike
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from threading import RLock
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from ppc.compiler.engines import ENGINES
 from ppc.compiler.escalation import METHODS
+from ppc.data import Data
 from ppc.grammar.errors import Error, suggestion
 from ppc.report import Result, Unreliable
 from ppc.rows import Answers, one_by_one
@@ -36,6 +39,7 @@ _RECURSION_LIMIT = 10_000  # enough for the passes over the most deeply nested p
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
+AnyModel = TypeVar("AnyModel", bound="Model")
 
 
 def deep(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
@@ -46,6 +50,19 @@ def deep(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returne
             return function(*args, **options)
         except RecursionError:
             raise Error("the program or its data is nested too deeply") from None
+
+    return call
+
+
+def exclusive(
+    method: Callable[Concatenate[AnyModel, Arguments], Returned],
+) -> Callable[Concatenate[AnyModel, Arguments], Returned]:
+    """A model compiles as it goes, so its threads take turns. Each turn can use all the cores."""
+
+    @wraps(method)
+    def call(model: AnyModel, /, *args: Arguments.args, **options: Arguments.kwargs) -> Returned:
+        with model._lock:
+            return deep(method)(model, *args, **options)
 
     return call
 
@@ -75,20 +92,31 @@ class Model(ABC):
 
     notes: list[str]
 
+    def __init__(self) -> None:
+        self._lock = RLock()
+
+    @deep
+    def with_data(self, data: Data | Sequence[Data]) -> Self:
+        """A model like this one, in which the names that `data` gives have new values. It shares the compiled code."""
+        other = copy.copy(self)
+        Model.__init__(other)
+        other._rebind(as_list(data))
+        return other
+
     @property
     def source(self) -> str:
         """The optimised program."""
         return self.text()
 
-    @deep
+    @exclusive
     def text(self, digits: int | None = None) -> str:
         check_range("digits", digits, 1, 17)
         return self._text(digits)
 
-    @deep
     def run(
         self,
         *,
+        data: Data | Sequence[Data] | None = None,
         particles: float | None = None,
         ess: float | None = None,
         seed: int | None = None,
@@ -101,7 +129,8 @@ class Model(ABC):
     ) -> Result:
         """The posterior. If it cannot be trusted, this raises `Unreliable`, which carries it."""
         request = _request(particles, ess, seed, method, engine, threads, map, progress)
-        result = self._run_only(request, [only] if isinstance(only, str) else only)
+        model = self if data is None else self.with_data(data)
+        result = model._run_alone(request, only)
         if not result.reliable:
             raise Unreliable(result)
         return result
@@ -110,10 +139,11 @@ class Model(ABC):
         """An answer for each row of a CSV file, a data frame, or dictionaries. The options are those of `run`."""
         given = signature(self.run).bind(**options)
         given.apply_defaults()
-        request = _request(**{name: value for name, value in given.arguments.items() if name != "only"})
-        return self._rows(read_table(rows, self._columns), request, [only] if isinstance(only, str) else only)
+        request = _request(**{name: value for name, value in given.arguments.items() if name not in ("only", "data")})
+        model = self if options.get("data") is None else self.with_data(options["data"])
+        return model._rows(read_table(rows, model._columns), request, [only] if isinstance(only, str) else only)
 
-    @deep
+    @exclusive
     def explain(
         self, graph: str | PathLike[str] | None = None, *, particles: int | None = None, picture: str = "model"
     ) -> str:
@@ -128,7 +158,7 @@ class Model(ABC):
             save(Path(graph), drawing.rendered(drawn, Path(graph)))
         return text
 
-    @deep
+    @exclusive
     def fit(self, rows: Rows | None = None, digits: int | None = None) -> Fit:
         """Maximise the evidence. If that does not converge, this raises `Unreliable`, which carries the `Fit`."""
         check_range("digits", digits, 1, 17)
@@ -139,13 +169,16 @@ class Model(ABC):
             raise Unreliable(fit)
         return fit
 
+    @exclusive
+    def _run_alone(self, request: Request, only: Collection[str]) -> Result:
+        return self._run_only(request, [only] if isinstance(only, str) else only)
+
     def _run_only(self, request: Request, only: Collection[str]) -> Result:
         return _narrowed(self._run(request), only)
 
     def _rows(self, table: Table, request: Request, only: Collection[str]) -> Answers:
-        @deep
         def answer(record: Record) -> Result:
-            return self._given(table.bindings(record))._run_only(request, only)
+            return self.with_data(table.bindings(record))._run_alone(request, only)
 
         return Answers(table, one_by_one(table, answer), request)
 
@@ -154,16 +187,16 @@ class Model(ABC):
         """The names that a row may bind."""
         return ()
 
-    def _given(self, bindings: Mapping[str, object]) -> "Model":
-        """This model with more data."""
-        raise Error("this model takes no rows")
-
     def _fit_to(self, table: Table | None, digits: int | None) -> Fit:
         return self._fit(None if table is None else table.all_bindings(), digits)
 
     def _fit(self, rows: Sequence[Mapping[str, object]] | None, digits: int | None) -> Fit:
         """Each of `rows` is an independent case, as data by column name."""
         raise Error("this model has nothing to fit")
+
+    @abstractmethod
+    def _rebind(self, data: Sequence[Data]) -> None:
+        """For a new copy, whose attributes must be replaced and not changed."""
 
     @abstractmethod
     def _text(self, digits: int | None) -> str: ...
@@ -174,6 +207,10 @@ class Model(ABC):
     @abstractmethod
     def _explain(self, particles: int | None, picture: str | None) -> tuple[str, str]:
         """The explanation, and the DOT text of the picture that is named, if one is."""
+
+
+def as_list(data: Data | Sequence[Data] | None) -> list[Data]:
+    return [] if data is None else list(data) if isinstance(data, Sequence) and not isinstance(data, str) else [data]
 
 
 def method_named(name: str) -> str:

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,14 +14,15 @@ from ppc.compiler.escalation import METHODS, Escalation
 from ppc.compiler.planner import OPTIMISATIONS, Planner, summation_of
 from ppc.compiler.static.optimiser import Optimiser
 from ppc.compiler.tracing.tracer import is_param
-from ppc.data import Data
+from ppc.data import Binder, Data
 from ppc.grammar import ir
 from ppc.grammar.errors import Error, Source, Span, counted
 from ppc.grammar.namespace import Namespace, is_declaration, select_query, top_level
 from ppc.grammar.printer import print_query
 from ppc.grammar.reader import read
 from ppc.grammar.text import pr_str
-from ppc.model import Fit, Model, check_choice, deep, usable_cores
+from ppc.grammar.values import Value
+from ppc.model import Fit, Model, check_choice, deep, exclusive, usable_cores
 from ppc.report import Result, result_of
 from ppc.runtime.context import Context
 from ppc.runtime.delayed.ledger import Ledger
@@ -51,23 +52,33 @@ class Program(Model):
     ) -> None:
         check_choice("opt", opt, OPTIMISATIONS)
         began = time.perf_counter()
+        super().__init__()
         self.opt = opt
-        self._origin = source, query, data
-        self._query, self._context, self.notes = bind(
-            select_query(source, read(source), standard_library(), query), data, value
-        )
+        self._program = select_query(source, read(source), standard_library(), query)
+        self._bind({}, data, value, began)
+
+    def _bind(self, earlier: Mapping[str, Value], data: Sequence[Data], value: str | None, began: float) -> None:
+        binder = Binder([var.name for var in self._program.query.params])
+        for each in data:
+            binder.add(each)
+        self._data, self.notes, self._value = {**earlier, **binder.values}, binder.notes, value
+        self._query, self._context = bind(self._program, self._data, value)
         self._planner = Planner(Optimiser(self._query, self._context, keeps_params=False))
+        self._compiled: ir.Query | None = None
         self._seconds_to_read = time.perf_counter() - began
 
+    def _rebind(self, data: Sequence[Data]) -> None:
+        self._bind(self._data, data, self._value, time.perf_counter())
+
     def _text(self, digits: int | None) -> str:
-        return print_query(self._compiled if self._is_static else self._query, digits)
+        self._compiled = self._compiled or (self._compile() if self._is_static else self._query)
+        return print_query(self._compiled, digits)
 
     @property
     def _is_static(self) -> bool:
         return self.opt not in ("none", "dynamic")
 
-    @cached_property
-    def _compiled(self) -> ir.Query:
+    def _compile(self) -> ir.Query:
         planner = self._planner
         query, summed = planner.optimiser.optimised.query, None
         if any(map(is_param, ir.walk_program(self._query.body))):
@@ -109,7 +120,7 @@ class Program(Model):
         seconds = {"read": self._seconds_to_read, "compile": compiled - began, "run": time.perf_counter() - compiled}
         return result_of(posterior, self._query.name, request.seed, plan, seconds)
 
-    @deep
+    @exclusive
     def _fresh_draws(
         self, request: Request, is_exact: bool, count: int, generator: np.random.Generator
     ) -> Mapping[str, Masked]:
@@ -143,10 +154,6 @@ class Program(Model):
     @property
     def _columns(self) -> Sequence[str]:
         return [var.name for var in self._query.params]
-
-    def _given(self, bindings: Mapping[str, object]) -> "Program":
-        source, query, data = self._origin
-        return Program(source, query=query, data=[*data, bindings], opt=self.opt)
 
     def _fit(self, rows: Sequence[Mapping[str, object]] | None, digits: int | None) -> Fit:
         from ppc.fitting import fit, given

@@ -6,7 +6,7 @@ that needs a sum node's shares works them out again, which is no slower than fet
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from ppc.compiler.circuits.layout import Record
@@ -14,6 +14,7 @@ from ppc.compiler.circuits.loops import Arguments, Functions, between
 from ppc.compiler.circuits.semirings import Semiring, larger
 from ppc.compiler.native.builder import REAL, WORD, Builder, Register
 from ppc.compiler.native.mathematics import routine
+from ppc.runtime.once import once
 from ppc.runtime.ops import Num, where
 
 _WORDS, _REALS, _LANES = (WORD, False), (REAL, False), (REAL, True)
@@ -26,7 +27,7 @@ ARGUMENTS = Arguments(
 )  # fmt: skip
 
 
-@cache
+@once
 def passes(semiring: Semiring, lanes: int) -> Functions:
     code = Builder(lanes, routine)
     names = ("forward", "backward") if lanes > 1 else ("forward", "backward", "shares", "draw")

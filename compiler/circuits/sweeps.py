@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from ppc.compiler.circuits.loops import Arguments, Functions, between, small_exp
@@ -14,6 +14,7 @@ from ppc.compiler.native.builder import REAL, WORD, Builder, Register
 from ppc.compiler.native.mathematics import routine
 from ppc.compiler.native.services import services
 from ppc.runtime import ops
+from ppc.runtime.once import once
 from ppc.runtime.ops import Num, where
 
 LANES = 8
@@ -28,7 +29,7 @@ ARGUMENTS = Arguments(
 )  # fmt: skip
 
 
-@cache
+@once
 def sweeps() -> Functions:
     code, names = Builder(LANES, routine), ("evaluate", "anneal", "gather")
     code.symbols["fill_uniform"] = services(jit.host()).symbols["fill_uniform"]

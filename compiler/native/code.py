@@ -28,7 +28,9 @@ class Code:
         self._library = jit.Library(module.text, symbols, processor, is_brief)
         signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * len(Frame._fields))
         self.run = signature(self._library.address("kernel"))
-        self.tables = np.array([(table.ctypes.data, len(table)) for table in module.tables], np.int64)
+        places = np.array([(table.ctypes.data, len(table)) for table in module.tables], np.int64).ravel()
+        constants = np.array(module.constants[::-1], float).view(np.int64)
+        self.tables = np.concatenate([constants, places, [0]])[len(constants) :]
         self._report_size = 2 + max((len(quoted) for _, quoted in module.faults), default=0)
 
     def new_report(self) -> Array:

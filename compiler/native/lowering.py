@@ -1,7 +1,7 @@
 """A trace to LLVM assembly: one function that runs an island of particles, a vector at a time."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
 
@@ -38,6 +38,7 @@ from ppc.runtime.population import Array
 # What a kernel returns. A positive number is a fault: one more than its place in `Module.faults`.
 FINISHED, STOPPED, NEEDS_CAPACITY = 0, -1, -2
 _TURNS_BETWEEN_POLLS = 1024
+_PLAIN_NUMBERS = frozenset([0, 0.5, 1, 2, 3, 4, math.inf])  # these stay in the code, which they can simplify
 
 
 @dataclass
@@ -48,6 +49,7 @@ class Module:
     text: str = ""
     symbols: dict[str, int] = field(default_factory=dict)
     tables: list[Array] = field(default_factory=list)
+    constants: list[float] = field(default_factory=list)  # they lie before the tables' addresses, the first nearest
     faults: list[tuple[Check, Sequence[Term]]] = field(default_factory=list)
     rows: int = 0
     columns: dict[int, int] = field(default_factory=dict)
@@ -150,11 +152,20 @@ class _Lowering:
             home = self.homes[number.number] = self.lay_out(number, _Region(region.segment, region.segment.body, []))
         return self.segments.fetch(home, region.segment)
 
+    def loaded(self, numbers: Sequence[Num], kinds: Collection[type] = (float,)) -> list[Num]:
+        """Constants come from memory, so that the same code serves other data."""
+        code, constants, found = self.code, self.module.constants, list(numbers)
+        for at, number in enumerate(numbers):
+            if type(number) in kinds and abs(number) not in _PLAIN_NUMBERS:
+                constants.append(float(number))
+                found[at] = code.load(code.offset(self.frame.tables, -len(constants)), REAL, False)
+        return found
+
     def lay_out(self, row: Row, region: _Region) -> Home:
         code, entries = self.code, [self.fetch(arg, region) for arg in row.args]
         memory = code.allocate(f"[{len(entries) * code.lanes} x i64]")
         with code.writing(region.stretch.lines):
-            for at, entry in enumerate(entries):
+            for at, entry in enumerate(self.loaded(entries)):
                 code.store(code.offset(memory, at * code.lanes), code.register(entry, _element(row), True))
         return Home(memory, region.segment)
 
@@ -181,7 +192,7 @@ class _Lowering:
         op: Op = term.op
         if op is ops.exp and isinstance(args[0], Register) and term.args[0].is_surely_between(-700, 700):
             return moderate_exp(code, args[0])
-        return op(*args)
+        return op(*self.loaded(args, (float, int)))
 
     def index(self, number: Num, size: Num) -> Register:
         """An index that is safe in every lane, also in one that does not use it."""
@@ -233,7 +244,7 @@ class _Lowering:
         guard, *others = self.values(scope, numbers)
         region = self.regions[scope]
         with self.code.writing(region.stretch.lines):
-            write(region, region.stretch.mask & guard, *others)
+            write(region, region.stretch.mask & guard, *self.loaded(others))
 
     def check(self, fault: Check, leaves: Sequence[Term], region: _Region, failing: Num, *values: Num) -> None:
         code = self.code
@@ -356,7 +367,7 @@ class _Lowering:
             results = [code.variable(0, _element(term), analysis.varies(term, scope)) for term in exports]
             carried = [
                 code.variable(value, _element(slot), analysis.varies(slot, loop))
-                for slot, value in zip(slots, initial, strict=True)
+                for slot, value in zip(slots, self.loaded(initial, (float, int)), strict=True)
             ]
             count_turn = self.turn_counter(loop)
             with code.when(code.any(mask)):
@@ -387,7 +398,7 @@ class _Lowering:
         exports = [term for term in self.analysis.live.exports[loop].values() if not self.analysis.varies(term, loop)]
         results = [code.variable(0, _element(term), False) for term in exports]
         shared = {}
-        for slot, value in zip(slots, initial, strict=True):
+        for slot, value in zip(slots, self.loaded(initial, (float, int)), strict=True):
             if self.analysis.varies(slot, loop):
                 row = segments.new_row(extent)
                 self.homes[slot.number] = Home(code.register(0, _element(slot), True), row=row)

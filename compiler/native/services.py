@@ -1,13 +1,13 @@
 """The support module, loaded: what kernels link against, and native passes over a batch's weights."""
 
 import ctypes
-from functools import cache
 
 import numpy as np
 
 from ppc.compiler.native import jit
 from ppc.compiler.native.support import BLOCK, support_module
 from ppc.runtime.inference.sums import Sums
+from ppc.runtime.once import once
 from ppc.runtime.population import Array, Indices
 
 CALLED_BY_KERNELS = ("fill_uniform", "fill_normal", "resample", "gather")
@@ -46,6 +46,6 @@ class Services(Sums):
         return found
 
 
-@cache
+@once
 def services(processor: jit.Processor) -> Services:
     return Services(processor)

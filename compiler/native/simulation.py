@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -26,6 +26,7 @@ from ppc.runtime.delayed.reporting import outcome
 from ppc.runtime.distributions import Dist
 from ppc.runtime.evaluator import CALLER, Context, Env, Steps
 from ppc.runtime.library.catalogue import extended, standard_library
+from ppc.runtime.once import once
 from ppc.runtime.ops import INT_LIMIT, Kind, Num, Unknown, Varying
 from ppc.runtime.values import Closure, Memo, Primitive, Window
 
@@ -75,7 +76,7 @@ def run_natively(machine: Tracer, node: ir.Loop, env: Env, values: Sequence[Valu
     return folding.run_natively(machine, node, env, values)
 
 
-@cache
+@once
 def _samplers() -> Library:
     noise = [Primitive(f"ppc/{draw.__name__}", True, draw, True) for draw in (Simulation.uniform, Simulation.normal)]
     return extended(

@@ -22,9 +22,13 @@ Evidence = Mapping[int, Finding]
 
 
 def gathered(
-    structure: Structure, data: Sequence[Data], observe: Observations, file: str | PathLike[str] | None
+    structure: Structure,
+    data: Sequence[Data],
+    observe: Observations,
+    file: str | PathLike[str] | None,
+    earlier: Evidence | None = None,
 ) -> tuple[Evidence, list[str]]:
-    """The evidence, and notes on keys of the data that name no variable."""
+    """The evidence, and notes on keys of the data that name no variable. The data replace any `earlier` findings."""
     evidence: dict[int, Finding] = {}
 
     def add(variable: int, value: Value, span: Span | None = None) -> None:
@@ -45,7 +49,8 @@ def gathered(
         add(structure.variable(name), from_python(value))
     for variable, state, span in () if file is None else read_evidence(read_source(file), structure):
         add(variable, structure.states[variable][state], span)
-    return dict(sorted(evidence.items())), binder.notes
+    kept = {each: found for each, found in (earlier or {}).items() if structure.names[each] not in binder.values}
+    return dict(sorted((kept | evidence).items())), binder.notes
 
 
 def _pairs(observe: Observations) -> list[tuple[str, object]]:

@@ -30,10 +30,14 @@ class Network(Model):
         observe: Observations = (),
         evidence: str | PathLike[str] | None = None,
     ) -> None:
+        super().__init__()
         began = time.perf_counter()
         self._structure = read_uai(source) if kind == "uai" else read_bif(source)
         self._evidence, self.notes = gathered(self._structure, data, observe, evidence)
         self._seconds_to_read = time.perf_counter() - began
+
+    def _rebind(self, data: Sequence[Data]) -> None:
+        self._evidence, self.notes = gathered(self._structure, data, (), None, self._evidence)
 
     def _text(self, digits: int | None) -> str:
         return as_program(self._structure, self._evidence, digits)

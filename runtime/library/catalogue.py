@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from types import MappingProxyType
 
@@ -13,12 +13,13 @@ from ppc.grammar.reader import read
 from ppc.grammar.values import Value
 from ppc.runtime.distributions import FAMILIES
 from ppc.runtime.library import arithmetic, associative, atoms, effects, matrices, sequences
+from ppc.runtime.once import once
 from ppc.runtime.values import Primitive
 
 _MODULES = (arithmetic, associative, atoms, effects, matrices, sequences)
 
 
-@cache
+@once
 def standard_library() -> Library:
     names: dict[str, Value] = {**arithmetic.CONSTANTS, **effects.CONSTANTS}
     names.update((each.name, each) for each in _primitives())
