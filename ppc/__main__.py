@@ -5,8 +5,9 @@ import os
 import signal
 import sys
 import threading
+from contextlib import suppress
 
-_INTERRUPTED = 130
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
 _SECONDS_TO_TIDY_UP = 0.8
 
 
@@ -21,16 +22,21 @@ def main() -> None:
     gc.set_threshold(50_000, 20, 100)  # evaluation makes many small objects and few cycles
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, _interrupt)
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    if sys.stdout is None:
+        sys.exit("error: standard output is closed")
+    # Always buffered, since under PYTHONUNBUFFERED a short write would lose the rest in silence.
+    sys.stdout = open(1, "w", encoding=sys.stdout.encoding, errors="backslashreplace", closefd=False)  # noqa: SIM115
     try:
         from ppc.cli import cli
 
         cli(prog_name="ppc")
     except KeyboardInterrupt:
         os._exit(_INTERRUPTED)
+    except BrokenPipeError:  # while click itself was writing
+        os._exit(_PIPE_CLOSED)
     except SystemExit as end:
-        sys.stdout.flush()
-        sys.stderr.flush()
+        with suppress(OSError):  # every write is flushed, so a fault here has been reported
+            sys.stdout.flush()
         os._exit(int(end.code or 0))  # nothing is gained by freeing memory, or by waiting for an interrupted compiler
 
 

@@ -14,6 +14,12 @@ def stored_path(model: Path) -> Path:
     return model.with_name(f"{model.stem}.opt.clj")
 
 
+def sources_of(stored: str) -> list[str]:
+    """The models whose output this file is, if it is one."""
+    names = [stored.removesuffix(".opt.clj") + suffix for suffix in (".clj", ".bif", ".uai")]
+    return [name for name in names if stored.endswith(".opt.clj") and Path(name).exists()]
+
+
 def difference(stored: str, fresh: str, file: Path) -> str:
     """A unified diff, or nothing if the two differ only in layout and in the last digits of floats."""
     old, new = _TOKEN.findall(stored), _TOKEN.findall(fresh)

@@ -1,0 +1,82 @@
+"""The types of the command line's arguments. Each imports the compiler only when it is used."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from importlib import import_module
+from pathlib import Path
+
+import click
+from click.shell_completion import CompletionItem
+
+from ppc.grammar.errors import Error
+
+
+class _Input(click.ParamType):
+    """Completed as a file. It is not checked here, as its reader says better what is wrong."""
+
+    name = "file"
+
+    def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
+        return [CompletionItem(incomplete, type="file")]
+
+
+INPUT = _Input()
+OUTPUT = click.Path(dir_okay=False, readable=False, path_type=Path)
+
+
+class Listed(click.Choice[str]):
+    """One of the names in a module's constant."""
+
+    case_sensitive = True
+
+    def __init__(self, module: str, constant: str) -> None:
+        self._home = module, constant
+
+    @cached_property
+    def choices(self) -> Sequence[str]:  # type: ignore[override]
+        module, constant = self._home
+        return tuple(getattr(import_module(module), constant))
+
+
+class Method(Listed):
+    """It also takes Anglican's names."""
+
+    def __init__(self) -> None:
+        super().__init__("ppc.model", "ALL_METHODS")
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        from ppc.model import method_named
+
+        try:
+            return method_named(value)
+        except Error as error:
+            self.fail(error.message, param, ctx)
+
+
+def count(text: str) -> int:
+    from ppc.model import MAX_PARTICLES
+
+    return _whole(text, MAX_PARTICLES)
+
+
+def seed(text: str) -> int:
+    if not (text.isdecimal() and int(text) <= 2**128):
+        raise ValueError(f"{text} is not a whole number from 0 to 2^128")
+    return int(text)
+
+
+def threads(text: str) -> int:
+    from ppc.model import MAX_THREADS
+
+    return _whole(text, MAX_THREADS)
+
+
+def _whole(text: str, most: int) -> int:
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not (1 <= number <= most and number == int(number)):
+        raise ValueError(f"{text} is not a whole number from 1 to {most:g}")
+    return int(number)

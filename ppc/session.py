@@ -1,0 +1,93 @@
+"""The definitions that a REPL has been given, kept as the text of a program that grows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ppc.grammar import ir
+from ppc.grammar.errors import Error, Source, suggestion
+from ppc.grammar.forms import Form
+from ppc.grammar.namespace import Namespace, is_declaration, top_level
+from ppc.grammar.reader import read
+from ppc.grammar.text import pr_str
+from ppc.grammar.values import Value
+from ppc.model import deep
+from ppc.runtime.context import Context
+from ppc.runtime.library.catalogue import standard_library
+from ppc.runtime.values import is_data, locate
+
+_MAX_LITERAL = 200_000  # characters; every query reads them again
+
+
+class Session:
+    @deep
+    def __init__(self, file: Source | None, seed: int | None) -> None:
+        self._seeds = np.random.default_rng(seed)
+        self._adopt(file.text + "\n" if file else "", list(top_level(read(file))) if file else [])
+
+    def names(self) -> list[str]:
+        return sorted({*self._namespace.definitions, *standard_library()})
+
+    @deep
+    def enter(self, form: Form) -> str:
+        """Evaluate a form, and give what to print. One that fails changes nothing."""
+        parts = list(top_level([form]))
+        if not any(map(is_declaration, parts)):
+            return self._printed(self._namespace.expression([form], form.span))
+        if form.head == "do":
+            return [self.enter(part) for part in parts][-1]
+        if form.head == "defonce" and _name(form) in self._namespace.definitions:
+            return "nil"
+        self._adopt(*self._extended(self._pinned(form) if form.head in ("def", "defonce") else form.span.text))
+        return f"#'user/{_name(parts[-1])}" if (parts[-1].head or "").startswith("def") else "nil"
+
+    def program(self, query: str | None) -> tuple[str, str]:
+        """A query's name, by default the latest's, and a text in which it sees the latest definitions."""
+        queries = [form for form in self._forms if form.head == "defquery"]
+        chosen = [form for form in queries if query in (None, _name(form))]
+        if not chosen:
+            near = suggestion(query or "", map(_name, queries))
+            raise Error(
+                f"no query is named {query}{near}" if query else "there is no query yet; make one with defquery"
+            )
+        return _name(chosen[-1]), self._text + ("" if chosen[-1] is self._forms[-1] else chosen[-1].span.text)
+
+    def _pinned(self, form: Form) -> str:
+        """A `def` with its value written out, so that no later definition or query can change it.
+
+        A function, or a value too long for that, stays as code, whose draws are seeded by its name as in a file.
+        """
+        _, forms = self._extended(form.span.text)
+        named = Namespace(forms, standard_library()).expression(form.items[1:2], form.span)
+        if isinstance(named, ir.Global) and isinstance(named.target, ir.Definition):
+            node = named.target.node
+            value = None if isinstance(node, ir.Fn) else self._value(node)
+            if not isinstance(node, ir.Fn) and is_data(value) and len(literal := pr_str(value)) <= _MAX_LITERAL:
+                return f"(def {_name(form)} '{literal})"
+        return form.span.text
+
+    def _extended(self, text: str) -> tuple[str, list[Form]]:
+        whole = f"{self._text}{text}\n"
+        return whole, [*self._forms, *top_level(read(Source("<repl>", whole), len(self._text)))]
+
+    def _adopt(self, text: str, forms: Sequence[Form]) -> None:
+        for query in (form for form in forms if form.head == "defquery"):
+            _name(query)
+        namespace = Namespace(forms, standard_library())
+        self._text, self._forms, self._namespace, self._context = text, forms, namespace, Context(len(text))
+
+    def _value(self, node: ir.Node) -> Value:
+        ir.needed_definitions(node)
+        return self._context.evaluate_once(node, int(self._seeds.integers(2**63)))
+
+    def _printed(self, node: ir.Node) -> str:
+        try:
+            return pr_str(self._value(node))
+        except Error as error:
+            raise locate(error, node) from None
+
+
+def _name(form: Form) -> str:
+    if len(form.items) < 2 or form.items[1].symbol is None:
+        raise Error(f"{form.head} needs a name", form.span)
+    return form.items[1].symbol
