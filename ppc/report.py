@@ -1,21 +1,32 @@
 """A run's result, as Python values, as a table and as JSON."""
 
+import html
 import json
 import math
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any
+from importlib.util import find_spec
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO
 
 from ppc.grammar.errors import Error, counted, suggestion
-from ppc.grammar.text import pr_str
 from ppc.runtime.inference.draws import Draws
 from ppc.runtime.inference.posterior import DEFAULT_DRAWS, LEVELS, Estimate, Posterior
+from ppc.sketches import Sketches, bar, caption, histogram
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+File = str | os.PathLike[str]
+DRAWS_FORMATS, PLOT_FORMATS = (".csv", ".nc"), (".png", ".svg", ".pdf")
 _MAX_LISTED_LABELS = 12
+_MAX_SKETCHED = 100  # values that a notebook lists, and that a terminal gives histograms
 _MAX_INDENTED = 1_000  # more values get a line each, which is several times faster to write
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Result(Posterior):
     query: str
     seed: int
@@ -31,6 +42,28 @@ class Result(Posterior):
         """Joint draws of all values, with equal weights. They are made now, by default from the run's own seed."""
         return super().draws(count, self.seed if seed is None else seed)
 
+    def save_draws(self, path: File, count: int = DEFAULT_DRAWS) -> None:
+        """Write a .csv or .nc file. It has fewer than `count` draws if the run has fewer effective samples."""
+        check_outputs(draws=path)
+        from ppc import exports
+
+        exports.save_draws(self, Path(path), count)
+
+    def to_arviz(self, count: int = DEFAULT_DRAWS) -> Any:
+        """What `arviz.from_netcdf` gives for the file of `save_draws`."""
+        _require("to_arviz", "arviz", "arviz", "xarray")
+        from ppc import exports
+
+        return exports.to_arviz(self, count)
+
+    def plot(self, path: File | None = None) -> "Figure":
+        """A picture of the values, which is also saved if a .png, .svg or .pdf file is named."""
+        check_outputs(plot=path)
+        _require("a plot", "plot", "matplotlib")
+        from ppc import plots
+
+        return plots.plot(self, None if path is None else Path(path))
+
     def to_json(self) -> str:
         names = "query method engine plan exact reliable warnings particles seed ess log_evidence log_evidence_se"
         document = {name: _strict(getattr(self, name)) for name in names.split()}
@@ -41,28 +74,51 @@ class Result(Posterior):
         lines = ",\n".join([f"    {json.dumps(name)}: {json.dumps(each)}" for name, each in values.items()])
         return json.dumps(document, indent=2, allow_nan=False)[:-2] + f',\n  "values": {{\n{lines}\n  }}\n}}'
 
+    def __repr__(self) -> str:
+        doubt = "" if self.reliable else ", unreliable"
+        return f"<Result of {self.query}: {counted(len(self.values), 'value')}, method {self.method}{doubt}>"
+
     def __str__(self) -> str:
-        numbers = [["value", "mean", "sd", "mcse", *(f"{level:.0%}" for level in LEVELS)]]
-        chances = [["value", "outcome", "probability", "se"]]
-        for name, each in self.values.items():
-            name = name if name.isprintable() else pr_str(name)
-            name += f" (present {each.present:.1%})" if each.present < 1 else ""
+        return self.table()
+
+    def table(self, stream: TextIO | None = None) -> str:
+        """The text to print on `stream`. It has small histograms if that is a terminal which can show them."""
+        is_fancy = stream is not None and stream.isatty() and "utf" in (stream.encoding or "").lower()
+        tables = self._tables(list(self.values), is_fancy and len(self.values) <= _MAX_SKETCHED)
+        return "\n\n".join([*(aligned(*table) for table in tables), self._footer()])
+
+    def _repr_html_(self) -> str:
+        names = list(islice(self.values, _MAX_SKETCHED))
+        notes = [f"The answer is unreliable: {warning}" for warning in self.warnings]
+        if hidden := len(self.values) - len(names):
+            notes.append(f"{counted(hidden, 'more value')}; print(result) lists all")
+        lines = "<br>".join(map(html.escape, [*notes, *self._footer().splitlines()]))
+        return f"<div>{''.join(_html(*table) for table in self._tables(names, True))}<p>{lines}</p></div>"
+
+    def _tables(self, names: Sequence[str], is_fancy: bool) -> list[tuple[list[list[str]], int]]:
+        """Each table's rows, and its first column of numbers."""
+        sketches = Sketches(self, may_rerun=False)
+        numbers = [["value", "mean", "sd", "mcse", *(f"{level:.0%}" for level in LEVELS), ""]]
+        chances = [["value", "outcome", "probability", "se", ""]]
+        for key in names:
+            each = self.values[key]
+            name = caption(key, each)
             if each.mean is not None:
                 digits = _digits(each)
                 shown = [_number(each.mean, digits), _number(each.sd, 6 if self.exact else 4), _number(each.mcse, 2)]
-                numbers.append([name, *shown, *(_number(each.quantiles.get(level), digits) for level in LEVELS)])
+                shown += [_number(each.quantiles.get(level), digits) for level in LEVELS]
+                numbers.append([name, *shown, histogram(sketches.points(key)) if is_fancy else ""])
             likeliest = set(
                 sorted(each.probabilities, key=each.probabilities.__getitem__, reverse=True)[:_MAX_LISTED_LABELS]
             )
             chances += [
-                [name, label, _number(chance, 4), _number(each.probabilities_se[label], 2)]
+                [name, label, _number(chance, 4), _number(each.probabilities_se[label], 2), bar(chance) * is_fancy]
                 for label, chance in each.probabilities.items()
                 if label in likeliest
             ]
             if others := [chance for label, chance in each.probabilities.items() if label not in likeliest]:
-                chances.append([name, f"({len(others)} others)", _number(sum(others), 4), ""])
-        tables = [aligned(rows, numeric_from) for rows, numeric_from in ((numbers, 1), (chances, 2)) if len(rows) > 1]
-        return "\n\n".join([*tables, self._footer()])
+                chances.append([name, f"({len(others)} others)", _number(sum(others), 4), "", ""])
+        return [(rows, numeric_from) for rows, numeric_from in ((numbers, 1), (chances, 2)) if len(rows) > 1]
 
     def _footer(self) -> str:
         if self.method == "max-product":
@@ -97,6 +153,30 @@ class Unreliable(Error):
         self.result = result
 
 
+def check_outputs(draws: File | None = None, plot: File | None = None) -> None:
+    """Refuse, before a long run, files that could not be written after it."""
+    for what, path, formats in (("draws", draws, DRAWS_FORMATS), ("a plot", plot, PLOT_FORMATS)):
+        if path is None:
+            continue
+        file = Path(path)
+        if file.suffix.lower() not in formats:
+            raise Error(f"cannot write {what} to {file}: its name must end in {' or '.join(formats)}")
+        if os.path.isdir(file):
+            raise Error(f"cannot write {file}: it is a folder")
+        if not os.path.isdir(file.parent):
+            raise Error(f"cannot write {file}: there is no folder {file.parent}")
+        if file.suffix.lower() == ".nc":
+            _require("a NetCDF file", "arviz", "xarray", "h5netcdf", "h5py")
+    if plot is not None:
+        _require("a plot", "plot", "matplotlib")
+
+
+def _require(purpose: str, extra: str, *modules: str) -> None:
+    for module in modules:
+        if find_spec(module) is None:
+            raise Error(f"{purpose} needs {module}; install it with: pip install 'ppc-lang[{extra}]'")
+
+
 def result_of(posterior: Posterior, query: str, seed: int, plan: str, seconds: Mapping[str, float]) -> Result:
     inherited = {each.name: getattr(posterior, each.name) for each in fields(posterior)}
     return Result(**inherited, query=query, seed=seed, plan=plan, seconds=seconds)
@@ -112,6 +192,20 @@ def aligned(rows: Sequence[Sequence[str]], numeric_from: int) -> str:
         for row in rows
     ]
     return "\n".join(line.rstrip() for line in lines)
+
+
+def _html(rows: Sequence[Sequence[str]], numeric_from: int) -> str:
+    styles = ["text-align:left"] * numeric_from + ["text-align:right"] * (len(rows[0]) - numeric_from - 1)
+    styles.append("text-align:left;font-family:monospace;white-space:pre")
+
+    def line(tag: str, row: Sequence[str]) -> str:
+        cells = (f'<{tag} style="{style}">{html.escape(cell)}</{tag}>' for style, cell in zip(styles, row, strict=True))
+        return f"<tr>{''.join(cells)}</tr>"
+
+    body = "".join(line("td", row) for row in rows[1:])
+    # The classes keep notebooks from reading text between dollar signs as mathematics.
+    opening = '<table class="tex2jax_ignore mathjax_ignore">'
+    return f"{opening}<thead>{line('th', rows[0])}</thead><tbody>{body}</tbody></table>"
 
 
 def _digits(estimate: Estimate) -> int:

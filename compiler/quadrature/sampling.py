@@ -35,7 +35,7 @@ class Sampler:
     densities: Array  # by cell and node, as shares of the whole mass
     names: Mapping[Path, str]
 
-    def __call__(self, count: int, generator: np.random.Generator) -> dict[str, Masked]:
+    def __call__(self, count: int, generator: np.random.Generator) -> Mapping[str, Masked]:
         summary, rule = Summary(), rule_of(self.space.dimensions)
         masses = self.densities @ rule.weights
         with np.errstate(all="ignore"):

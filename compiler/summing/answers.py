@@ -17,12 +17,13 @@ from ppc.compiler.summing.record import Record
 from ppc.grammar.values import Value
 from ppc.runtime.coercion import floating, is_number
 from ppc.runtime.delayed.reporting import Marginal
+from ppc.runtime.inference.draws import Masked, column
 from ppc.runtime.inference.mixtures import Laws, laws_of, mixture
 from ppc.runtime.inference.outcomes import Path, label_of, names
 from ppc.runtime.inference.posterior import Estimate, Posterior, not_a_number
 from ppc.runtime.inference.request import Request
 from ppc.runtime.ops import Kind
-from ppc.runtime.population import Array
+from ppc.runtime.population import Array, Indices
 
 Places = Sequence[tuple[int, int]]  # blocks, each with a row
 
@@ -89,7 +90,33 @@ class Closed:
     def answer(self, request: Request) -> Posterior:
         """Its log evidence is minus infinity if no state was found possible."""
         beliefs = answer(self.graph, self.queries, request, lambda: self.circuit)
-        return self._posterior(beliefs) if beliefs.log_evidence > -math.inf else estimates.posterior(beliefs, {})
+        if beliefs.log_evidence == -math.inf:
+            return estimates.posterior(beliefs, {})
+        # The graph does not say how values that have laws of their own depend on each other.
+        is_joint = beliefs.method == "sum-product" and not any(isinstance(each.value, Marginal) for each in self.blocks)
+        return replace(self._posterior(beliefs), source=self._draws if is_joint else None)
+
+    def _draws(self, count: int, generator: np.random.Generator) -> dict[str, Masked]:
+        assert isinstance(self.circuit, Circuit)
+        states = self.circuit.draws(count, generator)
+        return {name: self._looked_up(places, states) for name, places in self._named.items()}
+
+    def _looked_up(self, places: Places, states: Indices) -> Masked:
+        """A value in each row of `states`."""
+        values: list[Value] = [None]
+        chosen = np.zeros(len(states), np.intp)
+        for at, row in places:
+            block, joint = self.blocks[at], np.zeros(len(states), np.intp)
+            mask, parts = block.row(row)
+            for variable in self.queries[block.query][row]:
+                joint = joint * self.graph.sizes[variable] + states[:, variable]
+            met, among = np.unique(joint[mask[joint]], return_inverse=True)
+            chosen[mask[joint]] = len(values) + among
+            values += _values(block, [each[met] for each in parts], len(met))
+        numbers = np.array([floating(each) if is_number(each) else math.nan for each in values])
+        labels = np.array([None if is_number(each) else label_of(each) for each in values], object)
+        found: Masked = column(numbers, labels, any(type(each) is float for each in values))[chosen]
+        return found
 
     def prepare(self) -> None:
         """Do now what no answer changes."""

@@ -19,6 +19,7 @@ from ppc.networks.evidence import Evidence, sliced
 from ppc.networks.structure import Structure
 from ppc.report import Result, result_of
 from ppc.rows import Block
+from ppc.runtime.inference.draws import Masked
 from ppc.runtime.inference.posterior import Estimate
 from ppc.runtime.inference.request import Request
 from ppc.runtime.population import Array, Indices
@@ -75,7 +76,25 @@ class Question:
         self._seconds |= {"compile": compiled - began, "run": time.perf_counter() - compiled}
         is_certain = self._is_prior and beliefs.is_exact
         log_evidence = 0.0 if is_certain else beliefs.log_evidence + self._sliced.log_constant
-        return self._described(beliefs, log_evidence, chances, errors)
+        result = self._described(beliefs, log_evidence, chances, errors)
+        return result if self.request.wants_map else replace(result, source=self._draws)
+
+    def _draws(self, count: int, generator: np.random.Generator) -> dict[str, Masked]:
+        """Exact, whichever method gave the marginals."""
+        try:
+            circuit = Circuit(self._sliced.graph, [])
+        except TooWide as refusal:
+            raise Error(f"a network's draws come from its circuit, but this one is {refusal.message}") from None
+        states = dict(zip(self._sliced.free.tolist(), circuit.draws(count, generator).T, strict=True))
+        return {
+            self.structure.names[each]: np.ma.MaskedArray(
+                np.array(self.structure.states[each], object)[
+                    states[each] if each in states else np.full(count, self.evidence[each])
+                ],
+                False,
+            )
+            for each in self.wanted
+        }
 
     def _described(self, beliefs: Beliefs, log_evidence: float, chances: Array, errors: Array) -> Result:
         values, start, listed, listed_errors = {}, 0, chances.tolist(), errors.tolist()

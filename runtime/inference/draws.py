@@ -26,6 +26,7 @@ class Draws(Mapping[str, Masked]):
 
     columns: Mapping[str, Masked]
     weights: Array  # they sum to 1
+    ess: float = math.inf  # of the sample that they were taken from: more draws than this add little
 
     def __getitem__(self, name: str) -> Masked:
         if name not in self.columns:
@@ -39,11 +40,16 @@ class Draws(Mapping[str, Masked]):
         return len(self.columns)
 
 
+def _batches(tallies: Tallies) -> tuple[Indices, Array]:
+    """How many particles each batch kept, and the weight of one."""
+    logs = np.array([each.log_weight for each in tallies.kept])
+    return np.array([each.entries.shape[1] for each in tallies.kept]), np.exp(logs - logs.max())
+
+
 def evenly_chosen(tallies: Tallies, most: int, jitter: float) -> Iterator[tuple[Kept, Indices, slice]]:
     """Takes `most` kept particles by their weights. For each batch: which of its own, and their places among all."""
-    sizes = [each.entries.shape[1] for each in tallies.kept]
-    logs = np.array([each.log_weight for each in tallies.kept])
-    running = np.exp(logs - logs.max()).repeat(sizes).cumsum()
+    sizes, weights = _batches(tallies)
+    running = weights.repeat(sizes).cumsum()
     chosen = np.minimum(running.searchsorted((np.arange(most) + jitter) * (running[-1] / most)), len(running) - 1)
     starts = np.cumsum([0, *sizes]).tolist()
     edges = chosen.searchsorted(starts).tolist()
@@ -52,9 +58,9 @@ def evenly_chosen(tallies: Tallies, most: int, jitter: float) -> Iterator[tuple[
 
 
 def kept_draws(
-    tallies: Tallies, names: Mapping[Path, str], count: int, generator: np.random.Generator
-) -> dict[str, Masked]:
-    """In random order. If more are asked for than were kept, they repeat."""
+    tallies: Tallies, names: Mapping[Path, str], count: int, generator: np.random.Generator, ess: float = math.inf
+) -> Draws:
+    """In random order. If more are asked for than were kept, they repeat. `ess` is the run's."""
     shape = (len(tallies.paths), count)
     numbers = np.full(shape, math.nan)
     labels = np.full(shape if any(each.labels for each in tallies.kept) else (shape[0], 0), None, object)
@@ -66,14 +72,17 @@ def kept_draws(
                 table[cells] = found
             labels[each.rows, places] = table.take(own, axis=1)
     order = generator.permutation(count)
-    return {
-        names[path]: _column(numbers[row], labels[row], bool(tallies.has_floats[row]))[order]
+    columns = {
+        names[path]: column(numbers[row], labels[row], bool(tallies.has_floats[row]))[order]
         for path, row in tallies.paths.items()
         if path in names
     }
+    sizes, weights = _batches(tallies)
+    return Draws(columns, np.full(count, 1 / count), min(ess, float((sizes @ weights) ** 2 / (sizes @ weights**2))))
 
 
-def _column(numbers: Array, labels: Array, has_floats: bool) -> Masked:
+def column(numbers: Array, labels: Array, has_floats: bool) -> Masked:
+    """Each entry is a number, or NaN with a label, or NaN with None if it is absent. `labels` may be empty."""
     is_number = numbers == numbers
     if not has_floats and not (np.abs(numbers) >= 2**63).any():
         numbers = np.where(is_number, numbers, 0).astype(np.int64)
@@ -86,3 +95,11 @@ def _column(numbers: Array, labels: Array, has_floats: bool) -> Masked:
     if kinds == {bool} and not is_number.any():
         return np.ma.MaskedArray(np.array(others, bool), is_absent)
     return np.ma.MaskedArray(np.where(is_number, numbers.astype(object), np.array(others, object)), is_absent)
+
+
+def as_floats(draws: Masked) -> Array:
+    """NaN where the value is absent or is no number. Booleans are 0 and 1."""
+    data = draws.data
+    if data.dtype == object:
+        data = np.array([math.nan if each is None or isinstance(each, str) else each for each in data.tolist()], float)
+    return np.where(np.ma.getmaskarray(draws), math.nan, data.astype(float))

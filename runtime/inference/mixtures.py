@@ -4,6 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 
 import numpy as np
@@ -15,7 +16,7 @@ from ppc.runtime.delayed.reporting import Marginal
 from ppc.runtime.distributions import Dist, Family
 from ppc.runtime.distributions.continuous import gamma, log_rising, normal
 from ppc.runtime.inference.outcomes import label_of
-from ppc.runtime.inference.posterior import LEVELS, Estimate
+from ppc.runtime.inference.posterior import LEVELS, SKETCH_POINTS, Estimate
 from ppc.runtime.inference.summary import MAX_INTEGER_LABELS
 from ppc.runtime.ops import Kind, Num, Op, Varying, kind_of
 from ppc.runtime.population import Array
@@ -79,11 +80,13 @@ class Laws:
 
     def quantiles(self, level: float | Array) -> Array:
         assert self.family.tails
-        if self.family is normal and isinstance(level, float):  # without SciPy, which is slow to load
+        if self.family is normal and np.size(level) <= SKETCH_POINTS:  # without SciPy, which is slow to load
             from statistics import NormalDist
 
+            inverse = NormalDist().inv_cdf
+            scores = inverse(level) if isinstance(level, float) else np.array(list(map(inverse, level.tolist())))
             centre = self.offset + self.scale * self.params[0]
-            return np.asarray(centre + np.abs(self.scale) * self.params[1] * NormalDist().inv_cdf(level))
+            return np.asarray(centre + np.abs(self.scale) * self.params[1] * scores)
         levels = level if isinstance(level, float) else Elementwise(level)
         rising, falling = (_plain(tail(levels, *self._params)) for tail in self.family.tails[2:])
         drawn = np.where(self.scale * self.exponent > 0, rising, falling)
@@ -152,7 +155,24 @@ def mixture(points: Sequence[tuple[Value, float]], laws: Sequence[Laws] = ()) ->
     numbers = sorted((floating(value), chance) for value, chance in counted)
     mean, sd, quantiles = _of_laws(numbers, spreads) if spreads else _of_points(numbers)
     present = 1.0 if present > 1 - 1e-9 else present
-    return Estimate(mean, sd, None if mean is None else 0.0, quantiles, labels, dict.fromkeys(labels, 0.0), present)
+    mcse, sketch = None if mean is None else 0.0, partial(_sketch, numbers, spreads)
+    return Estimate(mean, sd, mcse, quantiles, labels, dict.fromkeys(labels, 0.0), present, sketch=sketch)
+
+
+def _sketch(numbers: list[tuple[float, float]], laws: list[Laws]) -> Array:
+    """The parts share the points by their chances, and steps of the golden ratio spread each part's over its law."""
+    places, masses = np.array(numbers).reshape(-1, 2).T
+    chances = [masses, *(each.chances for each in laws)]
+    running, ranks = np.concatenate(chances).cumsum(), np.arange(SKETCH_POINTS) + 0.5
+    chosen = running.searchsorted(ranks * running[-1] / SKETCH_POINTS)
+    levels = ranks / SKETCH_POINTS if len(running) == 1 else ranks * (math.sqrt(5) - 1) / 2 % 1
+    starts = list(accumulate(map(len, chances)))
+    points = [places[chosen[chosen < starts[0]]]]
+    with np.errstate(all="ignore"):
+        for each, start, end in zip(laws, starts, starts[1:], strict=False):
+            if (own := (start <= chosen) & (chosen < end)).any():
+                points.append(each.where(chosen[own] - start).quantiles(levels[own]))
+    return np.sort(np.concatenate(points))
 
 
 def _of_points(numbers: list[tuple[float, float]]) -> tuple[float | None, float | None, dict[float, float]]:

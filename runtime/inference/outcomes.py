@@ -21,6 +21,14 @@ class Key(NamedTuple):
 Path = tuple[int | Key, ...]
 
 
+class Name(str):
+    """A value's name. It remembers its parts, which the text cannot give back, as a key may hold brackets."""
+
+    __slots__ = ("head", "steps")
+    head: str
+    steps: Path
+
+
 def fields(
     place: Place, outcome: Value, alternatives: Callable[[Place, Choice], Iterable[tuple[Place, Value]]]
 ) -> Iterator[tuple[Path, Place, Value]]:
@@ -57,11 +65,11 @@ def names(paths: Sequence[Path]) -> list[str]:
     for is_prediction, *steps in paths:
         if is_prediction and steps[0] not in repeated:
             del steps[1]
-        head, *others = [step.text if isinstance(step, Key) else step for step in steps] or ["result"]
-        if isinstance(head, int):
-            head, others = "result", [head, *others]
-        name = head + "".join(f"[{step}]" for step in others)
+        first = steps[0] if steps else None
+        head, others = (first.text, steps[1:]) if isinstance(first, Key) else ("result", steps)
+        name = Name(head + "".join([f"[{step.text if isinstance(step, Key) else step}]" for step in others]))
         while name in taken:
-            name += "'"
+            name = Name(name + "'")
+        name.head, name.steps = head, tuple(others)
         taken[name] = None
     return list(taken)

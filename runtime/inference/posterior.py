@@ -1,7 +1,7 @@
 """The answer: estimates with their standard errors, and whether they can be trusted."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -21,6 +21,7 @@ MIN_ESS = 100
 MIN_GROUPS = 10  # that share the evidence; with fewer, the standard errors are themselves noise
 # A heavy tail leaves a few terms with most of a sum of squares. With more than these, no tail is fitted.
 _FEW_WEIGHTS, _FEW_GROUPS = 12, 12
+SKETCH_POINTS = 2_048
 _FAR_OUT = 6  # in sds; a tail that hides variance has draws beyond
 
 
@@ -36,6 +37,11 @@ class Estimate:
     probabilities_se: Mapping[str, float] = field(default_factory=dict)
     present: float = 1.0
     ess: float = math.inf  # the variance over the squared standard error
+    # Equally likely points of the value's own law, in order, if they can be had without running anything.
+    sketch: Callable[[], Array] | None = field(default=None, repr=False, compare=False)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "sketch": None}
 
 
 @dataclass(frozen=True)
@@ -81,7 +87,7 @@ class Posterior:
         columns = {
             name: found[name] if name in found else np.ma.MaskedArray(np.zeros(count), True) for name in self.values
         }
-        return Draws(columns, np.full(count, 1 / count))
+        return Draws(columns, np.full(count, 1 / count), found.ess if isinstance(found, Draws) else math.inf)
 
     def __getstate__(self) -> dict[str, object]:
         """A source may hold a whole program, which cannot be pickled."""
@@ -138,7 +144,7 @@ def from_summary(summary: Summary, method: str, engine: str) -> Posterior:
     is_joint = len(shown) == 1 or not summary.tallies.has_marginals
     return Posterior(
         method, engine, values, log_evidence, error, particles, ess, spread, summary.work, summary.has_resampled,
-        symptoms=symptoms, source=partial(kept_draws, summary.tallies, shown) if is_joint else None,
+        symptoms=symptoms, source=partial(kept_draws, summary.tallies, shown, ess=ess) if is_joint else None,
     )  # fmt: skip
 
 
@@ -170,6 +176,10 @@ def _sorted_draws(tallies: Tallies) -> Array:
         table[each.rows, places] = each.entries.take(own, axis=1)
     table.sort(axis=1)
     return table
+
+
+def _sketch(table: Array, row: int) -> Array:
+    return np.asarray(table[row, table[row] == table[row]])
 
 
 class _Table:
@@ -234,8 +244,17 @@ class _Table:
             )
         ]
         present, ess = self.present.tolist(), self.ess.tolist()
+        step = max(1, self.draws.shape[1] // (2 * SKETCH_POINTS))
+        thinned = np.ascontiguousarray(self.draws[:, step // 2 :: step])
         return {
-            name: Estimate(*numbers[row], self.chances[row], self.errors[row], present[row], ess[row])
+            name: Estimate(
+                *numbers[row],
+                self.chances[row],
+                self.errors[row],
+                present[row],
+                ess[row],
+                partial(_sketch, thinned, row),
+            )
             for row, name in self.names.items()
         }
 
