@@ -1,7 +1,6 @@
 """An answer for each row of a table, streamed in order: as Python values, as CSV, or as lines of JSON."""
 
 import json
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
@@ -9,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 
+from ppc.cells import cell, distinct
 from ppc.decimals import Template
 from ppc.grammar.errors import Error
 from ppc.report import Result
@@ -20,8 +20,6 @@ Status = Literal["ok", "unreliable", "impossible", "error"]
 Outcomes = Mapping[str, Sequence[str]]  # the states of each value, where those are known before any row is read
 
 _ANSWERS_TO_FIND_COLUMNS, _ROWS_TO_FIND_COLUMNS = 10, 1000
-_NEEDS_CARE = re.compile(r'[",\r\n]|^[-+=@\t]')
-_FORMULA = re.compile(r"[=@\t\r].|[-+](?![\d.,]*(?:[eE][-+]?\d+)?$)", re.DOTALL)
 
 
 class Impossible(Error):
@@ -74,7 +72,7 @@ class Answers:
 
     def __post_init__(self) -> None:
         self._others = self.table.others
-        self._other_names = _distinct([self.table.columns[column] for column in self._others])
+        self._other_names = distinct([self.table.columns[column] for column in self._others])
 
     @property
     def notes(self) -> Sequence[str]:
@@ -134,15 +132,6 @@ class Answers:
         yield from self._texts(chain(first, self.parts), form)
 
 
-def _distinct(names: Iterable[str]) -> list[str]:
-    taken: dict[str, None] = {}
-    for name in names:
-        while name in taken:
-            name += "'"
-        taken[name] = None
-    return list(taken)
-
-
 class _Bulk:
     """The text of each row's values: `between` its probabilities, or else the `choices` that have probability 1."""
 
@@ -154,15 +143,6 @@ class _Bulk:
         if self._template:
             return self._template.lines(chances)
         return [",".join(self._choices[row].tolist()) for row in chances > 0.5]
-
-
-def _cell(value: object) -> str:
-    """Quoted if need be. What a spreadsheet would run as a formula gets an apostrophe."""
-    text = "" if value is None else str(value)
-    if not _NEEDS_CARE.search(text):
-        return text
-    text = "'" + text if _FORMULA.match(text) else text
-    return '"' + text.replace('"', '""') + '"' if any(char in text for char in '",\r\n') else text
 
 
 def _flat(result: Result, wants_map: bool) -> dict[str, object]:
@@ -193,15 +173,15 @@ class _Csv:
         own = ["status", "log_evidence", *([] if is_exact else ["method", "largest_se"])]
         last = [*(["more"] if self._is_open else []), "message"]
         width = len(own) + len(last)
-        distinct = _distinct([*own, *last, *(names if is_exact and not wants_map else self._values), *others])
-        values, kept = distinct[width : len(distinct) - len(others)], distinct[len(distinct) - len(others) :]
-        self.header = ",".join(map(_cell, [*kept, *own, *values, *last])) + "\n"
+        unique = distinct([*own, *last, *(names if is_exact and not wants_map else self._values), *others])
+        values, kept = unique[width : len(unique) - len(others)], unique[len(unique) - len(others) :]
+        self.header = ",".join(map(cell, [*kept, *own, *values, *last])) + "\n"
         self._blanks = [None] * (len(own) + len(values) + len(last) - 2)
-        self.bulk = _Bulk(["", *[","] * (len(pairs) - 1), ""], [_cell(state) for _, state in pairs], wants_map)
+        self.bulk = _Bulk(["", *[","] * (len(pairs) - 1), ""], [cell(state) for _, state in pairs], wants_map)
 
     def line(self, row: Row) -> str:
         cells = self._cells(row.result) if row.result else self._blanks
-        return ",".join(map(_cell, [*row.columns.values(), row.status, *cells, row.message])) + "\n"
+        return ",".join(map(cell, [*row.columns.values(), row.status, *cells, row.message])) + "\n"
 
     def _cells(self, result: Result) -> list[object]:
         flat = _flat(result, self._wants_map)
@@ -214,7 +194,7 @@ class _Csv:
         return [*cells, json.dumps(flat, ensure_ascii=False) if flat else None] if self._is_open else cells
 
     def lines(self, block: Block, values: Sequence[str], others: Sequence[Sequence[object]]) -> list[str]:
-        kept = [[_cell(cell) + "," for cell in column] for column in others]
+        kept = [[cell(each) + "," for each in column] for column in others]
         starts = map("".join, zip(*kept, strict=True)) if kept else [""] * len(values)
         return [
             f"{start}ok,{evidence:.12g},{text},\n"
@@ -243,7 +223,7 @@ class _Json:
 
     def lines(self, block: Block, values: Sequence[str], others: Sequence[Sequence[object]]) -> list[str]:
         kept = [
-            [key + json.dumps(cell, default=str) for cell in column]
+            [key + json.dumps(each, default=str) for each in column]
             for key, column in zip(self._keys, others, strict=True)
         ]
         columns = map(",".join, zip(*kept, strict=True)) if kept else [""] * len(values)
