@@ -206,7 +206,7 @@ def _write_or_check(model: str, digits: int | None, write: bool, options: dict[s
     "--ess", type=arguments.count, metavar="N", help="Or how many effective samples to aim for.  [default: 4000]"
 )
 @click.option("--seed", type=arguments.seed, metavar="S", help="Drawn and reported if not given.")
-@click.option("--method", type=arguments.Method(), help="The default, auto, is exact where it can be.")
+@click.option("--method", type=arguments.Method(), help="auto is exact where it can be.  [default: auto]")
 @click.option(
     "--engine",
     type=Listed("ppc.compiler.engines", "ENGINES"),
@@ -261,7 +261,7 @@ def run(
         except ppc.Unreliable as unreliable:
             result = unreliable.result
     try:
-        click.echo(result.to_json() if output_format == "json" else str(result))
+        click.echo(result.to_json() if output_format == "json" else result.table(sys.stdout))
     finally:  # the files are wanted even if nobody reads the table to its end
         _warn(result.warnings, "the answer is unreliable: ")
         if draws:
