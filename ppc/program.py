@@ -129,6 +129,8 @@ class Program(Model):
         request = Request("importance" if is_exact else "auto", request.engine, None, ess, seed, request.threads)
         found = Escalation(self._planner, "static" if self._is_static else "none", request).answer().posterior
         if doubts := [warning for warning in found.warnings if warning not in heavy_tails(found)]:
+            if is_exact:  # the evidence is too strong for independent draws
+                return self._fresh_draws(request, False, count, generator)
             raise Error(f"joint draws need a run of their own, which was unreliable: {doubts[0]}")
         assert found.source
         return found.source(count, generator)
