@@ -12,7 +12,7 @@ from click.shell_completion import CompletionItem
 from ppc.grammar.errors import Error
 
 
-class _Input(click.ParamType):
+class _Input(click.types.StringParamType):
     """Completed as a file. It is not checked here, as its reader says better what is wrong."""
 
     name = "file"

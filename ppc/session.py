@@ -38,7 +38,8 @@ class Session:
             return [self.enter(part) for part in parts][-1]
         if form.head == "defonce" and _name(form) in self._namespace.definitions:
             return "nil"
-        self._adopt(*self._extended(self._pinned(form) if form.head in ("def", "defonce") else form.span.text))
+        text = self._pinned(form) if form.head in ("def", "defonce") else form.span.text
+        self._adopt(*self._extended(text, form.span.line))
         return f"#'user/{_name(parts[-1])}" if (parts[-1].head or "").startswith("def") else "nil"
 
     def program(self, query: str | None) -> tuple[str, str]:
@@ -57,7 +58,7 @@ class Session:
 
         A function, or a value too long for that, stays as code, whose draws are seeded by its name as in a file.
         """
-        _, forms = self._extended(form.span.text)
+        _, forms = self._extended(form.span.text, form.span.line)
         named = Namespace(forms, standard_library()).expression(form.items[1:2], form.span)
         if isinstance(named, ir.Global) and isinstance(named.target, ir.Definition):
             node = named.target.node
@@ -66,8 +67,9 @@ class Session:
                 return f"(def {_name(form)} '{literal})"
         return form.span.text
 
-    def _extended(self, text: str) -> tuple[str, list[Form]]:
-        whole = f"{self._text}{text}\n"
+    def _extended(self, text: str, line: int) -> tuple[str, list[Form]]:
+        """The program with `text` added, if possible on the line where it was typed."""
+        whole = self._text + "\n" * (line - 1 - self._text.count("\n")) + text + "\n"
         return whole, [*self._forms, *top_level(read(Source("<repl>", whole), len(self._text)))]
 
     def _adopt(self, text: str, forms: Sequence[Form]) -> None:

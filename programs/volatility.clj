@@ -1,4 +1,5 @@
 ;; Stochastic volatility. No rule applies, so it runs as a particle filter.
+;; volatility.csv is simulated from this model.
 (defquery volatility [returns]
   (reduce (fn [log-variance change]
             (let [log-variance (sample (normal (+ -1 (* 0.95 (+ log-variance 1))) 0.3))]

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import select
 import shutil
 import signal
@@ -60,7 +61,7 @@ def test_ways_to_give_data(args):
     ("args", "message"),
     [
         (["--data", "bias.edn"], "coin.clj:1:11: error: no data gives flips"),
-        (["--data", "{:Flips [] :prior 1}"], "binds nothing: it has Flips (did you mean flips?)"),
+        (["--data", "{:flops [] :prior 1}"], "binds nothing: it has flops (did you mean flips?)"),
         (["--data", "coin.json", "--data", "bias.edn"], "bias is bound twice"),
         (["--data", "flips.json"], "write NAME=flips.json"),
         (["--data", '{"bias": 1, "bias": 2}'], "appears twice"),
@@ -151,18 +152,19 @@ def hear_ctrl_c():
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
-@pytest.mark.parametrize("engine", ["native", "interpreter"])
-def test_a_long_run_shows_progress_and_stops_on_ctrl_c(engine):
+@pytest.mark.parametrize(("engine", "no_color"), [("native", ""), ("interpreter", "1")])
+def test_a_long_run_shows_progress_and_stops_on_ctrl_c(engine, no_color):
     screen, terminal = pty.openpty()
     command = [sys.executable, "-m", "ppc", "run", "sampled.clj", "--particles", "1e12", "--engine", engine]
     with subprocess.Popen(
-        command, stderr=terminal, env={**os.environ, "TERM": "xterm"}, preexec_fn=hear_ctrl_c
+        command, stderr=terminal, env={**os.environ, "TERM": "xterm", "NO_COLOR": no_color}, preexec_fn=hear_ctrl_c
     ) as process:
         try:
             os.close(terminal)
             shown = b""
             while b"importance" not in shown:
                 shown += os.read(screen, 4096)
+            assert not (no_color and re.search(rb"\x1b\[[\d;]*m", shown))
             process.send_signal(signal.SIGINT)
             deadline = time.monotonic() + 60
             with suppress(OSError):  # a full terminal would block the process, and a closed one ends the reading

@@ -1,0 +1,9 @@
+;; A change point: the weekly rate of faults changes once, and nobody knows when.
+;; change-point.csv is simulated, with a rate of 6 that falls to 2 in week 24, counting from 0.
+(defquery change-point [faults]
+  (let [change (sample (uniform-discrete 1 (count faults)))
+        before (sample (gamma 2 0.5))
+        after (sample (gamma 2 0.5))]
+    (doseq [[week number] (map-indexed vector faults)]
+      (observe (poisson (if (< week change) before after)) number))
+    {:change change :before before :after after}))

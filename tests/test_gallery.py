@@ -1,0 +1,112 @@
+"""The gallery's models get the methods that it names, and the answers that their densities in NumPy give."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from scipy import optimize, special, stats
+from support import assert_near
+
+from ppc.cli import cli
+
+ROOT = Path(__file__).parent.parent
+PAGE = (ROOT / "docs/gallery.md").read_text()
+ROWS = {name: row for *row, name in re.findall(r"(?=.*`ppc (run .*)` \| (\S+) \|).*?programs/([\w-]+)", PAGE)}
+normal = stats.norm.logpdf
+
+
+def sales(data, base, slope, log_noise):
+    noise = np.exp(log_noise)
+    prior = normal(base, 100, 50) + normal(slope, 0, 10) + stats.halfnorm.logpdf(noise, 0, 20) + log_noise
+    return prior, normal(data["sold"], base + slope * (data["temperature"] - 20), noise), {"slope": slope}
+
+
+def logistic(data, intercept, per_hour, tutor):
+    odds = intercept + per_hour * (data["hours"] - 5) + tutor * data["tutored"]
+    prior = normal(intercept, 0, 2.5) + normal(per_hour) + normal(tutor, 0, 2.5)
+    return prior, special.log_expit(np.where(data["passed"], odds, -odds)), {"per-hour": per_hour, "tutor": tutor}
+
+
+def hierarchical(data, overall, log_spread, log_noise):
+    spread, noise, residuals = np.exp(log_spread), np.exp(log_noise), data["harvest"] - overall
+    sizes, axes = np.linalg.eigh(data["field"] == data["field"][:, None])  # these make the harvests independent
+    prior = normal(overall, 5, 5) + sum(stats.halfnorm.logpdf(x, 0, 2) + np.log(x) for x in (spread, noise))
+    sds = np.sqrt(noise**2 + sizes.round() * spread**2)
+    return prior, normal(residuals @ axes, 0, sds), {"overall": overall, "spread": spread, "noise": noise}
+
+
+def survival(data, log_shape, log_scale, effect):
+    shape = np.exp(log_shape)
+    life = {"c": shape, "scale": np.exp(log_scale - effect * data["coated"] / shape), "x": data["months"]}
+    terms = np.where(data["failed"], stats.weibull_min.logpdf(**life), stats.weibull_min.logsf(**life))
+    prior = stats.gamma.logpdf(shape, 2) + log_shape + normal(log_scale, 2.5) + normal(effect)
+    return prior, terms, {"shape": shape, "hazard-ratio": np.exp(effect)}
+
+
+def mixture(data, odds, young, log_gap, log_spread):
+    share, gap, spread = special.expit(odds), np.exp(log_gap), np.exp(log_spread)
+    prior = np.log(6 * (share * (1 - share)) ** 2) + normal(young, 20, 10) + log_gap + log_spread
+    prior += stats.gamma.logpdf(gap, 3, scale=1 / 0.3) + stats.gamma.logpdf(spread, 3)
+    parts = [np.log(p) + normal(data["lengths"], m, spread) for p, m in ((share, young + gap), (1 - share, young))]
+    return prior, np.logaddexp(*parts), {"share": share, "adult": young + gap}
+
+
+def change_point(data, log_before, log_after):
+    rates, faults = np.exp([log_before, log_after]), data["faults"]
+    before, after = stats.poisson.logpmf(faults, rates).cumsum(2)
+    terms = special.logsumexp((before + after[:, -1:] - after)[:, :-1], 1, 1 / (len(faults) - 1), keepdims=True)
+    return (stats.gamma.logpdf(rates, 2, scale=2) + np.log(rates)).sum(0), terms, {"before": rates[0]}
+
+
+STARTS = {
+    sales: [100, 6, 2], logistic: [0, 0, 0], hierarchical: [7, 0, 0], survival: [0, 2.5, 0],
+    mixture: [0, 20, 2.5, 1], change_point: [1.8, 0.7],
+}  # fmt: skip
+
+
+def reference(density, data, size=4_000):
+    """Importance sampling from a heavy-tailed law, centred on the peak and then fitted to its own weighted draws."""
+
+    def weigh(points):
+        prior, terms, values = density(data, *np.atleast_2d(points).T[:, :, None])
+        return prior[:, 0] + terms.sum(1), values
+
+    peak = optimize.minimize(lambda point: -weigh(point)[0][0], STARTS[density], tol=1e-2)
+    centre, shape = peak.x, peak.hess_inv
+    for seed in range(3):
+        proposal = stats.multivariate_t(centre, shape, df=8, seed=seed)
+        points = proposal.rvs(size if seed == 2 else size // 5)
+        logs, values = weigh(points)
+        logs -= proposal.logpdf(points)
+        weights = special.softmax(logs)
+        centre, shape = weights @ points, np.cov(points.T, aweights=weights)
+    assert 1 / (weights @ weights) > size / 50
+    found = {"evidence": (special.logsumexp(logs, b=1 / size), np.sqrt(weights @ weights - 1 / size))}
+    for name, value in values.items():
+        mean = weights @ value.ravel()
+        found[name] = mean, np.linalg.norm(weights * (value.ravel() - mean))
+    return found
+
+
+@pytest.mark.parametrize("name", [name for name in ROWS if name != "dose-response"])  # tempering.md runs that one
+def test_model(name, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    command, method = ROWS[name]
+    done = CliRunner().invoke(cli, [*shlex.split(command), "--seed", "1", "--format", "json"], catch_exceptions=False)
+    result = json.loads(done.stdout)
+    assert (done.exit_code, result["method"]) == (0, method)
+    for density in (each for each in STARTS if each.__name__ == name.replace("-", "_")):
+        data = np.genfromtxt(f"programs/{name}.csv", delimiter=",", names=True, dtype=None, encoding="utf-8")
+        answers = {key: (value["mean"], value["mcse"]) for key, value in result["values"].items()}
+        answers["evidence"] = result["log_evidence"], result["log_evidence_se"]
+        for key, (truth, error) in reference(density, data).items():
+            assert_near(answers[key][0], np.hypot(answers[key][1], error), truth, key)
+
+
+def test_every_program_is_listed():
+    assert {each.__name__.replace("_", "-") for each in STARTS} <= set(ROWS)
+    assert [file for file in ROOT.glob("programs/*.clj") if ".opt" not in file.name and file.name not in PAGE] == []
