@@ -1,26 +1,36 @@
 """Reads data, and binds it to a query's parameters."""
 
-import json
 import re
 import sys
-from array import array
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from fractions import Fraction
 from os import PathLike
+from os.path import exists
 from pathlib import Path
+from typing import Any, Protocol
 
-import numpy as np
+from ppc.celltypes import MISSING
+from ppc.columns import Sheet
+from ppc.conversion import RowMaps, frame_columns, from_python, is_frame, size_of, whole
+from ppc.grammar import ir
+from ppc.grammar.errors import Error, Source, counted
+from ppc.grammar.values import Keyword, Map, Seq, Value
+from ppc.names import Matcher, listed, with_near_match
+from ppc.notations import read_edn, read_json
 
-from ppc.grammar.errors import Error, Source, Span, suggestion
-from ppc.grammar.reader import read
-from ppc.grammar.values import Keyed, Keyword, Map, Seq, Symbol, Value, set_of, vector
+__all__ = ["Binder", "Data", "from_python", "keywords_of", "listed", "read_source", "size_of"]
 
-Data = Mapping[str, object] | str | PathLike[str]  # values by name, a file, NAME=FILE, or an EDN map
 
-_MIN_PACKED = 100
-_MAX_LISTED = 12
-_ATOMS = frozenset([float, int, bool, str, type(None), Fraction])
+class Frame(Protocol):
+    @property
+    def columns(self) -> Any: ...
+
+
+Data = Mapping[str, object] | Frame | str | PathLike[str] | None  # values by name, a file, NAME=FILE, or an EDN map
+
+_MAX_KEYS = 100  # in a constant such as [:x :y]
+_TABLES = (".csv", ".tsv", ".tab")
+_WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".rds", ".rdata", ".gz", ".zip")
 
 
 def read_source(path: str | PathLike[str]) -> Source:
@@ -35,123 +45,129 @@ def read_source(path: str | PathLike[str]) -> Source:
         raise Error(f"{name} is not UTF-8 text (see line {line}); save it as UTF-8") from None
 
 
-def from_python(value: object) -> Value:
-    """Lists and arrays become vectors, and a dictionary's string keys become keywords."""
-    if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind == "f" and not hasattr(value, "mask"):
-        return Seq(array("d", value.astype(float).tobytes()), True, 0, len(value), 1)
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if type(value) in _ATOMS or isinstance(value, Seq | Keyed | Keyword | Symbol):
-        return value
-    if isinstance(value, list | tuple | range):
-        types = set(map(type, value))
-        if types == {float} and len(value) > _MIN_PACKED:
-            return Seq(array("d", value), True, 0, len(value), 1)
-        return vector(value if types <= _ATOMS else map(from_python, value))
-    if isinstance(value, Mapping):
-        return Map(
-            (Keyword(key) if isinstance(key, str) else from_python(key), from_python(item))
-            for key, item in value.items()
-        )
-    if isinstance(value, set | frozenset):
-        return set_of(map(from_python, sorted(value, key=repr)))
-    raise Error(f"a {type(value).__name__} cannot be data; give numbers, strings, lists, arrays or dictionaries")
+def keywords_of(query: ir.Query) -> list[str]:
+    constants = (node.value for node in ir.walk_program(query.body) if isinstance(node, ir.Const))
+    parts = (
+        part
+        for value in constants
+        for part in (value if isinstance(value, Seq) and value.size <= _MAX_KEYS else [value])
+    )
+    return sorted({part.name for part in parts if isinstance(part, Keyword)})
 
 
-def size_of(values: Iterable[Value]) -> int:
-    """How many items there are, at all depths."""
-    size, waiting = 0, list(values)
-    while waiting:
-        value = waiting.pop()
-        if isinstance(value, Seq) and value.is_packed:
-            size += value.size
-        elif isinstance(value, Seq | Keyed):
-            items = list(value) if isinstance(value, Seq) else [item for _, item in value.entries()]
-            size += len(items)
-            waiting += () if _ATOMS.issuperset(map(type, items)) else items
-    return size
-
-
-def parse(source: Source, is_edn: bool) -> Value:
-    if is_edn:
-        forms = read(source)
-        if len(forms) != 1:
-            raise Error("expected one value", forms[1].span if forms else Span(source, 0, 0))
-        for table in (form for form in forms[0].walk() if form.kind == "map"):
-            _without_repeats([(key.span.text, None) for key in table.items[::2]], source)
-        return forms[0].quoted()
+def _converted(name: str, value: object) -> Value:
     try:
-        return from_python(json.loads(source.text, object_pairs_hook=lambda pairs: _without_repeats(pairs, source)))
-    except json.JSONDecodeError as fault:
-        raise Error(f"this is not JSON: {fault.msg.lower()}", Span(source, fault.pos, fault.pos + 1)) from None
-    except ValueError as fault:
-        raise Error(f"cannot read {source.name}: {fault}") from None
+        return from_python(value)
+    except Error as error:
+        raise Error(f"in the data for {name}: {error.message}") from None
+    except RecursionError:
+        raise Error(f"the data for {name} is nested too deeply, or holds itself") from None
 
 
-def _without_repeats(pairs: Sequence[tuple[str, object]], source: Source) -> dict[str, object]:
-    table: dict[str, object] = {}
-    for key, value in pairs:
-        if key in table:
-            raise Error(f"the key {key} appears twice in one map of {source.name}")
-        table[key] = value
-    return table
+def _is_table(file: str) -> bool:
+    return Path(file).suffix.lower() in _TABLES
 
 
-def _load(name: str) -> Value:
-    suffix = Path(name).suffix.lower()
-    if suffix in (".csv", ".tsv", ".xlsx"):
-        raise Error(f"cannot read {name}: data must be JSON or EDN")
-    return parse(read_source(name), suffix in (".edn", ".clj"))
-
-
-def listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MAX_LISTED:,} more" if len(names) > _MAX_LISTED else ""
-    return ", ".join(names[:_MAX_LISTED]) + more
-
-
-def with_near_match(name: str, parameters: Sequence[str]) -> str:
-    near = suggestion(str(name), parameters).removeprefix("; ")
-    return f"{name} ({near})" if near else name
+def _load(file: str) -> Value:
+    suffix = Path(file).suffix.lower()
+    if suffix in _WORKBOOKS:
+        raise Error(f"cannot read {file}: data must be JSON, EDN, CSV or TSV; save it as one of those")
+    return (read_edn if suffix in (".edn", ".clj") else read_json)(read_source(file))
 
 
 @dataclass
 class Binder:
+    """`keywords` are those that the program uses; the keys of row maps take their spelling."""
+
     parameters: Sequence[str]
     values: dict[str, Value] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     noun: str = "parameters"
+    keywords: Collection[str] = ()
 
     def add(self, data: Data) -> None:
         if isinstance(data, Mapping):
-            return self._bind("the data", {name: from_python(value) for name, value in data.items()}) if data else None
+            return self._bind("the data", [(str(name), value) for name, value in data.items()]) if data else None
+        if is_frame(data):
+            return self._bind_frame(frame_columns(data))
+        if not isinstance(data, str | PathLike):
+            if data is None:
+                return None
+            example = f'{{"{self.parameters[0] if self.parameters else "name"}": ...}}'
+            raise Error(f"data needs names, but this is a {type(data).__name__}; give a dictionary, such as {example}")
         text = str(data)
         if text.lstrip().startswith("{"):
             is_json = re.match(r'\s*\{\s*"[^"]*"\s*:', text) is not None
-            return self._bind_map("--data", parse(Source("--data", text), not is_json))
+            return self._bind_map("--data", (read_json if is_json else read_edn)(Source("--data", text)))
         name, equals, file = text.partition("=")
-        if equals and not Path(text).exists():
-            return self._bind(file, {name: _load(file)})
-        return self._bind_map(text, _load(text))
+        if equals and not exists(text):
+            return self._bind(file, [(name, self._row_maps(file) if _is_table(file) else _load(file))])
+        return self._bind_columns(text) if _is_table(text) else self._bind_map(text, _load(text))
 
     def _bind_map(self, origin: str, table: Value) -> None:
         if not isinstance(table, Map):
             raise Error(f"{origin} holds no names; to bind all of it to one parameter, write NAME={origin}")
-        entries = [(getattr(key, "name", str(key)), value) for key, value in table.entries()]
-        self._bind(origin, _without_repeats(entries, Source(origin, "")))
+        self._bind(origin, [(getattr(key, "name", str(key)), value) for key, value in table.entries()])
 
-    def _bind(self, origin: str, table: Mapping[str, Value]) -> None:
-        known = set(self.parameters)
-        unused = [with_near_match(name, self.parameters) for name in table if name not in known]
-        if len(unused) == len(table):
-            wanted = f"the {self.noun} are {listed(self.parameters)}" if known else "the query has no parameters"
-            whole = (
-                f"; to bind all of it, write {self.parameters[0]}={origin}"
-                if len(self.parameters) == 1 and "." in origin
-                else ""
-            )
-            raise Error(f"{origin} binds nothing: it has {', '.join(unused[:10]) or 'no keys'}, but {wanted}{whole}")
-        self.notes += [f"{origin} has an unused key {name}" for name in unused]
-        for name in filter(table.__contains__, self.parameters):
-            if name in self.values:
-                raise Error(f"{name} is bound twice, the second time by {origin}")
-            self.values[name] = table[name]
+    def _bind(self, origin: str, entries: Sequence[tuple[str, object]]) -> None:
+        for name, at in self._match(origin, [key for key, _ in entries], "key").items():
+            self.values[name] = self._respelled(origin, _converted(name, entries[at][1]))
+
+    def _bind_frame(self, columns: Sequence[tuple[str, object]]) -> None:
+        origin = "the data frame"
+        for name, at in self._match(origin, [name for name, _ in columns], "column").items():
+            column = _converted(name, columns[at][1])
+            self.values[name] = self._single(origin, list(column)) if self._takes_states else column
+
+    def _bind_columns(self, file: str) -> None:
+        sheet = Sheet.open(file, Matcher(self.parameters))
+        found = self._match(file, sheet.header.columns, "column")
+        if self._takes_states:
+            states = {name: self._single(file, sheet.texts(at)) for name, at in found.items()}
+            self.values.update({name: None if state in MISSING else state for name, state in states.items()})
+        else:
+            self.values.update(zip(found, sheet.values(list(found.values()), found.values()), strict=True))
+        self.notes += sheet.notes
+
+    @property
+    def _takes_states(self) -> bool:
+        return self.noun == "variables"
+
+    def _single(self, origin: str, cells: Sequence[Value]) -> Value:
+        if len(cells) != 1:
+            raise Error(f"{origin} has {counted(len(cells), 'row')}, but evidence is one; use --rows to answer each")
+        return cells[0]
+
+    def _row_maps(self, file: str) -> Seq:
+        matcher = Matcher(self.keywords)
+        sheet = Sheet.open(file, matcher)
+        header, names = sheet.header, matcher.respelled(file, sheet.header.columns)
+        named = [at for at, name in enumerate(names) if name]
+        used = [at for at in named if names[at] in matcher.wanted]
+        if not used and all(re.fullmatch(r"[-+]?[0-9.,]+", names[at]) for at in named):
+            raise Error(f"{file}, line {header.line}: these are numbers, but a header must name the columns")
+        if header.has_title:
+            self.notes.append(f"{file}, line {header.line}: this is read as the header, and what is above as a title")
+        columns = sheet.values(named, used or named)
+        self.notes += sheet.notes
+        return whole(RowMaps([names[at] for at in named], columns, columns[0].size))
+
+    def _respelled(self, origin: str, value: Value) -> Value:
+        if not isinstance(value, Seq) or not isinstance(rows := value.store, RowMaps):
+            return value
+        return whole(RowMaps(Matcher(self.keywords).respelled(origin, rows.names), rows.columns, len(rows)))
+
+    def _match(self, origin: str, given: Sequence[str], noun: str) -> dict[str, int]:
+        """Where each parameter is among the `given` keys or columns."""
+        found = Matcher(self.parameters).positions(origin, given, noun, prefers_exact=noun == "key")
+        taken, free = set(found.values()), [name for name in self.parameters if name not in found]
+        unused = [with_near_match(name[:60], free) for at, name in enumerate(given) if name and at not in taken]
+        if not found:
+            wanted = f"the {self.noun} are {listed(self.parameters)}" if free else "the query has no parameters"
+            can_be_whole = "." in origin and not self._takes_states and (len(free) == 1 or noun == "column")
+            hint = f"; to bind all of it, write {free[0] if len(free) == 1 else 'NAME'}={origin}" * can_be_whole
+            raise Error(f"{origin} binds nothing: it has {', '.join(unused[:10]) or f'no {noun}s'}, but {wanted}{hint}")
+        self.notes += [f"{origin} has an unused {noun} {name}" for name in unused]
+        for name in filter(self.values.__contains__, found):
+            raise Error(f"{name} is bound twice, the second time by {origin}")
+        return found

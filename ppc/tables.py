@@ -4,24 +4,29 @@ import csv
 import io
 import re
 import sys
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from os import PathLike
 from typing import Any, NamedTuple
 
-from ppc.data import listed, parse, with_near_match
-from ppc.grammar.errors import Error, Source, counted
+import numpy as np
+
+from ppc.celltypes import MISSING, cell_value
+from ppc.conversion import frame_columns, from_python, is_frame
+from ppc.grammar.errors import Error, counted
+from ppc.names import Matcher, listed, with_near_match
+
+__all__ = ["MISSING", "Header", "Record", "Rows", "Table", "read_csv", "read_table", "squared"]
 
 Rows = str | PathLike[str] | Iterable[Mapping[str, object]]  # a file, dictionaries, or a data frame
 
-MISSING = frozenset(["", "NA", "N/A", "#N/A", "NaN", "nan", "null", "NULL", "?", "*"])
 _SEPARATORS = ",;\t|"
 _LINES_TO_FIND_HEADER = 30
 _ROWS_TO_FIND_KEYS = 1000
 _UNDECODED = re.compile("[\udc80-\udcff]")
-_NUMBER = re.compile(r"[-+]?(?:(?:0|[1-9][0-9]*)(\.[0-9]*)?|(\.[0-9]+))([eE][-+]?[0-9]+)?")
+_DECLARED = re.compile(r'"?sep=([,;\t|])"?\s*')
 _NOT_UTF8 = "is not UTF-8 text; save it as UTF-8"
 
 
@@ -78,63 +83,42 @@ class Table:
         return rows
 
     def _value(self, name: str, cell: object) -> object:
-        if not self.separator:
-            return cell
-        text = str(cell).strip()
-        if text in MISSING:
-            return None
-        if text.lower() in ("true", "false"):
-            return text.lower() == "true"
-        number = text if self.separator == "," else text.replace(",", ".")
-        if len(text) < 400 and (found := _NUMBER.fullmatch(number)):
-            if self.separator != ";" and re.fullmatch(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}", text):
-                raise Error(f"{name} is {text}, whose comma may mark decimals or thousands; write it without one")
-            return float(number) if any(found.groups()) else int(number)
-        return parse(Source(name, text), is_edn=True) if text[0] in "[{:" else text
+        return cell_value(name, str(cell).strip(), self.separator) if self.separator else cell
+
+
+class Header(NamedTuple):
+    """It ends on `line`. Its `width` counts the empty cells at its end too."""
+
+    name: str
+    columns: Sequence[str]
+    separator: str
+    line: int
+    width: int
+    has_title: bool
 
 
 def read_table(rows: Rows, wanted: Collection[str]) -> Table:
-    """Columns match the `wanted` names exactly, or else apart from case, and from _ or a space for -."""
+    matcher = Matcher(wanted)
     if isinstance(rows, str | PathLike):
-        return _from_file(str(rows), _Matcher(wanted))
-    if hasattr(rows, "columns") and hasattr(rows, "itertuples"):
-        columns, plain = list(map(str, rows.columns)), rows.astype(object).where(rows.notna(), None)  # type: ignore[attr-defined]
-        records = (Record(*each) for each in enumerate(plain.itertuples(index=False, name=None), 1))
-        return Table("the rows", wanted, columns, _Matcher(wanted).bound("the rows", columns), records)
-    return _from_mappings(iter(rows), _Matcher(wanted))
+        header, records = read_csv(str(rows), matcher)
+        bound = matcher.bound(header.name, header.columns)
+        records = squared(records, header, has_others=len(bound) < len(header.columns))
+        return Table(header.name, matcher.wanted, header.columns, bound, records, header.separator)
+    if is_frame(rows):
+        pairs = frame_columns(rows)
+        columns = [name for name, _ in pairs]
+        bound = matcher.bound("the rows", columns)
+        cells = [from_python(each) if at in bound.values() else each for at, (_, each) in enumerate(pairs)]
+        records = (Record(line, [*map(_present, row)]) for line, row in enumerate(zip(*cells, strict=True), 1))
+        return Table("the rows", wanted, columns, bound, records)
+    return _from_mappings(iter(rows), matcher)
 
 
-def _folded(name: str) -> str:
-    return re.sub(r"[\s_]+", "-", name.strip().casefold())
+def _present(cell: object) -> object:
+    return None if isinstance(cell, float | np.floating) and cell != cell else cell
 
 
-class _Matcher:
-    def __init__(self, wanted: Collection[str]) -> None:
-        self.wanted = dict.fromkeys(wanted)
-        self._by_fold: dict[str, list[str]] = {}
-        for name in wanted:
-            self._by_fold.setdefault(_folded(name), []).append(name)
-
-    def names(self, column: str) -> Sequence[str]:
-        return [column] if column in self.wanted else self._by_fold.get(_folded(column), ())
-
-    def bound(self, origin: str, columns: Sequence[str]) -> dict[str, int]:
-        bound: dict[str, int] = {}
-        for at, column in enumerate(columns):
-            names = self.names(column)
-            if len(names) > 1:
-                raise Error(f"the column {column} of {origin} could be {' or '.join(names)}")
-            if names and bound.setdefault(names[0], at) != at:
-                raise Error(f"{origin} has two columns for {names[0]}: columns {bound[names[0]] + 1} and {at + 1}")
-        if not bound:
-            has = ", ".join(with_near_match(column[:40], list(self.wanted)) for column in columns[:10]) or "none"
-            needs = listed(list(self.wanted))
-            wants = f"the model takes {needs}" if needs else "the model has nothing left to bind"
-            raise Error(f"no column of {origin} binds anything: its columns are {has}, but {wants}")
-        return bound
-
-
-def _from_mappings(rows: Iterator[Mapping[str, object]], matcher: _Matcher) -> Table:
+def _from_mappings(rows: Iterator[Mapping[str, object]], matcher: Matcher) -> Table:
     first = list(islice(rows, _ROWS_TO_FIND_KEYS))
     keys = dict.fromkeys(key for row in first if isinstance(row, Mapping) for key in row)
     if not keys or len(first) == _ROWS_TO_FIND_KEYS:  # later rows may name what these leave out
@@ -145,7 +129,9 @@ def _from_mappings(rows: Iterator[Mapping[str, object]], matcher: _Matcher) -> T
         if not isinstance(row, Mapping):
             return Record(line, [None] * len(keys), f"a row must be a dictionary, but this is a {type(row).__name__}")
         new = [str(key) for key in row if key not in keys]
-        return Record(line, [row.get(key) for key in keys], f"earlier rows have no {', '.join(new)}" if new else "")
+        return Record(
+            line, [_present(row.get(key)) for key in keys], f"earlier rows have no {', '.join(new)}" if new else ""
+        )
 
     columns, records = list(map(str, keys)), (record(*each) for each in enumerate(chain(first, rows), 1))
     return Table("the rows", matcher.wanted, columns, matcher.bound("the rows", columns), records)
@@ -170,7 +156,8 @@ def _split(line: str, separator: str) -> list[str]:
         return []
 
 
-def _from_file(path: str, matcher: _Matcher) -> Table:
+def read_csv(path: str, matcher: Matcher) -> tuple[Header, Iterator[Record]]:
+    """The records are as they are written, not yet `squared`."""
     name, lines = "<stdin>" if path == "-" else path, _lines(path)
     first = list(islice(lines, _LINES_TO_FIND_HEADER))
     at, separator = _header(first, matcher)
@@ -185,22 +172,30 @@ def _from_file(path: str, matcher: _Matcher) -> Table:
     columns = [cell.strip() for cell in header.cells]
     while columns and not columns[-1]:
         columns.pop()
-    bound = matcher.bound(name, columns)
-    records = _squared(records, len(columns), has_others=len(bound) < len(columns))
-    return Table(name, matcher.wanted, columns, bound, records, separator)
+    end = at + 1 + sum(len(re.findall(r"\r\n?|\n", cell)) for cell in header.cells)
+    titles = (line.strip(_SEPARATORS + ' "\r\n') for line in first[:at] if not _DECLARED.fullmatch(line))
+    return Header(name, columns, separator, end, len(header.cells), any(titles)), records
 
 
-def _header(lines: Sequence[str], matcher: _Matcher) -> tuple[int | None, str]:
-    """The line and separator that give the most wanted names. A title above it has fewer cells, or just one."""
-    best: tuple[tuple[int, int, int], int | None, str] = ((-1, 0, 0), None, ",")
-    for separator in _SEPARATORS:
+def _header(lines: Sequence[str], matcher: Matcher) -> tuple[int | None, str]:
+    """The line and separator that give the most wanted names, or else the first that is as wide as most rows.
+
+    A title above it has fewer cells, or just one, or an empty line after it.
+    """
+    best: tuple[tuple[int, ...], int | None, str] = ((-1,), None, ",")
+    declared = _DECLARED.fullmatch(lines[0]) if lines else None  # as Excel takes it
+    for separator in declared[1] if declared else _SEPARATORS:
+        rows = [[] if declared and not at else _split(line, separator) for at, line in enumerate(lines)]
+        widths = Counter(len(row) for row in rows if any(row))
+        usual = max(widths, key=lambda width: (widths[width], width), default=0)
         widest = 0
-        for at, line in enumerate(lines):
-            cells = [cell for cell in _split(line, separator) if cell]
+        for at, row in enumerate(rows):
+            cells = [cell for cell in row if cell]
             if cells and (widest < len(cells) or widest == 1):
-                score = (sum(1 for cell in cells if matcher.names(cell)), -at, len(cells))
+                fits = len(row) >= usual > 1 and any(row[1:])
+                score = (sum(1 for cell in cells if matcher.names(cell)), fits, -at, len(cells))
                 best = max(best, (score, at, separator), key=lambda each: each[0])
-            widest = max(widest, len(cells))
+            widest = max(widest, len(cells)) if cells else 0
     return best[1:]
 
 
@@ -219,6 +214,8 @@ def _records(lines: Iterator[str], line: int, separator: str) -> Iterator[Record
         try:
             for cells in csv.reader(feed(), delimiter=separator, skipinitialspace=True, strict=True):
                 width = width or len(cells)
+                if len(cells) == 1 and taken[0].isspace():
+                    cells.clear()
                 if len(taken) > 1 and len(cells) != width:
                     raise csv.Error
                 if all(map(str.isascii, taken)) or not any(map(_UNDECODED.search, taken)):
@@ -238,21 +235,35 @@ def _records(lines: Iterator[str], line: int, separator: str) -> Iterator[Record
             taken.clear()
 
 
-def _squared(records: Iterator[Record], width: int, has_others: bool) -> Iterator[Record]:
+def squared(records: Iterator[Record], header: Header, has_others: bool) -> Iterator[Record]:
     """Blank lines are dropped, except between the values of a single column, where they are missing values.
 
     A row of empty cells is a case in which all is missing, unless it trails a file whose rows have other columns.
     """
+    width, last = len(header.columns), header.columns[-1] if header.columns else ""
     empties, end = 0, 0  # those that are held back until a row follows them
     for record in records:
         line, cells, fault = record
-        if len(cells) == width > 1 and not empties and (not has_others or any(cells)):
+        if len(cells) >= width > 1 and cells[width - 1].strip() == last:
+            names = [cell.strip().removeprefix("\ufeff").strip('"') for cell in cells[:width]]
+            fault = fault or ("this row repeats the header; delete it" if names == header.columns else "")
+        if len(cells) == width > 1 and not empties and not fault and (not has_others or any(cells)):
             yield record
-        elif fault or "".join(cells).strip() or (len(cells) > 1 and not has_others):
+        elif fault or "".join(cells).strip() or len(cells) == width == 1 or (len(cells) > 1 < width and not has_others):
             yield from (Record(each, [""] * width) for each in range(end - empties, end))
             empties = 0
-            if len(cells) < width or "".join(cells[width:]).strip():
-                fault = fault or f"this row has {counted(len(cells), 'cell')}, but the header has {width}"
+            if (len(cells) < width and any(cells)) or "".join(cells[width:]).strip():
+                fault = fault or _ragged(cells, header)
             yield Record(line, [*cells, *[""] * width][:width], fault)
         elif len(cells) > 1 or width == 1:
             empties, end = empties + 1, line + 1
+
+
+def _ragged(cells: Sequence[str], header: Header) -> str:
+    width = len(header.columns)
+    fault = f"this row has {counted(len(cells), 'cell')}, but the header has {width}"
+    if len(cells) < width:
+        return f"{fault}, so the column {header.columns[len(cells)]} has none"
+    if width == 1 and header.separator == "," and len(cells) == 2 and cells[1].strip().isdigit():
+        return f"{fault}; if the comma marks decimals, put the line sep=; above the header"
+    return f"{fault}, of which the last is {header.columns[-1]}" if width else fault

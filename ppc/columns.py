@@ -1,0 +1,152 @@
+"""Reads a whole CSV file, column by column."""
+
+import os
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
+from typing import Protocol
+
+import numpy as np
+
+from ppc.celltypes import BadCell, Column, column_of, may_be_thousands
+from ppc.conversion import Mask
+from ppc.grammar.errors import Error, counted
+from ppc.grammar.values import Seq
+from ppc.names import Matcher
+from ppc.tables import Header, Record, read_csv, squared
+
+BULK_FROM = 200_000  # bytes; a smaller file is read in less time than it takes to import Arrow
+_MAX_THREADS = 4
+
+
+class Cells(Protocol):
+    """The cells of one column, without the spaces around them."""
+
+    def empty(self) -> Mask: ...
+    def kept(self, rows: Mask) -> "Cells": ...
+    def texts(self) -> Sequence[str]: ...
+    def column(self, separator: str, is_used: bool) -> Column: ...
+
+
+@dataclass(frozen=True)
+class _Listed:
+    cells: Sequence[str]
+
+    def empty(self) -> Mask:
+        return np.array([not cell for cell in self.cells], bool)
+
+    def kept(self, rows: Mask) -> "_Listed":
+        return _Listed([self.cells[row] for row in np.flatnonzero(rows).tolist()])
+
+    def texts(self) -> Sequence[str]:
+        return self.cells
+
+    def column(self, separator: str, is_used: bool) -> Column:
+        distinct = {text: code for code, text in enumerate(dict.fromkeys(self.cells))}
+        codes = np.fromiter(map(distinct.__getitem__, self.cells), np.intp, len(self.cells))
+        return column_of(list(distinct), codes, separator, is_used)
+
+
+@dataclass
+class Sheet:
+    """A file whose header has been found. `notes` say where reading it took a decision."""
+
+    header: Header
+    _records: Iterator[Record]
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def open(cls, path: str, matcher: Matcher) -> "Sheet":
+        return cls(*read_csv(path, matcher))
+
+    @cached_property
+    def _body(self) -> tuple[Sequence[Cells], Callable[[int], int]]:
+        """The columns, and the line of each row."""
+        header = self.header
+        rows = squared(self._records, header, has_others=False)
+        if os.path.isfile(header.name) and os.path.getsize(header.name) >= BULK_FROM:
+            from ppc.bulk import read_in_bulk
+
+            if bulk := read_in_bulk(header):
+                return self._without_empty_rows(bulk[0], _lines_of(rows, header.line + 1, bulk[1]))
+        lines, cells, width = [], list[str](), len(header.columns)
+        for line, row, fault in rows:
+            if fault:
+                raise Error(f"{header.name}, line {line}: {fault}")
+            lines.append(line)
+            cells += map(str.strip, row)
+        return self._without_empty_rows([_Listed(cells[at::width]) for at in range(width)], lines.__getitem__)
+
+    def _without_empty_rows(
+        self, columns: Sequence[Cells], line: Callable[[int], int]
+    ) -> tuple[Sequence[Cells], Callable[[int], int]]:
+        """A row of empty cells only spaces a table, unless every column has gaps in other rows too."""
+        gaps = [column.empty() for column in columns if len(columns) > 1]
+        if not gaps or not (empty := np.logical_and.reduce(gaps)).any():
+            return columns, line
+        kept, place = ~empty, f"{self.header.name}, line {line(int(empty.argmax()))}"
+        if all((each & kept).any() for each in gaps):
+            kept = np.logical_or.accumulate(kept[::-1])[::-1]
+        if (empty & kept).any():
+            self.notes.append(f"{place}: a row of empty cells is read as missing values; delete it if it is no case")
+        if not kept.all():
+            place = f"{self.header.name}, line {line(int(kept.argmin()))}"
+            rows = counted(int((~kept).sum()), "row")
+            self.notes.append(f"{place}: left out {rows} of empty cells; write NA in a row that is a missing case")
+            return [column.kept(kept) for column in columns], lambda row: line(int(np.flatnonzero(kept)[row]))
+        return columns, line
+
+    def texts(self, at: int) -> Sequence[str]:
+        return self._body[0][at].texts()
+
+    def values(self, wanted: Sequence[int], used: Collection[int]) -> list[Seq]:
+        """The `wanted` columns. Only those that are `used` can be refused."""
+        cells, columns = self._body[0], dict[int, Column]()
+        is_large = type(cells[0]) is not _Listed
+        found = (_in_threads if is_large else map)(
+            lambda at: cells[at].column(self.header.separator, at in used), wanted
+        )
+        for at in wanted:
+            try:
+                columns[at] = column = next(found)
+            except BadCell as fault:
+                raise Error(self._about(at, fault.row, fault.message)) from None
+            self.notes += [self._about(at, *column.remark)] if column.remark else []
+        if any(column.mark == "," for column in columns.values()):
+            for at in used:
+                if columns[at].mark == ".":
+                    self._check_points(at)
+        if wanted and not columns[wanted[0]].values.size:
+            self.notes.append(f"{self.header.name} has no rows under its header, on line {self.header.line}")
+        return [column.values for column in columns.values()]
+
+    def _check_points(self, at: int) -> None:
+        texts = self.texts(at)
+        first = next(text for text in texts if "." in text)
+        if all(may_be_thousands(text) for text in texts if "." in text):
+            cause = f"the point in {first} may mark thousands, since other columns have decimal commas"
+            raise Error(self._about(at, texts.index(first), f"{cause}; write it without one"))
+
+    def _about(self, at: int, row: int, message: str) -> str:
+        return f"{self.header.name}, line {self._body[1](row)}, column {self.header.columns[at]}: {message}"
+
+
+def _in_threads(work: Callable[[int], Column], columns: Sequence[int]) -> Iterator[Column]:
+    """Arrow and NumPy work without Python's lock."""
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
+        yield from pool.map(work, columns)
+
+
+def _lines_of(rows: Iterator[Record], first: int, are_consecutive: Callable[[], bool]) -> Callable[[int], int]:
+    """Reads only as far as the row that is asked for."""
+    lines: list[int] = []
+
+    def line(row: int) -> int:
+        if are_consecutive():
+            return first + row
+        lines.extend(record.line for record in islice(rows, max(0, row + 1 - len(lines))))
+        return lines[row]
+
+    return line
