@@ -14,12 +14,13 @@ from ppc.compiler.escalation import METHODS, Escalation
 from ppc.compiler.planner import OPTIMISATIONS, Planner, summation_of
 from ppc.compiler.static.optimiser import Optimiser
 from ppc.compiler.tracing.tracer import is_param
-from ppc.data import Binder, Data
+from ppc.data import Binder, Data, keywords_of
 from ppc.grammar import ir
 from ppc.grammar.errors import Error, Source, Span, counted
 from ppc.grammar.namespace import Namespace, is_declaration, select_query, top_level
 from ppc.grammar.printer import print_query
 from ppc.grammar.reader import read
+from ppc.grammar.skimming import skim
 from ppc.grammar.text import pr_str
 from ppc.grammar.values import Value
 from ppc.model import Fit, Model, check_choice, deep, exclusive, usable_cores
@@ -54,11 +55,11 @@ class Program(Model):
         began = time.perf_counter()
         super().__init__()
         self.opt = opt
-        self._program = select_query(source, read(source), standard_library(), query)
+        self._program = select_query(source, skim(source), standard_library(), query)
         self._bind({}, data, value, began)
 
     def _bind(self, earlier: Mapping[str, Value], data: Sequence[Data], value: str | None, began: float) -> None:
-        binder = Binder([var.name for var in self._program.query.params])
+        binder = Binder([var.name for var in self._program.query.params], keywords=keywords_of(self._program.query))
         for each in data:
             binder.add(each)
         self._data, self.notes, self._value = {**earlier, **binder.values}, binder.notes, value
