@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench programs
+.PHONY: demo test gallery bench programs
 
 demo: .venv/with-base
 	$(BIN)/ppc compile programs/static.clj
@@ -15,6 +15,9 @@ test: .venv/with-dev
 	$(BIN)/lint-imports
 	$(BIN)/ppc compile --check programs/*.clj
 	$(BIN)/pytest -q -n auto
+
+gallery: .venv/with-dev
+	$(BIN)/pytest -q -m gallery tests/test_gallery.py
 
 bench: .venv/with-bench
 	$(BIN)/python -m compileall -q grammar runtime compiler ppc/*.py

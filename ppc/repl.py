@@ -33,8 +33,11 @@ OnQuery = Callable[[str, Sequence[str], str], None]  # takes a command, its argu
 
 
 def converse(file: str | None, seed: int | None, on_query: OnQuery) -> None:
+    if sys.stdin is None:
+        raise Error("standard input is closed")
     session = Session(read_source(file) if file else None, seed)
-    with _terminal(session) if sys.stdin.isatty() else _pipe() as read_line, _survivable_interrupts():
+    read_line = _terminal(session) if sys.stdin.isatty() else _piped_line
+    with _survivable_interrupts():
         lines_read, has_ended = 0, False
         while not has_ended:
             try:
@@ -94,28 +97,22 @@ def _survivable_interrupts() -> Iterator[None]:
         signal.signal(signal.SIGINT, before)
 
 
-@contextmanager
-def _pipe() -> Iterator[Callable[[str], str]]:
-    def read_line(_: str) -> str:
-        if not (line := sys.stdin.buffer.readline()):
-            raise EOFError
-        return line.decode("utf-8-sig").rstrip("\r\n")
-
+def _piped_line(_: str) -> str:
+    if not (line := sys.stdin.buffer.readline()):
+        raise EOFError
     try:
-        yield read_line
+        return line.decode("utf-8-sig").rstrip("\r\n")
     except UnicodeDecodeError:
-        raise Error("the input is not UTF-8 text") from None
+        raise Error("a line of the input is not UTF-8 text") from None
 
 
-@contextmanager
-def _terminal(session: Session) -> Iterator[Callable[[str], str]]:
+def _terminal(session: Session) -> Callable[[str], str]:
     """Editing, completion and history, where Python has readline."""
     click.echo("Type a form, or :help. Ctrl-D leaves.", err=True)
     try:
         import readline
     except ImportError:
-        yield _ask
-        return
+        return _ask
     state = Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"))
     history = Path(os.environ.get("PPC_HISTORY") or state / "ppc" / "history")
     with suppress(OSError):  # the REPL works without a history
@@ -135,7 +132,7 @@ def _terminal(session: Session) -> Iterator[Callable[[str], str]]:
                 readline.append_history_file(1, history)
         return line
 
-    yield read_line
+    return read_line
 
 
 def _ask(prompt: str) -> str:

@@ -9,6 +9,7 @@ from ppc.grammar.errors import Error, Source, suggestion
 from ppc.grammar.forms import Form
 from ppc.grammar.namespace import Namespace, is_declaration, top_level
 from ppc.grammar.reader import read
+from ppc.grammar.skimming import skim
 from ppc.grammar.text import pr_str
 from ppc.grammar.values import Value
 from ppc.model import deep
@@ -23,7 +24,7 @@ class Session:
     @deep
     def __init__(self, file: Source | None, seed: int | None) -> None:
         self._seeds = np.random.default_rng(seed)
-        self._adopt(file.text + "\n" if file else "", list(top_level(read(file))) if file else [])
+        self._adopt(file.text + "\n" if file else "", list(top_level(skim(file))) if file else [])
 
     def names(self) -> list[str]:
         return sorted({*self._namespace.definitions, *standard_library()})
@@ -32,7 +33,7 @@ class Session:
     def enter(self, form: Form) -> str:
         """Evaluate a form, and give what to print. One that fails changes nothing."""
         parts = list(top_level([form]))
-        if not any(map(is_declaration, parts)):
+        if not any(map(is_declaration, parts)) and not self._is_declaring_call(form):
             return self._printed(self._namespace.expression([form], form.span))
         if form.head == "do":
             return [self.enter(part) for part in parts][-1]
@@ -40,18 +41,27 @@ class Session:
             return "nil"
         text = self._pinned(form) if form.head in ("def", "defonce") else form.span.text
         self._adopt(*self._extended(text, form.span.line))
-        return f"#'user/{_name(parts[-1])}" if (parts[-1].head or "").startswith("def") else "nil"
+        return f"#'user/{_name(parts[-1])}" if is_declaration(parts[-1]) and "def" in str(parts[-1].head) else "nil"
 
     def program(self, query: str | None) -> tuple[str, str]:
         """A query's name, by default the latest's, and a text in which it sees the latest definitions."""
-        queries = [form for form in self._forms if form.head == "defquery"]
-        chosen = [form for form in queries if query in (None, _name(form))]
-        if not chosen:
-            near = suggestion(query or "", map(_name, queries))
-            raise Error(
-                f"no query is named {query}{near}" if query else "there is no query yet; make one with defquery"
-            )
-        return _name(chosen[-1]), self._text + ("" if chosen[-1] is self._forms[-1] else chosen[-1].span.text)
+        queries = self._namespace.queries
+        if not queries:
+            raise Error("there is no query yet; make one with defquery")
+        name = query or max(queries, key=lambda each: queries[each].span.start)
+        if name not in queries:
+            raise Error(f"no query is named {name}{suggestion(name, queries)}")
+        span = queries[name].span
+        return name, self._text + ("" if span == self._forms[-1].span else span.text)
+
+    def _is_declaring_call(self, form: Form) -> bool:
+        """Whether it calls a macro that stands for definitions."""
+        if not any(macro.name == form.head and may for macro, may in self._namespace.macros.items()):
+            return False
+        namespace = Namespace(self._extended(form.span.text, form.span.line)[1], standard_library())
+        spans = [versions[-1].span for versions in namespace.definitions.values()]
+        spans += [query.span for query in namespace.queries.values()]
+        return any(span.start >= len(self._text) for span in spans)
 
     def _pinned(self, form: Form) -> str:
         """A `def` with its value written out, so that no later definition or query can change it.
@@ -73,8 +83,6 @@ class Session:
         return whole, [*self._forms, *top_level(read(Source("<repl>", whole), len(self._text)))]
 
     def _adopt(self, text: str, forms: Sequence[Form]) -> None:
-        for query in (form for form in forms if form.head == "defquery"):
-            _name(query)
         namespace = Namespace(forms, standard_library())
         self._text, self._forms, self._namespace, self._context = text, forms, namespace, Context(len(text))
 

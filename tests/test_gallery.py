@@ -92,6 +92,7 @@ def reference(density, data, size=4_000):
     return found
 
 
+@pytest.mark.gallery
 @pytest.mark.parametrize("name", [name for name in ROWS if name != "dose-response"])  # tempering.md runs that one
 def test_model(name, monkeypatch):
     monkeypatch.chdir(ROOT)

@@ -32,6 +32,9 @@ def repl(text, *args):
         ("(do (def a 'b) (def c [a 1/2]) c)", ["[b 1/2]"]),
         ("(def all (range))\n(take 2 all)", ["(0 1)"]),
         ("(require '[clojure.core.matrix :as mm])\n(mm/dot [1 2] [3 4])", ["nil", "11.0"]),
+        ("(defmacro twice [x] `(* 2 ~x))\n(twice 4)", ["8"]),
+        ("(defmacro defone [name] `(def ~name 1))\n(defone a)\na", ["nil", "1"]),
+        ("(defdist spike [at] [] (sample* [_] at) (observe* [_ x] 0.0))\n(sample (spike 3))", ["3"]),
         ("1\n:quit\n2", ["1"]),
     ],
 )
