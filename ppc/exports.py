@@ -13,6 +13,7 @@ from ppc.model import save
 from ppc.report import Result
 from ppc.runtime.inference.draws import Draws, Masked, as_floats
 from ppc.runtime.inference.posterior import check_range
+from ppc.runtime.inference.summary import MAX_DRAWN_NUMBERS
 from ppc.runtime.population import Array
 
 _CELLS_AT_ONCE = 2**18
@@ -36,7 +37,8 @@ def to_arviz(result: Result, count: int) -> Any:
 def _effective_draws(result: Result, count: int) -> Draws:
     """Other tools take each draw as a new one, so they get no more than the run is worth."""
     check_range("the number of draws", count, 1, math.inf)
-    count = max(1, round(min(count, math.inf if result.ess is None else result.ess)))
+    room = MAX_DRAWN_NUMBERS // max(1, len(result.values))  # a run keeps no more
+    count = max(1, round(min(count, room, math.inf if result.ess is None else result.ess)))
     draws = result.draws(count)
     return draws if draws.ess > count - 1 else result.draws(max(1, round(draws.ess)))
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -79,7 +79,7 @@ def _text(step: int | Key) -> str:
 def _family(name: str, members: _Members, values: Mapping[str, Estimate], is_log_likelihood: bool) -> Family:
     axes, places = [], []
     for column in zip(*members, strict=True):
-        numbers = {step: step.identity if isinstance(step, Key) else step for step in column}
+        numbers: dict[int | Key, Any] = {step: step.identity if isinstance(step, Key) else step for step in column}
         if all(type(number) is int and abs(number) < 2**63 for number in numbers.values()):
             steps = sorted(numbers, key=numbers.__getitem__)
             axes.append(Axis([numbers[step] for step in steps], not isinstance(column[0], Key)))

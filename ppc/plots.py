@@ -19,13 +19,14 @@ from ppc.families import Axis, Family, families, outcomes
 from ppc.grammar.errors import counted
 from ppc.model import save
 from ppc.report import Result
-from ppc.runtime.inference.posterior import LEVELS
+from ppc.runtime.inference.posterior import LEVELS, Estimate
 from ppc.runtime.population import Array
 from ppc.sketches import Sketches, bulk, caption, printable
 
-_MAX_PANELS, _MAX_LABELS, _MAX_COLOURS = 24, 12, 10
+_MAX_PANELS, _MAX_LABELS, _MAX_COLOURS = 40, 12, 10
 _MAX_APART = 4  # so few values of one sequence or map get a panel each
 _MAX_NAMED_ROWS = 40
+_MAX_STATES = 6  # integers that take so few values are drawn as categories
 _BINS, _ATOM = 512, 0.05  # a single point with this share of the mass is drawn apart from the density
 _HUGE = 1e300  # axes overflow beyond
 _INK = "#2b6a9e"
@@ -54,12 +55,12 @@ class _Panel(NamedTuple):
 
 def plot(result: Result, file: Path | None) -> Picture:
     found, painter = families(result.values), _Painter(result)
-    found = [each for each in found if not each.is_log_likelihood] or found
+    found = _gathered([each for each in found if not each.is_log_likelihood] or found)
     groups = [list(painter.panels(each)) for each in found]
     # One large family must not crowd the others out.
     places = sorted((at, group) for group, panels in enumerate(groups) for at in range(len(panels)))[:_MAX_PANELS]
     panels = [groups[group][at] for at, group in sorted(places, key=lambda place: place[::-1])]
-    columns = max(1, min(4, math.ceil(math.sqrt(len(panels)))))
+    columns = max(1, min(5, math.ceil(math.sqrt(len(panels)))))
     heights = [max(each.height for each in panels[at : at + columns]) for at in range(0, len(panels), columns)] or [1]
     width = max(6.4, 4.0 * columns)
     figure = Picture((width, max(sum(heights), 3.2) + 0.5), dpi=110, layout="constrained")
@@ -81,6 +82,15 @@ def plot(result: Result, file: Path | None) -> Picture:
     if file:
         save(file, figure.rendered(file.suffix[1:].lower()))
     return figure
+
+
+def _gathered(found: list[Family]) -> list[Family]:
+    """Too many single numbers for a panel each, as in a large map that is the whole result, share one."""
+    singles = [each for each in found if each.is_numeric and not each.axes]
+    if len(singles) <= _MAX_PANELS // 2:
+        return found
+    axis, names = Axis([each.name for each in singles], False), np.array([each.members[0] for each in singles], object)
+    return [Family("values", [axis], names, True, False), *(each for each in found if each.axes or not each.is_numeric)]
 
 
 def _text(text: object, most: int = 22) -> str:
@@ -119,7 +129,9 @@ class _Painter:
             return
         axis, lines = axes[along], np.moveaxis(family.names, along, -1)
         is_series = axis.is_sequence or (isinstance(axis.labels[0], int) and len(axis.labels) > _MAX_NAMED_ROWS)
-        draw = self._shares if not family.is_numeric else self._band if is_series else self._intervals
+        estimates = [self.result[name] for name in members]
+        are_states = all(_is_listed(each) for each in estimates) and 1 < len(outcomes(estimates)) <= _MAX_STATES
+        draw = self._shares if are_states or not family.is_numeric else self._band if is_series else self._intervals
         height = 2.6 if is_series else max(2.6, 0.9 + 0.15 * min(len(axis.labels), _MAX_NAMED_ROWS))
         for place in np.ndindex(lines.shape[:-1]):
             steps = [each.labels[at] for each, at in zip([*axes[:along], *axes[along + 1 :]], place, strict=True)]
@@ -204,6 +216,10 @@ class _Painter:
         axes.tick_params("x", labelrotation=0 if isinstance(family.axes[1].labels[0], int) else 90)
 
 
+def _is_listed(estimate: Estimate) -> bool:
+    return sum(estimate.probabilities.values()) > 1 - 1e-9
+
+
 def _bars(axes: Axes, chances: dict[str, float]) -> None:
     likeliest = set(sorted(chances, key=chances.__getitem__, reverse=True)[:_MAX_LABELS])
     rows = [(_text(label), chance) for label, chance in chances.items() if label in likeliest]
@@ -229,7 +245,8 @@ def _span(chances: dict[int, float]) -> int:
 def _counts(axes: Axes, chances: dict[int, float]) -> None:
     counts = _likely(chances)
     axes.bar(counts, [chances[count] for count in counts], 0.8 if len(counts) < 40 else 1, color=_INK, alpha=0.75)
-    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+    axes.set_xlim(min(counts) - 1.5, max(counts) + 1.5)
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
     axes.set_ylabel("probability", fontsize=8, color="dimgray")
 
 
@@ -241,10 +258,10 @@ def _density(axes: Axes, points: Array, ess: float) -> None:
     is_atom = counts >= max(2, _ATOM * len(points)) if len(values) > _MAX_LABELS else counts > 0
     rest = np.repeat(values[~is_atom], counts[~is_atom])
     if len(rest):
-        is_log = points[0] > 0 and _is_wide(rest)
-        scaled = np.log(rest) if is_log else rest
+        is_log = points[0] >= 0 and values[is_atom].all() and _is_wide(rest)
+        scaled = np.log(rest[rest > 1 / _HUGE]) if is_log else rest
         grid, heights = _smoothed(scaled, ess)
-        outside = np.count_nonzero((scaled < grid[0]) | (scaled > grid[-1])) / len(points)
+        outside = (len(rest) - np.count_nonzero((grid[0] <= scaled) & (scaled <= grid[-1]))) / len(points)
         axes.set_xscale("log" if is_log else "linear")
         grid = np.exp(grid) if is_log else grid
         low, high = np.quantile(points, [LEVELS[0], LEVELS[-1]])
@@ -260,12 +277,14 @@ def _density(axes: Axes, points: Array, ess: float) -> None:
     axes.set_ylim(0, 1.15)
     if axes.get_xscale() == "linear":
         axes.locator_params("x", nbins=6)
+    else:
+        axes.locator_params("x", numticks=6)
 
 
 def _is_wide(points: Array) -> bool:
     """Whether half of the mass would be squeezed against 0 on a plain scale."""
     middle, high = np.quantile(points, [0.5, 0.95])
-    return bool(high > 20 * middle)
+    return bool(high > 20 * middle and middle > 1 / _HUGE)
 
 
 def _smoothed(points: Array, ess: float) -> tuple[Array, Array]:

@@ -17,7 +17,7 @@ from ppc.compiler.summing.record import Record
 from ppc.grammar.values import Value
 from ppc.runtime.coercion import floating, is_number
 from ppc.runtime.delayed.reporting import Marginal
-from ppc.runtime.inference.draws import Masked, column
+from ppc.runtime.inference.draws import Masked, column_of
 from ppc.runtime.inference.mixtures import Laws, laws_of, mixture
 from ppc.runtime.inference.outcomes import Path, label_of, names
 from ppc.runtime.inference.posterior import Estimate, Posterior, not_a_number
@@ -92,16 +92,24 @@ class Closed:
         beliefs = answer(self.graph, self.queries, request, lambda: self.circuit)
         if beliefs.log_evidence == -math.inf:
             return estimates.posterior(beliefs, {})
-        # The graph does not say how values that have laws of their own depend on each other.
-        is_joint = beliefs.method == "sum-product" and not any(isinstance(each.value, Marginal) for each in self.blocks)
+        is_joint = beliefs.method == "sum-product" and self._can_draw
         return replace(self._posterior(beliefs), source=self._draws if is_joint else None)
+
+    @cached_property
+    def _can_draw(self) -> bool:
+        """One value may have a continuous law of its own. The graph does not say how two depend on each other."""
+        laws = {at: each.value for at, each in enumerate(self.blocks) if isinstance(each.value, Marginal)}
+        if not laws:
+            return True
+        owners = sum(any(at in laws for at, _ in places) for places in self.places.values())
+        return owners == 1 and all(each.dist.family.kind is Kind.FLOAT for each in laws.values())
 
     def _draws(self, count: int, generator: np.random.Generator) -> dict[str, Masked]:
         assert isinstance(self.circuit, Circuit)
         states = self.circuit.draws(count, generator)
-        return {name: self._looked_up(places, states) for name, places in self._named.items()}
+        return {name: self._looked_up(places, states, generator) for name, places in self._named.items()}
 
-    def _looked_up(self, places: Places, states: Indices) -> Masked:
+    def _looked_up(self, places: Places, states: Indices, generator: np.random.Generator) -> Masked:
         """A value in each row of `states`."""
         values: list[Value] = [None]
         chosen = np.zeros(len(states), np.intp)
@@ -110,12 +118,18 @@ class Closed:
             mask, parts = block.row(row)
             for variable in self.queries[block.query][row]:
                 joint = joint * self.graph.sizes[variable] + states[:, variable]
-            met, among = np.unique(joint[mask[joint]], return_inverse=True)
-            chosen[mask[joint]] = len(values) + among
-            values += _values(block, [each[met] for each in parts], len(met))
+            met = joint[mask[joint]]
+            if not isinstance(block.value, Marginal):
+                met, among = np.unique(met, return_inverse=True)
+                chosen[mask[joint]] = len(values) + among
+                values += _values(block, [each[met] for each in parts], len(met))
+            elif len(met):
+                chosen[mask[joint]] = len(values) + np.arange(len(met))
+                laws = laws_of(block.value, [each[met] for each in parts], np.ones(len(met)))
+                values += laws.quantiles(generator.uniform(2**-53, 1, len(met))).tolist()
         numbers = np.array([floating(each) if is_number(each) else math.nan for each in values])
         labels = np.array([None if is_number(each) else label_of(each) for each in values], object)
-        found: Masked = column(numbers, labels, any(type(each) is float for each in values))[chosen]
+        found: Masked = column_of(numbers, labels, any(type(each) is float for each in values))[chosen]
         return found
 
     def prepare(self) -> None:

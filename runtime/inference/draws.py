@@ -73,7 +73,7 @@ def kept_draws(
             labels[each.rows, places] = table.take(own, axis=1)
     order = generator.permutation(count)
     columns = {
-        names[path]: column(numbers[row], labels[row], bool(tallies.has_floats[row]))[order]
+        names[path]: column_of(numbers[row], labels[row], bool(tallies.has_floats[row]))[order]
         for path, row in tallies.paths.items()
         if path in names
     }
@@ -81,7 +81,7 @@ def kept_draws(
     return Draws(columns, np.full(count, 1 / count), min(ess, float((sizes @ weights) ** 2 / (sizes @ weights**2))))
 
 
-def column(numbers: Array, labels: Array, has_floats: bool) -> Masked:
+def column_of(numbers: Array, labels: Array, has_floats: bool) -> Masked:
     """Each entry is a number, or NaN with a label, or NaN with None if it is absent. `labels` may be empty."""
     is_number = numbers == numbers
     if not has_floats and not (np.abs(numbers) >= 2**63).any():
