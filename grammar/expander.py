@@ -6,14 +6,15 @@ from typing import Any, Protocol
 
 from ppc.grammar import ir
 from ppc.grammar.errors import Error, Span, counted, is_arity_fault, suggestion
-from ppc.grammar.forms import CORE, MAX_NESTING, TOO_DEEP, Form, build, hidden, unqualified
+from ppc.grammar.forms import CORE, MAX_NESTING, OWN, TOO_DEEP, Form, build, hidden, unqualified
 from ppc.grammar.macros import MACROS, binding_pairs, with_conditions
 from ppc.grammar.patterns import destructure, remaining, whole
+from ppc.grammar.records import reify
 from ppc.grammar.values import identity, seq
 
 Scope = ChainMap[str, ir.Var]
 _CONSTRUCTORS = {"vector": "vector", "map": "hash-map", "set": "hash-set"}
-_SPECIAL_FORMS = ("if", "let", "fn", "loop", "recur", "quote", "catch", "predict")
+_SPECIAL_FORMS = ("if", "let", "fn", "loop", "recur", "quote", "catch", "predict", "reify", "conditional")
 SYNTAX = frozenset([*_SPECIAL_FORMS, *MACROS])
 
 
@@ -21,7 +22,14 @@ class Globals(Protocol):
     def resolve(self, name: str, span: Span, in_function: bool) -> ir.Node | None:
         """What a name means. Code in a function runs later than code outside one, and may see later definitions."""
 
+    def query(self, name: str, span: Span) -> ir.Node | None: ...
+
     def defines(self, name: str) -> bool: ...
+
+    def expand_macro(self, form: Form) -> Form | None:
+        """What the form stands for, if it calls one of the program's macros."""
+
+    def why_unknown(self, name: str) -> str | None: ...
 
     def names(self) -> Iterable[str]: ...
 
@@ -46,8 +54,10 @@ class Expander:
             raise Error(TOO_DEEP, form.span)
         while (name := self._syntax(form, scope)) in MACROS:
             form = build(_invoke(MACROS[name], form), form.span)
-        if name:
-            node: ir.Node = _invoke(getattr(self, "_" + name), form, scope)
+        if form.head and form.items[0].symbol not in scope and (meant := self.namespace.expand_macro(form)):
+            node = self.expand(meant, scope)
+        elif name:
+            node = _invoke(getattr(self, "_" + name), form, scope)
         elif form.kind == "atom":
             node = self.expand(form, scope)
         else:
@@ -68,14 +78,13 @@ class Expander:
             return ir.Local(form.span, scope[name])
         if node := self.namespace.resolve(name, form.span, self.functions > 0):
             return node
-        name = name.removeprefix(CORE)
-        if name in SYNTAX:
+        name = name.removeprefix(CORE).removeprefix(OWN)
+        if name in SYNTAX and name != ".":
             raise Error(f"{name} is syntax, not a value; wrap it in a function", form.span)
-        if name in ("def", "defn", "defm"):
-            raise Error(f"{name} belongs at the top level of a file; use let here", form.span)
-        hint = "; ppc has no Java objects" if name != name.strip(".") else ""
+        if reason := self.namespace.why_unknown(name):
+            raise Error(reason, form.span)
         known = [*(local for local in scope if " " not in local), *self.namespace.names(), *SYNTAX]
-        raise Error(f"unknown name {name}{hint or suggestion(name, known)}", form.span)
+        raise Error(f"unknown name {name}{suggestion(name, known)}", form.span)
 
     def _all(self, forms: Sequence[Form], scope: Scope) -> list[ir.Node]:
         return [self.expand(form, scope) for form in forms]
@@ -128,6 +137,15 @@ class Expander:
     def _predict(self, form: Form, scope: Scope, first: Form, second: Form | None = None) -> ir.Node:
         args = [first, second] if second else [build(("quote", first), first.span), first]
         return ir.Call(form.span, self.expand(build("predict", form.span), scope), self._all(args, scope))
+
+    def _reify(self, form: Form, scope: Scope, *parts: Form) -> ir.Node:
+        return self.expand(build(reify(form, *parts), form.span), scope)
+
+    def _conditional(self, form: Form, scope: Scope, query: Form, *options: Form) -> ir.Node:
+        """A query may have the name of a standard function. The algorithm and its options make no difference."""
+        named = self.namespace.query(query.symbol, query.span) if query.symbol and query.symbol not in scope else None
+        function = self.expand(build("conditional", form.span), scope)
+        return ir.Call(form.span, function, [named or self.expand(query, scope)])
 
     def _recur(self, form: Form, scope: Scope, *args: Form) -> ir.Node:
         return ir.Recur(form.span, self._all(args, scope))

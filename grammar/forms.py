@@ -1,6 +1,6 @@
 """Forms: program text as read, each with its place, and helpers for macros to build more."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,7 +9,7 @@ from ppc.grammar.values import Keyword, Map, Symbol, Value, seq, set_of, vector
 
 MAX_NESTING = 500
 TOO_DEEP = f"forms are nested more than {MAX_NESTING} deep (each clause of a cond, case, and or or is a level)"
-CORE = "clojure.core/"
+CORE, OWN = "clojure.core/", "user/"
 
 Kind = Literal["atom", "list", "vector", "map", "set"]
 
@@ -40,13 +40,16 @@ class Form:
     def pairs(self, what: str) -> list[tuple["Form", "Form"]]:
         return pairs(self.items, what)
 
-    def quoted(self) -> Value:
-        if self.kind == "atom":
-            return self.value
-        items = [item.quoted() for item in self.items]
+    def quoted(self, note: Callable[[Value, "Form"], None] | None = None) -> Value:
+        """The form as data. `note` is told of each part, and the form that it came from."""
+        value, items = self.value, [item.quoted(note) for item in self.items]
         if self.kind == "map":
-            return Map(zip(items[::2], items[1::2], strict=True))
-        return set_of(items) if self.kind == "set" else vector(items) if self.kind == "vector" else seq(items)
+            value = Map(zip(items[::2], items[1::2], strict=True))
+        elif self.kind != "atom":
+            value = set_of(items) if self.kind == "set" else vector(items) if self.kind == "vector" else seq(items)
+        if note:
+            note(value, self)
+        return value
 
     def walk(self) -> Iterator["Form"]:
         waiting = [self]

@@ -5,8 +5,10 @@ from functools import partial
 from types import MappingProxyType
 
 from ppc.grammar.errors import Error
-from ppc.grammar.forms import MAX_NESTING, TOO_DEEP, Form, hidden, pairs
+from ppc.grammar.forms import MAX_NESTING, OWN, TOO_DEEP, Form, hidden, pairs
 from ppc.grammar.values import Symbol
+
+_NEVER_QUALIFIED = ("&", "if", "do", "def", "recur", "quote", "var", "catch", "throw", "try", "new")
 
 
 def binding_pairs(bindings: Form) -> list[tuple[Form, Form]]:
@@ -142,9 +144,16 @@ def _letfn(form: Form, functions: Form, *body: Form) -> object:
     return ("let", [group, ("fn", group, [], [function(*item.items) for item in functions.items]), *unpack], *body)
 
 
+def _in_template(name: str, template: Form) -> Symbol:
+    """A name ending in # is the template's own. Any other is global, whatever is bound where it lands."""
+    if name.endswith("#"):
+        return Symbol(f"{name[:-1]}__{template.span.start}__auto__")
+    return Symbol(name if name in _NEVER_QUALIFIED or "/" in name[:-1] or name[0] in "%." else OWN + name)
+
+
 def _syntax_quote(form: Form, quoted: Form) -> object:
     if quoted.kind == "atom":
-        return ("quote", quoted)
+        return ("quote", _in_template(quoted.symbol, form) if quoted.symbol else quoted)
     if quoted.head == "unquote" and len(quoted.items) == 2:
         return quoted.items[1]
     pieces = [
@@ -156,6 +165,30 @@ def _syntax_quote(form: Form, quoted: Form) -> object:
 
 def _assert(form: Form, test: Form, message: Form | None = None) -> object:
     return ("if", test, None, ("assertion-failed", message or Form("atom", test.span, test.span.text)))
+
+
+def query_parts(parts: Sequence[Form]) -> tuple[Form | None, Sequence[Form]]:
+    """The pattern for a query's one value, if it has any, and its body."""
+    if len(parts) > 1 and isinstance(parts[0].value, str):
+        parts = parts[1:]
+    if parts and (parts[0].kind == "vector" or parts[0].symbol or (parts[0].kind == "map" and len(parts) > 1)):
+        return parts[0], parts[1:]
+    return next((each for part in parts for each in part.walk() if each.symbol == "$value"), None), parts
+
+
+def _query(form: Form, *parts: Form) -> object:
+    """As a value, a query is a function of its one value."""
+    pattern, body = query_parts(parts)
+    return ("fn", [pattern or hidden("value", form.span)], ("do", *body))
+
+
+def _member(form: Form, owner: Form, member: Form, *args: Form) -> object:
+    """`(. Math log x)` is `(Math/log x)`, and `(. object method)` is `(.method object)`."""
+    name, *args_ = (*member.items, *args) if member.head else (member, *args)
+    if not (owner.symbol or "").rpartition(".")[2][:1].isupper():
+        return (Symbol(f".{name.symbol}"), owner, *args_)
+    static = Symbol(f"{owner.symbol}/{name.symbol}")
+    return static if not args_ and (name.symbol or "")[:1].isupper() else (static, *args_)
 
 
 def with_conditions(conditions: Form, body: Sequence[Form]) -> object:
@@ -191,6 +224,12 @@ MACROS: MappingProxyType[str, Callable[..., object]] = MappingProxyType({
     "dotimes": _dotimes,
     "letfn": _letfn,
     "fm": lambda form, *parts: ("fn", *parts),
+    "query": _query,
+    ".": _member,
+    "time": lambda form, body: body,
+    "lazy-seq": lambda form, *body: ("sequence", ("do", *body)),
+    "lazy-cat": lambda form, *parts: ("concat", *parts),
+    "delay": lambda form, *body: ("ppc/delay", ("fn", [], *body)),
     "var": lambda form, name: name,
     "syntax-quote": _syntax_quote,
     "assert": _assert,

@@ -25,6 +25,7 @@ _RESERVED = frozenset(
         "catch",
         "quote",
         "predict",
+        "conditional",
         "_",
         "&",
         "keyword",

@@ -22,7 +22,8 @@ def destructure(pattern: Form, value: Form) -> Bindings:
 
 def whole(pattern: Form) -> Form:
     """A symbol for the whole value that a pattern takes apart."""
-    return pattern if pattern.symbol else hidden("items" if pattern.kind == "vector" else "entries", pattern.span)
+    name = "items" if pattern.kind == "vector" else "entries"
+    return pattern if pattern.symbol else hidden(f"{name} {id(pattern)}", pattern.span)  # a macro's share one place
 
 
 def defaults(pattern: Form) -> dict[str | None, Form]:

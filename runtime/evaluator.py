@@ -43,6 +43,13 @@ class Gone(Exception):
     """No particle goes on from here: each has thrown, left its loop, or lost all its weight."""
 
 
+class Delegated(Exception):
+    """A simple primitive has met a function of the program, and leaves it to these steps."""
+
+    def __init__(self, steps: Steps) -> None:
+        self.steps = steps
+
+
 class Piece(NamedTuple, Generic[Place]):
     """Some particles that wait to rejoin the others."""
 
@@ -252,6 +259,8 @@ class Evaluator(Generic[Place]):
             return primitive.run(self, *args) if primitive.is_effectful else primitive.run(*args)
         except Unknown as unknown:
             blocker = unknown.value
+        except Delegated as delegated:
+            return self.run(delegated.steps)
         except TypeError as fault:
             if not is_arity_fault(fault):
                 raise

@@ -17,7 +17,7 @@ GROUPS = [
     ["[1]", "'(2 3)", "nil"], ["{:a 1}", "{:a 2}", "{:b 1.5, 1 2}"], ["[1 2 3]"] * 3, ["{1 :x, :a 2}"] * 3, ["2"] * 3,
     ["inc", "-", "odd?"], ["[[2.0 1.0] [1.0 3.0]]", "[[0.0 1.0] [2.0 1.0]]", "[[1.0 0.0] [0.0 1.0]]"],
 ]  # fmt: skip
-EFFECTFUL = ("sample", "sample*", "rand", "rand-int", "rand-nth", "shuffle", "factor", "predict", "store")
+EFFECTFUL = ("sample", "sample*", "rand", "rand-int", "rand-nth", "shuffle", "factor", "predict", "store", "gensym", "Math/random")
 NAMES = [
     name
     for name, entry in standard_library().items()

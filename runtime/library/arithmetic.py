@@ -225,8 +225,8 @@ TABLE = primitives({
     **dict.fromkeys(["*", "*'"], times),
     **dict.fromkeys(["-", "-'"], subtract),
     "/": divide,
-    "inc": lambda x: _combine(ops.add, x, 1),
-    "dec": lambda x: _combine(ops.sub, x, 1),
+    **dict.fromkeys(["inc", "inc'"], lambda x: _combine(ops.add, x, 1)),
+    **dict.fromkeys(["dec", "dec'"], lambda x: _combine(ops.sub, x, 1)),
     "quot": _quot,
     "rem": _rem,
     "mod": _mod,
@@ -245,7 +245,7 @@ TABLE = primitives({
     "even?": _is_even,
     "odd?": lambda x: ops.invert(_is_even(x)),
     "finite?": lambda x: abs(real(x)) < math.inf,
-    "NaN?": lambda x: ops.invert(ops.eq(real(x), real(x))),
+    **dict.fromkeys(["NaN?", "Double/isNaN"], lambda x: ops.invert(ops.eq(real(x), real(x)))),
     **dict.fromkeys(["int", "long", "bigint"], _to_integer),
     **dict.fromkeys(["double", "float"], floating),
     "round": _round,
@@ -254,6 +254,7 @@ TABLE = primitives({
     "log1p": _on_reals(ops.log1p),
     "log10": _on_reals(lambda x: ops.log(x) / math.log(10)),
     "power": _on_reals(ops.power, 2),
+    "Gamma/logGamma": _on_reals(ops.lgamma),
     **{op.name: _on_reals(op, 2 if op.name in _OF_TWO else 1) for op in (*_REAL_FUNCTIONS, *ops.C_FUNCTIONS)},
 })  # fmt: skip
 
@@ -262,4 +263,5 @@ CONSTANTS = {
     "Double/POSITIVE_INFINITY": math.inf, "Double/NEGATIVE_INFINITY": -math.inf,
     "Double/MAX_VALUE": math.nextafter(math.inf, 0), "Double/MIN_VALUE": math.nextafter(0, 1),
     "Long/MAX_VALUE": 2**63 - 1, "Integer/MAX_VALUE": 2**31 - 1,
+    "Long/MIN_VALUE": -(2**63), "Integer/MIN_VALUE": -(2**31),
 }  # fmt: skip

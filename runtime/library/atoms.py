@@ -33,17 +33,17 @@ def _is(*types: type) -> Function:
     return _test(lambda value: isinstance(value, types))
 
 
-def _text(value: Value) -> str:
+def as_text(value: Value) -> str:
     return value if isinstance(value, str) else reject(value, "a string")
 
 
 def _name(value: Value) -> str:
-    return unqualified(value.name) if isinstance(value, Keyword | Symbol) else _text(value)
+    return unqualified(value.name) if isinstance(value, Keyword | Symbol) else as_text(value)
 
 
 def _named(kind: Callable[[str], Value]) -> Function:
     return lambda first, *more: kind(
-        "/".join([getattr(decided(part), "name", None) or _text(part) for part in (first, *more)])
+        "/".join([getattr(decided(part), "name", None) or as_text(part) for part in (first, *more)])
     )
 
 
@@ -55,11 +55,11 @@ def _joined(gap: Value, parts: Value) -> str:
 
 
 def _subs(text: Value, start: Value, end: Value = None) -> str:
-    text = _text(text)
+    text = as_text(text)
     low, high = whole(start).__index__(), len(text) if end is None else whole(end).__index__()
     if not 0 <= low <= high <= len(text):
         raise Error(f"{low} to {high} is outside a string of {len(text)} characters")
-    return _text(text)[low:high]
+    return as_text(text)[low:high]
 
 
 def _char(value: Value) -> Char:
@@ -67,6 +67,10 @@ def _char(value: Value) -> Char:
         return value
     code = whole(value).__index__()
     return Char(chr(code)) if 0 <= code <= 0xFFFF else reject(value, "a character code")
+
+
+def _fail(message: str) -> None:
+    raise Error(message)
 
 
 def _failure(wording: str) -> Function:
@@ -108,7 +112,9 @@ TABLE = primitives({
     "pr-str": lambda *parts: " ".join(map(pr_str, parts)),
     "subs": _subs,
     "clojure.string/join": lambda first, *more: _joined(first, more[0]) if more else _joined("", first),
-    **dict.fromkeys(["println", "print", "prn", "pr"], lambda *_: None),
+    **dict.fromkeys(["println", "print", "prn", "pr", "printf", "newline", "flush"], lambda *_: None),
+    "clojure.pprint/pprint": lambda *_: None,
+    "ppc/fail": _fail,
     "no-matching-clause": _failure("no clause matches {}"),
     "assertion-failed": _failure("assertion failed: {}"),
 })  # fmt: skip

@@ -1,22 +1,36 @@
 """Every standard name."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from types import MappingProxyType
 
 from ppc.grammar import ir
-from ppc.grammar.errors import Source, Span
+from ppc.grammar.errors import Error, Source, Span
+from ppc.grammar.forms import Form
 from ppc.grammar.namespace import Library, Namespace
 from ppc.grammar.reader import read
+from ppc.grammar.usermacros import as_form
 from ppc.grammar.values import Value
+from ppc.runtime import shapes
+from ppc.runtime.context import Context
 from ppc.runtime.distributions import FAMILIES
-from ppc.runtime.library import arithmetic, associative, atoms, effects, matrices, sequences
+from ppc.runtime.library import arithmetic, associative, atoms, effects, matrices, sequences, strings
+from ppc.runtime.library.declare import primitive
 from ppc.runtime.once import once
-from ppc.runtime.values import Primitive
+from ppc.runtime.ops import Undecided, Unknown
+from ppc.runtime.values import Closure, Primitive, describe, is_data
 
-_MODULES = (arithmetic, associative, atoms, effects, matrices, sequences)
+_MODULES = (arithmetic, associative, atoms, effects, matrices, sequences, strings)
+_UNSEEN_BY_EVAL = (
+    "observe",
+    "factor",
+    "store",
+    "retrieve",
+    "predict",
+    "throw",
+    "reduced",
+)  # the compiler looks for these
 
 
 @once
@@ -26,21 +40,41 @@ def standard_library() -> Library:
     return extended(names, Path(__file__).with_name("prelude.clj"))
 
 
-def extended(library: Library, file: Path) -> Library:
+def extended(library: Mapping[str, Value], file: Path) -> Library:
     """The library with the definitions of a Lisp file, each read only when first used."""
     source = Source(file.name, file.read_text(encoding="utf-8"), is_library=True)
-    names = dict(library)
+    names = Library(library, _run_macro)
 
-    def expand(span: Span) -> ir.Node:
-        return Namespace([], names).expand_definition(read(source, span.start, span.end)[0])
+    def expand(span: Span, name: str) -> ir.Node:
+        return Namespace([], names).expand_definition(read(source, span.start, span.end)[0], name)
 
-    for match in re.finditer(r"(?ms)^\(defn (\S+).*?(?=^\(|\Z)", source.text):
+    for match in re.finditer(r"(?ms)^\(def(?:n|proc) (\S+).*?(?=^\(|\Z)", source.text):
         span = Span(source, *match.span())
-        names[match[1]] = ir.Definition(match[1], span, partial(expand, span))
-    return MappingProxyType(names)
+        names[match[1]] = ir.Definition(match[1], span, partial(expand, span, match[1]))
+    return names
+
+
+def _run_macro(call: ir.Node, seed: int) -> Value:
+    code = Context().evaluate_once(call, seed)
+    if not is_data(code):
+        raise Error(f"a macro must give code, but this gave {describe(code)}", call.span)
+    return code
+
+
+@primitive("ppc/compiled", effectful=True)
+def _compiled(machine: effects.Machine, code: Value) -> Closure:
+    """Data as a function of no arguments, for `eval`. It sees only standard names."""
+    for part in shapes.contents(code):
+        if isinstance(part, Undecided):
+            raise Unknown(part)
+    span, names = machine.site.span, standard_library()
+    library = Library({name: names[name] for name in names if name not in _UNSEEN_BY_EVAL}, names.run)
+    body = Namespace([], library).expression([as_form(code, Form("atom", span), {})], span)
+    return Closure(ir.Fn(span, [ir.Arity([], False, body)]), ())
 
 
 def _primitives() -> Iterator[Primitive]:
+    yield _compiled
     for family in FAMILIES:
         yield Primitive(family.name, True, family)
     for module in _MODULES:

@@ -4,50 +4,129 @@ import math
 from typing import Any
 
 from ppc.grammar.errors import Error
-from ppc.grammar.values import Keyword, Value
+from ppc.grammar.records import method_key
+from ppc.grammar.values import Keyword, Map, Value
 from ppc.runtime import ops
+from ppc.runtime.batch import Batch
 from ppc.runtime.coercion import decided, has_option, listed, real, reject
+from ppc.runtime.delayed.joining import without_graph
 from ppc.runtime.distributions import distribution
-from ppc.runtime.evaluator import Evaluator, Steps
+from ppc.runtime.evaluator import Delegated, Evaluator, Steps
 from ppc.runtime.library.declare import primitive, primitives
 from ppc.runtime.library.sequences import Generated
-from ppc.runtime.ops import Varying
-from ppc.runtime.values import ABSENT, PREDICTIONS, STORE, BadArgument, Cell, Choice, Closure, Memo, Window, chosen
+from ppc.runtime.ops import Kind, Unknown, Varying
+from ppc.runtime.values import (
+    ABSENT,
+    PREDICTIONS,
+    STORE,
+    BadArgument,
+    Cell,
+    Choice,
+    Closure,
+    Memo,
+    State,
+    Window,
+    chosen,
+    describe,
+)
 
 Machine = Evaluator[Any]
+
+_SAMPLE, _OBSERVE = method_key("sample*"), method_key("observe*")
+_WEIGHER = Cell()  # in an inner query, the function that takes its weights
+
+
+def _method(this: Value, key: Keyword) -> Value:
+    found = this.get(key) if isinstance(decided(this), Map) else None
+    if found is None:
+        what = "this" if isinstance(this, Map) else describe(this)
+        raise Error(f"{what} has no {key.name.partition('/')[2]} method")
+    return found
+
+
+def _is_defined_by_program(dist: Value) -> bool:
+    return type(dist) is Map and bool(dist.entry(_SAMPLE) or dist.entry(_OBSERVE))
+
+
+def _calling(machine: Machine, function: Value, *args: Value) -> Steps:
+    site = machine.site
+    value = yield machine.call(function, args)
+    machine.site = site
+    return value
+
+
+def _observing(machine: Machine, method: Value, dist: Value, value: Value) -> Steps:
+    log_weight = yield _calling(machine, method, dist, value)
+    return machine.primitive(factor, [log_weight])
+
+
+def _drawn(machine: Machine, dist: Value) -> Value:
+    """The draws inside a `sample*` method are the run's own, so every method of inference can work on them."""
+    if _is_defined_by_program(dist):
+        raise Delegated(_calling(machine, _method(dist, _SAMPLE), dist))
+    return machine.sample(distribution(dist))
 
 
 @primitive("sample", effectful=True)
 def sample(machine: Machine, first: Value, *more: Value) -> Value:
     if len(more) > 1:
         raise Error(f"sample takes a distribution, after an optional address, but got {1 + len(more)} arguments")
-    return machine.sample(distribution(more[0] if more else first))
+    return _drawn(machine, more[0] if more else first)
 
 
 @primitive("sample*", effectful=True)
 def hidden_sample(machine: Machine, dist: Value) -> Value:
-    return machine.sample(distribution(dist))
+    return _drawn(machine, dist)
 
 
 @primitive("observe", effectful=True)
 def observe(machine: Machine, *args: Value) -> None:
     if not 2 <= len(args) <= 3:
         raise Error(f"observe takes a distribution and a value, after an optional address, but got {len(args)}")
-    dist = distribution(args[-2])
-    if args[-1] is None:
+    dist, value = args[-2:]
+    if _is_defined_by_program(dist):
+        raise Delegated(_observing(machine, _method(dist, _OBSERVE), dist, value))
+    dist = distribution(dist)
+    if value is None:
         message = "cannot observe nil; to skip a missing value, write (when y (observe dist y))"
         raise BadArgument("observe", len(args) - 1, message)
-    machine.observe(dist, args[-1])
+    if weigher := machine.state.get(_WEIGHER):
+        is_mass = dist.kind in (Kind.BOOL, Kind.INT) or dist.family.options is not None
+        raise Delegated(_calling(machine, weigher, machine.log_density(dist, value), is_mass))
+    machine.observe(dist, value)
 
 
 @primitive("observe*", effectful=True)
 def log_density(machine: Machine, dist: Value, value: Value) -> Value:
+    if _is_defined_by_program(dist):
+        raise Delegated(_calling(machine, _method(dist, _OBSERVE), dist, value))
     return machine.log_density(distribution(dist), value)
 
 
 @primitive("factor", effectful=True)
 def factor(machine: Machine, log_weight: Value) -> None:
+    if weigher := machine.state.get(_WEIGHER):
+        raise Delegated(_calling(machine, weigher, real(log_weight), False))
     machine.weigh(machine.settled(real(log_weight)))
+
+
+@primitive("ppc/only-interpreted", effectful=True)
+def only_interpreted(machine: Machine) -> None:
+    """Makes compilers leave the user's call as it is."""
+    if not isinstance(machine, Batch):
+        raise Unknown(None)
+
+
+@primitive("ppc/isolate", effectful=True)
+def isolate(machine: Machine, weigher: Value) -> State:
+    """Begin an inner query, which remembers nothing of the run. The result is for `ppc/restore`."""
+    outer, machine.state = without_graph(machine.state), State([(_WEIGHER, weigher)])
+    return outer
+
+
+@primitive("ppc/restore", effectful=True)
+def restore(machine: Machine, outer: State) -> None:
+    machine.state = outer
 
 
 @primitive("throw", effectful=True)
@@ -115,6 +194,8 @@ def _param(name: Value, value: Value) -> Value:
 
 TABLE = primitives({
     "param": _param,
+    "ppc/method": _method,
+    "ppc/entries": lambda table: Map(entry for entry in _memo(table).entries() if decided(entry[1]) is not ABSENT),
     "ppc/lookup": lambda table, key: _memo(table).get(key, ABSENT),
     "ppc/enter": lambda table, key, value: _memo(table).assoc(key, value),
     "ppc/absent?": lambda value: has_option(value, lambda option: option is ABSENT),
@@ -122,4 +203,4 @@ TABLE = primitives({
     "ppc/recurring-through": lambda f, itself: Closure(f.code, f.captured, itself) if isinstance(f, Closure) else f,
 })  # fmt: skip
 
-CONSTANTS = {"ppc/store": STORE, "ppc/predictions": PREDICTIONS}
+CONSTANTS = {"ppc/store": STORE, "ppc/predictions": PREDICTIONS, "ppc/weight": Cell()}

@@ -101,6 +101,13 @@ def _inverse(matrix: Value) -> Value:
     return _solve(matrix, as_matrix(linear.identity(listed(matrix).size)))
 
 
+def _cholesky(matrix: Value) -> Value:
+    lower = linear.cholesky(_square(matrix))
+    for row in lower:
+        ops.require(row[-1] > 0, lambda: Error("this matrix is not positive definite"))
+    return as_matrix([[*row, *[0.0] * (len(lower) - len(row))] for row in lower])
+
+
 def _filled(value: Value, *sizes: Value) -> Value:
     counts = [max(0, index(whole(size))) for size in sizes]
     allowed(reduce(int.__mul__, counts))
@@ -154,4 +161,5 @@ TABLE = primitives({
     "det": lambda value: linear.solve(rows := _square(value), [[0.0]] * len(rows))[1],
     "inverse": _inverse,
     "solve": _solve,
+    "ppc/cholesky": _cholesky,
 })  # fmt: skip

@@ -236,62 +236,282 @@
 (defn ppc/across [f rows]
   (if (sequential? (first rows)) (apply mapv (fn [& column] (ppc/across f column)) rows) (f rows)))
 
-(defn sum [xs] (ppc/across (fn [xs] (reduce + xs)) xs))
+(defn ppc/along [dimension xs] (if (zero? dimension) xs (transpose (mapv (partial ppc/along (dec dimension)) xs))))
 
-(defn mean [xs] (ppc/across (fn [xs] (/ (reduce + xs) (count xs))) xs))
+(defn sum
+  ([xs] (ppc/across (fn [xs] (reduce + xs)) xs))
+  ([xs dimension] (sum (ppc/along dimension xs))))
 
-(defn variance [xs]
-  (ppc/across (fn [xs] (let [m (mean xs)] (mean (map (fn [x] (* (- x m) (- x m))) xs)))) xs))
+(defn mean
+  ([xs] (ppc/across (fn [xs] (/ (reduce + xs) (count xs))) xs))
+  ([xs dimension] (mean (ppc/along dimension xs))))
 
-(defn std [xs] (ppc/across (fn [xs] (sqrt (variance xs))) xs))
+(defn variance
+  ([xs] (ppc/across (fn [xs] (let [m (mean xs)] (mean (map (fn [x] (* (- x m) (- x m))) xs)))) xs))
+  ([xs dimension] (variance (ppc/along dimension xs))))
 
-;; Random processes: a process is its next distribution, and a function that takes in a value.
+(defn std
+  ([xs] (ppc/across (fn [xs] (sqrt (variance xs))) xs))
+  ([xs dimension] (std (ppc/along dimension xs))))
 
-(defn produce [process] ((::produce process)))
+(defn ppc/standard-moment [order xs dimension]
+  (ppc/across (fn [xs] (let [m (mean xs), s (std xs)] (mean (map (fn [x] (pow (/ (- x m) s) order)) xs))))
+              (ppc/along (or dimension 0) xs)))
 
-(defn absorb [process value] ((::absorb process) value))
+(defn skew [xs & [dimension]] (ppc/standard-moment 3 xs dimension))
+
+(defn kurtosis [xs & [dimension]] (ppc/standard-moment 4 xs dimension))
+
+(defn covariance [xs & [dimension]]
+  (let [xs (ppc/along (or dimension 0) xs), m (mean xs)]
+    (mean (map (fn [x] (outer-product (sub x m) (sub x m))) xs))))
+
+(defn cov [kernel xs ys] (mapv (fn [x] (mapv (partial kernel x) ys)) xs))
+
+(defn gen-matrix [f rows columns] (cov f (range rows) (range columns)))
+
+(defn l2-norm
+  ([x] (sqrt (esum (mul x x))))
+  ([a b] (esum (mul (sub a b) (sub a b)))))
+
+(defn tag [id dist]
+  {:ppc/tag id
+   :method/sample* (fn [_] (sample dist))
+   :method/observe* (fn [_ x] (observe* dist x))})
+
+(defn get-tag [dist] (:ppc/tag dist))
+
+(defn transform-sample [dist noise]
+  (if-let [spread (:cov dist)]
+    (add (:mean dist) (mmul (ppc/cholesky spread) noise))
+    (let [root (mmul (ppc/cholesky (:V dist)) noise)] (mmul root (transpose root)))))
+
+;; Weighted samples: anglican.stat, on pairs of a value and its log weight.
+
+(defn collect-by [f samples]
+  (let [share (log (count samples))]
+    (reduce (fn [table {:keys [log-weight] :as run}]
+              (let [value (f run)]
+                (assoc table value (log-sum-exp (get table value ##-Inf) (- log-weight share)))))
+            {}
+            (filter (fn [run] (> (:log-weight run) ##-Inf)) samples))))
+
+(defn collect-results [samples] (collect-by :result samples))
+
+(defn get-predicts [run] (into {} (:predicts run)))
+
+(defn collect-predicts [label samples] (collect-by (fn [run] (get (get-predicts run) label)) samples))
+
+(defn empirical-expectation [f pairs]
+  (let [total (reduce log-sum-exp (map second pairs))]
+    (reduce add (map (fn [[x log-weight]] (mul (f x) (exp (- log-weight total)))) pairs))))
+
+(defn empirical-distribution [pairs]
+  (let [total (reduce log-sum-exp (map second pairs))]
+    (reduce (fn [table [x log-weight]] (assoc table x (+ (get table x 0.0) (exp (- log-weight total))))) {} pairs)))
+
+(defn empirical-mean [pairs] (empirical-expectation identity pairs))
+
+(defn empirical-variance [pairs]
+  (let [m (empirical-mean pairs)] (empirical-expectation (fn [x] (mul (sub x m) (sub x m))) pairs)))
+
+(defn empirical-covariance [pairs]
+  (let [m (empirical-mean pairs)] (empirical-expectation (fn [x] (outer-product (sub x m) (sub x m))) pairs)))
+
+(defn empirical-std [pairs] (emap sqrt (empirical-variance pairs)))
+
+;; Queries inside queries. Draws are by rejection, so they are exact if no weight is above the bound.
+
+(defn ppc/weigh-alone [log-weight is-mass]
+  (let [[total all-masses] (ppc/read ppc/weight)]
+    (when-not (< log-weight ##Inf) (ppc/fail "a log weight in this inner query is infinite or NaN"))
+    (ppc/write ppc/weight [(+ total log-weight) (and all-masses is-mass)])
+    (when (== log-weight ##-Inf) (throw :ppc/impossible nil))))
+
+(defn ppc/run-alone [q value finish]
+  (ppc/only-interpreted)
+  (let [outer (ppc/isolate ppc/weigh-alone)
+        _ (ppc/write ppc/weight [0.0 true])
+        result (finish (catch :ppc/impossible (q value)))
+        weight (ppc/read ppc/weight)]
+    (ppc/restore outer)
+    (conj weight result)))
+
+(defn ppc/weight-bound [q value]
+  (let [trial (fn [] (ppc/run-alone q value (fn [_] nil)))
+        [log-weight all-masses] (trial)]
+    (if (and all-masses (or (> log-weight -5) (== log-weight ##-Inf)))
+      0.0
+      (let [top (reduce (fn [top _] (max top (first (trial)))) log-weight (range 1000))]
+        (if (== top ##-Inf) 0.0 (+ top 1.5))))))
+
+(defn ppc/accepted [q value bound finish]
+  (loop [tries 0]
+    (let [[log-weight _ result] (ppc/run-alone q value finish)]
+      (cond
+        (> log-weight (+ bound 1e-9))
+        (ppc/fail "cannot draw exactly from this inner query: its weights are too uneven for rejection sampling")
+        (< (rand) (exp (- log-weight bound))) result
+        (< tries 20000) (recur (inc tries))
+        :else (ppc/fail "cannot draw from this inner query: its evidence has rejected 20,000 runs in a row")))))
+
+(defn conditional [q]
+  (ppc/only-interpreted)
+  (fn [& value]
+    (let [bound (ppc/weight-bound q value)]
+      {:method/sample* (fn [_] (ppc/accepted q value bound identity))
+       :method/observe* (fn [_ _] (ppc/fail "a conditional can be sampled, but not observed"))})))
+
+(defn ppc/as-run [result]
+  {:result result
+   :log-weight 0.0
+   :predicts (vec (for [[label values] (ppc/entries (ppc/read ppc/predictions)), value values] [label value]))})
+
+(defn doquery [algorithm q value & options]
+  (if (= algorithm :importance)
+    (repeatedly (fn [] (let [[log-weight _ run] (ppc/run-alone q value ppc/as-run)] (assoc run :log-weight log-weight))))
+    (let [bound (ppc/weight-bound q value)] (repeatedly (fn [] (ppc/accepted q value bound ppc/as-run))))))
+
+;; Random processes
+
+(defn produce [process] ((ppc/method process :method/produce) process))
+
+(defn absorb [process value] ((ppc/method process :method/absorb) process value))
 
 (defn ppc/tallied [counts value] (assoc counts value (inc (get counts value 0))))
 
-(defn CRP
-  ([alpha] (CRP alpha {}))
-  ([alpha counts]
-   {::produce (fn [] (categorical-crp counts alpha))
-    ::absorb (fn [value] (CRP alpha (ppc/tallied counts value)))}))
+(defproc CRP [alpha] [counts {}]
+  (produce [this] (categorical-crp counts alpha))
+  (absorb [this value] (CRP alpha (ppc/tallied counts value))))
 
-(defn DP
-  ([alpha base] (DP alpha base {}))
-  ([alpha base counts]
-   {::produce (fn [] (categorical-dp counts base alpha))
-    ::absorb (fn [value] (DP alpha base (ppc/tallied counts value)))}))
+(defn ppc/urn [counts base alpha]
+  (let [total (reduce + alpha (vals counts))]
+    {:method/sample* (fn [_] (if (sample (flip (/ alpha total))) (sample base) (sample (categorical counts))))
+     :method/observe* (fn [_ x] (- (log-sum-exp (log (get counts x 0)) (+ (log alpha) (observe* base x))) (log total)))}))
 
-(defn dirichlet-discrete [counts]
-  {::produce (fn [] (discrete counts))
-   ::absorb (fn [value] (dirichlet-discrete (update (vec counts) value inc)))})
+(defproc DP [alpha H] [counts {}]
+  (produce [this] (if (map? H) (ppc/urn counts H alpha) (categorical-dp counts H alpha)))
+  (absorb [this value] (DP alpha H (ppc/tallied counts value))))
 
-(defn mvn-niw [mean kappa nu psi]
-  {::produce (fn []
-               (let [freedom (- (+ nu 1.0) (count mean))]
-                 (multivariate-t freedom mean (mul psi (/ (+ kappa 1.0) (* kappa freedom))))))
-   ::absorb (fn [x]
-              (let [gap (sub x mean)]
-                (mvn-niw (add mean (div gap (+ kappa 1.0)))
-                         (+ kappa 1.0)
-                         (+ nu 1.0)
-                         (add psi (mul (outer-product gap gap) (/ kappa (+ kappa 1.0)))))))})
+(defproc dirichlet-discrete [counts]
+  (produce [this] (discrete counts))
+  (absorb [this value] (dirichlet-discrete (update (vec counts) value inc))))
 
-(defn GP
-  ([mean kernel] (GP mean kernel [] []))
-  ([mean kernel xs ys]
-   {::produce (fn []
-                (fn [x]
-                  (if (empty? xs)
-                    (normal (mean x) (sqrt (kernel x x)))
-                    (let [links (mapv (partial kernel x) xs)
-                          pulls (solve (mapv (fn [a] (mapv (partial kernel a) xs)) xs) links)]
-                      (normal (+ (mean x) (dot pulls (sub ys (mapv mean xs))))
-                              (sqrt (- (kernel x x) (dot pulls links))))))))
-    ::absorb (fn [[x y]] (GP mean kernel (conj xs x) (conj ys y)))}))
+(defproc mvn-niw [mu kappa nu psi]
+  (produce [this]
+    (let [freedom (- (+ nu 1.0) (count mu))]
+      (multivariate-t freedom mu (mul psi (/ (+ kappa 1.0) (* kappa freedom))))))
+  (absorb [this x]
+    (let [gap (sub x mu)]
+      (mvn-niw (add mu (div gap (+ kappa 1.0)))
+               (+ kappa 1.0)
+               (+ nu 1.0)
+               (add psi (mul (outer-product gap gap) (/ kappa (+ kappa 1.0))))))))
+
+(defproc GP [mean kernel] [xs [] ys []]
+  (produce [this]
+    (fn [x]
+      (if (empty? xs)
+        (normal (mean x) (sqrt (kernel x x)))
+        (let [links (mapv (partial kernel x) xs)
+              pulls (solve (cov kernel xs xs) links)]
+          (normal (+ (mean x) (dot pulls (sub ys (mapv mean xs))))
+                  (sqrt (- (kernel x x) (dot pulls links))))))))
+  (absorb [this [x y]] (GP mean kernel (conj xs x) (conj ys y))))
+
+;; Arrays
+
+(defn emap [f x & more] (if (sequential? x) (apply mapv (partial emap f) x more) (apply f x more)))
+
+(defn eseq [x] (sequence (to-vector x)))
+
+(defn rows [x] (sequence x))
+
+(defn columns [x] (sequence (transpose x)))
+
+(defn slices [x & [dimension]] (sequence (ppc/along (or dimension 0) x)))
+
+(defn dimensionality [x] (count (shape x)))
+
+(defn dimension-count [x dimension] (nth (shape x) dimension))
+
+(defn mset [x & more] (assoc-in (matrix x) (butlast more) (last more)))
+
+(defn column-matrix [xs] (mapv vector xs))
+
+(defn row-matrix [xs] [(vec xs)])
+
+(defn emax [x] (reduce max (eseq x)))
+
+(defn emin [x] (reduce min (eseq x)))
+
+(defn square [x] (mul x x))
+
+(defn magnitude [x] (l2-norm x))
+
+(defn distance [a b] (l2-norm (sub a b)))
+
+(defn normalise [x] (div x (l2-norm x)))
+
+(defn cholesky [x & _] (let [lower (ppc/cholesky x)] {:L lower :L* (transpose lower)}))
+
+(defn clojure.core.matrix/length [x] (l2-norm x))
+
+(defn clojure.core.matrix/join [& xs] (vec (apply concat xs)))
+
+(defn clojure.core.matrix/abs [x] (emap abs x))
+
+(defn clojure.core.matrix/exp [x] (emap exp x))
+
+(defn clojure.core.matrix/log [x] (emap log x))
+
+(defn clojure.core.matrix/sqrt [x] (emap sqrt x))
+
+(defn clojure.core.matrix/pow [x power] (emap (fn [each] (pow each power)) x))
+
+(defn clojure.core.matrix.operators/+ [& xs] (apply add (or xs [0])))
+
+(defn clojure.core.matrix.operators/- [& xs] (apply sub xs))
+
+(defn clojure.core.matrix.operators/* [& xs] (apply mul (or xs [1])))
+
+(defn clojure.core.matrix.operators// [& xs] (apply div xs))
+
+(defn clojure.core.matrix.stats/variance [xs] (mul (variance xs) (/ (count xs) (dec (count xs)))))
+
+(defn clojure.core.matrix.stats/sd [xs] (emap sqrt (clojure.core.matrix.stats/variance xs)))
+
+;; Sets
+
+(defn clojure.set/union [& sets] (reduce into #{} sets))
+
+(defn clojure.set/intersection [x & more] (reduce (fn [x y] (set (filter (partial contains? y) x))) x more))
+
+(defn clojure.set/difference [x & more] (reduce (fn [x y] (set (remove (partial contains? y) x))) x more))
+
+(defn clojure.set/subset? [x y] (every? (partial contains? y) x))
+
+(defn clojure.set/map-invert [table] (zipmap (vals table) (keys table)))
+
+;; Java's arrays are vectors here, as nothing can change them.
+
+(defn ppc/array [convert blank x] (if (number? x) (vec (repeat x blank)) (mapv convert x)))
+
+(defn char-array [x] (ppc/array char (char 0) x))
+
+(defn int-array [x] (ppc/array int 0 x))
+
+(defn long-array [x] (ppc/array long 0 x))
+
+(defn double-array [x] (ppc/array double 0.0 x))
+
+(defn to-array [x] (vec x))
+
+(defn into-array [x] (vec x))
+
+(defn aget [x & path] (reduce nth x path))
+
+(defn alength [x] (count x))
 
 ;; Odds and ends
 
@@ -309,4 +529,28 @@
 
 (defn infinite? [x] (== (abs x) ##Inf))
 
-(defn l2-norm [x] (sqrt (esum (mul x x))))
+(defn Double/isInfinite [x] (infinite? x))
+
+(defn Math/random [] (rand))
+
+(defn Math/toRadians [x] (* x (/ PI 180)))
+
+(defn Math/toDegrees [x] (* x (/ 180 PI)))
+
+(defn ppc/delay [f] {:method/deref (let [f (mem f)] (fn [_] (f)))})
+
+(defn deref [x] ((ppc/method x :method/deref) x))
+
+(defn force [x] (if (:method/deref x) (deref x) x))
+
+(defn eval [code] ((ppc/compiled code)))
+
+(defn gensym [& [prefix]] (symbol (str (or prefix "G__") (rand-int 1000000000000000))))
+
+(defn fnext [coll] (first (next coll)))
+
+(defn nnext [coll] (next (next coll)))
+
+(defn rseq [coll] (seq (reverse coll)))
+
+(defn with-meta [x _] x)

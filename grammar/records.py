@@ -1,0 +1,112 @@
+"""Distributions, processes and records that a program defines. Each is a map of its fields and its methods.
+
+A method is a function under the key `:method/NAME`, whose first argument is the map itself.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from ppc.grammar.errors import Error
+from ppc.grammar.forms import CORE, Form, hidden
+from ppc.grammar.macros import binding_pairs
+from ppc.grammar.patterns import destructure, whole
+from ppc.grammar.values import Keyword, Symbol
+
+Template = Callable[[Form], object]  # gives a definition's value from the form that declares it
+
+_OLD_NAMES = {"sample": "sample*", "observe": "observe*"}
+
+
+def method_key(name: str) -> Keyword:
+    return Keyword("method/" + name)
+
+
+def declared_by(form: Form, name: str) -> Iterator[tuple[str, Template]]:
+    """The names that a form defines, other than by `def` and `defn`."""
+    if form.head == "defdist":
+        yield name, _distribution
+    elif form.head == "defproc":
+        yield name, _process
+    elif form.head == "defprotocol":
+        yield from ((each.head, partial(_dispatcher, each.head)) for each in form.items[2:] if each.head)
+    else:
+        yield from ((each, _record) for each in (f"->{name}", f"{name}."))
+        yield f"map->{name}", lambda form: _from_map(form, hidden("fields", form.span))
+
+
+def reify(form: Form, *parts: Form) -> object:
+    return _instance([], parts)
+
+
+def _parts(form: Form) -> tuple[Form, list[tuple[Form, Form]], Sequence[Form]]:
+    """The parameters, the bindings and the methods."""
+    parts = [part for part in form.items[2:] if not isinstance(part.value, str)]
+    if not parts or parts[0].kind != "vector":
+        raise Error(f"{form.head} needs a vector of parameters after its name", form.span)
+    has_bindings = len(parts) > 1 and parts[1].kind == "vector"
+    bindings = binding_pairs(_as_plain_clojure(parts[1])) if has_bindings else []
+    return parts[0], bindings, parts[1 + has_bindings :]
+
+
+def _names(*patterns: Form) -> list[Form]:
+    bound = [name for pattern in patterns for name, _ in destructure(pattern, whole(pattern))]
+    return list({name.symbol: name for name in bound if " " not in name.value.name}.values())
+
+
+def _distribution(form: Form) -> object:
+    params, bindings, methods = _parts(form)
+    fields = _names(params, *(pattern for pattern, _ in bindings))
+    return ("fn", params, ("let", [part for pair in bindings for part in pair], _instance(fields, methods)))
+
+
+def _process(form: Form) -> object:
+    params, state, methods = _parts(form)
+    everything = [*params.items, *(pattern for pattern, _ in state)]
+    later = (everything, _instance(_names(params, *everything[len(params.items) :]), methods))
+    start = ("let", [part for pair in state for part in pair], (form.items[1], *everything))
+    return ("fn", (params, start), later) if state else ("fn", later)
+
+
+def _record(form: Form) -> object:
+    fields, _, methods = _parts(form)
+    return ("fn", fields, _instance(_names(fields), methods))
+
+
+def _from_map(form: Form, given: Form) -> object:
+    return ("fn", [given], ("merge", (_record(form), *[None] * len(_parts(form)[0].items)), given))
+
+
+def _dispatcher(name: str, form: Form) -> object:
+    this, args = hidden("this", form.span), hidden("args", form.span)
+    method = ("ppc/method", this, method_key(_OLD_NAMES.get(name, name)))
+    return ("fn", [this, Symbol("&"), args], ("apply", method, this, args))
+
+
+def _instance(fields: Sequence[Form], parts: Sequence[Form]) -> object:
+    arities: dict[str, list[object]] = {}
+    for method in parts:
+        if method.symbol:  # the name of a protocol
+            continue
+        if not method.head or len(method.items) < 2 or method.items[1].kind != "vector" or not method.items[1].items:
+            raise Error("expected a method, such as (sample* [this] ...)", method.span)
+        arities.setdefault(_OLD_NAMES.get(method.head, method.head), []).append(_arity(fields, method))
+    entries: list[tuple[Keyword, object]] = [(Keyword(field.value.name), field) for field in fields]
+    entries += [(method_key(name), ("fn", *each)) for name, each in arities.items()]
+    return ("hash-map", *[part for entry in entries for part in entry])
+
+
+def _arity(fields: Sequence[Form], method: Form) -> object:
+    """It reads its fields from the map, so that it sees what `assoc` has changed."""
+    params, body = method.items[1], [_as_plain_clojure(part) for part in method.items[2:]]
+    first, *others = params.items
+    this = whole(first) if first.symbol != "_" else hidden("this", first.span)
+    used = {part.symbol for form in body for part in form.walk()} - {name.symbol for name in _names(params)}
+    reads = [part for field in fields if field.symbol in used for part in (field, (Keyword(field.value.name), this))]
+    return ([this, *others], ("let", [*reads, *(() if first.symbol else (first, this))], *body))
+
+
+def _as_plain_clojure(form: Form) -> Form:
+    """A method cannot add weight. There, `observe` is the older name of `observe*`."""
+    items = [_as_plain_clojure(item) for item in form.items]
+    return replace(form, items=items, value=Symbol(CORE + "observe*") if form.symbol == "observe" else form.value)

@@ -1,0 +1,56 @@
+"""Finds the top-level forms of a large file without reading them, so that unused ones cost almost nothing."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+
+from ppc.grammar.errors import Error, Source, Span
+from ppc.grammar.forms import Form
+from ppc.grammar.reader import read
+from ppc.grammar.values import Symbol
+
+_MIN_SKIMMED, _MAX_DEPTH = 10_000, 32
+_NAME = r"""([^\s,";@^`~()\[\]{}\\#':\d][^\s,";@^`~()\[\]{}\\]*+)"""
+_START = re.compile(rf"\([\s,]*+{_NAME}(?:[\s,]++{_NAME})?")
+
+
+class Unread(Form):
+    """A list of which only the one or two leading symbols are in `items`."""
+
+    __slots__ = ()
+
+
+def complete(form: Form) -> Form:
+    return read(form.span.source, form.span.start, form.span.end)[0] if isinstance(form, Unread) else form
+
+
+def skim(source: Source) -> list[Form]:
+    """The top-level forms that may matter. Whatever is unusual or wrong is left to the reader."""
+    if len(source.text) >= _MIN_SKIMMED:
+        try:
+            return list(_skimmed(source))
+        except Error:
+            pass
+    return read(source)
+
+
+def _skimmed(source: Source) -> Iterator[Form]:
+    text, at = source.text, 0
+    while found := _next_collection().match(text, at):
+        start, at = found.span("collection")
+        if found["before"]:
+            yield from read(source, found.start("before"), at)
+        elif names := _START.match(text, start):
+            groups = (1, 2) if names[2] else (1,)
+            items = [Form("atom", Span(source, *names.span(each)), Symbol(names[each])) for each in groups]
+            yield Unread("list", Span(source, start, at), items=items)
+    yield from read(source, at)
+
+
+@cache
+def _next_collection() -> re.Pattern[str]:
+    flat = r'[^()\[\]{}";\\]++|"[^"\\]*+(?:\\.[^"\\]*+)*+"|;[^\r\n]*+|\\.'
+    nested = "(?!)"
+    for _ in range(_MAX_DEPTH):
+        nested = rf"[(\[{{](?:{flat}|{nested})*+[)\]}}]"
+    return re.compile(rf"(?s)(?:[\s,]++|;[^\r\n]*+)*+(?P<before>(?:{flat})*+)(?P<collection>{nested})")
