@@ -26,6 +26,7 @@ def files():
     yield "two decimals, a tenth empty", {"x": gaps, "y": gaps[::-1]}, {}, {}
     yield "two labels", {"site": site, "origin": site[::-1]}, {}, {}
     yield "distinct names and a decimal", {"id": [f"id{row}" for row in range(ROWS)], "y": y}, {}, {}
+    yield "times and a decimal", {"time": np.datetime64("2020-01-01T00:00") + np.arange(ROWS), "y": y}, {}, {}
     yield "mixed, with `NA`", mixed, {"na_rep": "NA"}, {}
     yield "mixed, quoted, CRLF", mixed, {"quoting": 2, "lineterminator": "\r\n"}, {}
     yield "mixed, decimal commas", mixed, {}, {"sep": ";", "decimal": ","}

@@ -1,10 +1,10 @@
 """Reads large CSV files with Arrow. Whatever is irregular is left to the rules that small files go through."""
 
+import mmap
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,17 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow import csv
 
-from ppc.celltypes import MAY_BE_TYPED, MISSING, TYPED_STARTS, Column, column_of, missing_in_text, padded
+from ppc.celltypes import (
+    MAY_BE_TYPED,
+    MISSING,
+    TYPED_STARTS,
+    WORD_ENDS,
+    WORD_STARTS,
+    Column,
+    column_of,
+    missing_in_text,
+    padded,
+)
 from ppc.conversion import Mask, deferred, from_array
 from ppc.tables import Header
 
@@ -26,8 +36,9 @@ _BLOCK = 1 << 20
 
 def read_in_bulk(header: Header) -> "tuple[list[_Cells], Callable[[], bool]] | None":
     """The columns, and a test of whether each row is the line after the one before."""
-    content, width = Path(header.name).read_bytes(), len(header.columns)
-    start = 0
+    with open(header.name, "rb") as file:
+        content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    start, width = 0, len(header.columns)
     for _, line in zip(range(header.line), _LINE.finditer(content), strict=False):
         start = line.end()
     end = len(content)
@@ -45,17 +56,24 @@ def read_in_bulk(header: Header) -> "tuple[list[_Cells], Callable[[], bool]] | N
             pa.BufferReader(pa.py_buffer(body)),
             csv.ReadOptions(column_names=names, block_size=_BLOCK),
             csv.ParseOptions(delimiter=header.separator, newlines_in_values=has_quotes, ignore_empty_lines=width > 1),
-            csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+            csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
         )
         columns = [_Cells.trimmed(column.combine_chunks()) for column in table.columns]
     except (pa.ArrowInvalid, pa.ArrowCapacityError):
         return None
     if not all(column.empty().all() for column in columns[width:]):
         return None
+    if width == 1 and columns[0].empty()[-1] and body[-1] != _QUOTE:  # it ends in some other kind of space
+        return None
     if width > 1 and all(map(_Cells.may_hold, columns, header.columns)) and _repeats(columns, header):
         return None
     size = table.num_rows
-    return columns[:width], lambda: size == content.count(b"\n", start, end) + 1
+    return columns[:width], lambda: size == _count_lines(body)
+
+
+def _count_lines(body: NDArray[np.uint8]) -> int:
+    feeds, returns = body == ord("\n"), body == ord("\r")
+    return int(1 + np.count_nonzero(feeds | returns) - np.count_nonzero(returns[:-1] & feeds[1:]))
 
 
 def _is_well_quoted(body: NDArray[np.uint8], separator: str) -> bool:
@@ -117,8 +135,11 @@ class _Cells:
     def trimmed(cls, cells: Any) -> "_Cells":
         column = cls.of(cells)
         signed = column.content.view(np.int8)  # what is not ASCII is negative
-        if signed.min(initial=127) > ord(" "):
+        lowest = signed.min(initial=127)
+        if lowest > ord(" "):
             return column
+        if lowest < 0:
+            cells.validate(full=True)
         edges = [signed.take(at, mode="clip").min() for at in (column.offsets[:-1], column.offsets[1:] - 1)]
         return cls.of(pc.utf8_trim_whitespace(cells)) if min(edges) <= ord(" ") else column
 
@@ -164,6 +185,9 @@ class _Cells:
         """A column in which no cell could be anything but text, or of digits of which some are padded with zeros."""
         missing, remark = self._missing, None
         maybe = self._starting(TYPED_STARTS)
+        maybe = maybe & ~self._dates() if maybe.any() else maybe
+        if (words := self._starting(WORD_STARTS)).any():
+            maybe = maybe | (words & _is_one_of(self.content.take(self.offsets[1:] - 1, mode="clip"), WORD_ENDS))
         if maybe.any() and (digits := self._present()).are_digits and (codes := digits._padded()).any():
             row = int(np.flatnonzero(~missing)[codes.argmax()])
             remark = None if codes.all() else (row, padded(self.cells[row].as_py()))
@@ -180,12 +204,18 @@ class _Cells:
 
         return Column(deferred(len(missing), make), remark=remark if is_used else None)
 
+    def _dates(self) -> Mask:
+        """The cells that start as 2020- does, which are common enough to spare the pattern."""
+        fourth, fifth = (self.content.take(self.offsets[:-1] + at, mode="clip") for at in (3, 4))
+        return self._starting("12") & (fourth - _ZERO < 10) & (fifth == ord("-")) & (np.diff(self.offsets) > 4)
+
     def _present(self) -> "_Cells":
         return self.kept(~self._missing) if self._missing.any() else self
 
     @property
     def are_digits(self) -> bool:
-        return bool(self.content.min(initial=_ZERO) >= _ZERO and self.content.max(initial=0) <= ord("9"))
+        are_digits = self.content.min(initial=_ZERO) >= _ZERO and self.content.max(initial=0) <= ord("9")
+        return bool(are_digits and np.diff(self.offsets).max() <= _MAX_WIDTH)
 
     def _numeric(self, separator: str) -> Column | None:
         """A column of numbers that leave no doubt, and of missing values."""

@@ -15,8 +15,8 @@ from ppc.grammar.values import Seq, Value, vector
 from ppc.notations import read_edn
 
 MISSING = frozenset(["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "?", "*"])
-# A cell that is not text starts with one of these, and matches this pattern, which suits Arrow too.
-TYPED_STARTS = "-+.,0123456789[{:tTfFiI"
+# A cell that is not text has one of these starts, or starts and ends as a word does. It matches the pattern too.
+TYPED_STARTS, WORD_STARTS, WORD_ENDS = "-+.,0123456789[{:", "tTfFiI", "eEfFyY"
 MAY_BE_TYPED = (
     r"^(?:[\[{:]|[-+]?(?:0|[1-9][0-9]*)?(?:[.,][0-9]*)?(?:[eE][-+0-9]+)?$"
     r"|(?i:true|false|[-+]?inf|[-+]?infinity)$)"

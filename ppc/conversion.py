@@ -45,13 +45,23 @@ class RowMaps(Deferred):
     """The store of a table's rows, which stay in columns until one is needed as a map."""
 
     def __init__(self, names: Sequence[str], columns: Sequence[Seq], size: int) -> None:
-        super().__init__(size, partial(maps_of, [Keyword(name) for name in names], columns, size))
+        super().__init__(size, partial(_maps, [Keyword(name) for name in names], columns, size))
         self.names, self.columns = names, columns
 
 
-def maps_of(keys: Sequence[Keyword], columns: Sequence[Seq], size: int) -> list[Map]:
-    rows = zip(*columns, strict=True) if keys else repeat((), size)
-    return [Map(zip(keys, row, strict=True)) for row in rows]
+def _maps(keys: Sequence[Keyword], columns: Sequence[Seq], size: int) -> list[Map]:
+    """They share one index of their keys. Each log has an entry beyond its version, so `assoc` never adds to either."""
+    first = Map(zip(keys, keys, strict=True))
+    if not keys or first.size < len(keys):
+        return [Map((key, column.at(row)) for key, column in zip(keys, columns, strict=True)) for row in range(size)]
+    entries = [zip(repeat(key), column) for key, column in zip(keys, columns, strict=True)]
+    maps = []
+    for log in map(list, zip(*entries, repeat(None))):
+        row: Any = object.__new__(Map)
+        row._log, row._writes = log, first._writes
+        row._version = row.size = first.size
+        maps.append(row)
+    return maps
 
 
 def whole(store: Sequence[Value]) -> Seq:

@@ -167,7 +167,12 @@ class Binder:
             can_be_whole = "." in origin and not self._takes_states and (len(free) == 1 or noun == "column")
             hint = f"; to bind all of it, write {free[0] if len(free) == 1 else 'NAME'}={origin}" * can_be_whole
             raise Error(f"{origin} binds nothing: it has {', '.join(unused[:10]) or f'no {noun}s'}, but {wanted}{hint}")
-        self.notes += [f"{origin} has an unused {noun} {name}" for name in unused]
+        if noun == "column" and len(unused) > 1:
+            self.notes.append(
+                f"{origin} has unused columns: {listed(sorted(unused, key=lambda name: '?)' not in name))}"
+            )
+        else:
+            self.notes += [f"{origin} has an unused {noun} {name}" for name in unused]
         for name in filter(self.values.__contains__, found):
             raise Error(f"{name} is bound twice, the second time by {origin}")
         return found

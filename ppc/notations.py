@@ -10,7 +10,7 @@ from ppc.grammar.forms import MAX_NESTING
 from ppc.grammar.reader import read
 from ppc.grammar.values import Value, identity
 
-_JSON_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*+")(\s*+:)?|[\[\]{}]|[0-9]++', re.DOTALL)
+_JSON_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*+"?)(\s*+:)?|[\[\]{}]|[0-9]++', re.DOTALL)
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
 

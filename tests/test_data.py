@@ -136,6 +136,12 @@ def test_row_maps_take_the_programs_spelling():
         assert ppc.compile(text, data=data).run()["result"].mean == 4.5
 
 
+def test_changing_a_row_map_leaves_the_others():
+    Path("t.csv").write_text("a,b,c,d,e,f,g,h,i\n" + "1,2,3,4,5,6,7,8,9\n" * 2)
+    text = "(defquery q [rows] (let [[r s] rows t (assoc r :z 5 :a 2) u (assoc s :y 7)] [(count t) (:a t) (:z u 0) (:a r)]))"
+    assert [each.mean for each in ppc.compile(text, data="rows=t.csv").run().values.values()] == [10, 2, 0, 1]
+
+
 def test_a_row_of_a_table_is_a_networks_evidence():
     network = Path(__file__).parent.parent / "programs/greenhouse.bif"
     Path("t.csv").write_text("Soil,heat\ndry,\n")
