@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 from ppc.grammar import ir
-from ppc.grammar.errors import Error, Span, counted, is_arity_fault, suggestion
+from ppc.grammar.errors import Error, Span, counted, is_arity_fault
 from ppc.grammar.forms import CORE, MAX_NESTING, OWN, TOO_DEEP, Form, build, hidden, unqualified
 from ppc.grammar.macros import MACROS, binding_pairs, with_conditions
 from ppc.grammar.patterns import destructure, remaining, whole
@@ -29,9 +29,8 @@ class Globals(Protocol):
     def expand_macro(self, form: Form) -> Form | None:
         """What the form stands for, if it calls one of the program's macros."""
 
-    def why_unknown(self, name: str) -> str | None: ...
-
-    def names(self) -> Iterable[str]: ...
+    def why_unknown(self, name: str, others: Iterable[str]) -> str:
+        """A message. `others` are further names that may have been meant."""
 
 
 class Expander:
@@ -81,10 +80,8 @@ class Expander:
         name = name.removeprefix(CORE).removeprefix(OWN)
         if name in SYNTAX and name != ".":
             raise Error(f"{name} is syntax, not a value; wrap it in a function", form.span)
-        if reason := self.namespace.why_unknown(name):
-            raise Error(reason, form.span)
-        known = [*(local for local in scope if " " not in local), *self.namespace.names(), *SYNTAX]
-        raise Error(f"unknown name {name}{suggestion(name, known)}", form.span)
+        others = [*(local for local in scope if " " not in local), *SYNTAX]
+        raise Error(self.namespace.why_unknown(name, others), form.span)
 
     def _all(self, forms: Sequence[Form], scope: Scope) -> list[ir.Node]:
         return [self.expand(form, scope) for form in forms]

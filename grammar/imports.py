@@ -20,14 +20,14 @@ _REFUSALS = {
 
 class Imports:
     def __init__(self) -> None:
-        self.own = {OWN}  # the prefixes of the file's own names
+        self.own: tuple[str, ...] = (OWN,)  # the prefixes of the file's own names
         self.aliases: dict[str, str] = {}
         self.referred: dict[str, str] = {}  # names in full, by their short ones
         self.used: list[str] = []  # namespaces whose every name is referred
 
     def add(self, form: Form) -> None:
         if form.head in ("ns", "ns+"):
-            self.own.update(f"{name.symbol}/" for name in form.items[1:2])
+            self.own += tuple(f"{name.symbol}/" for name in form.items[1:2])
         for clause in form.items[2:] if form.head in ("ns", "ns+") else [form]:
             verb = clause.head or (clause.items[0].keyword if clause.items else None)
             specs = [spec.items[-1] if spec.head == "quote" else spec for spec in clause.items[1:]]
@@ -64,7 +64,7 @@ class Imports:
 
     def local(self, name: str) -> str:
         """The name without the file's own namespace."""
-        return unqualified(name) if name.partition("/")[0] + "/" in self.own else name
+        return unqualified(name) if name.startswith(self.own) else name
 
     def in_full(self, name: str) -> str:
         alias, slash, rest = name.partition("/")
@@ -89,3 +89,8 @@ class Imports:
                 f"unknown name {name}; it is from {full.partition('/')[0]}, and ppc loads no other files or libraries"
             )
         return None
+
+    def doubt(self) -> str:
+        """A clause for the message about an unknown name that a missing library may define."""
+        missing = [space for space in self.used if not space.startswith((*_STANDARD_SPACES, "clojure.", "gorilla"))]
+        return f" (it may be from {' or '.join(missing)}, and ppc loads no other files)" if missing else ""

@@ -78,20 +78,20 @@ class Namespace:
                 self.first_mentions.setdefault(item.symbol or "", form.span.start)
 
     def _define(self, form: Form) -> None:
-        name = self.imports.local(_name_of(form))
-        if form.head == "defquery":
+        name, head, expand = self.imports.local(_name_of(form)), form.head, self.expand_definition
+        if head == "defquery":
             self.queries[name] = form
-            self.query_values[name] = ir.Definition(name, form.span, partial(self.expand_definition, form, name))
+            self.query_values[name] = ir.Definition(name, form.span, partial(expand, form, name))
             return
-        if form.head == "def" and _mentions(form, _MAKES_QUERY) and _as_query(complete(form)):
+        if head == "def" and _mentions(form, _MAKES_QUERY) and _as_query(complete(form)):
             self.queries[name] = form
-        if form.head == "defonce" and name in self.definitions:
+        if head == "defonce" and name in self.definitions:
             return
-        for each in dict(records.declared_by(form, name)) if form.head in _RECORD_HEADS else [name]:
-            definition = ir.Definition(each, form.span, partial(self.expand_definition, form, each))
+        for each in dict(records.declared_by(form, name)) if head in _RECORD_HEADS else [name]:
+            definition = ir.Definition(each, form.span, partial(expand, form, each))
             self.definitions.setdefault(each, []).append(definition)
             self.first_mentions.setdefault(each, form.span.start)
-            if form.head == "defmacro":
+            if head == "defmacro":
                 self.macros[definition] = _mentions(form, _DECLARES, 1)
 
     def expression(self, forms: Sequence[Form], span: Span) -> ir.Node:
@@ -149,7 +149,7 @@ class _View:
 
     def query(self, name: str, span: Span) -> ir.Node | None:
         found = self.namespace.query_values.get(name)
-        return ir.Global(span, found) if found else None
+        return ir.Global(span, found) if found and not self.defines(name) else None
 
     def defines(self, name: str) -> bool:
         name = self.namespace.imports.local(name)
@@ -168,11 +168,9 @@ class _View:
             raise Error(f"macros have been expanded {_MAX_EXPANSIONS:,} times, which is the limit", form.span)
         return usermacros.expanded(macro, form, namespace.library.run, namespace.expansions)
 
-    def why_unknown(self, name: str) -> str | None:
-        return self.namespace.imports.why_unknown(name)
-
-    def names(self) -> Iterable[str]:
-        return [*self.namespace.definitions, *self.namespace.library]
+    def why_unknown(self, name: str, others: Iterable[str]) -> str:
+        imports, known = self.namespace.imports, [*others, *self.namespace.definitions, *self.namespace.library]
+        return imports.why_unknown(name) or f"unknown name {name}{imports.doubt()}{suggestion(name, known)}"
 
 
 @dataclass(frozen=True)

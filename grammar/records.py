@@ -22,6 +22,10 @@ def method_key(name: str) -> Keyword:
     return Keyword("method/" + name)
 
 
+def is_method_key(key: object) -> bool:
+    return isinstance(key, Keyword) and key.name.startswith("method/")
+
+
 def declared_by(form: Form, name: str) -> Iterator[tuple[str, Template]]:
     """The names that a form defines, other than by `def` and `defn`."""
     if form.head == "defdist":

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from functools import cache
 
 from ppc.grammar.errors import Error, Source, Span
 from ppc.grammar.forms import Form
@@ -35,22 +34,30 @@ def skim(source: Source) -> list[Form]:
 
 
 def _skimmed(source: Source) -> Iterator[Form]:
-    text, at = source.text, 0
-    while found := _next_collection().match(text, at):
+    text, at, next_collection = source.text, 0, _next_collection().match
+    heads: dict[str, Form] = {}
+    while at < len(text):
+        found = next_collection(text, at)
+        if not found:
+            yield from read(source, at)
+            return
         start, at = found.span("collection")
         if found["before"]:
             yield from read(source, found.start("before"), at)
         elif names := _START.match(text, start):
-            groups = (1, 2) if names[2] else (1,)
-            items = [Form("atom", Span(source, *names.span(each)), Symbol(names[each])) for each in groups]
-            yield Unread("list", Span(source, start, at), items=items)
-    yield from read(source, at)
+            items = [heads.get(names[1]) or heads.setdefault(names[1], _symbol(source, names, 1))]
+            if names[2]:
+                items.append(_symbol(source, names, 2))
+            yield Unread("list", Span(source, start, at), None, items)
 
 
-@cache
+def _symbol(source: Source, names: re.Match[str], group: int) -> Form:
+    return Form("atom", Span(source, *names.span(group)), Symbol(names[group]))
+
+
 def _next_collection() -> re.Pattern[str]:
     flat = r'[^()\[\]{}";\\]++|"[^"\\]*+(?:\\.[^"\\]*+)*+"|;[^\r\n]*+|\\.'
     nested = "(?!)"
     for _ in range(_MAX_DEPTH):
         nested = rf"[(\[{{](?:{flat}|{nested})*+[)\]}}]"
-    return re.compile(rf"(?s)(?:[\s,]++|;[^\r\n]*+)*+(?P<before>(?:{flat})*+)(?P<collection>{nested})")
+    return re.compile(rf"(?s)(?:[\s,]++|;[^\r\n]*+)*+(?P<before>(?:{flat})*+)(?P<collection>{nested}|\Z)")

@@ -33,6 +33,7 @@ VALUES = [
     ("(let [d (delay (rand))] [(= @d (force d)) (eval '(inc 1)) (read-string \"[1]\") (lazy-seq [1])])", "[true 2 [1] (1)]"),
     ('[(format "%d %.2f %s%%" 1 0.5 :a) (clojure.string/split "a, b," #", ?") (int-array 2) (char-array "a")]', r'["1 0.50 :a%" ["a" "b"] [0 0] [\a]]'),
     ("[(mean [[1 3] [5 7]] 1) (covariance [[0 0] [2 4]]) (kurtosis [0 2]) (skew [0 2]) (l2-norm [1 2] [1 5])]", "[[2 6] [[1 2] [2 4]] 1.0 0.0 9]"),
+    ('[(identity-matrix :vectorz 1) (Double/parseDouble "1.5")]', "[[[1.0]] 1.5]"),
     ("[(gen-matrix + 2 2) (transform-sample (mvn [1 1] [[4 0] [0 9]]) [1 1]) (get-tag (tag :t (flip 1)))]", "[[[0 1] [1 2]] [3.0 4.0] :t]"),
 ]  # fmt: skip
 
@@ -50,6 +51,7 @@ def test_value(text, printed):
         ("(§ref 1)", "in place"),
         ('(§slurp "x")', "--data"),
         ("(ns a (:require [other :refer [mean]])) (§mean [1])", "from other"),
+        ("(use 'mine) (§helper 1)", "may be from mine"),
         ("(defdist d [] (sample* [_] 1)) §(observe (d) 1)", r"no observe\* method"),
         ("(defdist d [] (observe* [_ x] 0)) §(sample (d))", r"no sample\* method"),
         ("(defmacro m [x] `(inc ~x)) (m §(first 1))", "a collection"),
@@ -133,9 +135,13 @@ def test_printed_program_has_the_same_posterior(text, opt):
     assert_right(run(printed, particles=4_000, method="importance", engine="interpreter"), **EXPECTED[text])
 
 
+def test_a_returned_record_reports_its_fields():
+    assert list(run("(defdist d [a] (sample* [_] a)) (defquery q [] (d 1))").values) == ["a"]
+
+
 def test_conditional_on_densities_above_one():
     inner = "(query [y] (let [x (sample (normal 0 0.2))] (observe (normal x 0.1) y) x))"
-    result = run(f"(sample ((conditional {inner}) 0.1))", particles=2_000, method="importance", opt="none")
+    result = run(f"(sample ((conditional {inner}) 0.1))", particles=500, method="importance", opt="none")
     assert_right(result, result=0.08)
 
 

@@ -116,10 +116,11 @@ class Tracer(Joining[Path]):
             return condition
         if condition.op is ops.both:
             return self.known(condition.args[0]) & self.known(condition.args[1])
+        opposite = condition.args[0] if condition.op is ops.invert else None
         for fact in (*self.facts, *self.place):
             if fact is condition:
                 return True
-            if any(a.op is ops.invert and a.args[0] is b for a, b in ((fact, condition), (condition, fact))):
+            if fact is opposite or (fact.op is ops.invert and fact.args[0] is condition):
                 return False
         return condition
 

@@ -110,8 +110,13 @@ def _cholesky(matrix: Value) -> Value:
 
 def _filled(value: Value, *sizes: Value) -> Value:
     counts = [max(0, index(whole(size))) for size in sizes]
-    allowed(reduce(int.__mul__, counts))
+    allowed(reduce(int.__mul__, counts, 1))
     return reduce(lambda inner, count: vector([inner] * count), reversed(counts), value)
+
+
+def _made(make: Function) -> Function:
+    """A constructor may be given an implementation first, and there is only one."""
+    return lambda first, second=None: make(first if second is None else second)
 
 
 def _diagonal_matrix(entries: Value) -> Value:
@@ -134,7 +139,7 @@ def _reshape(value: Value, sizes: Value) -> Value:
 
 
 TABLE = primitives({
-    **dict.fromkeys(["matrix", "array", "to-nested-vectors"], _array),
+    **dict.fromkeys(["matrix", "array", "to-nested-vectors"], _made(_array)),
     "to-vector": lambda value: vector(flatten(vector([value]))),
     "shape": lambda value: vector(_shape(value)) if _shape(value) else None,
     "reshape": _reshape,
@@ -145,11 +150,12 @@ TABLE = primitives({
     "mget": lambda value, *indices: reduce(nth.run, indices, decided(value)),
     "get-row": lambda value, row: nth.run(value, row),
     "get-column": lambda value, column: vector(nth.run(row, column) for row in listed(value)),
-    "identity-matrix": lambda size: _diagonal_matrix(_filled(1.0, size)),
-    "diagonal-matrix": _diagonal_matrix,
+    "identity-matrix": _made(lambda size: _diagonal_matrix(_filled(1.0, size))),
+    "diagonal-matrix": _made(_diagonal_matrix),
     "diagonal": lambda value: vector(row[at] for at, row in enumerate(_square(value))),
-    "zero-vector": lambda size: _filled(0.0, size),
+    "zero-vector": _made(lambda size: _filled(0.0, size)),
     "zero-matrix": lambda rows, columns: _filled(0.0, rows, columns),
+    "zero-array": _made(lambda sizes: _filled(0.0, *listed(sizes))),
     "add": _elementwise(arithmetic.plus),
     "sub": _elementwise(arithmetic.subtract),
     "div": _elementwise(arithmetic.divide),

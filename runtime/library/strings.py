@@ -9,7 +9,7 @@ from ppc.grammar.text import display
 from ppc.grammar.values import Value, vector
 from ppc.runtime.coercion import decided, floating, is_integer, reject
 from ppc.runtime.library.atoms import as_text
-from ppc.runtime.library.declare import primitives
+from ppc.runtime.library.declare import Function, primitives
 
 _FIELD = re.compile(r"%([-+ 0]?\d{0,3}(?:\.\d{1,3})?)(.?)")
 
@@ -53,10 +53,22 @@ def _read_string(text: Value) -> Value:
     return forms[0].quoted() if forms else reject(text, "a string with a form in it")
 
 
+def _parsed(kind: type[int | float]) -> Function:
+    def parse(text: Value) -> Value:
+        try:
+            return kind(as_text(text))
+        except ValueError:
+            reject(text, "a string that spells a number")
+
+    return parse
+
+
 TABLE = primitives({
     "format": _format,
     "re-pattern": as_text,
     **dict.fromkeys(["read-string", "clojure.edn/read-string"], _read_string),
+    **dict.fromkeys(["Double/parseDouble", "Float/parseFloat"], _parsed(float)),
+    **dict.fromkeys(["Integer/parseInt", "Long/parseLong"], _parsed(int)),
     "clojure.string/split": _split,
     "clojure.string/split-lines": lambda text: _split(text, r"\r?\n"),
     "clojure.string/trim": lambda text: as_text(text).strip(),
