@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
+from ppc.grammar.records import is_method_key
 from ppc.grammar.text import display, pr_str
 from ppc.grammar.values import Keyword, Map, Seq, Value, identity
 from ppc.runtime.values import ABSENT, Choice, Composite, Memo, Primitive, describe
@@ -42,7 +43,8 @@ def fields(
             has_news = value.size < 100 or any(each is not None for each in value)  # mapping observe gives only nils
             inner = [((*path, index), place, each) for index, each in enumerate(value if has_news else ())]
         elif isinstance(value, Map | Memo):
-            inner = [((*path, Key(_text(key), identity(key))), place, each) for key, each in value.entries()]
+            fields = [entry for entry in value.entries() if not is_method_key(entry[0])]
+            inner = [((*path, Key(_text(key), identity(key))), place, each) for key, each in fields]
         else:
             if value is not ABSENT:
                 yield path, place, value
