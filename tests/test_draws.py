@@ -93,13 +93,13 @@ def test_seeds_limits_and_pickling():
     assert pickle.loads(pickle.dumps(result)) == result
 
 
-def chain(result):
+def chain(result, item="z"):
     """A sticky chain of 80 states, under evidence that no run from the prior would meet."""
     return f"""(loop [ys [{"0 0 3 3 " * 20}] z 0 zs []]
                  (if (empty? ys) {result}
                    (let [z (sample (discrete (nth [[0.9 0.1] [0.1 0.9]] z)))]
                      (observe (normal (* 3 z) 1) (first ys))
-                     (recur (rest ys) z (conj zs z)))))"""
+                     (recur (rest ys) z (conj zs {item})))))"""
 
 
 def test_a_circuit_draws_under_strong_evidence():
@@ -114,6 +114,26 @@ def test_a_circuit_draws_under_strong_evidence():
     assert (draws["same"] == (draws["zs[1]"] == draws["zs[2]"])).all()
     assert (draws["up"].mask == (draws["zs[79]"] == 0)).all()
     assert_follows(draws["next"] - 5 * draws["zs[79]"], stats.norm(0, 2).cdf)
+
+
+def test_a_circuit_draws_many_values_with_laws_of_their_own():
+    text = chain("{:zs zs :n (inc (sample (poisson (+ 1 (* 9 z)))))}", "[z (sample (normal (* 3 z) 1))]")
+    draws = run(text, particles=None).draws()
+    first, second = (draws[f"zs[{at}][1]"] - 3 * draws[f"zs[{at}][0]"] for at in (1, 2))
+    assert draws.ess == math.inf
+    assert_follows(first - second, stats.norm(0, 2**0.5).cdf)
+    rate = 1 + 9 * draws["zs[79][0]"]
+    assert draws["n"].dtype == np.int64
+    assert_near(((draws["n"] - 1 - rate) / rate**0.5).mean(), SIZE**-0.5, 0)
+
+
+@pytest.mark.parametrize(
+    "result", ["[x (* 2 x)]", "[x (sample (normal (* 2 x) 1e-9))]", "(map #(* % x) (range 1 300))"]
+)
+def test_values_that_share_a_draw_stay_joint(result):
+    text = f"(let [on (sample (flip 0.5)) x (sample (normal (if on 1 0) 1))] (observe (flip (if on 0.9 0.2)) true) {result})"
+    draws = run(text, particles=None).draws(50)
+    assert draws["result[1]"].data == pytest.approx(2 * draws["result[0]"].data, abs=1e-7)
 
 
 @pytest.mark.parametrize("method", ["auto", "bp"])

@@ -93,18 +93,16 @@ class Closed:
         if beliefs.log_evidence == -math.inf:
             return estimates.posterior(beliefs, {})
         is_joint = beliefs.method == "sum-product" and self._can_draw
-        return replace(self._posterior(beliefs), source=self._draws if is_joint else None)
+        return replace(self._posterior(beliefs), source=self.draws if is_joint else None)
 
     @cached_property
     def _can_draw(self) -> bool:
-        """One value may have a continuous law of its own. The graph does not say how two depend on each other."""
-        laws = {at: each.value for at, each in enumerate(self.blocks) if isinstance(each.value, Marginal)}
-        if not laws:
-            return True
-        owners = sum(any(at in laws for at, _ in places) for places in self.places.values())
-        return owners == 1 and all(each.dist.family.kind is Kind.FLOAT for each in laws.values())
+        """One value may have a law of its own. The graph does not say how two depend on each other."""
+        laws = {at for at, each in enumerate(self.blocks) if isinstance(each.value, Marginal)}
+        return not laws or sum(any(at in laws for at, _ in places) for places in self.places.values()) == 1
 
-    def _draws(self, count: int, generator: np.random.Generator) -> dict[str, Masked]:
+    def draws(self, count: int, generator: np.random.Generator) -> dict[str, Masked]:
+        """Values with laws of their own are drawn independently, given the finite variables."""
         assert isinstance(self.circuit, Circuit)
         states = self.circuit.draws(count, generator)
         return {name: self._looked_up(places, states, generator) for name, places in self._named.items()}
@@ -126,7 +124,7 @@ class Closed:
             elif len(met):
                 chosen[mask[joint]] = len(values) + np.arange(len(met))
                 laws = laws_of(block.value, [each[met] for each in parts], np.ones(len(met)))
-                values += laws.quantiles(generator.uniform(2**-53, 1, len(met))).tolist()
+                values += laws.draws(generator)
         numbers = np.array([floating(each) if is_number(each) else math.nan for each in values])
         labels = np.array([None if is_number(each) else label_of(each) for each in values], object)
         found: Masked = column_of(numbers, labels, any(type(each) is float for each in values))[chosen]

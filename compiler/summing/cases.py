@@ -59,10 +59,15 @@ class _Affine(NamedTuple):
     is_raised: bool = False
 
 
+_Item = tuple[Path, Scope, int]  # a vector, and the loop and the store that add to it
+
+
 class Cases:
     def __init__(self, factoring: Factoring) -> None:
         self.factoring, self.tabulator = factoring, factoring.tabulator
         self._draws: dict[int, Result | None] = {}
+        self.are_apart = True  # no draw that is not finite enters two values
+        self._users: dict[int, object] = {}
 
     def of_outcome(self, outcome: Value) -> Iterator[Case | Items]:
         for path, condition, value in fields(True, outcome, ByCondition().alternatives):
@@ -87,17 +92,17 @@ class Cases:
                 for inner, holds, value in fields(condition, item, ByCondition().alternatives):
                     if isinstance(value, Window):
                         raise obstacle
-                    cases += self._of_value(inner, holds, value)
+                    cases += self._of_value(inner, holds, value, (path, scope, id(store)))
             yield Items(path, scope, store.guard, store.index, window.size, cases)
 
-    def _of_value(self, path: Path, condition: Num, value: Value) -> Iterator[Case]:
+    def _of_value(self, path: Path, condition: Num, value: Value, item: _Item | None = None) -> Iterator[Case]:
         waiting = [(condition, real(value) if isinstance(value, Quotient) else value)]
         while waiting:
             condition, value = waiting.pop()
             if condition is False:
                 continue
             if isinstance(value, Term) and self._draw_in(value) is not None:
-                waiting += self._laws(condition, value)
+                waiting += self._laws(condition, value, path, item)
                 continue
             parts = value.parts() if isinstance(value, Marginal) else [value] if isinstance(value, Term) else []
             tests = [_top_test(part) for part in parts if self.tabulator.is_wide(part)]
@@ -118,7 +123,7 @@ class Cases:
             self._draws[term.number] = next((each for each in (*found, *[term] * is_draw) if each is not None), None)  # type: ignore[assignment]
         return self._draws[number.number] if isinstance(number, Term) else None
 
-    def _laws(self, condition: Num, number: Term) -> Iterator[tuple[Num, Value]]:
+    def _laws(self, condition: Num, number: Term, path: Path, item: _Item | None) -> Iterator[tuple[Num, Value]]:
         """Follow a number back to the one draw that it comes from in each case."""
         waiting = [(condition, _Affine(number, *((0, 1) if number.kind is Kind.INT else (0.0, 1.0))))]
         while waiting:
@@ -134,6 +139,8 @@ class Cases:
                 dist = draw.op.dist
                 if not dist or not has_closed_form(dist) or (form.is_raised and dist.family not in (gamma, beta)):
                     raise NotClosed(draw.op.site)
+                is_shared = self._users.setdefault(draw.number, (path, item)) != (path, item)
+                self.are_apart &= not is_shared and (item is None or draw.scope is item[1])
                 yield condition, Marginal(dist, form.offset, form.scale, form.exponent)
             elif term.op is ops.select and self._draw_in(test := term.args[0]) is None:
                 waiting.append((condition & test, form._replace(term=term.args[1])))

@@ -11,9 +11,9 @@ from ppc.compiler.circuits.circuit import TooWide
 from ppc.compiler.circuits.factors import FactorGraph
 from ppc.compiler.static.effects import Keep
 from ppc.compiler.summing.answers import Closed
-from ppc.compiler.summing.cases import Cases, wanted_terms
+from ppc.compiler.summing.cases import Case, Cases, Items, wanted_terms
 from ppc.compiler.summing.enumeration import enumerated
-from ppc.compiler.summing.factoring import factored, watcher
+from ppc.compiler.summing.factoring import Factoring, factored, watcher
 from ppc.compiler.summing.grounding import Grounding
 from ppc.compiler.summing.obstacles import NotClosed, Obstacle
 from ppc.compiler.summing.record import Record, outline
@@ -55,6 +55,7 @@ class Summation:
         self.ledger = Ledger()  # of the latest attempt
         self.has_finite_draws = self._has_delayed = False
         self._spoilers: set[ir.Node | None] = set()
+        self._strategy = _FOR_A_CIRCUIT  # the latest that gave a graph
 
     @cached_property
     def closed(self) -> Closed | None:
@@ -65,12 +66,18 @@ class Summation:
         """With a variable also for each draw that nothing needs, as the likeliest explanation has a value for it."""
         return self._closed(True)
 
+    def drawable(self) -> Closed | None:
+        """A graph that gives joint draws, if the values that are not finite are independent given those that are."""
+        other = Summation(self.query, self.context)
+        found = other._attempt(partial(other._grounded, self._strategy, False, is_for_draws=True))
+        return found if isinstance(found, Closed) and not isinstance(found.circuit, TooWide) else None
+
     def _closed(self, wants_all: bool) -> Closed | None:
         strategy = _FOR_A_CIRCUIT
         while True:
             found = self._attempt(partial(self._grounded, strategy, wants_all))
             if isinstance(found, Closed):
-                is_wide = isinstance(found.circuit, TooWide)
+                is_wide, self._strategy = isinstance(found.circuit, TooWide), strategy
                 return self._listed if is_wide and isinstance(self._listed, Closed) else found
             if isinstance(found, NotClosed):
                 spoilers = {each.span if each else None for each in self._spoilers}
@@ -92,20 +99,27 @@ class Summation:
     def _summer(self, strategy: Strategy) -> Summer:
         return Summer(self.context, strategy, len(self.query.span.source.text))
 
-    def _grounded(self, strategy: Strategy, wants_all: bool) -> Closed:
+    def _grounded(self, strategy: Strategy, wants_all: bool, is_for_draws: bool = False) -> Closed:
         machine = self._summer(strategy)
         turns = Turns(machine.root)
         machine.watch = watcher(machine, lambda table: turns.entries(table, machine.root))
 
         def report(number: Delayed) -> Value:
             try:
-                return marginal_of(machine, number)
+                return machine.value_of(number) if is_for_draws else marginal_of(machine, number)
             except Unknown:
                 return machine.value_of(number)
 
+        def read(factoring: Factoring) -> list[Case | Items]:
+            cases = Cases(factoring)
+            found = list(cases.of_outcome(value))
+            if is_for_draws and not cases.are_apart:
+                raise Obstacle("two of its values share a draw")
+            return found
+
         value = self._traced(machine, lambda result: outcome(machine, result, report))
         wanted = [*wanted_terms(value), *(each.result for each in machine.draws() if wants_all)]
-        factoring, reported = factored(machine, wanted, lambda each: list(Cases(each).of_outcome(value)), turns.count)
+        factoring, reported = factored(machine, wanted, read, turns.count)
         closed = Grounding(factoring, reported).closed(self.query.log_evidence)
         if factoring.tabulator.has_tallies and isinstance(closed.circuit, TooWide):  # and no good for Gibbs sampling
             raise Obstacle("its loops count too many things at once", loops=[None])

@@ -92,6 +92,20 @@ class Laws:
         drawn = np.where(self.scale * self.exponent > 0, rising, falling)
         return np.asarray(self.offset + self.scale * drawn**self.exponent)
 
+    def draws(self, generator: np.random.Generator) -> list[Value]:
+        """One from each law."""
+        levels = generator.uniform(2**-53, 1, len(self.chances))
+        if self.family.kind is not Kind.INT:
+            return list(self.quantiles(levels).tolist())
+        _, firsts, kinds = np.unique(np.array(self.params), axis=1, return_index=True, return_inverse=True)
+        counts, one = np.zeros(len(levels)), np.ones(1)
+        for kind, first in enumerate(firsts):
+            plain = Laws(self.family, [each[first, None] for each in self.params], 0 * one, one, 1, one)
+            values, chances = np.array(plain.as_points()).T
+            running, own = chances.cumsum(), kinds.ravel() == kind
+            counts[own] = values[running.searchsorted(levels[own] * running[-1])]
+        return list((self.offset + self.scale * counts).astype(np.int64 if self.are_integers else float).tolist())
+
     def mass_below(self, points: Array) -> Array:
         tails, support = self.family.tails, self.family.support
         assert tails and support
