@@ -126,6 +126,8 @@ class Program(Model):
         self, request: Request, is_exact: bool, count: int, generator: np.random.Generator
     ) -> Mapping[str, Masked]:
         """For an answer that has only each value's own law: a new run, which delays nothing and so draws them all."""
+        if is_exact and (summation := self._planner.summation) and summation.closed and (graph := summation.drawable()):
+            return graph.draws(count, generator)
         seed, ess = int(generator.integers(2**63)), max(count, DEFAULT_ESS)
         request = Request("importance" if is_exact else "auto", request.engine, None, ess, seed, request.threads)
         found = Escalation(self._planner, "static" if self._is_static else "none", request).answer().posterior
