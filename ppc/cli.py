@@ -264,10 +264,7 @@ def run(
         click.echo(result.to_json() if output_format == "json" else result.table(sys.stdout))
     finally:  # the files are wanted even if nobody reads the table to its end
         _warn(result.warnings, "the answer is unreliable: ")
-        if draws:
-            result.save_draws(draws)
-        if plot:
-            result.plot(plot)
+        result.save(draws, plot)
     sys.exit(0 if result.reliable else UNRELIABLE)
 
 

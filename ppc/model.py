@@ -17,7 +17,7 @@ from ppc.compiler.engines import ENGINES
 from ppc.compiler.escalation import METHODS
 from ppc.data import Data
 from ppc.grammar.errors import Error, suggestion
-from ppc.report import Result, Unreliable
+from ppc.report import File, Result, Unreliable, check_outputs
 from ppc.rows import Answers, one_by_one
 from ppc.runtime.files import write_atomically
 from ppc.runtime.inference.posterior import check_range
@@ -125,12 +125,16 @@ class Model(ABC):
         threads: int | None = None,
         only: Collection[str] = (),
         map: bool = False,  # noqa: A002
+        draws: File | None = None,
+        plot: File | None = None,
         progress: Progress | None = None,
     ) -> Result:
         """The posterior. If it cannot be trusted, this raises `Unreliable`, which carries it."""
         request = _request(particles, ess, seed, method, engine, threads, map, progress)
+        check_outputs(draws, plot)
         model = self if data is None else self.with_data(data)
         result = model._run_alone(request, only)
+        result.save(draws, plot)
         if not result.reliable:
             raise Unreliable(result)
         return result
@@ -138,8 +142,10 @@ class Model(ABC):
     def rows(self, rows: Rows, *, only: Collection[str] = (), **options: Any) -> Answers:
         """An answer for each row of a CSV file, a data frame, or dictionaries. The options are those of `run`."""
         given = signature(self.run).bind(**options)
+        if options.get("draws") or options.get("plot"):
+            raise Error("draws and plot show one posterior, so they do not go with rows")
         given.apply_defaults()
-        request = _request(**{name: value for name, value in given.arguments.items() if name not in ("only", "data")})
+        request = _request(**{name: given.arguments[name] for name in signature(_request).parameters})
         model = self if options.get("data") is None else self.with_data(options["data"])
         return model._rows(read_table(rows, model._columns), request, [only] if isinstance(only, str) else only)
 

@@ -64,6 +64,13 @@ class Result(Posterior):
 
         return plots.plot(self, None if path is None else Path(path))
 
+    def save(self, draws: File | None, plot: File | None) -> None:
+        """Write whichever of the two files is named."""
+        if draws:
+            self.save_draws(draws)
+        if plot:
+            self.plot(plot)
+
     def to_json(self) -> str:
         names = "query method engine plan exact reliable warnings particles seed ess log_evidence log_evidence_se"
         document = {name: _strict(getattr(self, name)) for name in names.split()}

@@ -73,3 +73,11 @@ def test_threads_and_processes_may_fill_an_empty_cache_together(tmp_path, monkey
     first, second = (each.communicate()[0] for each in runs)
     assert first == second and float(first) == pytest.approx(np.log(0.5 / np.e), abs=0.03)
     assert {each.suffix for each in tmp_path.iterdir()} == {".kernel"}
+
+
+def test_run_takes_the_command_lines_file_options(tmp_path):
+    model = ppc.compile("(defquery q (sample (flip 0.5)))")
+    model.run(draws=tmp_path / "draws.csv")
+    assert len((tmp_path / "draws.csv").read_text().splitlines()) == 4_001
+    with pytest.raises(ppc.Error, match="must end in"):
+        model.run(plot=tmp_path / "plot.txt")
