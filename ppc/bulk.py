@@ -156,6 +156,9 @@ class _Cells:
         texts: list[str] = self.cells.to_pylist()
         return texts
 
+    def last(self) -> str:
+        return str(self.cells[-1].as_py())
+
     def column(self, separator: str, is_used: bool) -> Column:
         sample = self.of(self.cells[:_SAMPLE])
         if (sample._numeric(separator) or sample._missing.all()) and (column := self._numeric(separator)):
@@ -207,7 +210,8 @@ class _Cells:
     def _dates(self) -> Mask:
         """The cells that start as 2020- does, which are common enough to spare the pattern."""
         fourth, fifth = (self.content.take(self.offsets[:-1] + at, mode="clip") for at in (3, 4))
-        return self._starting("12") & (fourth - _ZERO < 10) & (fifth == ord("-")) & (np.diff(self.offsets) > 4)
+        dates: Mask = self._starting("12") & (fourth - _ZERO < 10) & (fifth == ord("-")) & (np.diff(self.offsets) > 4)
+        return dates
 
     def _present(self) -> "_Cells":
         return self.kept(~self._missing) if self._missing.any() else self

@@ -1,6 +1,7 @@
 """Reads a whole CSV file, column by column."""
 
 import os
+import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from ppc.tables import Header, Record, read_csv, squared
 
 BULK_FROM = 200_000  # bytes; a smaller file is read in less time than it takes to import Arrow
 _MAX_THREADS = 4
+_SUMMARY = re.compile(r"(?i)(?:(?:grand |sub)?totals?|sum|mean|average):?")
 
 
 class Cells(Protocol):
@@ -27,6 +29,7 @@ class Cells(Protocol):
     def empty(self) -> Mask: ...
     def kept(self, rows: Mask) -> "Cells": ...
     def texts(self) -> Sequence[str]: ...
+    def last(self) -> str: ...
     def column(self, separator: str, is_used: bool) -> Column: ...
 
 
@@ -42,6 +45,9 @@ class _Listed:
 
     def texts(self) -> Sequence[str]:
         return self.cells
+
+    def last(self) -> str:
+        return self.cells[-1]
 
     def column(self, separator: str, is_used: bool) -> Column:
         distinct = {text: code for code, text in enumerate(dict.fromkeys(self.cells))}
@@ -118,8 +124,11 @@ class Sheet:
             for at in used:
                 if columns[at].mark == ".":
                     self._check_points(at)
-        if wanted and not columns[wanted[0]].values.size:
+        size = columns[wanted[0]].values.size
+        if not size:
             self.notes.append(f"{self.header.name} has no rows under its header, on line {self.header.line}")
+        elif _SUMMARY.fullmatch(label := cells[0].last()):
+            self.notes.append(self._about(0, size - 1, f"{label} is read as a case; delete the row if it is a summary"))
         return [column.values for column in columns.values()]
 
     def _check_points(self, at: int) -> None:

@@ -9,7 +9,6 @@ from collections.abc import Set as AbstractSet
 from decimal import Decimal
 from fractions import Fraction
 from functools import cached_property, partial
-from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -25,10 +24,10 @@ _ATOMS = frozenset([float, int, bool, str, type(None), Fraction])
 
 
 class Deferred(Sequence[Value]):
-    """A store of atoms that stay in an array of their own until one is needed as a Python object."""
+    """A store whose items stay in arrays until one is needed as a Python object. They hold `inner` items in all."""
 
-    def __init__(self, size: int, make: Callable[[], list[Value]]) -> None:
-        self._size, self._make = size, make
+    def __init__(self, size: int, make: Callable[[], list[Value]], inner: int = 0) -> None:
+        self._size, self._make, self.inner = size, make, inner
 
     @cached_property
     def _items(self) -> list[Value]:
@@ -45,22 +44,37 @@ class RowMaps(Deferred):
     """The store of a table's rows, which stay in columns until one is needed as a map."""
 
     def __init__(self, names: Sequence[str], columns: Sequence[Seq], size: int) -> None:
-        super().__init__(size, partial(_maps, [Keyword(name) for name in names], columns, size))
+        super().__init__(size, partial(_maps, [Keyword(name) for name in names], columns, size), size_of(columns))
         self.names, self.columns = names, columns
 
 
+class _Log:
+    """A row as a map's log of entries. It seems to go on beyond the row, so that `assoc` copies it."""
+
+    __slots__ = ("_columns", "_row")
+
+    def __init__(self, columns: Sequence[tuple[Keyword, Sequence[Value]]], row: int) -> None:
+        self._columns, self._row = columns, row
+
+    def __len__(self) -> int:
+        return len(self._columns) + 1
+
+    def __getitem__(self, at: int | slice) -> Any:
+        if isinstance(at, slice):
+            return [(key, cells[self._row]) for key, cells in self._columns[at]]
+        key, cells = self._columns[at]
+        return key, cells[self._row]
+
+
 def _maps(keys: Sequence[Keyword], columns: Sequence[Seq], size: int) -> list[Map]:
-    """They share one index of their keys. Each log has an entry beyond its version, so `assoc` never adds to either."""
-    first = Map(zip(keys, keys, strict=True))
-    if not keys or first.size < len(keys):
-        return [Map((key, column.at(row)) for key, column in zip(keys, columns, strict=True)) for row in range(size)]
-    entries = [zip(repeat(key), column) for key, column in zip(keys, columns, strict=True)]
-    maps = []
-    for log in map(list, zip(*entries, repeat(None))):
-        row: Any = object.__new__(Map)
-        row._log, row._writes = log, first._writes
-        row._version = row.size = first.size
-        maps.append(row)
+    """They share the columns and one index of the keys, since a million of their own would take gigabytes."""
+    first = Map(zip(keys, map(list, columns), strict=True))
+    entries, maps = first.entries(), []
+    for row in range(size):
+        each: Any = object.__new__(Map)
+        each._log, each._writes = _Log(entries, row), first._writes
+        each._version = each.size = first.size
+        maps.append(each)
     return maps
 
 
@@ -150,14 +164,18 @@ def _from_numpy(items: NDArray[Any]) -> Value:
             np.asarray(items).flatten(), np.ma.getmaskarray(items).flatten() if hasattr(items, "mask") else None
         )
         for axis in range(items.ndim - 1, 0, -1):
-            width, store = items.shape[axis], flat.store
-            flat = vector(whole(store[row * width : (row + 1) * width]) for row in range(math.prod(items.shape[:axis])))
+            size = math.prod(items.shape[:axis])
+            flat = whole(Deferred(size, partial(_rows, flat.store, size, items.shape[axis]), size_of([flat])))
         return flat
     if items.dtype.kind == "M" and items.ndim == 1:
         return from_array(np.datetime_as_string(items, "auto"), np.isnat(items))
     if items.dtype.kind in "mM":
         raise Error(f"a {items.dtype} array cannot be data; give numbers, in the unit that the model uses")
     return _from_list(items.tolist())
+
+
+def _rows(store: Sequence[Value], size: int, width: int) -> list[Seq]:
+    return [whole(store[row * width : (row + 1) * width]) for row in range(size)]
 
 
 def _from_other(value: Any) -> Value:
@@ -198,11 +216,10 @@ def size_of(values: Iterable[Value]) -> int:
     size, waiting = 0, list(values)
     while waiting:
         value = waiting.pop()
-        if isinstance(value, Seq) and (value.is_packed or type(value.store) is Deferred):
+        if isinstance(value, Seq) and value.is_packed:
             size += value.size
-        elif isinstance(value, Seq) and type(value.store) is RowMaps:
-            size += value.size
-            waiting += value.store.columns
+        elif isinstance(value, Seq) and isinstance(value.store, Deferred):
+            size += value.size + value.store.inner
         elif isinstance(value, Seq | Keyed):
             items = list(value) if isinstance(value, Seq) else [item for _, item in value.entries()]
             size += len(items)

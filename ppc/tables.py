@@ -108,10 +108,15 @@ def read_table(rows: Rows, wanted: Collection[str]) -> Table:
         pairs = frame_columns(rows)
         columns = [name for name, _ in pairs]
         bound = matcher.bound("the rows", columns)
-        cells = [from_python(each) if at in bound.values() else each for at, (_, each) in enumerate(pairs)]
-        records = (Record(line, [*map(_present, row)]) for line, row in enumerate(zip(*cells, strict=True), 1))
+        cells = [from_python(each) if at in bound.values() else _passed(each) for at, (_, each) in enumerate(pairs)]
+        records = (Record(*each) for each in enumerate(zip(*cells, strict=True), 1))
         return Table("the rows", wanted, columns, bound, records)
     return _from_mappings(iter(rows), matcher)
+
+
+def _passed(column: Any) -> Iterable[object]:
+    cells: Iterable[object] = column.astype(object).where(column.notna(), None) if hasattr(column, "notna") else column
+    return cells
 
 
 def _present(cell: object) -> object:

@@ -83,6 +83,7 @@ def test_files_as_people_save_them(read):
         ("y\nFR\nNA\n", '["FR" nil]', "line 3, column y: NA is read as a missing value"),
         ("y\n2020-01-01\n0x10\n", '["2020-01-01" "0x10"]', ""),
         ('y\n:a\n"[1 2]"\n', "[:a [1 2]]", ""),
+        ("x,y\na,1\nTotal,1\n", "[1 1]", "line 3, column x: Total is read as a case"),
         ("x,y\n", "[]", "no rows"),
         ("x,y\n1,\n2,NA\n", "[nil nil]", "unused column x"),
         ("x,y\n1,2\n,\n3,4\n", "[2 4]", "line 3: left out 1 row"),

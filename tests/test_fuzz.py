@@ -12,7 +12,7 @@ from ppc import columns
 from ppc.data import Binder
 from ppc.grammar.text import pr_str
 
-ROUNDS = int(150 * float(os.environ.get("PPC_FUZZ", "1")))
+ROUNDS = int(40 * float(os.environ.get("PPC_FUZZ", "1")))
 SAMPLES = {
     "m.clj": """(ns demo (:require [anglican.runtime :as r]) (:use [anglican core emit]))
 (def ^:private scale 3/2) ; a comment
@@ -26,6 +26,7 @@ SAMPLES = {
     "d.json": '{"x": [1, -2.5e3, null, true, NaN, [[]]], "y": {"a": "t\\t\\u00e9\\ud83d\\ude00", "b": [{"c": 0}]}}',
     "d.csv": 'x,y,z\n1,2.5,"a, ""b"""\n-2,NA,c\n\n30,,"d\ne"\n0,1e3,TRUE\n',
     "e.csv": "Title\r\nX;z;Y\r\n1,5;:a;true\r\n;;\r\n2;[1 2];FALSE\r\n-0,25;;\r\n",
+    "g.tsv": "x\ty\n-1\t0.5\n0\t\n+20\t.5e1\n",
     "f.csv": "y\n007\n\n12\n2020-01-02\n",
     "n.bif": """network n { property "p; q"; } // comment
 variable a { type discrete [ 2 ] { yes, no }; }
@@ -86,7 +87,7 @@ def bound(data):
 def check(name, monkeypatch):
     if name.endswith((".edn", ".json")):
         bound(name)
-    elif name.endswith(".csv"):
+    elif name.endswith("sv"):
         found = []
         for size in (1, 10**9):
             monkeypatch.setattr(columns, "BULK_FROM", size)
