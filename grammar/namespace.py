@@ -24,8 +24,9 @@ _DEFINITION_HEADS = ("def", "defonce", *_FUNCTION_HEADS)
 _RECORD_HEADS = ("defdist", "defproc", "defprotocol", "defrecord", "deftype")
 _IMPORT_HEADS = ("ns", "ns+", "use", "require", "alias")
 _DECLARATION_HEADS = frozenset([*_DEFINITION_HEADS, *_RECORD_HEADS, *_IMPORT_HEADS, "defquery", "declare"])
-_WRAPPERS = ("do", "with-primitive-procedures")
+_WRAPPERS = ("do", "time", "with-primitive-procedures")
 _DECLARES, _MAKES_QUERY = re.compile(r"[('`]\s*def"), re.compile(r"\(query\s")
+_QUOTES = re.compile(r"['`]|\(quote\s")
 _MAX_EXPANSIONS = 20_000
 
 
@@ -41,6 +42,7 @@ class Namespace:
     """The definitions among `forms`. Functions see them as they are at position `horizon` in the file."""
 
     def __init__(self, forms: Sequence[Form], library: Library) -> None:
+        self.forms = forms
         self.library = library
         self.horizon = math.inf
         self.imports = Imports()
@@ -134,12 +136,27 @@ class _View:
         own = self._version(name, in_function or self.runs_later) if self.defines(name) else None
         if own is None and (standard := namespace.imports.standard(name, namespace.library)):
             found = namespace.library[standard]
+            if standard == "eval" and namespace.definitions:
+                return self._eval(span)
             return ir.Global(span, found) if isinstance(found, ir.Builtin | ir.Definition) else ir.Const(span, found)
         own = own or self._version(name, in_function or self.runs_later)
         own = own or next(iter(namespace.definitions.get(name, ())), None)
         if own in namespace.macros:
             raise Error(f"{name} is a macro: it is not a value, and must be defined before it is used", span)
         return ir.Global(span, own) if own else self.query(name, span)
+
+    def _eval(self, span: Span) -> ir.Node:
+        """`eval`, with those of the file's definitions whose names the file quotes."""
+        namespace = self.namespace
+        forms = [
+            complete(form) for form in namespace.forms if form.head not in _IMPORT_HEADS and _mentions(form, _QUOTES)
+        ]
+        quoted = [part for form in forms for part in form.walk() if part.head in ("quote", "syntax-quote")]
+        names = sorted({part.symbol or "" for form in quoted for part in form.walk()} - {"eval"})
+        known = [name for name in names if (own := self._version(name, True)) and own not in namespace.macros]
+        table = ("hash-map", *[part for name in known for part in (("quote", Symbol(name)), Symbol(name))])
+        view = _View(namespace, max(self.position, namespace.horizon))
+        return Expander(view).top_level([build(("partial", "ppc/eval-with", table), span)], span, ChainMap())
 
     def _version(self, name: str, runs_later: bool) -> ir.Definition | None:
         versions = self.namespace.definitions.get(name, [])
@@ -193,9 +210,10 @@ def top_level(forms: Iterable[Form]) -> Iterator[Form]:
         is_wrapper = given.head in _WRAPPERS
         form = complete(given) if is_wrapper and _mentions(given, _DECLARES) else given
         if is_wrapper and any(map(is_declaration, form.walk())):
-            if form.head != "do":
+            has_names = form.head == "with-primitive-procedures"
+            if has_names:
                 yield build(("declare", Keyword("primitive"), *form.items[1].items), form.span)
-            yield from top_level(form.items[1 if form.head == "do" else 2 :])
+            yield from top_level(form.items[1 + has_names :])
         else:
             yield form
 

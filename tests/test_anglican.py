@@ -34,6 +34,7 @@ VALUES = [
     ('[(format "%d %.2f %s%%" 1 0.5 :a) (clojure.string/split "a, b," #", ?") (int-array 2) (char-array "a")]', r'["1 0.50 :a%" ["a" "b"] [0 0] [\a]]'),
     ("[(mean [[1 3] [5 7]] 1) (covariance [[0 0] [2 4]]) (kurtosis [0 2]) (skew [0 2]) (l2-norm [1 2] [1 5])]", "[[2 6] [[1 2] [2 4]] 1.0 0.0 9]"),
     ('[(identity-matrix :vectorz 1) (Double/parseDouble "1.5")]', "[[[1.0]] 1.5]"),
+    ("(time (def k 2)) (defn times [x] (* k x)) (def unused (plot!)) ((eval (list 'fn '[x] '(times x))) 4)", "8"),
     ("[(gen-matrix + 2 2) (transform-sample (mvn [1 1] [[4 0] [0 9]]) [1 1]) (get-tag (tag :t (flip 1)))]", "[[[0 1] [1 2]] [3.0 4.0] :t]"),
 ]  # fmt: skip
 

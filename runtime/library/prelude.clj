@@ -18,6 +18,10 @@
 
 (defn memoize [f] (mem f))
 
+(defn clojure.core.memoize/lru [f & _] (mem f))
+
+(defn clojure.core.memoize/memo [f & _] (mem f))
+
 (defn ppc/stored []
   (let [stored (ppc/read ppc/store)]
     (when-not (ppc/absent? stored) (ppc/present stored))))
@@ -543,7 +547,10 @@
 
 (defn force [x] (if (:method/deref x) (deref x) x))
 
-(defn eval [code] ((ppc/compiled code)))
+(defn ppc/eval-with [definitions code]
+  (apply ((ppc/compiled (list 'fn (vec (keys definitions)) code))) (vals definitions)))
+
+(defn eval [code] (ppc/eval-with {} code))
 
 (defn gensym [& [prefix]] (symbol (str (or prefix "G__") (rand-int 1000000000000000))))
 
