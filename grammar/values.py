@@ -141,6 +141,36 @@ class Set(Keyed):
     __slots__ = ()
 
 
+class _Row:
+    """A row as a map's log of entries. It seems to go on beyond the row, so that `assoc` copies it."""
+
+    __slots__ = ("_columns", "_row")
+
+    def __init__(self, columns: Sequence[tuple[Keyword, Sequence[Value]]], row: int) -> None:
+        self._columns, self._row = columns, row
+
+    def __len__(self) -> int:
+        return len(self._columns) + 1
+
+    def __getitem__(self, at: int | slice) -> Any:
+        if isinstance(at, slice):
+            return [(key, cells[self._row]) for key, cells in self._columns[at]]
+        key, cells = self._columns[at]
+        return key, cells[self._row]
+
+
+def row_maps(keys: Sequence[Keyword], columns: Sequence[Seq], size: int) -> list[Map]:
+    """They share the columns and one index of the keys, since a million of their own would take gigabytes."""
+    first = Map(zip(keys, map(list, columns), strict=True))
+    entries, maps = first.entries(), []
+    for row in range(size):
+        each: Any = object.__new__(Map)
+        each._log, each._writes = _Row(entries, row), first._writes
+        each._version = each.size = first.size
+        maps.append(each)
+    return maps
+
+
 def set_of(members: Iterable[Value]) -> Set:
     return Set((member, member) for member in members)
 

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppc.grammar.errors import Error
-from ppc.grammar.values import Char, Keyed, Keyword, Map, Seq, Symbol, Value, set_of, vector
+from ppc.grammar.values import Char, Keyed, Keyword, Map, Seq, Symbol, Value, row_maps, set_of, vector
 
 Mask = NDArray[np.bool_]
 
@@ -44,38 +44,8 @@ class RowMaps(Deferred):
     """The store of a table's rows, which stay in columns until one is needed as a map."""
 
     def __init__(self, names: Sequence[str], columns: Sequence[Seq], size: int) -> None:
-        super().__init__(size, partial(_maps, [Keyword(name) for name in names], columns, size), size_of(columns))
+        super().__init__(size, partial(row_maps, [Keyword(name) for name in names], columns, size), size_of(columns))
         self.names, self.columns = names, columns
-
-
-class _Log:
-    """A row as a map's log of entries. It seems to go on beyond the row, so that `assoc` copies it."""
-
-    __slots__ = ("_columns", "_row")
-
-    def __init__(self, columns: Sequence[tuple[Keyword, Sequence[Value]]], row: int) -> None:
-        self._columns, self._row = columns, row
-
-    def __len__(self) -> int:
-        return len(self._columns) + 1
-
-    def __getitem__(self, at: int | slice) -> Any:
-        if isinstance(at, slice):
-            return [(key, cells[self._row]) for key, cells in self._columns[at]]
-        key, cells = self._columns[at]
-        return key, cells[self._row]
-
-
-def _maps(keys: Sequence[Keyword], columns: Sequence[Seq], size: int) -> list[Map]:
-    """They share the columns and one index of the keys, since a million of their own would take gigabytes."""
-    first = Map(zip(keys, map(list, columns), strict=True))
-    entries, maps = first.entries(), []
-    for row in range(size):
-        each: Any = object.__new__(Map)
-        each._log, each._writes = _Log(entries, row), first._writes
-        each._version = each.size = first.size
-        maps.append(each)
-    return maps
 
 
 def whole(store: Sequence[Value]) -> Seq:

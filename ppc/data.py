@@ -77,12 +77,16 @@ def _load(file: str) -> Value:
 
 @dataclass
 class Binder:
-    """`keywords` are those that the program uses; the keys of row maps take their spelling."""
+    """`keywords` are those that the program uses; the keys of row maps take their spelling.
+
+    A network `takes_states`, one for each name. `unused` are the keys and columns that bound nothing.
+    """
 
     parameters: Sequence[str]
     values: dict[str, Value] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    noun: str = "parameters"
+    unused: list[str] = field(default_factory=list)
+    takes_states: bool = False
     keywords: Collection[str] = ()
 
     def add(self, data: Data) -> None:
@@ -102,36 +106,32 @@ class Binder:
         name, equals, file = text.partition("=")
         if equals and not exists(text):
             return self._bind(file, [(name, self._row_maps(file) if _is_table(file) else _load(file))])
-        return self._bind_columns(text) if _is_table(text) else self._bind_map(text, _load(text))
+        return self._bind_columns(text) if _is_table(text) else self._bind_map(text, _load(text), is_file=True)
 
-    def _bind_map(self, origin: str, table: Value) -> None:
+    def _bind_map(self, origin: str, table: Value, is_file: bool = False) -> None:
         if not isinstance(table, Map):
             raise Error(f"{origin} holds no names; to bind all of it to one parameter, write NAME={origin}")
-        self._bind(origin, [(getattr(key, "name", str(key)), value) for key, value in table.entries()])
+        self._bind(origin, [(getattr(key, "name", str(key)), value) for key, value in table.entries()], is_file)
 
-    def _bind(self, origin: str, entries: Sequence[tuple[str, object]]) -> None:
-        for name, at in self._match(origin, [key for key, _ in entries], "key").items():
+    def _bind(self, origin: str, entries: Sequence[tuple[str, object]], is_file: bool = False) -> None:
+        for name, at in self._match(origin, [key for key, _ in entries], is_file=is_file).items():
             self.values[name] = self._respelled(origin, _converted(name, entries[at][1]))
 
     def _bind_frame(self, columns: Sequence[tuple[str, object]]) -> None:
         origin = "the data frame"
-        for name, at in self._match(origin, [name for name, _ in columns], "column").items():
+        for name, at in self._match(origin, [name for name, _ in columns], are_columns=True).items():
             column = _converted(name, columns[at][1])
-            self.values[name] = self._single(origin, list(column)) if self._takes_states else column
+            self.values[name] = self._single(origin, list(column)) if self.takes_states else column
 
     def _bind_columns(self, file: str) -> None:
         sheet = Sheet.open(file, Matcher(self.parameters))
-        found = self._match(file, sheet.header.columns, "column")
-        if self._takes_states:
+        found = self._match(file, sheet.header.columns, are_columns=True, is_file=True)
+        if self.takes_states:
             states = {name: self._single(file, sheet.texts(at)) for name, at in found.items()}
             self.values.update({name: None if state in MISSING else state for name, state in states.items()})
         else:
             self.values.update(zip(found, sheet.values(list(found.values()), found.values()), strict=True))
         self.notes += sheet.notes
-
-    @property
-    def _takes_states(self) -> bool:
-        return self.noun == "variables"
 
     def _single(self, origin: str, cells: Sequence[Value]) -> Value:
         if len(cells) != 1:
@@ -157,17 +157,22 @@ class Binder:
             return value
         return whole(RowMaps(Matcher(self.keywords).respelled(origin, rows.names), rows.columns, len(rows)))
 
-    def _match(self, origin: str, given: Sequence[str], noun: str) -> dict[str, int]:
+    def _match(
+        self, origin: str, given: Sequence[str], are_columns: bool = False, is_file: bool = False
+    ) -> dict[str, int]:
         """Where each parameter is among the `given` keys or columns."""
-        found = Matcher(self.parameters).positions(origin, given, noun, prefers_exact=noun == "key")
+        noun, plural = "column" if are_columns else "key", "variables" if self.takes_states else "parameters"
+        found = Matcher(self.parameters).positions(origin, given, noun, prefers_exact=not are_columns)
         taken, free = set(found.values()), [name for name in self.parameters if name not in found]
-        unused = [with_near_match(name[:60], free) for at, name in enumerate(given) if name and at not in taken]
+        left = [name for at, name in enumerate(given) if name and at not in taken]
+        unused = [with_near_match(name[:60], free) for name in left]
+        self.unused += left
         if not found:
-            wanted = f"the {self.noun} are {listed(self.parameters)}" if free else "the query has no parameters"
-            can_be_whole = "." in origin and not self._takes_states and (len(free) == 1 or noun == "column")
+            wanted = f"the {plural} are {listed(self.parameters)}" if free else "the query has no parameters"
+            can_be_whole = is_file and not self.takes_states and (len(free) == 1 or are_columns)
             hint = f"; to bind all of it, write {free[0] if len(free) == 1 else 'NAME'}={origin}" * can_be_whole
             raise Error(f"{origin} binds nothing: it has {', '.join(unused[:10]) or f'no {noun}s'}, but {wanted}{hint}")
-        if noun == "column" and len(unused) > 1:
+        if are_columns and len(unused) > 1:
             self.notes.append(
                 f"{origin} has unused columns: {listed(sorted(unused, key=lambda name: '?)' not in name))}"
             )

@@ -40,7 +40,7 @@ def gathered(
                 _likelihoods(structure, variable, value) if is_soft else state_of(structure, variable, value)
             )
 
-    binder = Binder(structure.names, noun="variables")
+    binder = Binder(structure.names, takes_states=True)
     for each in data:
         binder.add(each)
     for name, value in binder.values.items():
