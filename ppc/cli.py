@@ -1,6 +1,5 @@
 """The command line: a thin layer over `ppc.model`. That is imported late, so that help and completion are quick."""
 
-import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
@@ -12,7 +11,7 @@ import click
 import ppc
 from ppc import arguments, checking
 from ppc.arguments import INPUT, OUTPUT, Listed
-from ppc.grammar.errors import Error, counted
+from ppc.grammar.errors import Error, Source, counted
 
 if TYPE_CHECKING:
     from ppc.rows import Answers
@@ -84,11 +83,14 @@ def _model_options(command: Command) -> Command:
 
 
 def _load(path: str, data: Sequence[str], value: str | None, **options: Any) -> "ppc.Model":
+    from ppc.data import read_source
+    from ppc.loading import model_of
+
     if data and value is not None:
         raise click.UsageError("give either --data or --value, not both")
     options = {**_given(options), "data": list(data), "value": value}
     typed = click.get_current_context().obj  # in the REPL, the definitions so far
-    model = ppc.load(path, **options) if typed is None else ppc.compile(typed, **options)
+    model = model_of(read_source(path) if typed is None else Source("<repl>", typed), **options)
     _warn(model.notes)
     return model
 
@@ -104,11 +106,11 @@ def _warn(notes: Sequence[str], topic: str = "") -> None:
 
 def _spare(option: str, output: Path | None, options: dict[str, Any], *others: str | None) -> None:
     """Refuse an output that is also a file of data, or one of `others`."""
-    inputs = [*others, options["evidence"], *options["data"], *(each.partition("=")[2] for each in options["data"])]
-    for each in filter(None, inputs if output else ()):
-        with suppress(OSError, ValueError):  # either may not be a file
-            if os.path.samestat(os.stat(str(output)), os.fstat(0) if each == "-" else os.stat(each)):
-                raise click.UsageError(f"{option} would overwrite {output}, which is an input")
+    from ppc.model import files_among
+    from ppc.runtime.files import is_among
+
+    if output and is_among(output, files_among([*others, options["evidence"], *options["data"]])):
+        raise click.UsageError(f"{option} would overwrite {output}, which is an input")
 
 
 def _put(text: str, output: Path | None) -> None:

@@ -27,11 +27,15 @@ class Options(TypedDict, total=False):
 
 
 def load(path: str | PathLike[str], **options: Unpack[Options]) -> Model:
-    return _model(read_source(path), **options)
+    return model_of(read_source(path), **options)._announced(
+        [path, options.get("evidence"), *as_list(options.get("data"))]
+    )
 
 
 def compile(text: str, **options: Unpack[Options]) -> Model:  # noqa: A001
-    return _model(Source("<text>", text), **options)
+    return model_of(Source("<text>", text), **options)._announced(
+        [options.get("evidence"), *as_list(options.get("data"))]
+    )
 
 
 def _kind(source: Source) -> str:
@@ -43,7 +47,7 @@ def _kind(source: Source) -> str:
     return "bif" if _BIF.match(source.text) else "uai" if _UAI.match(source.text) else "clj"
 
 
-def _model(
+def model_of(
     source: Source,
     *,
     query: str | None = None,

@@ -1,10 +1,11 @@
 """What every model offers, whether it is a program or a network: the command line and Python both work through it."""
 
 import copy
+import logging
 import os
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import wraps
 from inspect import signature
@@ -19,7 +20,7 @@ from ppc.data import Data
 from ppc.grammar.errors import Error, suggestion
 from ppc.report import File, Result, Unreliable, check_outputs
 from ppc.rows import Answers, one_by_one
-from ppc.runtime.files import write_atomically
+from ppc.runtime.files import is_among, write_atomically
 from ppc.runtime.inference.posterior import check_range
 from ppc.runtime.inference.request import Progress, Request
 from ppc.tables import Record, Rows, Table, read_table
@@ -91,6 +92,7 @@ class Model(ABC):
     """`notes` lists the keys of the data that nothing used."""
 
     notes: list[str]
+    _files: Sequence[File] = ()  # that it was read from
 
     def __init__(self) -> None:
         self._lock = RLock()
@@ -101,7 +103,14 @@ class Model(ABC):
         other = copy.copy(self)
         Model.__init__(other)
         other._rebind(as_list(data))
-        return other
+        return other._announced(as_list(data))
+
+    def _announced(self, inputs: Iterable[object]) -> Self:
+        """Log the notes, which Python shows on stderr, and remember the files that must not be written over."""
+        for note in self.notes:
+            logging.getLogger("ppc").warning("warning: %s", note)
+        self._files = [*self._files, *files_among(inputs)]
+        return self
 
     @property
     def source(self) -> str:
@@ -133,6 +142,8 @@ class Model(ABC):
         request = _request(particles, ess, seed, method, engine, threads, map, progress)
         check_outputs(draws, plot)
         model = self if data is None else self.with_data(data)
+        for output in (each for each in (draws, plot) if each and is_among(each, model._files)):
+            raise Error(f"this would overwrite {output}, which is an input")
         result = model._run_alone(request, only)
         result.save(draws, plot)
         if not result.reliable:
@@ -217,6 +228,12 @@ class Model(ABC):
 
 def as_list(data: Data | Sequence[Data] | None) -> list[Data]:
     return [] if data is None else list(data) if isinstance(data, Sequence) and not isinstance(data, str) else [data]
+
+
+def files_among(inputs: Iterable[object]) -> list[str]:
+    """The texts that may name files, also in the form NAME=FILE."""
+    texts = [str(each) for each in inputs if isinstance(each, str | PathLike)]
+    return [*texts, *(each.partition("=")[2] for each in texts if "=" in each)]
 
 
 def method_named(name: str) -> str:

@@ -205,7 +205,7 @@ class _Painter:
         _label(axes.xaxis if axis.is_sequence else axes.yaxis, axis, _MAX_NAMED_ROWS)
         labels = [label for label, _ in layers]
         axes.legend(areas, labels, fontsize=7, frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
-        _note(axes, "probabilities")
+        (axes.set_ylabel if axis.is_sequence else axes.set_xlabel)("probability", fontsize=8, color="dimgray")
 
     def _means(self, family: Family, axes: Axes) -> None:
         means = np.array([math.nan if name is None else self.result[name].mean for name in family.names.flat])

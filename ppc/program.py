@@ -14,7 +14,7 @@ from ppc.compiler.escalation import METHODS, Escalation
 from ppc.compiler.planner import OPTIMISATIONS, Planner, summation_of
 from ppc.compiler.static.optimiser import Optimiser
 from ppc.compiler.tracing.tracer import is_param
-from ppc.data import Binder, Data, keywords_of
+from ppc.data import Binder, Data, keywords_of, listed
 from ppc.grammar import ir
 from ppc.grammar.errors import Error, Source, Span, counted
 from ppc.grammar.namespace import Namespace, is_declaration, select_query, top_level
@@ -22,7 +22,7 @@ from ppc.grammar.printer import print_query
 from ppc.grammar.reader import read
 from ppc.grammar.skimming import skim
 from ppc.grammar.text import pr_str
-from ppc.grammar.values import Value
+from ppc.grammar.values import Seq, Value
 from ppc.model import Fit, Model, check_choice, deep, exclusive, usable_cores
 from ppc.report import Result, result_of
 from ppc.runtime.context import Context
@@ -62,6 +62,12 @@ class Program(Model):
         binder = Binder([var.name for var in self._program.query.params], keywords=keywords_of(self._program.query))
         for each in data:
             binder.add(each)
+        kept = [name for name, old in earlier.items() if name not in binder.values and isinstance(old, Seq)]
+        if kept and binder.unused:  # a misspelt name would pair new rows with old ones
+            raise Error(
+                f"the new data has {listed(binder.unused)}, which nothing uses, while {listed(kept)} would keep the "
+                "old data; rename it or leave it out"
+            )
         self._data, self.notes, self._value = {**earlier, **binder.values}, binder.notes, value
         self._query, self._context = bind(self._program, self._data, value)
         self._planner = Planner(Optimiser(self._query, self._context, keeps_params=False))

@@ -1,6 +1,7 @@
 """The definitions that a REPL has been given, kept as the text of a program that grows."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from ppc.grammar.namespace import Namespace, is_declaration, top_level
 from ppc.grammar.reader import read
 from ppc.grammar.skimming import skim
 from ppc.grammar.text import pr_str
-from ppc.grammar.values import Value
+from ppc.grammar.values import Value, identity
 from ppc.model import deep
 from ppc.runtime.context import Context
 from ppc.runtime.library.catalogue import standard_library
@@ -66,14 +67,14 @@ class Session:
     def _pinned(self, form: Form) -> str:
         """A `def` with its value written out, so that no later definition or query can change it.
 
-        A function, or a value too long for that, stays as code, whose draws are seeded by its name as in a file.
+        A function, or a value with no short literal, stays as code, whose draws are seeded by its name as in a file.
         """
         _, forms = self._extended(form.span.text, form.span.line)
         named = Namespace(forms, standard_library()).expression(form.items[1:2], form.span)
         if isinstance(named, ir.Global) and isinstance(named.target, ir.Definition):
             node = named.target.node
             value = None if isinstance(node, ir.Fn) else self._value(node)
-            if not isinstance(node, ir.Fn) and is_data(value) and len(literal := pr_str(value)) <= _MAX_LITERAL:
+            if not isinstance(node, ir.Fn) and (literal := _literal(value)):
                 return f"(def {_name(form)} '{literal})"
         return form.span.text
 
@@ -95,6 +96,15 @@ class Session:
             return pr_str(self._value(node))
         except Error as error:
             raise locate(error, node) from None
+
+
+def _literal(value: Value) -> str | None:
+    """Only if it reads back the same, which a keyword with a space in it does not."""
+    if is_data(value) and len(text := pr_str(value)) <= _MAX_LITERAL:
+        with suppress(Error):
+            if [identity(form.quoted()) for form in read(Source("<repl>", text))] == [identity(value)]:
+                return text
+    return None
 
 
 def _name(form: Form) -> str:

@@ -81,3 +81,18 @@ def test_run_takes_the_command_lines_file_options(tmp_path):
     assert len((tmp_path / "draws.csv").read_text().splitlines()) == 4_001
     with pytest.raises(ppc.Error, match="must end in"):
         model.run(plot=tmp_path / "plot.txt")
+
+
+def test_a_misspelt_name_cannot_pair_new_rows_with_old_ones(caplog):
+    model = ppc.compile("(defquery q [xs ys] (dot xs ys))", data={"xs": [1, 2], "ys": [3, 4]})
+    with pytest.raises(ppc.Error, match="has yy, which nothing uses, while ys would keep"):
+        model.run(data={"xs": [5, 6], "yy": [7, 8]})
+    assert model.run(data={"xs": [5, 6], "ys": [7, 8], "id": 1})["result"].mean == 83
+    assert "unused key id" in caplog.text
+
+
+def test_draws_do_not_overwrite_the_data(tmp_path):
+    (file := tmp_path / "ys.csv").write_text("ys\n1\n2\n")
+    with pytest.raises(ppc.Error, match="which is an input"):
+        ppc.compile("(defquery q [ys] (sample (normal (first ys) 1)))", data=file).run(draws=file)
+    assert file.read_text() == "ys\n1\n2\n"

@@ -25,6 +25,7 @@ def repl(text, *args):
 @pytest.mark.parametrize(
     ("text", "values"),
     [
+        ('(def m {(keyword "St Mary") 1 (keyword "St John") 2})\n(count m)', ["2"]),
         ("1 2\n\n; nothing\n:a", ["1", "2", ":a"]),
         ('\ufeff(str "(\r\n;" ; )\r\n \\( "\\"")\r\n', ['"(\\n;(\\""']),
         ("(def x 1)\n(def x (inc x))\nx\n(defonce x 9)\nx", ["2", "nil", "2"]),

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,27 +16,19 @@ Masked: TypeAlias = "np.ma.MaskedArray[Any, Any]"  # quoted, as that module is s
 Source = Callable[[int, np.random.Generator], Mapping[str, Masked]]
 
 
-@dataclass(frozen=True, eq=False)
-class Draws(Mapping[str, Masked]):
+class Draws(dict[str, Masked]):
     """An array for each value. Entries at one index are a joint draw, and are masked where absent or nil.
 
     An array holds floats, integers or booleans if it can, and otherwise objects: numbers, and labels as they print.
     """
 
-    columns: Mapping[str, Masked]
-    weights: Array  # they sum to 1
-    ess: float = math.inf  # of the sample that they were taken from: more draws than this add little
+    def __init__(self, columns: Mapping[str, Masked], weights: Array, ess: float = math.inf) -> None:
+        super().__init__(columns)
+        self.weights = weights  # they sum to 1
+        self.ess = ess  # of the sample that they were taken from: more draws than this add little
 
-    def __getitem__(self, name: str) -> Masked:
-        if name not in self.columns:
-            raise KeyError(f"no value is named {name}{suggestion(name, self.columns)}")
-        return self.columns[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.columns)
-
-    def __len__(self) -> int:
-        return len(self.columns)
+    def __missing__(self, name: str) -> Masked:
+        raise KeyError(f"no value is named {name}{suggestion(name, self)}")
 
 
 def _batches(tallies: Tallies) -> tuple[Indices, Array]:
