@@ -64,7 +64,8 @@ class Imports:
 
     def local(self, name: str) -> str:
         """The name without the file's own namespace."""
-        return unqualified(name) if name.startswith(self.own) else name
+        is_own = name.startswith(self.own) and name.partition("/")[0] not in self.aliases
+        return unqualified(name) if is_own else name
 
     def in_full(self, name: str) -> str:
         alias, slash, rest = name.partition("/")

@@ -20,7 +20,7 @@ from ppc.grammar.skimming import complete
 from ppc.grammar.values import Keyword, Symbol, Value
 
 _FUNCTION_HEADS = ("defn", "defn-", "defm", "def-cps-fn", "defmacro")
-_DEFINITION_HEADS = ("def", "defonce", *_FUNCTION_HEADS)
+_DEFINITION_HEADS = ("def", "defonce", "defmulti", *_FUNCTION_HEADS)
 _RECORD_HEADS = ("defdist", "defproc", "defprotocol", "defrecord", "deftype")
 _IMPORT_HEADS = ("ns", "ns+", "use", "require", "alias")
 _DECLARATION_HEADS = frozenset([*_DEFINITION_HEADS, *_RECORD_HEADS, *_IMPORT_HEADS, "defquery", "declare"])
@@ -105,6 +105,8 @@ class Namespace:
         parts = list(form.items[2:])
         if form.head in _RECORD_HEADS:
             value = dict(records.declared_by(form, _name_of(form)))[name](form)
+        elif form.head == "defmulti":
+            raise Error("ppc has no multimethods; use case or cond in a function", form.span)
         elif form.head == "defquery":
             value = ("query", *parts)
         elif form.head in _FUNCTION_HEADS:

@@ -49,6 +49,8 @@ def test_value(text, printed):
     [
         ("(§java.util.Random. 1)", "no Java objects"),
         ("(§System/nanoTime)", "no Java objects"),
+        ('(defn f [x] (if (pos? x) x (throw §(Exception. "too low")))) [(f 1) (f 0)]', "too low"),
+        ("§(defmulti f :kind) (f 1)", "no multimethods"),
         ("(§ref 1)", "in place"),
         ('(§slurp "x")', "--data"),
         ("(ns a (:require [other :refer [mean]])) (§mean [1])", "from other"),

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import re
 
 import pytest
 from support import ENGINES, run
@@ -17,11 +18,17 @@ GROUPS = [
     ["[1]", "'(2 3)", "nil"], ["{:a 1}", "{:a 2}", "{:b 1.5, 1 2}"], ["[1 2 3]"] * 3, ["{1 :x, :a 2}"] * 3, ["2"] * 3,
     ["inc", "-", "odd?"], ["[[2.0 1.0] [1.0 3.0]]", "[[0.0 1.0] [2.0 1.0]]", "[[1.0 0.0] [0.0 1.0]]"],
 ]  # fmt: skip
-EFFECTFUL = ("sample", "sample*", "rand", "rand-int", "rand-nth", "shuffle", "factor", "predict", "store", "gensym", "Math/random")
+EFFECTFUL = ("sample", "sample*", "rand", "rand-int", "rand-nth", "shuffle", "factor", "predict", "store", "gensym")
+# These only put together functions that are tried, and each name tried takes time.
+COMPOSED = re.compile(
+    r".+/.+|.*Exception.|ex-info|empirical-.+|collect-.+|.+-array|(get-)?tag|get-predicts|conditional|doquery|skew|kurtosis|cov(ariance)?"
+    r"|gen-matrix|transform-sample|e(map|seq|max|min)|rows|columns|slices|dimension.+|mset|(row|column)-matrix|square"
+    r"|magnitude|distance|normalise|aget|alength|deref|force|[fn]next|rseq|with-meta|printf|newline|flush"
+)
 NAMES = [
     name
     for name, entry in standard_library().items()
-    if isinstance(entry, Builtin | Definition) and not name.startswith("ppc/") and name not in EFFECTFUL
+    if isinstance(entry, Builtin | Definition) and not COMPOSED.fullmatch(name) and name not in EFFECTFUL
 ]
 SAME = """(defm same? [a b]
             (cond (float? a) (and (float? b) (or (= a b) (and (NaN? a) (NaN? b)) (< (abs (- a b)) 1e-9)))

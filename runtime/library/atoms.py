@@ -24,6 +24,9 @@ from ppc.runtime.library.declare import Function, primitives
 from ppc.runtime.library.sequences import MAX_ITEMS
 from ppc.runtime.values import Closure, Primitive, Window, describe
 
+# Nothing can catch one, so to make one is to fail with its message.
+_EXCEPTIONS = [f"{kind}Exception." for kind in ("", "Runtime", "IllegalArgument", "UnsupportedOperation")]
+
 
 def _test(holds: Callable[[Value], bool]) -> Function:
     return lambda value: holds(decided(value))
@@ -69,8 +72,8 @@ def _char(value: Value) -> Char:
     return Char(chr(code)) if 0 <= code <= 0xFFFF else reject(value, "a character code")
 
 
-def _fail(message: str) -> None:
-    raise Error(message)
+def _fail(message: Value = "an exception was thrown", *_: Value) -> None:
+    raise Error(display(decided(message)))
 
 
 def _failure(wording: str) -> Function:
@@ -114,7 +117,7 @@ TABLE = primitives({
     "clojure.string/join": lambda first, *more: _joined(first, more[0]) if more else _joined("", first),
     **dict.fromkeys(["println", "print", "prn", "pr", "printf", "newline", "flush"], lambda *_: None),
     "clojure.pprint/pprint": lambda *_: None,
-    "ppc/fail": _fail,
+    **dict.fromkeys(["ppc/fail", "ex-info", *_EXCEPTIONS], _fail),
     "no-matching-clause": _failure("no clause matches {}"),
     "assertion-failed": _failure("assertion failed: {}"),
 })  # fmt: skip
