@@ -2,6 +2,7 @@
 
 import mmap
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -47,6 +48,8 @@ def read_in_bulk(header: Header) -> "tuple[list[_Cells], Callable[[], bool]] | N
     body = np.frombuffer(content, np.uint8)[start:end]
     has_quotes = content.find(b'"', start) >= 0
     if has_quotes and not _is_well_quoted(body, header.separator):
+        return None
+    if content[start : start + len(BOM_UTF8)] == BOM_UTF8:  # Arrow has its own way with it
         return None
     if not width or (width == 1 < header.width) or start == end:
         return None
@@ -156,8 +159,11 @@ class _Cells:
         texts: list[str] = self.cells.to_pylist()
         return texts
 
-    def last(self) -> str:
-        return str(self.cells[-1].as_py())
+    def last(self, count: int) -> list[str]:
+        return self.of(self.cells[-count:]).texts()
+
+    def has(self, pattern: str) -> bool:
+        return any(_mask(pc.match_substring_regex(each, pattern)).any() for each in (self.cells[:_SAMPLE], self.cells))
 
     def column(self, separator: str, is_used: bool) -> Column:
         sample = self.of(self.cells[:_SAMPLE])
@@ -196,7 +202,7 @@ class _Cells:
             remark = None if codes.all() else (row, padded(self.cells[row].as_py()))
         elif maybe.any() and _mask(pc.match_substring_regex(self.cells.filter(_truths(maybe)), MAY_BE_TYPED)).any():
             return None
-        if not remark and (words := missing & ~self.empty()).any():
+        if not remark and not missing.all() and (words := missing & ~self.empty()).any():
             remark = int(words.argmax()), missing_in_text(self.cells[int(words.argmax())].as_py())
 
         def make() -> list[str | None]:

@@ -21,6 +21,12 @@ MAY_BE_TYPED = (
     r"^(?:[\[{:]|[-+]?(?:0|[1-9][0-9]*)?(?:[.,][0-9]*)?(?:[eE][-+0-9]+)?$"
     r"|(?i:true|false|[-+]?inf|[-+]?infinity)$)"
 )
+# Numbers whose mark can only be a decimal one, and those whose point could part thousands.
+SURE_POINT, SURE_COMMA = (
+    rf"^[-+]?(?:(?:0?|[0-9]{{4,}}){mark}[0-9]+|[0-9]+{mark}(?:[0-9]{{1,2}}|[0-9]{{4,}}|[0-9]*[eE][-+]?[0-9]+))$"
+    for mark in ("[.]", ",")
+)
+UNSURE_POINT = r"^[-+]?[1-9][0-9]{0,2}[.][0-9]{3}$"
 
 Codes = NDArray[np.integer[Any]]
 
@@ -51,8 +57,23 @@ class Column:
     remark: tuple[int, str] | None = None
 
 
-def cell_value(name: str, text: str, separator: str) -> Value:
+def doubt_of_points(separator: str, has: Callable[[str], bool]) -> str:
+    """Why 1.234 may be over a thousand, if it may, in a table that `has` a cell for some patterns."""
+    if separator != "," and has(SURE_COMMA):
+        return "other cells have decimal commas"
+    return "semicolons part the cells and no other number has a decimal point" * (
+        separator == ";" and not has(SURE_POINT)
+    )
+
+
+def unsure_point(text: str, doubt: str) -> str:
+    return f"the point in {text} may mark thousands, since {doubt}; write {text.replace('.', '')} or {text}0"
+
+
+def cell_value(name: str, text: str, separator: str, doubt: str = "") -> Value:
     """Of a cell that has no column to compare with."""
+    if doubt and re.match(UNSURE_POINT, text):
+        raise Error(f"in {name}, {unsure_point(text, doubt)}")
     if text in MISSING:
         return None
     if separator not in ",;" and "," in text and may_be_thousands(text):
@@ -109,6 +130,8 @@ def column_of(texts: Sequence[str], codes: Codes, separator: str, is_used: bool)
         if not has_floats:
             return Column(deferred(len(codes), lambda: values[codes].tolist()))
         numbers = np.array([np.nan if value is None else _float(value) for value in values])
+        if "-0" in texts:  # as an integer, it lost its sign
+            numbers[texts.index("-0")] = -0.0
         return Column(from_array(numbers[codes]), "," if has_commas else "." * any("." in text for text in texts))
     if is_used and counts[kind]:
         is_stray = (kinds != kind) & ~missing

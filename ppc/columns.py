@@ -11,16 +11,17 @@ from typing import Protocol
 
 import numpy as np
 
-from ppc.celltypes import BadCell, Column, column_of, may_be_thousands
+from ppc.celltypes import SURE_POINT, UNSURE_POINT, BadCell, Column, column_of, doubt_of_points, unsure_point
 from ppc.conversion import Mask
 from ppc.grammar.errors import Error, counted
 from ppc.grammar.values import Seq
 from ppc.names import Matcher
-from ppc.tables import Header, Record, read_csv, squared
+from ppc.tables import ROW_NAMES, Header, Record, read_csv, squared
 
 BULK_FROM = 200_000  # bytes; a smaller file is read in less time than it takes to import Arrow
 _MAX_THREADS = 4
-_SUMMARY = re.compile(r"(?i)(?:(?:grand |sub)?totals?|sum|mean|average):?")
+_SUMMARY = re.compile(r"(?i)(?:(?:grand |sub)?totals?|sum|mean|average|median):?")
+_MAX_FOOTER = 20  # rows
 
 
 class Cells(Protocol):
@@ -29,7 +30,8 @@ class Cells(Protocol):
     def empty(self) -> Mask: ...
     def kept(self, rows: Mask) -> "Cells": ...
     def texts(self) -> Sequence[str]: ...
-    def last(self) -> str: ...
+    def last(self, count: int) -> Sequence[str]: ...
+    def has(self, pattern: str) -> bool: ...
     def column(self, separator: str, is_used: bool) -> Column: ...
 
 
@@ -46,8 +48,11 @@ class _Listed:
     def texts(self) -> Sequence[str]:
         return self.cells
 
-    def last(self) -> str:
-        return self.cells[-1]
+    def last(self, count: int) -> Sequence[str]:
+        return self.cells[-count:]
+
+    def has(self, pattern: str) -> bool:
+        return any(map(re.compile(pattern).match, self.cells))
 
     def column(self, separator: str, is_used: bool) -> Column:
         distinct = {text: code for code, text in enumerate(dict.fromkeys(self.cells))}
@@ -64,8 +69,8 @@ class Sheet:
     notes: list[str] = field(default_factory=list)
 
     @classmethod
-    def open(cls, path: str, matcher: Matcher) -> "Sheet":
-        return cls(*read_csv(path, matcher))
+    def open(cls, path: str, matcher: Matcher, text: str | None = None) -> "Sheet":
+        return cls(*read_csv(path, matcher, text))
 
     @cached_property
     def _body(self) -> tuple[Sequence[Cells], Callable[[int], int]]:
@@ -120,23 +125,36 @@ class Sheet:
             except BadCell as fault:
                 raise Error(self._about(at, fault.row, fault.message)) from None
             self.notes += [self._about(at, *column.remark)] if column.remark else []
-        if any(column.mark == "," for column in columns.values()):
-            for at in used:
-                if columns[at].mark == ".":
-                    self._check_points(at)
-        size = columns[wanted[0]].values.size
-        if not size:
+        for at in used:
+            if columns[at].mark == "." and self.header.separator != ",":
+                self._check_points(at)
+        if size := columns[wanted[0]].values.size:
+            self._note_summary(size)
+        else:
             self.notes.append(f"{self.header.name} has no rows under its header, on line {self.header.line}")
-        elif _SUMMARY.fullmatch(label := cells[0].last()):
-            self.notes.append(self._about(0, size - 1, f"{label} is read as a case; delete the row if it is a summary"))
+        if self.header.has_row_names:
+            self.notes.append(f"{self.header.name}: {ROW_NAMES}")
         return [column.values for column in columns.values()]
 
+    def _note_summary(self, size: int) -> None:
+        """Its label is in the first column, or in the one after the row names."""
+        for at, cells in enumerate(self._body[0][: 1 if self.header.columns[0] else 2]):
+            labels = cells.last(_MAX_FOOTER)
+            for row, label in enumerate(labels, size - len(labels)):
+                if _SUMMARY.fullmatch(label):
+                    rows = "the row" if row == size - 1 else "it, and any like it below,"
+                    self.notes.append(
+                        self._about(at, row, f"{label} is read as a case; delete {rows} if it is a summary")
+                    )
+                    return
+
     def _check_points(self, at: int) -> None:
-        texts = self.texts(at)
-        first = next(text for text in texts if "." in text)
-        if all(may_be_thousands(text) for text in texts if "." in text):
-            cause = f"the point in {first} may mark thousands, since other columns have decimal commas"
-            raise Error(self._about(at, texts.index(first), f"{cause}; write it without one"))
+        cells = self._body[0]
+        if cells[at].has(SURE_POINT) or not cells[at].has(UNSURE_POINT):
+            return
+        if doubt := doubt_of_points(self.header.separator, lambda pattern: any(each.has(pattern) for each in cells)):
+            row, text = next(each for each in enumerate(self.texts(at)) if re.match(UNSURE_POINT, each[1]))
+            raise Error(self._about(at, row, unsure_point(text, doubt)))
 
     def _about(self, at: int, row: int, message: str) -> str:
         return f"{self.header.name}, line {self._body[1](row)}, column {self.header.columns[at]}: {message}"

@@ -20,6 +20,7 @@ from ppc.grammar.values import Char, Keyed, Keyword, Map, Seq, Symbol, Value, ro
 Mask = NDArray[np.bool_]
 
 _MIN_PACKED = 100
+_MAX_EXACT = 2**53
 _ATOMS = frozenset([float, int, bool, str, type(None), Fraction])
 
 
@@ -174,7 +175,12 @@ def _from_other(value: Any) -> Value:
 
 def _from_pandas(series: Any) -> Value:
     if isinstance(series.dtype, np.dtype):
-        return _from_numpy(np.asarray(series))
+        items = np.asarray(series)
+        if items.dtype.kind == "f" and (missing := np.isnan(items)).any():  # a gap turns pandas' integers to floats
+            filled = np.where(missing, 0, items).astype(float)
+            if (np.abs(filled) <= _MAX_EXACT).all() and (filled == np.rint(filled)).all():
+                return from_array(filled.astype(np.int64), missing)
+        return _from_numpy(items)
     if series.dtype.kind in "fiub" and hasattr(series.dtype, "numpy_dtype"):
         plain = series.dtype.numpy_dtype
         return from_array(series.to_numpy(plain, copy=True, na_value=plain.type(0)), np.array(series.isna()))

@@ -17,6 +17,7 @@ from ppc.grammar.errors import Error, Source, counted
 from ppc.grammar.values import Keyword, Map, Seq, Value
 from ppc.names import Matcher, listed, with_near_match
 from ppc.notations import read_edn, read_json
+from ppc.respelling import Respeller
 
 __all__ = ["Binder", "Data", "from_python", "keywords_of", "listed", "read_source", "size_of"]
 
@@ -30,6 +31,8 @@ Data = Mapping[str, object] | Frame | str | PathLike[str] | None  # values by na
 
 _MAX_KEYS = 100  # in a constant such as [:x :y]
 _TABLES = (".csv", ".tsv", ".tab")
+_EDN_START = re.compile(r"(?:\s*+;.*+)++\s*+[\[{(]|\s*+(?:\(|#[{:_]|[\[{][\s\[{]*+[:;(#])")
+_JSON_START = re.compile(r'\s*+(?:[\[{]|(?:[-+.0-9eE]++|true|false|null|"[^"]*+")\s*+\Z)')
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".rds", ".rdata", ".gz", ".zip")
 
 
@@ -64,20 +67,24 @@ def _converted(name: str, value: object) -> Value:
         raise Error(f"the data for {name} is nested too deeply, or holds itself") from None
 
 
-def _is_table(file: str) -> bool:
-    return Path(file).suffix.lower() in _TABLES
-
-
-def _load(file: str) -> Value:
+def _load(file: str, wanted: Collection[str]) -> Sheet | Value:
+    """Without a known suffix, the text decides. It is read once, since it may come through a pipe."""
     suffix = Path(file).suffix.lower()
     if suffix in _WORKBOOKS:
         raise Error(f"cannot read {file}: data must be JSON, EDN, CSV or TSV; save it as one of those")
-    return (read_edn if suffix in (".edn", ".clj") else read_json)(read_source(file))
+    if suffix in _TABLES:
+        return Sheet.open(file, Matcher(wanted))
+    source = read_source(file)
+    if suffix in (".edn", ".clj") or (suffix != ".json" and _EDN_START.match(source.text)):
+        return read_edn(source)
+    if suffix == ".json" or _JSON_START.match(source.text):
+        return read_json(source)
+    return Sheet.open(file, Matcher(wanted), source.text)
 
 
 @dataclass
 class Binder:
-    """`keywords` are those that the program uses; the keys of row maps take their spelling.
+    """`keywords` are those that the program uses; the keys of maps take their spelling.
 
     A network `takes_states`, one for each name. `unused` are the keys and columns that bound nothing.
     """
@@ -105,8 +112,11 @@ class Binder:
             return self._bind_map("--data", (read_json if is_json else read_edn)(Source("--data", text)))
         name, equals, file = text.partition("=")
         if equals and not exists(text):
-            return self._bind(file, [(name, self._row_maps(file) if _is_table(file) else _load(file))])
-        return self._bind_columns(text) if _is_table(text) else self._bind_map(text, _load(text), is_file=True)
+            content = _load(file, self.keywords)
+            return self._bind(file, [(name, self._row_maps(file, content) if isinstance(content, Sheet) else content)])
+        if isinstance(content := _load(text, self.parameters), Sheet):
+            return self._bind_columns(text, content)
+        return self._bind_map(text, content, is_file=True)
 
     def _bind_map(self, origin: str, table: Value, is_file: bool = False) -> None:
         if not isinstance(table, Map):
@@ -114,17 +124,25 @@ class Binder:
         self._bind(origin, [(getattr(key, "name", str(key)), value) for key, value in table.entries()], is_file)
 
     def _bind(self, origin: str, entries: Sequence[tuple[str, object]], is_file: bool = False) -> None:
-        for name, at in self._match(origin, [key for key, _ in entries], is_file=is_file).items():
-            self.values[name] = self._respelled(origin, _converted(name, entries[at][1]))
+        found = self._match(origin, [key for key, _ in entries], is_file=is_file)
+        self._keep(origin, {name: _converted(name, entries[at][1]) for name, at in found.items()})
+
+    def _keep(self, origin: str, values: Mapping[str, Value]) -> None:
+        for name, value in values.items():
+            respeller = Respeller(origin, self.keywords, list(values.values()))
+            try:
+                self.values[name] = value if self.takes_states else respeller.respelled(value)
+            except RecursionError:
+                raise Error(f"the data for {name} is nested too deeply") from None
+            self.notes += respeller.notes
 
     def _bind_frame(self, columns: Sequence[tuple[str, object]]) -> None:
         origin = "the data frame"
         for name, at in self._match(origin, [name for name, _ in columns], are_columns=True).items():
             column = _converted(name, columns[at][1])
-            self.values[name] = self._single(origin, list(column)) if self.takes_states else column
+            self._keep(origin, {name: self._single(origin, list(column)) if self.takes_states else column})
 
-    def _bind_columns(self, file: str) -> None:
-        sheet = Sheet.open(file, Matcher(self.parameters))
+    def _bind_columns(self, file: str, sheet: Sheet) -> None:
         found = self._match(file, sheet.header.columns, are_columns=True, is_file=True)
         if self.takes_states:
             states = {name: self._single(file, sheet.texts(at)) for name, at in found.items()}
@@ -138,9 +156,8 @@ class Binder:
             raise Error(f"{origin} has {counted(len(cells), 'row')}, but evidence is one; use --rows to answer each")
         return cells[0]
 
-    def _row_maps(self, file: str) -> Seq:
+    def _row_maps(self, file: str, sheet: Sheet) -> Seq:
         matcher = Matcher(self.keywords)
-        sheet = Sheet.open(file, matcher)
         header, names = sheet.header, matcher.respelled(file, sheet.header.columns)
         named = [at for at, name in enumerate(names) if name]
         used = [at for at in named if names[at] in matcher.wanted]
@@ -151,11 +168,6 @@ class Binder:
         columns = sheet.values(named, used or named)
         self.notes += sheet.notes
         return whole(RowMaps([names[at] for at in named], columns, columns[0].size))
-
-    def _respelled(self, origin: str, value: Value) -> Value:
-        if not isinstance(value, Seq) or not isinstance(rows := value.store, RowMaps):
-            return value
-        return whole(RowMaps(Matcher(self.keywords).respelled(origin, rows.names), rows.columns, len(rows)))
 
     def _match(
         self, origin: str, given: Sequence[str], are_columns: bool = False, is_file: bool = False

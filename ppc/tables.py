@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppc.celltypes import MISSING, cell_value
+from ppc.celltypes import MISSING, cell_value, doubt_of_points
 from ppc.conversion import frame_columns, from_python, is_frame
 from ppc.grammar.errors import Error, counted
 from ppc.names import Matcher, listed, with_near_match
@@ -27,6 +27,9 @@ _LINES_TO_FIND_HEADER = 30
 _ROWS_TO_FIND_KEYS = 1000
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _DECLARED = re.compile(r'"?sep=([,;\t|])"?\s*')
+_QUOTED_NAMES = re.compile(r'"[^"]+"(?:([,;\t| ])"[^"]+"(?:\1"[^"]+")*)?\s*')
+_NUMERIC = re.compile(r"[-+]?[.,]?[0-9]")
+ROW_NAMES = "the header is one cell short, so the first cell of each row is left out as its name"
 _NOT_UTF8 = "is not UTF-8 text; save it as UTF-8"
 
 
@@ -48,6 +51,8 @@ class Table:
     bound: Mapping[str, int]
     records: Iterator[Record]
     separator: str = ""
+    doubt: str = ""  # why a point may part thousands
+    has_row_names: bool = False
 
     @property
     def others(self) -> list[int]:
@@ -58,7 +63,8 @@ class Table:
     def notes(self) -> list[str]:
         free = [name for name in self.wanted if name not in self.bound]
         unused = [with_near_match(self.columns[column], free) for column in self.others if self.columns[column]]
-        return [f"{self.name} has columns that the model does not use: {listed(unused)}"] if unused else []
+        notes = [f"{self.name} has columns that the model does not use: {listed(unused)}"] if unused else []
+        return notes + [f"{self.name}: {ROW_NAMES}"] * self.has_row_names
 
     def kept(self, records: Sequence[Record], column: int) -> list[object]:
         """The cells of a column that is passed on."""
@@ -83,7 +89,7 @@ class Table:
         return rows
 
     def _value(self, name: str, cell: object) -> object:
-        return cell_value(name, str(cell).strip(), self.separator) if self.separator else cell
+        return cell_value(name, str(cell).strip(), self.separator, self.doubt) if self.separator else cell
 
 
 class Header(NamedTuple):
@@ -95,6 +101,8 @@ class Header(NamedTuple):
     line: int
     width: int
     has_title: bool
+    has_row_names: bool
+    doubt: str  # why a point may part thousands, by the first lines
 
 
 def read_table(rows: Rows, wanted: Collection[str]) -> Table:
@@ -103,7 +111,16 @@ def read_table(rows: Rows, wanted: Collection[str]) -> Table:
         header, records = read_csv(str(rows), matcher)
         bound = matcher.bound(header.name, header.columns)
         records = squared(records, header, has_others=len(bound) < len(header.columns))
-        return Table(header.name, matcher.wanted, header.columns, bound, records, header.separator)
+        return Table(
+            header.name,
+            matcher.wanted,
+            header.columns,
+            bound,
+            records,
+            header.separator,
+            header.doubt,
+            header.has_row_names,
+        )
     if is_frame(rows):
         pairs = frame_columns(rows)
         columns = [name for name, _ in pairs]
@@ -161,15 +178,22 @@ def _split(line: str, separator: str) -> list[str]:
         return []
 
 
-def read_csv(path: str, matcher: Matcher) -> tuple[Header, Iterator[Record]]:
-    """The records are as they are written, not yet `squared`."""
-    name, lines = "<stdin>" if path == "-" else path, _lines(path)
+def read_csv(path: str, matcher: Matcher, text: str | None = None) -> tuple[Header, Iterator[Record]]:
+    """The records are as they are written, not yet `squared`. `text` is that of a file that has been read."""
+    name = "<stdin>" if path == "-" else path
+    lines: Iterator[str] = _lines(path) if text is None else io.StringIO(text, newline="")
     first = list(islice(lines, _LINES_TO_FIND_HEADER))
-    at, separator = _header(first, matcher)
+    separator, has_row_names = _layout_of_r(first)
+    at, separator = (0, separator) if separator else _header(first, matcher)
     if at is None:
         raise Error(f"{name} is empty; it needs a header that names the columns")
     if any(_UNDECODED.search(line) or "\0" in line for line in first[: at + 1]):
         raise Error(f"{name} {_NOT_UTF8}, in CSV format")
+    if has_row_names:
+        first[0] = f'""{separator}{first[0]}'
+    first[at + 1 : at + 2] = [
+        line.removeprefix("\ufeff") or "\n" for line in first[at + 1 : at + 2]
+    ]  # from joined files
     records = _records(chain(first[at:], lines), at + 1, separator)
     header = next(records)
     if header.fault:
@@ -179,7 +203,39 @@ def read_csv(path: str, matcher: Matcher) -> tuple[Header, Iterator[Record]]:
         columns.pop()
     end = at + 1 + sum(len(re.findall(r"\r\n?|\n", cell)) for cell in header.cells)
     titles = (line.strip(_SEPARATORS + ' "\r\n') for line in first[:at] if not _DECLARED.fullmatch(line))
-    return Header(name, columns, separator, end, len(header.cells), any(titles)), records
+    cells = [cell for line in first[at + 1 :] for cell in _split(line, separator)]
+    doubt = doubt_of_points(separator, lambda pattern: any(map(re.compile(pattern).match, cells)))
+    return Header(name, columns, separator, end, len(header.cells), any(titles), has_row_names, doubt), records
+
+
+def _layout_of_r(lines: Sequence[str]) -> tuple[str, bool]:
+    """The separator, if only R's write.table would give these lines, and whether the rows have names.
+
+    Without its quotes, a header that is one cell short could as well lack its last name.
+    """
+    if not lines or not (names := _QUOTED_NAMES.fullmatch(lines[0])):
+        return "", False
+    body = [line for line in lines[1:] if line.strip()]
+    for separator in names[1] or _SEPARATORS + " ":
+        width, rows = len(_split(lines[0].strip(), separator)), [_split(line, separator) for line in body]
+        usual = Counter(map(len, rows)).most_common(1)[0][0] if rows else width
+        if usual == width + 1 and all(line[0] == '"' for line in body):
+            labels = {cell for row in rows for cell in row[:1]}
+            is_title = width == 1 and all(map(_QUOTED_NAMES.fullmatch, body[:1])) and not _NUMERIC.match(rows[0][0])
+            if len(labels) == len(rows) and any(any(row[width:]) for row in rows) and not is_title:
+                return separator, True
+        if separator == " " and usual == width > 1:
+            return separator, False
+    return "", False
+
+
+def _is_title(rows: Sequence[Sequence[str]], matcher: Matcher) -> bool:
+    """Whether the first row, however wide, is above a header: one with as many wanted names, and no numbers."""
+    title, header, below = [*islice(filter(any, rows), 3), (), ()][:3]
+    named = [at for at, cell in enumerate(header) if matcher.names(cell)]
+    if any(map(_NUMERIC.match, header)) or len(named) < max(1, sum(1 for cell in title if matcher.names(cell))):
+        return False
+    return any(map(_NUMERIC.match, [*title, *(below[at] for at in named if at < len(below))]))
 
 
 def _header(lines: Sequence[str], matcher: Matcher) -> tuple[int | None, str]:
@@ -196,6 +252,8 @@ def _header(lines: Sequence[str], matcher: Matcher) -> tuple[int | None, str]:
         widest = 0
         for at, row in enumerate(rows):
             cells = [cell for cell in row if cell]
+            if cells and widest <= 1 and _is_title(rows[at:], matcher):
+                continue
             if cells and (widest < len(cells) or widest == 1):
                 fits = len(row) >= usual > 1 and any(row[1:])
                 score = (sum(1 for cell in cells if matcher.names(cell)), fits, -at, len(cells))

@@ -1,6 +1,7 @@
 """Data from files and from Python, as a program sees it."""
 
 import datetime
+import io
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ import ppc
 from ppc import columns
 from ppc.data import Binder
 from ppc.grammar.text import pr_str
+from ppc.tables import read_table
 
 CLEAN = "site,dose-mg,n,ok\nSt Mary,1.5,3,true\nnorth,2,,false\neast,,12,true\n"
 VALUES = {
@@ -84,6 +86,19 @@ def test_files_as_people_save_them(read):
         ("y\n2020-01-01\n0x10\n", '["2020-01-01" "0x10"]', ""),
         ('y\n:a\n"[1 2]"\n', "[:a [1 2]]", ""),
         ("x,y\na,1\nTotal,1\n", "[1 1]", "line 3, column x: Total is read as a case"),
+        ("x,y\na,1\nTotal,1\nMean,1\nSD,0\n", "[1 1 1 0]", "line 3, column x: Total is read as a case"),
+        ("x;y\n0.5;1.200\n1;950\n", "[1.2 950.0]", "unused column x"),
+        ("x\ty\n1\t1.200\n", "[1.2]", "unused column x"),
+        ('"x" "y"\n"1" "a b" 1.5\n"2" "c" NA\n', "[1.5 nil]", "one cell short"),
+        ('"y"\n"1" 5\n"2" 6\n', "[5 6]", "one cell short"),
+        ('"y","x"\n"a",5,1\n"b",6,1\n', "[5 6]", "one cell short"),
+        ('"x" "y"\n1 2\n', "[2]", "unused column x"),
+        ('"Sales"\n"x","y"\n"a",2\n', "[2]", "unused column x"),
+        ("Y,2024\nday,y\n1,5\n", "[5]", "unused column day"),
+        ("Y,May\nday,y\n1,5\n", "[5]", "unused column day"),
+        ("y\nNA\nNA\n", "[nil nil]", ""),
+        ("y\n\ufeff1\n2\n", "[1 2]", ""),
+        ("y\n-0\n1.5\n", "[-0.0 1.5]", ""),
         ("x,y\n", "[]", "no rows"),
         ("x,y\n1,\n2,NA\n", "[nil nil]", "unused column x"),
         ("x,y\n1,2\n,\n3,4\n", "[2 4]", "line 3: left out 1 row"),
@@ -110,6 +125,8 @@ def test_a_column_has_one_type(read, text, values, note):
         ("y,Y\n1,2\n", "two columns for y: columns 1 and 2"),
         ("x;y\n1;1,5\n2;1.234\n", "line 3, column y: 1.234 has a point"),
         ("x;y\n1,5;1.234\n", "line 2, column y: the point in 1.234 may mark thousands"),
+        ("id;y;p\n1;1.200;1,5\n2;950;2,5\n", "line 2, column y: the point in 1.200 may mark thousands"),
+        ("id;y\n1;950\n2;1.200\n", "line 3, column y: the point in 1.200 may mark thousands, since semicolons"),
         ("x\ty\n1\t1,234\n", "line 2, column y: the comma in 1,234"),
         (b"x,y\n1,caf\xe9\n", "line 2: this row is not UTF-8"),
         ("a,b\n1,2\n", "write NAME=t.csv"),
@@ -135,6 +152,41 @@ def test_row_maps_take_the_programs_spelling():
     frame = pytest.importorskip("pandas").read_csv("t.csv")
     for data in ("rows=t.csv", {"Rows": frame}):
         assert ppc.compile(text, data=data).run()["result"].mean == 4.5
+
+
+def test_maps_from_any_source_take_the_programs_spelling():
+    for data in ({"y": [{"Dose_mg": 1}]}, '{"y": [{"dose_mg": 1}]}', "{:y [{:dose_mg 1}]}"):
+        assert bound(data, keywords=["dose-mg"]) == ({"y": "[{:dose-mg 1}]"}, "")
+    assert bound({"y": {"A": {"b_c": 1}, "D": 2}}, keywords=["a", "b-c"]) == ({"y": "{:a {:b-c 1}, :D 2}"}, "")
+    assert bound({"x": ["North"], "y": {"North": 1}}, "xy", ["north"])[0]["y"] == "{:North 1}"
+
+
+def test_columns_that_the_program_may_have_meant_are_noted(read):
+    for keywords, note in [(["dose-mg", "arm"], "Dose (mg) (did you mean dose-mg?)"), (["z"], "Dose (mg), arm")]:
+        assert read("Dose (mg),arm\n1,a\n", "y", "y=", keywords)[1].endswith(f"never names: {note}")
+        assert bound({"y": [{"Dose (mg)": 1, "arm": "a"}]}, "y", keywords)[1].endswith(f"never names: {note}")
+    assert not read("Dose (mg),arm\n1,a\n", "y", "y=", ["arm"])[1]
+
+
+def test_unused_names_are_listed():
+    binder = Binder(["dose"])
+    binder.add({"dose": 1, "doses": 2})
+    assert binder.unused == ["doses"]
+
+
+def test_without_a_known_suffix_the_text_decides(monkeypatch):
+    for text in ["x\ty\r\n0\t1\r\n", '"y"\n1\n', ";y\n0;1\n", ' {"y": [1]}', "; note\n{:y [1]}", "{:y [1]}"]:
+        Path("t.txt").write_text(text)
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+        assert bound("t.txt")[0] == bound("-")[0] == {"y": "[1]"}
+    Path("t.txt").write_text("5\n")
+    assert bound("y=t.txt")[0] == {"y": "5"}
+
+
+def test_single_rows_doubt_points_too():
+    Path("t.csv").write_text("y;p\n1.200;1,5\n")
+    with pytest.raises(ppc.Error, match="may mark thousands"):
+        read_table("t.csv", ["y"]).all_bindings()
 
 
 def test_changing_a_row_map_leaves_the_others():
@@ -187,6 +239,11 @@ def test_data_frames():
     frame["n"] = pd.array([3, None, 12], "Int64")
     for each in (frame, frame.set_index("site"), frame.astype({"site": "category"}), dict(frame.convert_dtypes())):
         assert bound(each, VALUES) == (VALUES, "")
+    assert bound(pd.read_csv(io.StringIO(CLEAN)), VALUES) == (VALUES, "")
+    assert bound(pd.DataFrame({"x": [1.0, 2.0], "y": [np.inf, None]}), "xy")[0] == {
+        "x": "[1.0 2.0]",
+        "y": "[##Inf nil]",
+    }
 
 
 def test_later_changes_do_not_reach_the_model():
