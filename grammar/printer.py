@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import islice
 
 from ppc.grammar import ir
+from ppc.grammar.forms import CORE
 from ppc.grammar.layout import Doc, Group, render, width
 from ppc.grammar.naming import Names
 from ppc.grammar.text import pr_str
@@ -15,13 +16,14 @@ Binding = tuple[ir.Var | None, ir.Node]
 
 _MAX_ONE_LINE_IF = 40
 _READABLE_NAME = re.compile(r"""(?!:)[^\s,";@^`~()\[\]{}\\]+(?<!:)""")
+_NOT_A_SYMBOL = re.compile(r"([-+]?\d|[#']).*|nil|true|false")
 
 
 def print_query(query: ir.Query, digits: int | None = None) -> str:
     """The query after the definitions that it needs."""
     definitions = ir.needed_definitions(query.body)
     nodes = [definition.node for definition in definitions]
-    printer = _Printer(Names([*nodes, query.body], definitions, query.params), digits)
+    printer = _Printer(Names([*nodes, query.body], definitions, query.params), digits, query.params)
     later = set(definitions)
     docs: list[Doc] = []
     for definition, node in zip(definitions, nodes, strict=True):
@@ -76,8 +78,24 @@ def _needs_quote(value: Value) -> bool:
     return isinstance(value, Symbol) or (isinstance(value, Seq) and not value.is_vector and value.size > 0)
 
 
+def _is_readable(value: Value) -> bool:
+    """Whether each keyword and symbol in it would be read back as itself."""
+    waiting = [value]
+    while waiting:
+        part = waiting.pop()
+        if isinstance(part, Seq | Keyed):
+            waiting += part if isinstance(part, Seq) else [each for entry in part.entries() for each in entry]
+        elif isinstance(part, Keyword | Symbol):
+            is_other = isinstance(part, Symbol) and _NOT_A_SYMBOL.fullmatch(part.name)
+            if is_other or not (part.name.isprintable() and _READABLE_NAME.fullmatch(part.name)):
+                return False
+    return True
+
+
 class _Printer:
-    def __init__(self, names: Names, digits: int | None) -> None:
+    def __init__(self, names: Names, digits: int | None, params: Sequence[ir.Var]) -> None:
+        # Only a query's parameter can hide `keyword`, but any name can hide `list` or `symbol`.
+        self.keyword = CORE + "keyword" if any(var.name == "keyword" for var in params) else "keyword"
         self.names = names
         self.digits = digits
 
@@ -102,6 +120,10 @@ class _Printer:
 
     def data(self, value: Value, is_quoted: bool = False) -> Doc:
         if not is_quoted and _needs_quote(value):
+            if not _is_readable(value):
+                if isinstance(value, Symbol):
+                    return f"({CORE}symbol {pr_str(value.name)})"
+                return Group("(", [CORE + "list", *map(self.data, value)], ")", "call")
             return Group("'", [self.data(value, True)], "", "column")
         if isinstance(value, Seq):
             items = [self.data(item, is_quoted) for item in value]
@@ -110,8 +132,8 @@ class _Printer:
             return _map([self.data(part, is_quoted) for entry in value.entries() for part in entry])
         if isinstance(value, Keyed):
             return Group("#{", [self.data(member, is_quoted) for member, _ in value.entries()], "}", "fill")
-        if isinstance(value, Keyword) and not is_quoted and not _READABLE_NAME.fullmatch(value.name):
-            return f"(keyword {pr_str(value.name)})"
+        if isinstance(value, Keyword) and not is_quoted and not _is_readable(value):
+            return f"({self.keyword} {pr_str(value.name)})"
         if isinstance(value, float) and self.digits:
             value = float(f"{value:.{self.digits}g}")
         return pr_str(value)

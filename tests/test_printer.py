@@ -1,16 +1,20 @@
 """What is printed reads back as the same IR."""
 
+from dataclasses import replace
+
 import pytest
 from generated import Generator
 from test_language import FORMS, FUNCTIONS, READING
 
 import ppc
 from ppc.grammar import ir
-from ppc.grammar.errors import Source
+from ppc.grammar.errors import Source, Span
 from ppc.grammar.namespace import select_query
 from ppc.grammar.printer import print_query
 from ppc.grammar.reader import read
 from ppc.grammar.text import pr_str
+from ppc.grammar.values import identity
+from ppc.runtime.context import Context
 from ppc.runtime.library.catalogue import standard_library
 
 EXPRESSIONS = [text for text, _ in READING + FORMS + FUNCTIONS if not text.startswith(("(def", "#!"))]
@@ -55,6 +59,20 @@ def test_users_text_stays_text():
     printed = ppc.compile("(defquery q [row] (if (sample (flip 0.5)) row row))", data=data).source
     assert list(ppc.compile(printed).run(seed=1).values) == ['odd key") (', "plain"]
     assert "\x1b" not in printed
+
+
+@pytest.mark.parametrize("kind", ["keyword", "symbol"])
+@pytest.mark.parametrize("name", ["St Mary", "a) (b", "", "12", "-1", "nil", ":a", "a:", "#a", "'a", "\x1b", "plain"])
+def test_odd_names_stay_names(kind, name):
+    made = f"({kind} {pr_str(name)})"
+    value = f"(list {made} [{{{made} 'a}}])"
+    printed = ppc.compile(f"(defquery q [] (let [x {value}] (= x (if (sample (flip 0.5)) x (rest x)))))").source
+    assert "\x1b" not in printed
+    assert ppc.compile(printed).run(seed=1)["result"].probabilities["true"] == pytest.approx(0.5)
+    span = Span(Source("test", ""), 0, 0)
+    constant = Context().evaluate_once(query(f"(defquery q [] {value})").body, 1)
+    text = print_query(replace(query("(defquery q [] 1)"), body=ir.Const(span, constant)))
+    assert identity(Context().evaluate_once(query(text).body, 1)) == identity(constant)
 
 
 def test_digits():
