@@ -5,7 +5,7 @@ from collections.abc import Callable
 from decimal import Decimal
 from fractions import Fraction
 
-from ppc.grammar.values import Char, Keyword, Map, Seq, Set, Symbol, Value
+from ppc.grammar.values import TYPE_KEY, Char, Keyword, Map, Seq, Set, Symbol, Value
 
 CHAR_NAMES = {"newline": "\n", "space": " ", "tab": "\t", "return": "\r", "backspace": "\b", "formfeed": "\f"}
 STRING_ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f", '"': '"', "\\": "\\"}
@@ -19,7 +19,10 @@ def pr_str(value: Value, foreign: Callable[[Value], str] = str) -> str:
         items = " ".join([pr_str(item, foreign) for item in value])
         return f"[{items}]" if value.is_vector else f"({items})"
     if isinstance(value, Map):
-        return "{" + ", ".join([f"{pr_str(k, foreign)} {pr_str(v, foreign)}" for k, v in value.entries()]) + "}"
+        items = ", ".join([f"{pr_str(k, foreign)} {pr_str(v, foreign)}" for k, v in value.fields()])
+        kind = value.get(TYPE_KEY)
+        name = "" if kind is None else "#" + pr_str(kind.at(0) if isinstance(kind, Seq) else kind, foreign)
+        return f"{name}{{{items}}}"
     if isinstance(value, Set):
         return "#{" + " ".join([pr_str(member, foreign) for member, _ in value.entries()]) + "}"
     return _atom_text(value) or foreign(value)

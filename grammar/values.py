@@ -31,6 +31,14 @@ class Char:
     name: str
 
 
+# A record is a map that also holds its methods and, under this key, its type: its name, then its fields' keys.
+TYPE_KEY = Keyword("method/ppc.type")
+
+
+def is_method_key(key: object) -> bool:
+    return isinstance(key, Keyword) and key.name.startswith("method/")
+
+
 class Seq:
     """A vector or a list: `size` items of `store`, from `start`, walking by `step` (1 or -1)."""
 
@@ -111,6 +119,11 @@ class Keyed:
         log = self._log[: self._version]
         return log if len(log) == self.size else list({identity(entry[0]): entry for entry in log}.values())
 
+    def fields(self) -> list[tuple[Value, Value]]:
+        """The entries that a program sees: a record's type and methods are not among them."""
+        entries = self.entries()
+        return [entry for entry in entries if not is_method_key(entry[0])] if self.entry(TYPE_KEY) else entries
+
     def keys(self) -> list[Value]:
         return [key for key, _ in self.entries()]
 
@@ -183,5 +196,6 @@ def identity(value: Value) -> object:
     if kind is Seq:
         return (Seq, *[identity(item) for item in value])
     if kind is Map or kind is Set:
-        return (kind, frozenset((identity(key), identity(item)) for key, item in value.entries()))
+        fields = frozenset((identity(key), identity(item)) for key, item in value.fields())
+        return (kind, identity(value.get(TYPE_KEY)), fields)
     return value

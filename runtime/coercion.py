@@ -8,7 +8,7 @@ from functools import reduce
 from typing import NoReturn
 
 from ppc.grammar.errors import Error
-from ppc.grammar.values import Char, Map, Seq, Set, Value, identity, seq, vector
+from ppc.grammar.values import TYPE_KEY, Char, Map, Seq, Set, Value, identity, seq, vector
 from ppc.runtime import ops
 from ppc.runtime.ops import INT_LIMIT, Kind, Num, Undecided, Unknown, Varying
 from ppc.runtime.values import Choice, Quotient, Window, describe, item
@@ -136,7 +136,7 @@ def sequence(value: Value) -> Seq | Window:
     if value is None:
         return _NOTHING
     if isinstance(value, Map):
-        return seq(vector(entry) for entry in value.entries())
+        return seq(vector(entry) for entry in value.fields())
     if isinstance(value, Set):
         return seq(value.keys())
     if isinstance(value, str):
@@ -186,6 +186,9 @@ def equal(a: Value, b: Value) -> Num:
         left, right = listed(a), listed(b)
         return left.size == right.size and reduce(operator.and_, map(equal, left, right), True)
     if isinstance(a, Map) and isinstance(b, Map):
-        same_keys = a.size == b.size and all(b.entry(key) for key in a.keys())  # noqa: SIM118
-        return same_keys and reduce(operator.and_, [equal(value, b.get(key)) for key, value in a.entries()], True)
+        fields = a.fields()
+        if len(fields) != len(b.fields()) or not all(b.entry(key) for key, _ in fields):
+            return False
+        same_type = equal(a.get(TYPE_KEY), b.get(TYPE_KEY))
+        return reduce(operator.and_, [equal(value, b.get(key)) for key, value in fields], same_type)
     return type(a) is type(b) and (identity(a) == identity(b) if isinstance(a, Set) else a == b)

@@ -12,6 +12,7 @@ from ppc.grammar.reader import read
 from ppc.grammar.skimming import Unread, complete, skim
 from ppc.grammar.text import pr_str
 
+RECORDS = "(defprotocol P (area [s])) (defrecord R [w] P (area [_] w)) (defrecord A [w]) (defrecord B [w])"
 VALUES = [
     ("(ns+ a (:like b) (:use clojure.string [clojure.set :only [union]])) [(join 1 [2 3]) (union #{1} #{2})]", '["213" #{1 2}]'),
     ("(require '(clojure.core.matrix [operators :as op] [linear :as l])) (op/+ (l/solve [[2]] [4]) 1)", "[3.0]"),
@@ -36,6 +37,16 @@ VALUES = [
     ('[(identity-matrix :vectorz 1) (Double/parseDouble "1.5")]', "[[[1.0]] 1.5]"),
     ("(time (def k 2)) (defn times [x] (* k x)) (def unused (plot!)) ((eval (list 'fn '[x] '(times x))) 4)", "8"),
     ("[(gen-matrix + 2 2) (transform-sample (mvn [1 1] [[4 0] [0 9]]) [1 1]) (get-tag (tag :t (flip 1)))]", "[[[0 1] [1 2]] [3.0 4.0] :t]"),
+    (f"{RECORDS} [(= (->R 1) (->R 1)) (= (->R 1) (->R 2)) (= (->A 1) (->B 1)) (= (->A 1) {{:w 1}}) (count (set [(->R 1) (->R 1) (->A 1)]))]", "[true false false false 2]"),
+    (f"{RECORDS} (let [r (assoc (->R 1) :k 2)] [(count r) (keys r) (vals r) (into {{}} r) (merge {{}} r) (dissoc r :k) (dissoc r :w) (area (merge-with + r r))])", "[2 (:w :k) (1 2) {:w 1, :k 2} {:w 1, :k 2} #R{:w 1} {:k 2} 2]"),
+    (f"{RECORDS} [(map #(satisfies? P %) [(->R 1) (->A 1) 1 (reify P)]) (satisfies? distribution (flip 1)) (satisfies? random-process (CRP 1))]", "[(true false false true) true true]"),
+    ("(defdist d [m] (sample* [_] (sample* (normal m 1)))) (let [f (mem sample)] [(= (f (d 1)) (f (d 1))) (= (f (d 1)) (f (d 2)))])", "[true false]"),
+    ("(defprotocol P (f [s n xs])) (defrecord R [k] P (f [_ n [a]] (if (pos? n) (recur (dec n) [(+ a k)]) a))) (f (->R 2) 3 [1])", "7"),
+    ("(defdist d [observe] [b (inc observe)] (sample* [_] [observe b])) (defdist e [] [observe 5] (sample* [_] observe)) [(sample (d 1)) (sample (e))]", "[[1 2] 5]"),
+    ("[(sample (gamma 0 1)) (sample (beta 2 0)) (sample (negative-binomial 0 0.5)) (map #(observe* (gamma 0 1) %) [0 0.0 1])]", "[0.0 1.0 0 (0.0 0.0 ##-Inf)]"),
+    ("[(Math/floorMod -1 3) (Math/floorDiv -7 2) (map #(clojure.core.matrix.linear/norm [3 -4] %) [1 2 ##Inf])]", "[2 -4 (7.0 5.0 4.0)]"),
+    ("(use 'clojure.core.matrix.operators) [(== [1 2] [1.0 2]) (== [1 2] [1 3]) (== [1] [1 1]) (== 1 1.0)]", "[true false false true]"),
+    ("(let [w (collect-by :result [{:result 0 :log-weight 0} {:result 2 :log-weight 0}])] (map #(round (% w)) [empirical-mean empirical-std empirical-skew empirical-kurtosis]))", "(1 1 0 1)"),
 ]  # fmt: skip
 
 
@@ -55,7 +66,7 @@ def test_value(text, printed):
         ('(§slurp "x")', "--data"),
         ("(ns a (:require [other :refer [mean]])) (§mean [1])", "from other"),
         ("(use 'mine) (§helper 1)", "may be from mine"),
-        ("(defdist d [] (sample* [_] 1)) §(observe (d) 1)", r"no observe\* method"),
+        ("(defdist d [] (sample* [_] 1)) §(observe (d) 1)", r"\bd has no observe\* method"),
         ("(defdist d [] (observe* [_ x] 0)) §(sample (d))", r"no sample\* method"),
         ("(defmacro m [x] `(inc ~x)) (m §(first 1))", "a collection"),
         ("(defmacro m [] inc) §(m)", "must give code"),
@@ -136,6 +147,17 @@ def test_posterior(text, options):
 def test_printed_program_has_the_same_posterior(text, opt):
     printed = ppc.compile(text, query="q", opt=opt).source
     assert_right(run(printed, particles=4_000, method="importance", engine="interpreter"), **EXPECTED[text])
+
+
+@pytest.mark.parametrize("opt", ["none", "static", "dynamic"])
+def test_random_records_compare_by_type_and_fields(opt):
+    choice = "((if (sample (flip 0.5)) ->A ->B) (sample (bernoulli 0.5)))"
+    assert_right(run(f"{RECORDS} (defquery q [] (if (= {choice} (->A 1)) 1 0))", particles=4_000, opt=opt), result=0.25)
+
+
+def test_an_endless_lazy_seq_is_named_as_the_cause():
+    with pytest.raises(ppc.Error, match="lazy-seq is eager"):
+        ppc.evaluate("(defn from [n] (lazy-seq (cons n (from (inc n))))) (first (from 0))")
 
 
 def test_a_returned_record_reports_its_fields():

@@ -5,11 +5,12 @@ from itertools import accumulate
 
 from ppc.grammar.values import Value, vector
 from ppc.runtime import ops
-from ppc.runtime.coercion import decided, equal, fitting, is_boolean, is_integer, whole
+from ppc.runtime.coercion import decided, equal, fitting, is_boolean, is_integer, is_number, real, whole
 from ppc.runtime.distributions.continuous import SHAPE_OR_ZERO, beta_below, gamma_above, gamma_below, log_gamma_draw
 from ppc.runtime.distributions.family import Family, Noise, Parameter, Tails, ordered, with_point
 from ppc.runtime.domains import (
     COUNT,
+    FINITE,
     INTEGER,
     NON_NEGATIVE,
     POSITIVE_PROBABILITY,
@@ -149,4 +150,10 @@ categorical = Family(
     _categorical_log_density,
     lambda noise, table: item(vector(table[0]), index_draw(noise, table[1])),
     options=lambda table: table,
+)  # fmt: skip
+point_mass = Family(  # what is left of a distribution over reals when a shape is zero
+    "ppc/point-mass", [Parameter("at", "value", FINITE)], Kind.ANY, None,
+    lambda x, at: where(ops.eq(real(x), at), 0.0, -math.inf) if is_number(x) else -math.inf,
+    lambda noise, at: ops.to_float(at),
+    options=lambda at: ([ops.to_float(at)], [1.0]),
 )  # fmt: skip

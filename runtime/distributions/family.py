@@ -81,10 +81,11 @@ class Family:
         if self.check:
             self.check(*dist.params)
         if self.point and any(type(each) in (int, float) and each == 0 for each in dist.params):
-            from ppc.runtime.distributions.discrete import binomial
+            from ppc.runtime.distributions.discrete import binomial, point_mass
 
             _, point = self.point(*(1 if isinstance(each, Varying) else each for each in dist.params))
-            return binomial(int(point), 1)  # it is sure to give the point, and no rule has to allow for a zero
+            # Each is sure to give the point, and so no rule has to allow for a zero.
+            return binomial(int(point), 1) if self.kind is Kind.INT else point_mass(float(point))
         return dist
 
     def complaint(self, position: int, value: Value) -> Error:

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
-from ppc.grammar.records import is_method_key
 from ppc.grammar.text import display, pr_str
-from ppc.grammar.values import Keyword, Map, Seq, Value, identity
+from ppc.grammar.values import Keyword, Map, Seq, Value, identity, is_method_key
 from ppc.runtime.values import ABSENT, Choice, Composite, Memo, Primitive, describe
 
 Place = TypeVar("Place")

@@ -3,7 +3,7 @@
 from functools import reduce
 
 from ppc.grammar.errors import Error
-from ppc.grammar.values import Keyed, Keyword, Map, Seq, Set, Symbol, Value, identity, seq, vector
+from ppc.grammar.values import TYPE_KEY, Keyed, Keyword, Map, Seq, Set, Symbol, Value, identity, seq, vector
 from ppc.runtime import ops
 from ppc.runtime.coercion import choose, decided, equal, is_integer, item_or, listed, reject, sequence
 from ppc.runtime.distributions import Dist
@@ -76,11 +76,15 @@ def _pairs(flat: tuple[Value, ...]) -> list[tuple[Value, Value]]:
 
 def _merge(*tables: Value) -> Value:
     given = [_table(table) for table in tables if table is not None]
-    return reduce(_assoc_one, [entry for table in given[1:] for entry in table.entries()], given[0]) if given else None
+    return reduce(_assoc_one, [entry for table in given[1:] for entry in table.fields()], given[0]) if given else None
 
 
 def _without(coll: Value, *keys: Value) -> Value:
-    return None if coll is None else reduce(Keyed.without, keys, _table(coll))
+    if coll is None:
+        return None
+    rest = reduce(Keyed.without, keys, _table(coll))
+    is_whole = all(map(rest.entry, list(listed(rest.get(TYPE_KEY)))[1:]))
+    return rest if is_whole else Map(rest.fields())  # a record that loses one of its own fields is a plain map
 
 
 def _zipmap(keys: Value, values: Value) -> Map:
@@ -132,8 +136,8 @@ TABLE = primitives({
     "dissoc": _without,
     "disj": _without,
     "merge": _merge,
-    "keys": lambda coll: seq(_table(coll).keys()) if _table(coll).size else None,
-    "vals": lambda coll: seq(value for _, value in coll.entries()) if _table(coll).size else None,
+    "keys": lambda coll: seq(key for key, _ in fields) if (fields := _table(coll).fields()) else None,
+    "vals": lambda coll: seq(value for _, value in fields) if (fields := _table(coll).fields()) else None,
     "find": lambda coll, key: (entry := _table(coll).entry(key)) and vector(entry),
     "select-keys": lambda coll, keys: Map(filter(None, map(_table(coll).entry, listed(keys)))),
     "zipmap": _zipmap,

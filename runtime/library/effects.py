@@ -5,13 +5,13 @@ from typing import Any
 
 from ppc.grammar.errors import Error
 from ppc.grammar.records import method_key
-from ppc.grammar.values import Keyword, Map, Value
+from ppc.grammar.values import TYPE_KEY, Keyword, Map, Value, is_method_key
 from ppc.runtime import ops
 from ppc.runtime.batch import Batch
 from ppc.runtime.coercion import decided, has_option, listed, real, reject
 from ppc.runtime.delayed.joining import without_graph
-from ppc.runtime.distributions import distribution
-from ppc.runtime.evaluator import Delegated, Evaluator, Steps
+from ppc.runtime.distributions import Dist, distribution
+from ppc.runtime.evaluator import Delegated, Evaluator, PastLimit, Steps
 from ppc.runtime.library.declare import primitive, primitives
 from ppc.runtime.library.sequences import Generated
 from ppc.runtime.ops import Kind, Unknown, Varying
@@ -33,19 +33,30 @@ from ppc.runtime.values import (
 Machine = Evaluator[Any]
 
 _SAMPLE, _OBSERVE = method_key("sample*"), method_key("observe*")
+_NOT_LAZY = "; lazy-seq is eager here, so it must end: for an endless sequence, use iterate, repeatedly or range"
 _WEIGHER = Cell()  # in an inner query, the function that takes its weights
 
 
 def _method(this: Value, key: Keyword) -> Value:
     found = this.get(key) if isinstance(decided(this), Map) else None
     if found is None:
-        what = "this" if isinstance(this, Map) else describe(this)
+        kind = this.get(TYPE_KEY) if isinstance(this, Map) else None
+        what = describe(listed(kind).at(0)) if kind else "this" if isinstance(this, Map) else describe(this)
         raise Error(f"{what} has no {key.name.partition('/')[2]} method")
     return found
 
 
 def _is_defined_by_program(dist: Value) -> bool:
     return type(dist) is Map and bool(dist.entry(_SAMPLE) or dist.entry(_OBSERVE))
+
+
+def _satisfies(protocol: Value, value: Value) -> bool:
+    """A program's own protocol is the key under which its records are marked."""
+    if not is_method_key(decided(protocol)):
+        reject(protocol, "a protocol")
+    if protocol == _SAMPLE:
+        return isinstance(decided(value), Dist) or _is_defined_by_program(value)
+    return isinstance(decided(value), Map) and value.entry(protocol) is not None
 
 
 def _calling(machine: Machine, function: Value, *args: Value) -> Steps:
@@ -149,6 +160,17 @@ def apply(machine: Machine, function: Value, first: Value, *more: Value) -> Step
     return (yield machine.call(function, [*leading, *listed(last)]))
 
 
+@primitive("ppc/eagerly", effectful=True)
+def eagerly(machine: Machine, body: Value) -> Steps:
+    """The body of a `lazy-seq`, run at once."""
+    try:
+        return (yield machine.call(body, []))
+    except PastLimit as error:
+        if error.message.endswith(_NOT_LAZY):
+            raise
+        raise PastLimit(error.message + _NOT_LAZY, error.span) from None
+
+
 class Remembered(Generated):
     """A source of items that the program computes, each once."""
 
@@ -195,6 +217,7 @@ def _param(name: Value, value: Value) -> Value:
 TABLE = primitives({
     "param": _param,
     "ppc/method": _method,
+    "ppc/satisfies?": _satisfies,
     "ppc/entries": lambda table: Map(entry for entry in _memo(table).entries() if decided(entry[1]) is not ABSENT),
     "ppc/lookup": lambda table, key: _memo(table).get(key, ABSENT),
     "ppc/enter": lambda table, key, value: _memo(table).assoc(key, value),

@@ -202,8 +202,8 @@
 (defn merge-with [f & tables]
   (when (some identity tables)
     (reduce (fn [total [k v]] (assoc total k (if (contains? total k) (f (get total k) v) v)))
-            {}
-            (apply concat tables))))
+            (or (first tables) {})
+            (apply concat (rest tables)))))
 
 ;; Functions from functions
 
@@ -323,6 +323,14 @@
   (let [m (empirical-mean pairs)] (empirical-expectation (fn [x] (outer-product (sub x m) (sub x m))) pairs)))
 
 (defn empirical-std [pairs] (emap sqrt (empirical-variance pairs)))
+
+(defn ppc/empirical-standard-moment [order pairs]
+  (let [m (empirical-mean pairs), s (empirical-std pairs)]
+    (empirical-expectation (fn [x] (emap (fn [z] (pow z order)) (div (sub x m) s))) pairs)))
+
+(defn empirical-skew [pairs] (ppc/empirical-standard-moment 3 pairs))
+
+(defn empirical-kurtosis [pairs] (ppc/empirical-standard-moment 4 pairs))
 
 ;; Queries inside queries. Draws are by rejection, so they are exact if no weight is above the bound.
 
@@ -481,6 +489,17 @@
 
 (defn clojure.core.matrix.operators// [& xs] (apply div xs))
 
+(defn clojure.core.matrix.operators/** [x power] (emap (fn [each] (pow each power)) x))
+
+(defn clojure.core.matrix.operators/== [x & more]
+  (every? (fn [y] (and (= (shape x) (shape y)) (every? true? (map == (eseq x) (eseq y))))) more))
+
+(defn clojure.core.matrix.linear/norm
+  ([x] (l2-norm x))
+  ([x p]
+   (let [sizes (map abs (eseq x))]
+     (if (== p ##Inf) (double (reduce max sizes)) (pow (reduce + (map (fn [size] (pow size p)) sizes)) (/ 1.0 p))))))
+
 (defn clojure.core.matrix.stats/variance [xs] (mul (variance xs) (/ (count xs) (dec (count xs)))))
 
 (defn clojure.core.matrix.stats/sd [xs] (emap sqrt (clojure.core.matrix.stats/variance xs)))
@@ -534,6 +553,10 @@
 (defn infinite? [x] (== (abs x) ##Inf))
 
 (defn Double/isInfinite [x] (infinite? x))
+
+(defn Math/floorMod [a b] (mod a b))
+
+(defn Math/floorDiv [a b] (quot (- a (mod a b)) b))
 
 (defn Math/random [] (rand))
 

@@ -9,7 +9,21 @@ from itertools import chain
 
 from ppc.grammar.errors import Error
 from ppc.grammar.text import pr_str
-from ppc.grammar.values import Char, Keyed, Keyword, Map, Seq, Set, Symbol, Value, identity, seq, set_of, vector
+from ppc.grammar.values import (
+    TYPE_KEY,
+    Char,
+    Keyed,
+    Keyword,
+    Map,
+    Seq,
+    Set,
+    Symbol,
+    Value,
+    identity,
+    seq,
+    set_of,
+    vector,
+)
 from ppc.runtime import ops
 from ppc.runtime.coercion import (
     choose,
@@ -93,7 +107,7 @@ def _finite(coll: Value) -> Seq | Window:
 
 @primitive("count")
 def count(coll: Value) -> Num:
-    return coll.size if isinstance(coll, Keyed) else _finite(coll).size
+    return coll.size if isinstance(coll, Keyed) and not coll.entry(TYPE_KEY) else _finite(coll).size
 
 
 def _shortest(colls: Value) -> Num:
