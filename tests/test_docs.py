@@ -61,5 +61,5 @@ def test_links_lead_somewhere():
 
 
 def test_the_listed_distributions_exist():
-    table = (ROOT / "docs/language.md").read_text().split("## Distributions")[1].split("## Meaning")[0]
+    table = (ROOT / "docs/language.md").read_text().split("## Distributions")[1].split("\n## ")[0].split("\n\n")[1]
     assert set(re.findall(r"`\((\S+)", table)) <= set(standard_library())

@@ -133,7 +133,9 @@ def test_mutated_programs_give_answers_or_errors(seed):
     tokens, generator, outcomes = re.findall(r"[^\s()\[\]{}]+|\S", text), random.Random(seed), set()
     for _ in range(150):
         changed = list(tokens)
-        changed[generator.randrange(len(changed))] = generator.choice([*tokens, ""])
+        changed[generator.randrange(len(changed))] = generator.choice(
+            [*(each for each in tokens if each != "q"), ""]
+        )  # q would recurse for ever
         try:
             outcomes.add(run(" ".join(changed).replace("# {", "#{").replace("( ", "("), particles=50).query)
         except ppc.Error:
