@@ -21,6 +21,8 @@ _REFUSALS = {
 class Imports:
     def __init__(self) -> None:
         self.own: tuple[str, ...] = (OWN,)  # the prefixes of the file's own names
+        self.space = OWN[:-1]  # of the latest ns form
+        self.excluded: set[str] = set()  # names in full
         self.aliases: dict[str, str] = {}
         self.referred: dict[str, str] = {}  # names in full, by their short ones
         self.used: list[str] = []  # namespaces whose every name is referred
@@ -28,6 +30,7 @@ class Imports:
     def add(self, form: Form) -> None:
         if form.head in ("ns", "ns+"):
             self.own += tuple(f"{name.symbol}/" for name in form.items[1:2])
+            self.space = self.own[-1][:-1]
         for clause in form.items[2:] if form.head in ("ns", "ns+") else [form]:
             verb = clause.head or (clause.items[0].keyword if clause.items else None)
             specs = [spec.items[-1] if spec.head == "quote" else spec for spec in clause.items[1:]]
@@ -58,6 +61,9 @@ class Imports:
             self.referred.update((name.symbol, f"{space}/{name.symbol}") for name in listed.items if name.symbol)
         elif listed or is_used:
             self.used.append(space)
+        for hiding in ("exclude", "rename"):
+            names = options[hiding].items[:: 2 if hiding == "rename" else 1] if hiding in options else ()
+            self.excluded.update(f"{space}/{name.symbol}" for name in names)
         for old, new in options["rename"].pairs("names") if "rename" in options else ():
             self.referred.pop(old.symbol or "", None)
             self.referred[new.symbol or ""] = f"{space}/{old.symbol}"
@@ -74,7 +80,8 @@ class Imports:
     def standard(self, name: str, library: Container[str]) -> str | None:
         """Its name in the library, if it is there."""
         full = re.sub(r"^(java\.lang|org\.apache\.commons\.math3\.\w+)\.", "", self.in_full(name))
-        candidates = [*(f"{space}/{full}" for space in reversed(self.used)), full]
+        used = [f"{space}/{full}" for space in reversed(self.used)]
+        candidates = [*(each for each in used if each not in self.excluded), full]
         candidates += [unqualified(full)] if full.startswith(_STANDARD_SPACES) else []
         return next((each for each in candidates if each in library), None)
 

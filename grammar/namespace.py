@@ -2,32 +2,31 @@
 
 import math
 import re
-from bisect import bisect_left
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from ppc.grammar import ir, records, usermacros
+from ppc.grammar import ir, records, toplevel, usermacros
 from ppc.grammar.errors import Error, Source, Span, suggestion
 from ppc.grammar.expander import Expander, Scope, declare
-from ppc.grammar.forms import MAX_NESTING, Form, build
+from ppc.grammar.forms import MAX_NESTING, Form, build, unqualified
 from ppc.grammar.imports import Imports
-from ppc.grammar.macros import query_parts
+from ppc.grammar.macros import binding_pairs, query_parts
 from ppc.grammar.patterns import destructure, whole
 from ppc.grammar.skimming import complete
-from ppc.grammar.values import Keyword, Symbol, Value
+from ppc.grammar.toplevel import as_query, code_in, is_declaration, mentions, name_of, top_level
+from ppc.grammar.values import Symbol, Value
+from ppc.grammar.versions import History, Version, latest
 
-_FUNCTION_HEADS = ("defn", "defn-", "defm", "def-cps-fn", "defmacro")
-_DEFINITION_HEADS = ("def", "defonce", "defmulti", *_FUNCTION_HEADS)
-_RECORD_HEADS = ("defdist", "defproc", "defprotocol", "defrecord", "deftype")
-_IMPORT_HEADS = ("ns", "ns+", "use", "require", "alias")
-_DECLARATION_HEADS = frozenset([*_DEFINITION_HEADS, *_RECORD_HEADS, *_IMPORT_HEADS, "defquery", "declare"])
-_WRAPPERS = ("do", "time", "with-primitive-procedures")
-_DECLARES, _MAKES_QUERY = re.compile(r"[('`]\s*def"), re.compile(r"\(query\s")
-_QUOTES = re.compile(r"['`]|\(quote\s")
-_MAX_EXPANSIONS = 20_000
+__all__ = ["Library", "Namespace", "Program", "is_declaration", "select_query", "top_level"]
+
+_HEADS_IN_LET = ("def", "defn", "defn-", "defm")
+_MAKES_QUERY, _QUOTES = re.compile(r"\(query\s"), re.compile(r"['`]|\(quote\s")
+_MAX_EXPANSIONS, _MAX_NESTED_MACROS = 20_000, 10
+
+Locals = tuple[Sequence[Form], Form]  # a top-level let's names, and the definition that holds their values
 
 
 class Library(dict[str, Value]):
@@ -39,77 +38,184 @@ class Library(dict[str, Value]):
 
 
 class Namespace:
-    """The definitions among `forms`. Functions see them as they are at position `horizon` in the file."""
+    """The definitions among `forms`. The query sees them as they are at position `horizon`, counted in forms."""
 
     def __init__(self, forms: Sequence[Form], library: Library) -> None:
         self.forms = forms
         self.library = library
         self.horizon = math.inf
+        self.space = ""  # the query's namespace
         self.imports = Imports()
-        self.definitions: dict[str, list[ir.Definition]] = {}
+        self.history = History()
+        self.definitions: dict[str, list[Version]] = {}
+        self.versions: dict[str, list[Version]] = {}  # those, and each defquery
         self.queries: dict[str, Form] = {}
-        self.query_values: dict[str, ir.Definition] = {}
-        self.macros: dict[ir.Definition, bool] = {}  # whether each may stand for definitions
+        self.macros: set[ir.Definition] = set()
         self.first_mentions: dict[str, int] = {}  # where each name is defined or declared
+        self.positions: dict[Form, int] = {}
+        self.declaring_calls: set[Form] = set()
+        self.refused: set[Form] = set()
         self.expansions = 0
-        self._declaring_calls: set[Form] = set()
+        self._position = 0
+        self._changers: dict[str, list[str]] = {}  # what makes definitions when called, and the names known so far
         for form in forms:
             self._add(form, 0)
+        if self.expansions:  # the macros saw only part of the file
+            self.history.forget()
+            for versions in self.versions.values():
+                for version in versions:
+                    version.forget()
 
-    def _add(self, form: Form, depth: int) -> None:
+    def _add(self, form: Form, depth: int, outer: Locals | None = None) -> None:
+        self._position += 1
+        self.positions[form] = self._position
         head = form.head
-        if head in _IMPORT_HEADS:
+        if head in toplevel.IMPORT_HEADS:
             self.imports.add(complete(form))
         elif head == "declare":
             self._declare(complete(form))
-        elif head in _DECLARATION_HEADS:
-            self._define(form if len(form.items) > 1 and head != "defprotocol" else complete(form))
-        elif head and self.macros and depth < MAX_NESTING:
-            view = _View(self, form.span.start)
-            if (macro := view.macro(form)) and self.macros[macro]:
-                with suppress(Error):  # the query may not need it
-                    for part in top_level(filter(None, [view.expand_macro(complete(form))])):
-                        self._declaring_calls.update([form] * is_declaration(part))
-                        self._add(part, depth + 1)
+        elif head in toplevel.DEFINITION_HEADS and (not outer or head in _HEADS_IN_LET):
+            if depth or toplevel.may_define(form, self._changers):
+                self._note_inner_definitions(form)
+            self._define(form if len(form.items) > 1 and head != "defprotocol" else complete(form), outer)
+        elif head != "comment" and depth < MAX_NESTING:
+            is_changer = head in ("alter-var-root", "intern") or (head and self.macros and self._view().macro(form))
+            if depth or is_changer or toplevel.may_define(form, self._changers):
+                self._add_other(form, depth, outer)
+
+    def _add_other(self, given: Form, depth: int, outer: Locals | None) -> None:
+        """A form that is no definition may still make some. Those that ppc cannot follow fail when they are needed."""
+        form = complete(given)
+        try:
+            if form.head and (meant := self._view().expand_macro(form)):
+                parts = list(top_level([meant]))
+            elif form.head == "let" and len(form.items) > 2 and self._changed_in(form):
+                parts, outer = list(form.items[2:]), self._share(form, outer)
+            elif form.head in toplevel.WRAPPERS:
+                parts = list(form.items[1:])
+            else:
+                self._refuse(form, self._changed_in(form))
+                return
+        except Error:  # the query may not need it
+            self._refuse(form, self._changed_in(form))
+            return
+        for part in parts:
+            if not toplevel.is_nameless(part):
+                self._add(part, depth + 1, outer)
+        deciding = parts[-1:] if form.head == "let" else parts  # a let that ends otherwise has a value to give
+        if any(is_declaration(part) or part in self.declaring_calls for part in deciding):
+            self.declaring_calls.add(given)
+
+    def _view(self) -> "_View":
+        return _View(self, self._position, self.imports.space)
+
+    def _share(self, let: Form, outer: Locals | None) -> Locals:
+        """Make one definition of a let's values, so that the definitions inside it see the same draws."""
+        bound = [name for pair in binding_pairs(let.items[1]) for name, _ in destructure(*pair)]
+        names = [*(outer[0] if outer else ()), *(name for name in bound if " " not in name.value.name)]
+        holder = Form("atom", let.span, Symbol(f"shared {self._position}"))
+        self._define(build(("def", holder, ("let", let.items[1], names)), let.span), outer)
+        return names, holder
+
+    def _changed_in(self, form: Form, depth: int = 0) -> list[str]:
+        """The names that running a form may define."""
+        names = []
+        local = {name.symbol for part in form.walk() if part.kind == "vector" for name in part.items}
+        for part in code_in(form):
+            names += [*toplevel.changed_by(part), *self._changers.get(part.symbol or "", ())]
+            if part.head in self._changers and part.head not in local and depth < _MAX_NESTED_MACROS:
+                try:
+                    names += self._changed_in(self._view().expand_macro(part) or part, depth + 1)
+                except Error:
+                    given = [item.symbol for item in part.items[1:] if item.symbol]
+                    names += [*given[:1], *(name for name in given if name in self.versions)]
+        return list(dict.fromkeys(names))
+
+    def _writes_definitions(self, macro: Version) -> bool:
+        seen, waiting = {macro}, [macro]
+        while waiting:
+            for part in _readable_parts(waiting.pop().form)[2:]:
+                if unqualified(part.symbol or str(part.value)) in toplevel.DEFINITION_HEADS:
+                    return True
+                helpers = set(self.definitions.get(part.symbol or "", ())) - seen
+                seen |= helpers
+                waiting += helpers
+        return False
+
+    def _note_inner_definitions(self, given: Form) -> None:
+        with suppress(Error):
+            form = complete(given)
+            names = [name for part in form.items[2:] for name in self._changed_in(part)]
+            if names and toplevel.is_function(form):
+                self._changers[name_of(form)] = names
+            else:
+                self._refuse(form, names)
+                self._position += 1
+
+    def _refuse(self, form: Form, names: Iterable[str]) -> None:
+        def fail(name: str) -> ir.Node:
+            raise Error(
+                f"ppc cannot follow how this defines {name}; use a plain definition at the top level", form.span
+            )
+
+        for name in map(self.imports.local, names):
+            self._register(name, form, partial(fail, name))
+            if name in self.queries:
+                self.refused.add(form)
+                self.queries[name], self.positions[form] = form, self._position
 
     def _declare(self, form: Form) -> None:
         if any(item.keyword for item in form.items):
             self.imports.add_primitives(form.items[1:])
         else:
             for item in form.items[1:]:
-                self.first_mentions.setdefault(item.symbol or "", form.span.start)
+                self.first_mentions.setdefault(item.symbol or "", self._position)
 
-    def _define(self, form: Form) -> None:
-        name, head, expand = self.imports.local(_name_of(form)), form.head, self.expand_definition
-        if head == "defquery":
-            self.queries[name] = form
-            self.query_values[name] = ir.Definition(name, form.span, partial(expand, form, name))
-            return
-        if head == "def" and _mentions(form, _MAKES_QUERY) and _as_query(complete(form)):
-            self.queries[name] = form
+    def _define(self, form: Form, outer: Locals | None) -> None:
+        name, head, view = self.imports.local(name_of(form)), form.head, self._view()
+        if head == "defquery" or (head == "def" and mentions(form, _MAKES_QUERY) and as_query(complete(form))):
+            self.queries[name], self.positions[form] = form, self._position
+            if outer:
+                self._refuse(form, [name])
+                return
         if head == "defonce" and name in self.definitions:
             return
-        for each in dict(records.declared_by(form, name)) if head in _RECORD_HEADS else [name]:
-            definition = ir.Definition(each, form.span, partial(expand, form, each))
-            self.definitions.setdefault(each, []).append(definition)
-            self.first_mentions.setdefault(each, form.span.start)
+        for each in toplevel.names_of(form, name):
+            version = self._register(each, form, partial(self.expand_definition, form, each, view, outer))
             if head == "defmacro":
-                self.macros[definition] = _mentions(form, _DECLARES, 1)
+                self.macros.add(version)
+                if self._writes_definitions(version):
+                    self._changers.setdefault(each, [])
+
+    def _register(self, name: str, form: Form, write: Callable[[], ir.Node]) -> Version:
+        """Each version has a name of its own, which seeds its draws and is printed with it."""
+        versions, label = self.versions.setdefault(name, []), name
+        if versions:
+            label, self.history.last_change = f"{name}-v{len(versions) + 1}", self._position
+        elif " " in name:
+            label = f"shared-v{self._position}"
+        versions.append(version := Version(label, form, self._position, self.imports.space, write, self.history))
+        if form.head != "defquery":
+            self.definitions.setdefault(name, []).append(version)
+            self.first_mentions.setdefault(name, self._position)
+        return version
 
     def expression(self, forms: Sequence[Form], span: Span) -> ir.Node:
-        forms = [form for form in forms if form not in self._declaring_calls]
-        return Expander(_View(self, self.horizon)).top_level(forms, span, ChainMap())
+        forms = [form for form in forms if form not in self.declaring_calls]
+        return Expander(_View(self, self.horizon, self.space or self.imports.space)).top_level(forms, span, ChainMap())
 
-    def expand_definition(self, form: Form, name: str) -> ir.Node:
+    def expand_definition(
+        self, form: Form, name: str, view: "_View | None" = None, outer: Locals | None = None
+    ) -> ir.Node:
         form = complete(form)
         parts = list(form.items[2:])
-        if form.head in _RECORD_HEADS:
-            value = dict(records.declared_by(form, _name_of(form)))[name](form)
+        if form.head in toplevel.RECORD_HEADS:
+            value = dict(records.declared_by(form, name_of(form)))[name](form)
         elif form.head == "defmulti":
             raise Error("ppc has no multimethods; use case or cond in a function", form.span)
         elif form.head == "defquery":
             value = ("query", *parts)
-        elif form.head in _FUNCTION_HEADS:
+        elif form.head in toplevel.FUNCTION_HEADS:
             while parts and (parts[0].kind == "map" or isinstance(parts[0].value, str)):
                 del parts[0]
             value = ("fn", *parts)
@@ -117,7 +223,9 @@ class Namespace:
             raise Error(f"{form.head} takes a name and one value", form.span)
         else:
             value = parts[-1]
-        node = Expander(_View(self, form.span.start)).top_level([build(value, form.span)], form.span, ChainMap())
+        if outer:
+            value = ("let", [list(outer[0]), outer[1]], value)
+        node = Expander(view or self._view()).top_level([build(value, form.span)], form.span, ChainMap())
         if isinstance(node, ir.Fn):
             node.name = name
         return node
@@ -129,53 +237,71 @@ class _View:
 
     namespace: Namespace
     position: float
+    space: str
     runs_later: bool = False  # all of it, as a query does
 
     def resolve(self, name: str, span: Span, in_function: bool) -> ir.Node | None:
         """As in Clojure, a standard name keeps its meaning in the forms before the one that redefines it."""
         namespace = self.namespace
-        name = namespace.imports.local(name)
-        own = self._version(name, in_function or self.runs_later) if self.defines(name) else None
-        if own is None and (standard := namespace.imports.standard(name, namespace.library)):
+        versions, runs_later = self._versions(name), in_function or self.runs_later
+        own, is_defined, name = self._version(name, runs_later), self.defines(name), namespace.imports.local(name)
+        if not (own and is_defined) and (standard := namespace.imports.standard(name, namespace.library)):
             found = namespace.library[standard]
             if standard == "eval" and namespace.definitions:
                 return self._eval(span)
             return ir.Global(span, found) if isinstance(found, ir.Builtin | ir.Definition) else ir.Const(span, found)
-        own = own or self._version(name, in_function or self.runs_later)
-        own = own or next(iter(namespace.definitions.get(name, ())), None)
+        own = own or next(iter(versions), None)
         if own in namespace.macros:
             raise Error(f"{name} is a macro: it is not a value, and must be defined before it is used", span)
-        return ir.Global(span, own) if own else self.query(name, span)
+        if own is None:
+            return None
+        node = ir.Global(span, own)
+        if in_function and len(versions) > 1:
+            namespace.history.late[node] = versions
+        return node
 
     def _eval(self, span: Span) -> ir.Node:
         """`eval`, with those of the file's definitions whose names the file quotes."""
         namespace = self.namespace
         forms = [
-            complete(form) for form in namespace.forms if form.head not in _IMPORT_HEADS and _mentions(form, _QUOTES)
+            complete(form)
+            for form in namespace.forms
+            if form.head not in toplevel.IMPORT_HEADS and mentions(form, _QUOTES)
         ]
         quoted = [part for form in forms for part in form.walk() if part.head in ("quote", "syntax-quote")]
         names = sorted({part.symbol or "" for form in quoted for part in form.walk()} - {"eval"})
+        names = [name for name in names if name in namespace.definitions]
         known = [name for name in names if (own := self._version(name, True)) and own not in namespace.macros]
         table = ("hash-map", *[part for name in known for part in (("quote", Symbol(name)), Symbol(name))])
-        view = _View(namespace, max(self.position, namespace.horizon))
+        view = _View(namespace, max(self.position, namespace.horizon), self.space)
         return Expander(view).top_level([build(("partial", "ppc/eval-with", table), span)], span, ChainMap())
 
-    def _version(self, name: str, runs_later: bool) -> ir.Definition | None:
-        versions = self.namespace.definitions.get(name, [])
+    def _versions(self, name: str) -> list[Version]:
+        """In a file with several `ns` forms, those of the namespace that is meant."""
+        imports = self.namespace.imports
+        versions = self.namespace.versions.get(imports.local(name), [])
+        if len(imports.own) == 1 or len(versions) == 1:
+            return versions
+        space = imports.in_full(name).rpartition("/")[0] or self.space
+        return [version for version in versions if version.space == space] or versions
+
+    def _version(self, name: str, runs_later: bool) -> Version | None:
         horizon = max(self.position + 1, self.namespace.horizon) if runs_later else self.position
-        earlier = bisect_left(versions, horizon, key=lambda definition: definition.span.start)
-        return versions[earlier - 1] if earlier else None
+        return latest(self._versions(name), horizon)
 
     def query(self, name: str, span: Span) -> ir.Node | None:
-        found = self.namespace.query_values.get(name)
-        return ir.Global(span, found) if found and not self.defines(name) else None
+        """Only one that a standard name would hide."""
+        is_hidden = name in self.namespace.library and name in self.namespace.queries and not self.defines(name)
+        return ir.Global(span, self._version(name, False) or self._versions(name)[0]) if is_hidden else None
 
     def defines(self, name: str) -> bool:
+        if name.startswith("ppc/"):  # a printed `ppc/delay` is the library's function, not the macro
+            return True
         name = self.namespace.imports.local(name)
         return name in self.namespace.definitions and self.namespace.first_mentions[name] <= self.position
 
-    def macro(self, form: Form) -> ir.Definition | None:
-        found = self._version(self.namespace.imports.local(form.items[0].value.name), False)
+    def macro(self, form: Form) -> Version | None:
+        found = self._version(form.items[0].value.name, False)
         return found if found in self.namespace.macros else None
 
     def expand_macro(self, form: Form) -> Form | None:
@@ -185,7 +311,8 @@ class _View:
         namespace.expansions += 1
         if namespace.expansions > _MAX_EXPANSIONS:
             raise Error(f"macros have been expanded {_MAX_EXPANSIONS:,} times, which is the limit", form.span)
-        return usermacros.expanded(macro, form, namespace.library.run, namespace.expansions)
+        meant = namespace.history.as_of(macro, self.position)
+        return usermacros.expanded(meant, form, namespace.library.run, namespace.expansions)
 
     def why_unknown(self, name: str, others: Iterable[str]) -> str:
         imports, known = self.namespace.imports, [*others, *self.namespace.definitions, *self.namespace.library]
@@ -206,30 +333,15 @@ class Program:
         return self.namespace.expression([build(("let", [pattern, ("do", *argument)], names), span)], span)
 
 
-def top_level(forms: Iterable[Form]) -> Iterator[Form]:
-    """The forms, with wrappers that only group them taken off."""
-    for given in forms:
-        is_wrapper = given.head in _WRAPPERS
-        form = complete(given) if is_wrapper and _mentions(given, _DECLARES) else given
-        if is_wrapper and any(map(is_declaration, form.walk())):
-            has_names = form.head == "with-primitive-procedures"
-            if has_names:
-                yield build(("declare", Keyword("primitive"), *form.items[1].items), form.span)
-            yield from top_level(form.items[1 + has_names :])
-        else:
-            yield form
-
-
-def _mentions(form: Form, pattern: re.Pattern[str], skip: int = 0) -> bool:
-    return bool(pattern.search(form.span.source.text, form.span.start + skip, form.span.end))
-
-
-def is_declaration(form: Form) -> bool:
-    return form.head in _DECLARATION_HEADS
+def _readable_parts(form: Form) -> list[Form]:
+    try:
+        return list(complete(form).walk())
+    except Error:  # the query may not need it
+        return []
 
 
 def select_query(source: Source, forms: Sequence[Form], library: Library, name: str | None) -> Program:
-    forms = list(top_level(forms))
+    forms = [form for form in top_level(forms) if not toplevel.is_nameless(form)]
     namespace = Namespace(forms, library)
     queries = namespace.queries
     listed = ", ".join(queries)
@@ -241,35 +353,28 @@ def select_query(source: Source, forms: Sequence[Form], library: Library, name: 
     if name is not None and name not in queries:
         raise Error(f"{source.name} has no query named {name}; it has {listed}")
     name = name or listed
-    form = complete(queries[name])
-    runs = re.compile(rf"\(doquery\s+\S+\s+{re.escape(name)}\s")
-    first_run = next((each for each in forms if each.span.start > form.span.start and _mentions(each, runs)), form)
-    namespace.horizon = first_run.span.start
-    return Program(_query(name, form, namespace), namespace)
+    form = queries[name]
+    namespace.horizon = position = namespace.positions[form]
+    version = latest(namespace.versions[name], position + 1)
+    assert version
+    if form in namespace.refused:
+        version.expand()
+    is_last = all(versions[-1].position <= position for versions in namespace.versions.values())
+    if not is_last and (run := toplevel.first_run(forms, name, form.span.start)):
+        namespace.horizon = namespace.positions[run]
+    namespace.space = version.space
+    view = _View(namespace, position, version.space, runs_later=True)
+    return Program(_query(name, complete(form), view), namespace)
 
 
-def _name_of(form: Form) -> str:
-    if len(form.items) < 2 or form.items[1].symbol is None:
-        raise Error(f"{form.head} needs a name", form.span)
-    return form.items[1].symbol
-
-
-def _as_query(definition: Form) -> Form | None:
-    """The `query` form that is a `def`'s value."""
-    value = definition.items[-1]
-    while value.head == "with-primitive-procedures":
-        value = value.items[-1]
-    return value if value.head == "query" else None
-
-
-def _query(name: str, form: Form, namespace: Namespace) -> ir.Query:
-    inner = _as_query(form) if form.head == "def" else None
+def _query(name: str, form: Form, view: _View) -> ir.Query:
+    inner = as_query(form) if form.head == "def" else None
     pattern, parts = query_parts(inner.items[1:] if inner else form.items[2:])
     scope: Scope = ChainMap()
     for each, _ in destructure(pattern, whole(pattern)) if pattern else ():
         declare(each, scope)
     params = [var for var in scope.values() if var.is_named]
-    body = Expander(_View(namespace, form.span.start, runs_later=True)).top_level(parts, form.span, scope)
+    body = Expander(view).top_level(parts, form.span, scope)
     return ir.Query(name, form.items[1].span, params, body, pattern, _log_evidence(form.items[1]))
 
 

@@ -11,6 +11,7 @@ from ppc.grammar.values import Symbol
 _MIN_SKIMMED, _MAX_DEPTH = 10_000, 32
 _NAME = r"""([^\s,";@^`~()\[\]{}\\#':\d][^\s,";@^`~()\[\]{}\\]*+)"""
 _START = re.compile(rf"\([\s,]*+{_NAME}(?:[\s,]++{_NAME})?")
+_CONFLICT = re.compile(r"(?ms)^(<{7}) .*?^>{7} ")
 
 
 class Unread(Form):
@@ -25,6 +26,8 @@ def complete(form: Form) -> Form:
 
 def skim(source: Source) -> list[Form]:
     """The top-level forms that may matter. Whatever is unusual or wrong is left to the reader."""
+    if (at := source.text.find("<<<<<<< ")) >= 0 and (conflict := _CONFLICT.search(source.text, at)):
+        raise Error("this file has an unresolved merge conflict; keep one side of it", Span(source, *conflict.span(1)))
     if len(source.text) >= _MIN_SKIMMED:
         try:
             return list(_skimmed(source))

@@ -8,10 +8,11 @@ import numpy as np
 from ppc.grammar import ir
 from ppc.grammar.errors import Error, Source, suggestion
 from ppc.grammar.forms import Form
-from ppc.grammar.namespace import Namespace, is_declaration, top_level
+from ppc.grammar.namespace import Namespace
 from ppc.grammar.reader import read
 from ppc.grammar.skimming import skim
 from ppc.grammar.text import pr_str
+from ppc.grammar.toplevel import is_declaration, is_nameless, name_of, top_level
 from ppc.grammar.values import Value, identity
 from ppc.model import deep
 from ppc.runtime.context import Context
@@ -25,10 +26,11 @@ class Session:
     @deep
     def __init__(self, file: Source | None, seed: int | None) -> None:
         self._seeds = np.random.default_rng(seed)
-        self._adopt(file.text + "\n" if file else "", list(top_level(skim(file))) if file else [])
+        forms = [form for form in top_level(skim(file) if file else []) if not is_nameless(form)]
+        self._adopt(file.text + "\n" if file else "", forms)
 
     def names(self) -> list[str]:
-        return sorted({*self._namespace.definitions, *standard_library()})
+        return sorted({*(name for name in self._namespace.definitions if " " not in name), *standard_library()})
 
     @deep
     def enter(self, form: Form) -> str:
@@ -38,11 +40,11 @@ class Session:
             return self._printed(self._namespace.expression([form], form.span))
         if form.head == "do":
             return [self.enter(part) for part in parts][-1]
-        if form.head == "defonce" and _name(form) in self._namespace.definitions:
+        if form.head == "defonce" and name_of(form) in self._namespace.definitions:
             return "nil"
         text = self._pinned(form) if form.head in ("def", "defonce") else form.span.text
         self._adopt(*self._extended(text, form.span.line))
-        return f"#'user/{_name(parts[-1])}" if is_declaration(parts[-1]) and "def" in str(parts[-1].head) else "nil"
+        return f"#'user/{name_of(parts[-1])}" if is_declaration(parts[-1]) and "def" in str(parts[-1].head) else "nil"
 
     def program(self, query: str | None) -> tuple[str, str]:
         """A query's name, by default the latest's, and a text in which it sees the latest definitions."""
@@ -56,13 +58,11 @@ class Session:
         return name, self._text + ("" if span == self._forms[-1].span else span.text)
 
     def _is_declaring_call(self, form: Form) -> bool:
-        """Whether it calls a macro that stands for definitions."""
-        if not any(macro.name == form.head and may for macro, may in self._namespace.macros.items()):
+        """Whether it stands for definitions, as a macro's call or a `let` may."""
+        if form.head != "let" and not self._namespace.macros:
             return False
-        namespace = Namespace(self._extended(form.span.text, form.span.line)[1], standard_library())
-        spans = [versions[-1].span for versions in namespace.definitions.values()]
-        spans += [query.span for query in namespace.queries.values()]
-        return any(span.start >= len(self._text) for span in spans)
+        forms = self._extended(form.span.text, form.span.line)[1]
+        return forms[-1] in Namespace(forms, standard_library()).declaring_calls
 
     def _pinned(self, form: Form) -> str:
         """A `def` with its value written out, so that no later definition or query can change it.
@@ -75,7 +75,7 @@ class Session:
             node = named.target.node
             value = None if isinstance(node, ir.Fn) else self._value(node)
             if not isinstance(node, ir.Fn) and (literal := _literal(value)):
-                return f"(def {_name(form)} '{literal})"
+                return f"(def {name_of(form)} '{literal})"
         return form.span.text
 
     def _extended(self, text: str, line: int) -> tuple[str, list[Form]]:
@@ -105,9 +105,3 @@ def _literal(value: Value) -> str | None:
             if [identity(form.quoted()) for form in read(Source("<repl>", text))] == [identity(value)]:
                 return text
     return None
-
-
-def _name(form: Form) -> str:
-    if len(form.items) < 2 or form.items[1].symbol is None:
-        raise Error(f"{form.head} needs a name", form.span)
-    return form.items[1].symbol

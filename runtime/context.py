@@ -6,7 +6,8 @@ import numpy as np
 
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
-from ppc.grammar.values import Value
+from ppc.grammar.values import Keyed, Seq, Value
+from ppc.grammar.versions import Version
 from ppc.runtime.batch import Batch
 from ppc.runtime.evaluator import MAX_TURNS, Gone
 from ppc.runtime.islands import Layout
@@ -45,6 +46,8 @@ class Context:
             value = machine.execute(definition.node, {})
         finally:
             self._begun.remove(definition)
+        if isinstance(definition, Version) and definition.history.dated:
+            _check_keeps_nothing_dated(definition, value)
         return value
 
     def evaluate_once(self, node: ir.Node, seed: int | None) -> Value:
@@ -53,6 +56,25 @@ class Context:
             return machine.execute(node, {})
         except Gone:
             raise Error("this gives the run a weight of zero", machine.site.span) from None
+
+
+def _check_keeps_nothing_dated(definition: Version, value: Value) -> None:
+    """A function in a def's value would go on seeing the versions of the def's time."""
+    seen: dict[int, Value] = {}
+    waiting = [value]
+    while waiting:
+        part = waiting.pop()
+        if isinstance(part, Closure | Seq | Keyed) and id(part) not in seen:
+            seen[id(part)] = part
+            if isinstance(part, Closure):
+                for name in filter(definition.history.dated.__contains__, ir.walk(part.code)):
+                    message = (
+                        f"{name.span.text} changes after this def keeps a function that uses it; move the def down"
+                    )
+                    raise Error(message, definition.span)
+                waiting.extend(part.captured)
+            else:
+                waiting.extend(part if isinstance(part, Seq) else (item for _, item in part.entries()))
 
 
 class _Unweighted(Batch):

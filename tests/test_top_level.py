@@ -1,0 +1,79 @@
+"""A file's top level means what it does in Clojure, or gets a located error."""
+
+import pytest
+
+import ppc
+from ppc.grammar.errors import Error, Source
+from ppc.grammar.namespace import select_query
+from ppc.grammar.printer import print_query
+from ppc.grammar.skimming import skim
+from ppc.grammar.text import pr_str
+from ppc.runtime.context import Context
+from ppc.runtime.library.catalogue import standard_library
+
+F = "(def a 1) (defn f [] a) "
+Q = "(def a 1) (defquery q [] a) "
+
+
+def query(text):
+    source = Source("file", text)
+    return select_query(source, skim(source), standard_library(), "q").query
+
+
+def result(text, seed=0):
+    return pr_str(Context().evaluate_once(query(text).body, seed))
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (F + "(defn g [] (f)) (def b (g)) (def a 2) (defquery q [] [b (g)])", "[1 2]"),
+        (F + "(def a (mapv #(+ % (f)) [1 2])) (defquery q [] a)", "[2 3]"),
+        (F + "(def g (mem f)) (def h (let [k (f)] (fn [] [k a]))) (def b (h)) (def a 2) (defquery q [] [(g) (h) b])", "[2 [1 2] [1 1]]"),
+        (Q + "(comment (doquery :lmh q nil)) (def z 1 ; (doquery :lmh q nil)\n) (def a 2) (c/doquery :lmh q nil) (def a 3)", "2"),
+        (Q + "(defn run [] (doquery :lmh q nil)) (def a 2) (run) (def a 3)", "2"),
+        (Q + "(defn run [q] (doquery :lmh q nil)) (run other) (def a 2) (run q) (def a 3)", "2"),
+        (Q + "(def a 2) (->> nil (doquery :lmh q)) (def a 3)", "2"),
+        ("(def a 1) (let [k 2] (def a k) (let [[j] [3]] (defn f [] (* j k)))) (defquery q [] [a (f)])", "[2 6]"),
+        ("(let [r (rand)] (def a r) (def b r)) (defquery q [] (= a b))", "true"),
+        ("(def a 1) (defn mk [n] `(def ~n 5)) (defmacro m [n] (mk n)) (do (m a)) (defquery q [] a)", "5"),
+        ("(def a 1) (defmacro two [] '(do (def a 10) (def b (inc a)))) (two) (defquery q [] b)", "11"),
+        ("(def a 1) (defmacro show [x] (.plot x)) (show a) (defn unused [] (def a 2)) (def) (defquery q [] a)", "1"),
+        ("(def a (rand)) (def b a) (def a (rand)) (defquery q [] (= a b))", "false"),
+        ("(ns a (:use [clojure.core.matrix.stats :exclude [variance]])) (defquery q [] (variance [1 3]))", "1"),
+        ("(ns a) (def x 1) (defn f [] x) (ns b) (def x 2) (defquery q [] [a/x (a/f) x])", "[1 1 2]"),
+        ("(defquery q [] 1) (def c (conditional q)) (defquery q [] 2) (defquery q [] (sample (c)))", "1"),
+    ],
+)  # fmt: skip
+def test_meaning_before_and_after_printing(text, expected):
+    assert result(text) == result(print_query(query(text))) == expected
+
+
+@pytest.mark.parametrize(
+    "text", ["(def a (rand)) (def a (rand)) (defquery q [] a)", "(def a (delay (rand))) (defquery q [] @a)"]
+)
+def test_a_top_level_draw_is_the_same_in_every_run_and_after_printing(text):
+    assert result(text, 1) == result(text, 2) == result(print_query(query(text)), 3)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(def a 1) §(when true (def a 3)) (defquery q [] a)",
+        "(def a 1) §(alter-var-root #'a inc) (defquery q [] a)",
+        "(def a 1) (defn reset [] (def a 3)) §(reset) (defquery q [] a)",
+        "(def a 1) (defmacro m [n] `(def ~n ~(.length 1))) §(m a) (defquery q [] a)",
+        "§(defmulti mean count) (defquery q [] (mean [1 3]))",
+        "(defquery q [] 1) §(when true (defquery q [] 2))",
+        F + "§(def g (identity f)) (def a 2) (defquery q [] (g))",
+        "§<<<<<<< HEAD\n(def a 1)\n=======\n(def a 2)\n>>>>>>> x\n(defquery q [] a)",
+    ],
+)
+def test_what_cannot_be_followed_is_a_located_error(text):
+    with pytest.raises(Error) as caught:
+        result(text.replace("§", ""))
+    assert caught.value.span.start == text.index("§")
+
+
+def test_eval_sees_definitions_in_a_let():
+    assert ppc.evaluate("(let [k 2] (def a k)) a") == "2"
