@@ -3,7 +3,7 @@
 import math
 import re
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -18,7 +18,7 @@ from ppc.grammar.patterns import destructure, whole
 from ppc.grammar.skimming import complete
 from ppc.grammar.toplevel import as_query, code_in, is_declaration, mentions, name_of, top_level
 from ppc.grammar.values import Symbol, Value
-from ppc.grammar.versions import History, Version, latest
+from ppc.grammar.versions import History, Version, Write, latest
 
 __all__ = ["Library", "Namespace", "Program", "is_declaration", "select_query", "top_level"]
 
@@ -74,10 +74,10 @@ class Namespace:
             self.imports.add(complete(form))
         elif head == "declare":
             self._declare(complete(form))
-        elif head in toplevel.DEFINITION_HEADS and (not outer or head in _HEADS_IN_LET):
+        elif head and head in toplevel.DEFINITION_HEADS and (not outer or head in _HEADS_IN_LET):
             if depth or toplevel.may_define(form, self._changers):
                 self._note_inner_definitions(form)
-            self._define(form if len(form.items) > 1 and head != "defprotocol" else complete(form), outer)
+            self._define(form if len(form.items) > 1 and head != "defprotocol" else complete(form), head, outer)
         elif head != "comment" and depth < MAX_NESTING:
             is_changer = head in ("alter-var-root", "intern") or (head and self.macros and self._view().macro(form))
             if depth or is_changer or toplevel.may_define(form, self._changers):
@@ -114,7 +114,7 @@ class Namespace:
         bound = [name for pair in binding_pairs(let.items[1]) for name, _ in destructure(*pair)]
         names = [*(outer[0] if outer else ()), *(name for name in bound if " " not in name.value.name)]
         holder = Form("atom", let.span, Symbol(f"shared {self._position}"))
-        self._define(build(("def", holder, ("let", let.items[1], names)), let.span), outer)
+        self._define(build(("def", holder, ("let", let.items[1], names)), let.span), "def", outer)
         return names, holder
 
     def _changed_in(self, form: Form, depth: int = 0) -> list[str]:
@@ -153,7 +153,7 @@ class Namespace:
                 self._position += 1
 
     def _refuse(self, form: Form, names: Iterable[str]) -> None:
-        def fail(name: str) -> ir.Node:
+        def fail(name: str, _: Version) -> ir.Node:
             raise Error(
                 f"ppc cannot follow how this defines {name}; use a plain definition at the top level", form.span
             )
@@ -171,8 +171,8 @@ class Namespace:
             for item in form.items[1:]:
                 self.first_mentions.setdefault(item.symbol or "", self._position)
 
-    def _define(self, form: Form, outer: Locals | None) -> None:
-        name, head, view = self.imports.local(name_of(form)), form.head, self._view()
+    def _define(self, form: Form, head: str, outer: Locals | None) -> None:
+        name = self.imports.local(name_of(form))
         if head == "defquery" or (head == "def" and mentions(form, _MAKES_QUERY) and as_query(complete(form))):
             self.queries[name], self.positions[form] = form, self._position
             if outer:
@@ -180,14 +180,14 @@ class Namespace:
                 return
         if head == "defonce" and name in self.definitions:
             return
-        for each in toplevel.names_of(form, name):
-            version = self._register(each, form, partial(self.expand_definition, form, each, view, outer))
+        for each in toplevel.names_of(form, name) if head in toplevel.RECORD_HEADS else [name]:
+            version = self._register(each, form, partial(Namespace._write, self, each, outer), head == "defquery")
             if head == "defmacro":
                 self.macros.add(version)
                 if self._writes_definitions(version):
                     self._changers.setdefault(each, [])
 
-    def _register(self, name: str, form: Form, write: Callable[[], ir.Node]) -> Version:
+    def _register(self, name: str, form: Form, write: Write, is_query: bool = False) -> Version:
         """Each version has a name of its own, which seeds its draws and is printed with it."""
         versions, label = self.versions.setdefault(name, []), name
         if versions:
@@ -195,10 +195,13 @@ class Namespace:
         elif " " in name:
             label = f"shared-v{self._position}"
         versions.append(version := Version(label, form, self._position, self.imports.space, write, self.history))
-        if form.head != "defquery":
+        if not is_query:
             self.definitions.setdefault(name, []).append(version)
             self.first_mentions.setdefault(name, self._position)
         return version
+
+    def _write(self, name: str, outer: Locals | None, version: Version) -> ir.Node:
+        return self.expand_definition(version.form, name, _View(self, version.position, version.space), outer)
 
     def expression(self, forms: Sequence[Form], span: Span) -> ir.Node:
         forms = [form for form in forms if form not in self.declaring_calls]

@@ -58,16 +58,16 @@ def is_declaration(form: Form) -> bool:
 
 def is_nameless(form: Form) -> bool:
     """Whether it is an unfinished definition, which nothing can need."""
-    if form.head not in DEFINITION_HEADS or form.head == "defquery":
+    if (len(form.items) > 1 and form.items[1].symbol) or form.head not in DEFINITION_HEADS or form.head == "defquery":
         return False
     items = (form if len(form.items) > 1 else complete(form)).items
     return len(items) < 2 or items[1].symbol is None
 
 
 def name_of(form: Form) -> str:
-    if len(form.items) < 2 or form.items[1].symbol is None:
+    if len(form.items) < 2 or (name := form.items[1].symbol) is None:
         raise Error(f"{form.head} needs a name", form.span)
-    return form.items[1].symbol
+    return name
 
 
 def names_of(form: Form, name: str) -> list[str]:

@@ -16,20 +16,24 @@ _KEEPERS = ("mem", "memoize", "partial", "comp", "juxt", "vector", "list", "hash
 class Version(ir.Definition):
     """One definition of a name. `position` counts top-level forms, and `space` is the `ns` that it is in."""
 
-    def __init__(
-        self, name: str, form: Form, position: int, space: str, write: Callable[[], ir.Node], history: "History"
-    ) -> None:
-        super().__init__(name, form.span, lambda: _without_delays(history.loaded(self)))
-        self.form, self.position, self.space, self.history, self._write = form, position, space, history, write
+    def __init__(self, name: str, form: Form, position: int, space: str, write: "Write", history: "History") -> None:
+        self.name, self.span, self.form, self.position, self.space = name, form.span, form, position, space
+        self.history, self._write = history, write
+
+    def expand(self) -> ir.Node:
+        return _without_delays(self.history.loaded(self))
 
     @cached_property
     def written(self) -> ir.Node:
         """Its code, in which functions see what the query sees."""
-        return self._write()
+        return self._write(self)
 
     def forget(self) -> None:
         for cached in ("node", "written"):
             vars(self).pop(cached, None)
+
+
+Write = Callable[[Version], ir.Node]
 
 
 def latest(versions: Sequence[Version], before: float) -> Version | None:
