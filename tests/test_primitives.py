@@ -25,6 +25,7 @@ COMPOSED = re.compile(
     r"|gen-matrix|transform-sample|e(map|seq|max|min)|rows|columns|slices|dimension.+|mset|(row|column)-matrix|square"
     r"|magnitude|distance|normalise|aget|alength|deref|force|[fn]next|rseq|with-meta|printf|newline|flush"
 )
+UNREADABLE = re.compile(r"#\w")  # a function or a record
 NAMES = [
     name
     for name, entry in standard_library().items()
@@ -48,7 +49,7 @@ def checks(name):
             )
         except ppc.Error:
             continue
-        if "#function" not in printed and (name == "list" or f"({name} " not in printed):
+        if not UNREADABLE.search(printed) and (name == "list" or f"({name} " not in printed):
             args = " ".join(f"(nth [{' '.join(group)}] k)" for group in groups)
             found.append(f"(same? (nth '{printed} k) ({name} {args}))")
     return generator.sample(found, min(len(found), 6))
