@@ -6,13 +6,14 @@ import numpy as np
 
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
-from ppc.grammar.values import Keyed, Seq, Value
+from ppc.grammar.values import Value
 from ppc.grammar.versions import Version
+from ppc.runtime import shapes
 from ppc.runtime.batch import Batch
 from ppc.runtime.evaluator import MAX_TURNS, Gone
 from ppc.runtime.islands import Layout
 from ppc.runtime.ops import Num
-from ppc.runtime.values import Closure
+from ppc.runtime.values import Closure, Window
 
 
 class Context:
@@ -60,21 +61,14 @@ class Context:
 
 def _check_keeps_nothing_dated(definition: Version, value: Value) -> None:
     """A function in a def's value would go on seeing the versions of the def's time."""
-    seen: dict[int, Value] = {}
-    waiting = [value]
-    while waiting:
-        part = waiting.pop()
-        if isinstance(part, Closure | Seq | Keyed) and id(part) not in seen:
-            seen[id(part)] = part
-            if isinstance(part, Closure):
-                for name in filter(definition.history.dated.__contains__, ir.walk(part.code)):
-                    message = (
-                        f"{name.span.text} changes after this def keeps a function that uses it; move the def down"
-                    )
-                    raise Error(message, definition.span)
-                waiting.extend(part.captured)
-            else:
-                waiting.extend(part if isinstance(part, Seq) else (item for _, item in part.entries()))
+    parts = list(shapes.contents(value))
+    kept: list[ir.Node] = [part.code for part in parts if isinstance(part, Closure)]
+    if any(isinstance(part, Window) and part.is_endless for part in parts):  # it hides its function
+        kept.append(definition.node)
+    for code in dict.fromkeys(kept):
+        for name in filter(definition.history.dated.__contains__, ir.walk(code)):
+            message = f"{name.span.text} changes after this def keeps a function that uses it; move the def down"
+            raise Error(message, definition.span)
 
 
 class _Unweighted(Batch):

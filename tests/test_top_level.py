@@ -66,6 +66,7 @@ def test_a_top_level_draw_is_the_same_in_every_run_and_after_printing(text):
         "§(defmulti mean count) (defquery q [] (mean [1 3]))",
         "(defquery q [] 1) §(when true (defquery q [] 2))",
         F + "§(def g (identity f)) (def a 2) (defquery q [] (g))",
+        F + "§(def g (repeatedly f)) (def a 2) (defquery q [] (first g))",
         "§<<<<<<< HEAD\n(def a 1)\n=======\n(def a 2)\n>>>>>>> x\n(defquery q [] a)",
     ],
 )
