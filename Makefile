@@ -20,7 +20,7 @@ gallery: .venv/with-dev
 	$(BIN)/pytest -q -m gallery tests/test_gallery.py
 
 bench: .venv/with-bench
-	$(BIN)/python -m compileall -q grammar runtime compiler ppc/*.py
+	$(BIN)/python -m compileall -q grammar runtime compiler ppc
 	$(BIN)/python -m benchmarks $(ONLY)
 
 programs: .venv/with-base

@@ -7,18 +7,18 @@ if TYPE_CHECKING:
     from ppc.grammar.errors import Error
     from ppc.loading import compile, load  # noqa: A004
     from ppc.model import Fit, Model
+    from ppc.outputs.report import Result, Unreliable
+    from ppc.outputs.rows import Row
     from ppc.program import evaluate
-    from ppc.report import Result, Unreliable
-    from ppc.rows import Row
 
 __all__ = ["Error", "Fit", "Model", "Result", "Row", "Unreliable", "compile", "evaluate", "load"]
 _HOMES = {
     "Error": "grammar.errors",
     "Fit": "model",
     "Model": "model",
-    "Result": "report",
-    "Row": "rows",
-    "Unreliable": "report",
+    "Result": "outputs.report",
+    "Row": "outputs.rows",
+    "Unreliable": "outputs.report",
     "compile": "loading",
     "evaluate": "program",
     "load": "loading",

@@ -27,7 +27,7 @@ def main() -> None:
     # Always buffered, since under PYTHONUNBUFFERED a short write would lose the rest in silence.
     sys.stdout = open(1, "w", encoding=sys.stdout.encoding, errors="backslashreplace", closefd=False)  # noqa: SIM115
     try:
-        from ppc.cli import cli
+        from ppc.shell.cli import cli
 
         cli(prog_name="ppc")
     except KeyboardInterrupt:

@@ -6,8 +6,8 @@ from os import PathLike
 from pathlib import Path
 from typing import TypedDict, Unpack
 
-from ppc.data import Data, read_source
 from ppc.grammar.errors import Error, Source
+from ppc.inputs.data import Data, read_source
 from ppc.model import Model, as_list
 from ppc.program import Program
 

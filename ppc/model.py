@@ -16,14 +16,14 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from ppc.compiler.engines import ENGINES
 from ppc.compiler.escalation import METHODS
-from ppc.data import Data
 from ppc.grammar.errors import Error, suggestion
-from ppc.report import File, Result, Unreliable, check_outputs
-from ppc.rows import Answers, one_by_one
+from ppc.inputs.data import Data
+from ppc.inputs.tables import Record, Rows, Table, read_table
+from ppc.outputs.report import File, Result, Unreliable, check_outputs
+from ppc.outputs.rows import Answers, one_by_one
 from ppc.runtime.files import is_among, write_atomically
 from ppc.runtime.inference.posterior import check_range
 from ppc.runtime.inference.request import Progress, Request
-from ppc.tables import Record, Rows, Table, read_table
 
 ALL_METHODS = (*METHODS, "exact", "gibbs", "bp")
 # Anglican's other algorithms: the nearest method, or what to do in their place.
@@ -165,7 +165,7 @@ class Model(ABC):
         self, graph: str | PathLike[str] | None = None, *, particles: int | None = None, picture: str = "model"
     ) -> str:
         """What became of each random variable. With `graph`, it also draws `picture` to a .dot, .svg or .png file."""
-        from ppc import drawing
+        from ppc.outputs import drawing
 
         check_choice("picture", picture, PICTURES)
         if graph is not None:

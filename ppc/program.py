@@ -9,12 +9,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ppc.binding import bind
 from ppc.compiler.escalation import METHODS, Escalation
 from ppc.compiler.planner import OPTIMISATIONS, Planner, summation_of
 from ppc.compiler.static.optimiser import Optimiser
 from ppc.compiler.tracing.tracer import is_param
-from ppc.data import Binder, Data, keywords_of, listed
 from ppc.grammar import ir
 from ppc.grammar.errors import Error, Source, Span, counted
 from ppc.grammar.namespace import Namespace, is_declaration, select_query, top_level
@@ -23,8 +21,10 @@ from ppc.grammar.reader import read
 from ppc.grammar.skimming import skim
 from ppc.grammar.text import pr_str
 from ppc.grammar.values import Seq, Value
+from ppc.inputs.binding import bind
+from ppc.inputs.data import Binder, Data, keywords_of, listed
 from ppc.model import Fit, Model, check_choice, deep, exclusive, usable_cores
-from ppc.report import Result, result_of
+from ppc.outputs.report import Result, result_of
 from ppc.runtime.context import Context
 from ppc.runtime.delayed.ledger import Ledger
 from ppc.runtime.delayed.machine import never
@@ -37,7 +37,7 @@ from ppc.runtime.values import locate
 
 if TYPE_CHECKING:
     from ppc.compiler.summing.answers import Closed
-    from ppc.explanation import Explanation
+    from ppc.outputs.explanation import Explanation
 
 
 class Program(Model):
@@ -186,7 +186,7 @@ class Program(Model):
             )
 
     def _explain(self, particles: int | None, picture: str | None) -> tuple[str, str]:
-        from ppc import drawing
+        from ppc.outputs import drawing
 
         if picture:
             self._require_data()
@@ -199,7 +199,7 @@ class Program(Model):
 
     def _explanation(self, particles: int | None) -> "Explanation":
         from ppc.compiler.circuits.circuit import Circuit
-        from ppc.explanation import Explanation, Summing
+        from ppc.outputs.explanation import Explanation, Summing
 
         planner, optimiser = self._planner, self._planner.optimiser
         is_exact = self._is_static and optimiser.exact is not None and optimiser.exact.exact

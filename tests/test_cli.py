@@ -17,7 +17,7 @@ from xml.etree import ElementTree
 import pytest
 from click.testing import CliRunner
 
-from ppc.cli import cli
+from ppc.shell.cli import cli
 
 MODEL = (
     "(defquery coin [flips bias]\n  (let [p (sample (beta bias 1))]\n    (map #(observe (flip p) %) flips)\n    p))\n"
@@ -179,7 +179,7 @@ def test_a_long_run_shows_progress_and_stops_on_ctrl_c(engine, no_color):
 
 def test_ctrl_c_in_a_finaliser_still_stops_the_program():
     code = """
-import signal, time, ppc.cli, ppc.__main__
+import signal, time, ppc.shell.cli, ppc.__main__
 class Lossy:
     def __del__(self):
         signal.raise_signal(signal.SIGINT)
@@ -187,7 +187,7 @@ def work(**_):
     Lossy()
     for _ in range(3000):
         time.sleep(0.01)
-ppc.cli.cli = work
+ppc.shell.cli.cli = work
 ppc.__main__.main()
 """
     assert subprocess.run([sys.executable, "-c", code], preexec_fn=hear_ctrl_c).returncode == 130

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import ppc
-from ppc import columns
-from ppc.data import Binder
 from ppc.grammar.text import pr_str
-from ppc.tables import read_table
+from ppc.inputs import columns
+from ppc.inputs.data import Binder
+from ppc.inputs.tables import read_table
 
 CLEAN = "site,dose-mg,n,ok\nSt Mary,1.5,3,true\nnorth,2,,false\neast,,12,true\n"
 VALUES = {
@@ -274,5 +274,5 @@ def test_what_cannot_be_data():
 
 def test_a_small_file_needs_no_slow_import():
     Path("t.csv").write_text(CLEAN)
-    code = "import sys, ppc.data; ppc.data.Binder(['n']).add('t.csv'); print({'pandas', 'pyarrow'} & set(sys.modules))"
+    code = "import sys, ppc.inputs.data; ppc.inputs.data.Binder(['n']).add('t.csv'); print({'pandas', 'pyarrow'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import ppc
-from ppc import columns
-from ppc.data import Binder
 from ppc.grammar.text import pr_str
+from ppc.inputs import columns
+from ppc.inputs.data import Binder
 
 ROUNDS = int(40 * float(os.environ.get("PPC_FUZZ", "1")))
 SAMPLES = {

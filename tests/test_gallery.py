@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from scipy import optimize, special, stats
 from support import assert_near
 
-from ppc.cli import cli
+from ppc.shell.cli import cli
 
 ROOT = Path(__file__).parent.parent
 PAGE = (ROOT / "docs/gallery.md").read_text()

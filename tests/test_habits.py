@@ -14,7 +14,7 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from ppc.cli import cli
+from ppc.shell.cli import cli
 
 ROOT = Path(__file__).parent.parent
 MODEL = "(defquery q [y] (let [x (sample (normal 0 1))] (observe (normal x 0.1) y) {:x x}))"
@@ -69,7 +69,8 @@ def test_completion_scripts(shell):
 
 def test_help_and_completion_do_not_load_the_compiler():
     assert (
-        subprocess.run([sys.executable, "-c", "import sys, ppc.cli; sys.exit('numpy' in sys.modules)"]).returncode == 0
+        subprocess.run([sys.executable, "-c", "import sys, ppc.shell.cli; sys.exit('numpy' in sys.modules)"]).returncode
+        == 0
     )
 
 

@@ -42,7 +42,10 @@ def checks(name):
     choices = [groups for size in (1, 2, 3) for groups in itertools.product(GROUPS, repeat=size)]
     generator = random.Random(name)
     found = []
-    for groups in [*choices[: len(GROUPS)], *generator.sample(choices[16:272], 100), *generator.sample(choices, 60)]:
+    tried = [*choices[: len(GROUPS)], *generator.sample(choices[16:272], 100), *generator.sample(choices, 60)]
+    for groups in generator.sample(tried, len(tried)):
+        if len(found) == 6:
+            break
         try:
             printed = ppc.evaluate(
                 "[" + " ".join(f"({name} {' '.join(args)})" for args in zip(*groups, strict=True)) + "]"
@@ -52,7 +55,7 @@ def checks(name):
         if not UNREADABLE.search(printed) and (name == "list" or f"({name} " not in printed):
             args = " ".join(f"(nth [{' '.join(group)}] k)" for group in groups)
             found.append(f"(same? (nth '{printed} k) ({name} {args}))")
-    return generator.sample(found, min(len(found), 6))
+    return found
 
 
 @pytest.mark.parametrize("names", [NAMES[start::16] for start in range(16)], ids=range(16))

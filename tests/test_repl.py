@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import pytest
 from click.testing import CliRunner
 
-from ppc.cli import cli
+from ppc.shell.cli import cli
 
 COIN = "(defquery coin [flips] (let [p (sample (beta prior 1))] (map #(observe (flip p) %) flips) p))\n"
 

@@ -15,9 +15,9 @@ from click.testing import CliRunner
 from random_networks import DIALECTS, marginals, network
 
 import ppc
-from ppc.cli import cli
-from ppc.decimals import Template
-from ppc.tables import read_table
+from ppc.inputs.tables import read_table
+from ppc.outputs.decimals import Template
+from ppc.shell.cli import cli
 
 GREENHOUSE = str(Path(__file__).parent.parent / "programs/greenhouse.bif")
 CLEAN = "tray,heat,soil\nA,>25,dry\nB,,damp\n"

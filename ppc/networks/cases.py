@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ppc.data import from_python
 from ppc.grammar.errors import Error
+from ppc.inputs.data import from_python
+from ppc.inputs.tables import MISSING, Record, Table
 from ppc.networks.evidence import Evidence, state_of
 from ppc.networks.structure import Structure
 from ppc.runtime.population import Array, Indices
-from ppc.tables import MISSING, Record, Table
 
 UNSEEN, _UNKNOWN = -1, -2
 _CELLS_AT_ONCE, _WORK_AT_ONCE = 1 << 17, 1 << 25

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from ppc.data import listed
+from ppc.inputs.data import listed
 from ppc.networks.evidence import Evidence, described
 from ppc.networks.structure import Structure
-from ppc.rows import Impossible
+from ppc.outputs.rows import Impossible
 from ppc.runtime.population import Indices
 
 Flags = NDArray[np.bool_]

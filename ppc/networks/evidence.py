@@ -8,10 +8,10 @@ from os import PathLike
 import numpy as np
 
 from ppc.compiler.circuits.factors import FactorGraph, Factors
-from ppc.data import Binder, Data, from_python, listed, read_source
 from ppc.grammar.errors import Error, Span
 from ppc.grammar.text import pr_str
 from ppc.grammar.values import Map, Seq, Value
+from ppc.inputs.data import Binder, Data, from_python, listed, read_source
 from ppc.networks.structure import Structure, unknown_state
 from ppc.networks.uai import read_evidence
 from ppc.runtime.population import Array, Indices

@@ -5,8 +5,9 @@ from collections.abc import Collection, Sequence
 from os import PathLike
 
 from ppc.compiler.circuits.methods import METHODS
-from ppc.data import Data
 from ppc.grammar.errors import Error, Source
+from ppc.inputs.data import Data
+from ppc.inputs.tables import Record, Table
 from ppc.model import Fit, Model
 from ppc.networks.bif import read_bif
 from ppc.networks.cases import Cases
@@ -14,10 +15,9 @@ from ppc.networks.evidence import Evidence, Observations, gathered
 from ppc.networks.printing import as_program
 from ppc.networks.question import Question
 from ppc.networks.uai import read_uai
-from ppc.report import Result
-from ppc.rows import Answers, one_by_one
+from ppc.outputs.report import Result
+from ppc.outputs.rows import Answers, one_by_one
 from ppc.runtime.inference.request import Request
-from ppc.tables import Record, Table
 
 
 class Network(Model):

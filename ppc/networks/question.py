@@ -13,17 +13,17 @@ from ppc.compiler.circuits.circuit import Circuit, TooWide
 from ppc.compiler.circuits.factors import Beliefs
 from ppc.compiler.circuits.methods import answer
 from ppc.grammar.errors import Error
+from ppc.inputs.tables import Record
 from ppc.networks.cases import UNSEEN, Cases, batch_size, in_order, indicators
 from ppc.networks.conflicts import Flags, conflict, culprits
 from ppc.networks.evidence import Evidence, sliced
 from ppc.networks.structure import Structure
-from ppc.report import Result, result_of
-from ppc.rows import Block
+from ppc.outputs.report import Result, result_of
+from ppc.outputs.rows import Block
 from ppc.runtime.inference.draws import Masked
 from ppc.runtime.inference.posterior import Estimate
 from ppc.runtime.inference.request import Request
 from ppc.runtime.population import Array, Indices
-from ppc.tables import Record
 
 _EXACT = np.ones(1)  # the shares of an answer that has one group
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppc.data import listed
 from ppc.grammar.errors import Error, Source, Span, suggestion
+from ppc.inputs.data import listed
 from ppc.runtime.population import Array, Indices
 
 COMMENT = r"//[^\r\n]*+|/\*(?s:.*?)\*/"

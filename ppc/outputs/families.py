@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppc.cells import distinct
+from ppc.outputs.cells import distinct
 from ppc.runtime.inference.outcomes import Key, Name, Path
 from ppc.runtime.inference.posterior import Estimate
 from ppc.runtime.population import Array

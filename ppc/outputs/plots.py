@@ -15,13 +15,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from ppc.families import Axis, Family, families, outcomes
 from ppc.grammar.errors import counted
 from ppc.model import save
-from ppc.report import Result
+from ppc.outputs.families import Axis, Family, families, outcomes
+from ppc.outputs.report import Result
+from ppc.outputs.sketches import Sketches, bulk, caption, printable
 from ppc.runtime.inference.posterior import LEVELS, Estimate
 from ppc.runtime.population import Array
-from ppc.sketches import Sketches, bulk, caption, printable
 
 _MAX_PANELS, _MAX_LABELS, _MAX_COLOURS = 40, 12, 10
 _MAX_APART = 4  # so few values of one sequence or map get a panel each

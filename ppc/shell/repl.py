@@ -11,11 +11,11 @@ from pathlib import Path
 
 import click
 
-from ppc.data import read_source
 from ppc.grammar.errors import Error, Source
 from ppc.grammar.reader import read
+from ppc.inputs.data import read_source
 from ppc.model import deep
-from ppc.session import Session
+from ppc.shell.session import Session
 
 _HELP = """\
 FORM                          evaluate it; def, defn and defquery are kept, and may be made again

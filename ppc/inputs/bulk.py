@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow import csv
 
-from ppc.celltypes import (
+from ppc.inputs.celltypes import (
     MAY_BE_TYPED,
     MISSING,
     TYPED_STARTS,
@@ -25,8 +25,8 @@ from ppc.celltypes import (
     missing_in_text,
     padded,
 )
-from ppc.conversion import Mask, deferred, from_array
-from ppc.tables import Header
+from ppc.inputs.conversion import Mask, deferred, from_array
+from ppc.inputs.tables import Header
 
 _LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n|$)")
 _QUOTE, _ZERO = ord('"'), ord("0")

@@ -11,12 +11,12 @@ from typing import Protocol
 
 import numpy as np
 
-from ppc.celltypes import SURE_POINT, UNSURE_POINT, BadCell, Column, column_of, doubt_of_points, unsure_point
-from ppc.conversion import Mask
 from ppc.grammar.errors import Error, counted
 from ppc.grammar.values import Seq
-from ppc.names import Matcher
-from ppc.tables import ROW_NAMES, Header, Record, read_csv, squared
+from ppc.inputs.celltypes import SURE_POINT, UNSURE_POINT, BadCell, Column, column_of, doubt_of_points, unsure_point
+from ppc.inputs.conversion import Mask
+from ppc.inputs.names import Matcher
+from ppc.inputs.tables import ROW_NAMES, Header, Record, read_csv, squared
 
 BULK_FROM = 200_000  # bytes; a smaller file is read in less time than it takes to import Arrow
 _MAX_THREADS = 4
@@ -78,7 +78,7 @@ class Sheet:
         header = self.header
         rows = squared(self._records, header, has_others=False)
         if os.path.isfile(header.name) and os.path.getsize(header.name) >= BULK_FROM:
-            from ppc.bulk import read_in_bulk
+            from ppc.inputs.bulk import read_in_bulk
 
             if bulk := read_in_bulk(header):
                 return self._without_empty_rows(bulk[0], _lines_of(rows, header.line + 1, bulk[1]))

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ppc.cells import cell, distinct
-from ppc.families import Family, families, outcomes
 from ppc.model import save
-from ppc.report import Result
+from ppc.outputs.cells import cell, distinct
+from ppc.outputs.families import Family, families, outcomes
+from ppc.outputs.report import Result
 from ppc.runtime.inference.draws import Draws, Masked, as_floats
 from ppc.runtime.inference.posterior import check_range
 from ppc.runtime.inference.summary import MAX_DRAWN_NUMBERS

@@ -9,15 +9,15 @@ from os.path import exists
 from pathlib import Path
 from typing import Any, Protocol
 
-from ppc.celltypes import MISSING
-from ppc.columns import Sheet
-from ppc.conversion import RowMaps, frame_columns, from_python, is_frame, size_of, whole
 from ppc.grammar import ir
 from ppc.grammar.errors import Error, Source, counted
 from ppc.grammar.values import Keyword, Map, Seq, Value
-from ppc.names import Matcher, listed, with_near_match
-from ppc.notations import read_edn, read_json
-from ppc.respelling import Respeller
+from ppc.inputs.celltypes import MISSING
+from ppc.inputs.columns import Sheet
+from ppc.inputs.conversion import RowMaps, frame_columns, from_python, is_frame, size_of, whole
+from ppc.inputs.names import Matcher, listed, with_near_match
+from ppc.inputs.notations import read_edn, read_json
+from ppc.inputs.respelling import Respeller
 
 __all__ = ["Binder", "Data", "from_python", "keywords_of", "listed", "read_source", "size_of"]
 

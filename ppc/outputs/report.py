@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 from ppc.grammar.errors import Error, counted, suggestion
+from ppc.outputs.sketches import Sketches, bar, caption, histogram
 from ppc.runtime.inference.draws import Draws
 from ppc.runtime.inference.posterior import DEFAULT_DRAWS, LEVELS, Estimate, Posterior
-from ppc.sketches import Sketches, bar, caption, histogram
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -45,14 +45,14 @@ class Result(Posterior):
     def save_draws(self, path: File, count: int = DEFAULT_DRAWS) -> None:
         """Write a .csv or .nc file. It has fewer than `count` draws if the run has fewer effective samples."""
         check_outputs(draws=path)
-        from ppc import exports
+        from ppc.outputs import exports
 
         exports.save_draws(self, Path(path), count)
 
     def to_arviz(self, count: int = DEFAULT_DRAWS) -> Any:
         """What `arviz.from_netcdf` gives for the file of `save_draws`."""
         _require("to_arviz", "arviz", "arviz", "xarray")
-        from ppc import exports
+        from ppc.outputs import exports
 
         return exports.to_arviz(self, count)
 
@@ -60,7 +60,7 @@ class Result(Posterior):
         """A picture of the values, which is also saved if a .png, .svg or .pdf file is named."""
         check_outputs(plot=path)
         _require("a plot", "plot", "matplotlib")
-        from ppc import plots
+        from ppc.outputs import plots
 
         return plots.plot(self, None if path is None else Path(path))
 

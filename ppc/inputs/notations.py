@@ -4,11 +4,11 @@ import json
 import re
 from collections.abc import Sequence
 
-from ppc.conversion import from_python
 from ppc.grammar.errors import Error, Source, Span
 from ppc.grammar.forms import MAX_NESTING
 from ppc.grammar.reader import read
 from ppc.grammar.values import Value, identity
+from ppc.inputs.conversion import from_python
 
 _JSON_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*+"?)(\s*+:)?|[\[\]{}]|[0-9]++', re.DOTALL)
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")

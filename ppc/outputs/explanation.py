@@ -12,7 +12,7 @@ from ppc.compiler.static.optimiser import Optimised
 from ppc.compiler.summing.record import Record
 from ppc.grammar import ir
 from ppc.grammar.errors import Span
-from ppc.report import aligned
+from ppc.outputs.report import aligned
 from ppc.runtime.delayed.ledger import Ledger
 
 _RANDOM_FORMS = ("sample", "sample*", "observe", "factor")

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from ppc.compiler.circuits.pictures import label
 from ppc.compiler.dependencies import Vertex, graphical_model
-from ppc.explanation import Explanation, quoted, random_sites
 from ppc.grammar import ir
 from ppc.grammar.errors import Error, Span
+from ppc.outputs.explanation import Explanation, quoted, random_sites
 from ppc.runtime.evaluator import Context
 
 FORMATS = (".dot", ".gv", ".svg", ".png")

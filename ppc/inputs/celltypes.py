@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppc.conversion import deferred, from_array
 from ppc.grammar.errors import Error, Source
 from ppc.grammar.values import Seq, Value, vector
-from ppc.notations import read_edn
+from ppc.inputs.conversion import deferred, from_array
+from ppc.inputs.notations import read_edn
 
 MISSING = frozenset(["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "?", "*"])
 # A cell that is not text has one of these starts, or starts and ends as a word does. It matches the pattern too.

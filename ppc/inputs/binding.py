@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from ppc.compiler.static.effects import standard_call
-from ppc.data import size_of
 from ppc.grammar import ir
 from ppc.grammar.errors import Error, Source, Span
 from ppc.grammar.namespace import Program
 from ppc.grammar.reader import read
 from ppc.grammar.values import Value
+from ppc.inputs.data import size_of
 from ppc.runtime.context import Context
 from ppc.runtime.values import is_data
 

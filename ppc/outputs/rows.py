@@ -8,13 +8,13 @@ from typing import Literal
 
 import numpy as np
 
-from ppc.cells import cell, distinct
-from ppc.decimals import Template
 from ppc.grammar.errors import Error
-from ppc.report import Result
+from ppc.inputs.tables import Record, Table
+from ppc.outputs.cells import cell, distinct
+from ppc.outputs.decimals import Template
+from ppc.outputs.report import Result
 from ppc.runtime.inference.request import Request
 from ppc.runtime.population import Array
-from ppc.tables import Record, Table
 
 Status = Literal["ok", "unreliable", "impossible", "error"]
 Outcomes = Mapping[str, Sequence[str]]  # the states of each value, where those are known before any row is read

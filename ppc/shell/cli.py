@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 import ppc
-from ppc import arguments, checking
-from ppc.arguments import INPUT, OUTPUT, Listed
 from ppc.grammar.errors import Error, Source, counted
+from ppc.shell import arguments, checking
+from ppc.shell.arguments import INPUT, OUTPUT, Listed
 
 if TYPE_CHECKING:
-    from ppc.rows import Answers
+    from ppc.outputs.rows import Answers
 
 FAILED, UNRELIABLE, INTERRUPTED, PIPE_CLOSED = 1, 3, 130, 141
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -83,7 +83,7 @@ def _model_options(command: Command) -> Command:
 
 
 def _load(path: str, data: Sequence[str], value: str | None, **options: Any) -> "ppc.Model":
-    from ppc.data import read_source
+    from ppc.inputs.data import read_source
     from ppc.loading import model_of
 
     if data and value is not None:
@@ -175,7 +175,7 @@ def compile_models(
 
 
 def _write_or_check(model: str, digits: int | None, write: bool, options: dict[str, Any]) -> bool:
-    from ppc.data import read_source
+    from ppc.inputs.data import read_source
 
     try:
         text, stored = _load(model, **options).text(digits), checking.stored_path(Path(model))
@@ -236,7 +236,7 @@ def run(
 ) -> None:
     """Print the posterior. The exit status is 3 if it cannot be trusted."""
     from ppc.loading import Options
-    from ppc.progress import progress_bar
+    from ppc.shell.progress import progress_bar
 
     if options["particles"] and options["ess"]:
         raise click.UsageError("give either --particles or --ess, not both")
@@ -245,7 +245,7 @@ def run(
     if rows == model == "-":
         raise click.UsageError("the model and the rows cannot both come from standard input")
     if draws or plot:
-        from ppc.report import check_outputs
+        from ppc.outputs.report import check_outputs
 
         if rows is not None or options["map"]:
             raise click.UsageError("--draws and --plot show one posterior, so they do not go with --rows or --map")
@@ -340,7 +340,7 @@ def evaluate_forms(forms: str, seed: int | None) -> None:
 @click.option("--seed", type=arguments.seed, metavar="S", help="Makes the draws of typed forms repeatable.")
 def repl(file: str | None, seed: int | None) -> None:
     """Evaluate forms as they are typed. FILE's definitions come first. Type :help there for more."""
-    from ppc.repl import converse
+    from ppc.shell.repl import converse
 
     if file == "-":
         raise click.UsageError("the forms come from standard input, so FILE cannot")

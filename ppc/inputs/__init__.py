@@ -1,0 +1,1 @@
+"""Data: files, arrays and data frames, and how they bind to a model."""

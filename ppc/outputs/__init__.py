@@ -1,0 +1,1 @@
+"""Results: tables, JSON, rows, draws files, pictures and explanations."""
