@@ -4,6 +4,7 @@ import mmap
 import re
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -61,7 +62,8 @@ def read_in_bulk(header: Header) -> "tuple[list[_Cells], Callable[[], bool]] | N
             csv.ParseOptions(delimiter=header.separator, newlines_in_values=has_quotes, ignore_empty_lines=width > 1),
             csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
         )
-        columns = [_Cells.trimmed(column.combine_chunks()) for column in table.columns]
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+            columns = list(pool.map(lambda column: _Cells.trimmed(column.combine_chunks()), table.columns))
     except (pa.ArrowInvalid, pa.ArrowCapacityError):
         return None
     if not all(column.empty().all() for column in columns[width:]):
@@ -169,7 +171,8 @@ class _Cells:
         sample = self.of(self.cells[:_SAMPLE])
         if (sample._numeric(separator) or sample._missing.all()) and (column := self._numeric(separator)):
             return column
-        if sample._text(is_used) and (column := self._text(is_used)):
+        is_varied = len(sample.cells.unique()) > _SAMPLE / 10  # a few labels are quicker to judge one by one
+        if is_varied and sample._text(is_used) and (column := self._text(is_used)):
             return column
         coded = self.cells.dictionary_encode()
         return column_of(coded.dictionary.to_pylist(), _numbers(coded.indices, np.int32), separator, is_used)
