@@ -1,8 +1,10 @@
+import gc
 import os
 
 import pytest
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+gc.set_threshold(50_000, 20, 100)  # as the program does
 pytest.register_assert_rewrite("support")
 
 

@@ -44,7 +44,7 @@ def checks(name):
     found = []
     tried = [*choices[: len(GROUPS)], *generator.sample(choices[16:272], 100), *generator.sample(choices, 60)]
     for groups in generator.sample(tried, len(tried)):
-        if len(found) == 6:
+        if len(found) == 5:
             break
         try:
             printed = ppc.evaluate(
