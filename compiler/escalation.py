@@ -13,7 +13,7 @@ from ppc.compiler.static.optimiser import Optimiser
 from ppc.compiler.switches import checked
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
-from ppc.runtime.inference.diagnostics import heavy_tails, judged, sampling_fault
+from ppc.runtime.inference.diagnostics import besides_tails, judged, sampling_fault
 from ppc.runtime.inference.methods import PILOT, falls_short, infer
 from ppc.runtime.inference.posterior import Posterior
 from ppc.runtime.inference.request import DEFAULT_ESS, Request
@@ -83,7 +83,7 @@ class Escalation:
             min(_FAIR_ESS, _GOOD_SHARE * request.particles) if request.particles else request.ess or DEFAULT_ESS / 2
         )
         found = answer.posterior
-        has_only_tails = list(found.warnings) == heavy_tails(found) and not sampling_fault(found)
+        has_only_tails = not besides_tails(found) and not sampling_fault(found)
         return (found.reliable or has_only_tails) and (found.ess or 0) >= wanted
 
     def _by_any_moves(self, sampled: Posterior) -> Answer | None:

@@ -69,7 +69,8 @@ class Expander:
         if form.head not in SYNTAX:
             return ""
         written = form.items[0].value.name
-        return "" if written in scope or self.namespace.defines(written) else unqualified(written)
+        is_internal = written.startswith("ppc/")  # `ppc/delay` is the library's function, not the macro
+        return "" if is_internal or written in scope or self.namespace.defines(written) else unqualified(written)
 
     def _name(self, form: Form, scope: Scope) -> ir.Node:
         name = form.value.name

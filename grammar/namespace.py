@@ -298,8 +298,6 @@ class _View:
         return ir.Global(span, self._version(name, False) or self._versions(name)[0]) if is_hidden else None
 
     def defines(self, name: str) -> bool:
-        if name.startswith("ppc/"):  # a printed `ppc/delay` is the library's function, not the macro
-            return True
         name = self.namespace.imports.local(name)
         return name in self.namespace.definitions and self.namespace.first_mentions[name] <= self.position
 

@@ -27,15 +27,16 @@ class Options(TypedDict, total=False):
 
 
 def load(path: str | PathLike[str], **options: Unpack[Options]) -> Model:
-    return model_of(read_source(path), **options)._announced(
-        [path, options.get("evidence"), *as_list(options.get("data"))]
-    )
+    return _for_python(read_source(path), options, path)
 
 
 def compile(text: str, **options: Unpack[Options]) -> Model:  # noqa: A001
-    return model_of(Source("<text>", text), **options)._announced(
-        [options.get("evidence"), *as_list(options.get("data"))]
-    )
+    return _for_python(Source("<text>", text), options)
+
+
+def _for_python(source: Source, options: Options, path: str | PathLike[str] | None = None) -> Model:
+    """The command line shows notes and spares inputs in its own way."""
+    return model_of(source, **options)._announced([path, options.get("evidence"), *as_list(options.get("data"))])
 
 
 def _kind(source: Source) -> str:

@@ -59,11 +59,12 @@ def exclusive(
     method: Callable[Concatenate[AnyModel, Arguments], Returned],
 ) -> Callable[Concatenate[AnyModel, Arguments], Returned]:
     """A model compiles as it goes, so its threads take turns. Each turn can use all the cores."""
+    guarded = deep(method)
 
     @wraps(method)
     def call(model: AnyModel, /, *args: Arguments.args, **options: Arguments.kwargs) -> Returned:
         with model._lock:
-            return deep(method)(model, *args, **options)
+            return guarded(model, *args, **options)
 
     return call
 

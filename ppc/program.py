@@ -28,7 +28,7 @@ from ppc.outputs.report import Result, result_of
 from ppc.runtime.context import Context
 from ppc.runtime.delayed.ledger import Ledger
 from ppc.runtime.delayed.machine import never
-from ppc.runtime.inference.diagnostics import heavy_tails, with_closed_forms
+from ppc.runtime.inference.diagnostics import besides_tails, with_closed_forms
 from ppc.runtime.inference.draws import Masked
 from ppc.runtime.inference.engine import Interpreter
 from ppc.runtime.inference.request import DEFAULT_ESS, Request
@@ -56,10 +56,11 @@ class Program(Model):
         super().__init__()
         self.opt = opt
         self._program = select_query(source, skim(source), standard_library(), query)
+        self._keywords = keywords_of(self._program.query)
         self._bind({}, data, value, began)
 
     def _bind(self, earlier: Mapping[str, Value], data: Sequence[Data], value: str | None, began: float) -> None:
-        binder = Binder([var.name for var in self._program.query.params], keywords=keywords_of(self._program.query))
+        binder = Binder([var.name for var in self._program.query.params], keywords=self._keywords)
         for each in data:
             binder.add(each)
         kept = [name for name, old in earlier.items() if name not in binder.values and isinstance(old, Seq)]
@@ -137,7 +138,7 @@ class Program(Model):
         seed, ess = int(generator.integers(2**63)), max(count, DEFAULT_ESS)
         request = Request("importance" if is_exact else "auto", request.engine, None, ess, seed, request.threads)
         found = Escalation(self._planner, "static" if self._is_static else "none", request).answer().posterior
-        if doubts := [warning for warning in found.warnings if warning not in heavy_tails(found)]:
+        if doubts := besides_tails(found):
             if is_exact:  # the evidence is too strong for independent draws
                 return self._fresh_draws(request, False, count, generator)
             raise Error(f"joint draws need a run of their own, which was unreliable: {doubts[0]}")

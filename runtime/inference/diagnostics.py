@@ -74,6 +74,12 @@ def heavy_tails(posterior: Posterior) -> list[str]:
     return [f"{fault}; use the quantiles, or return a log or a comparison" for fault in faults]
 
 
+def besides_tails(posterior: Posterior) -> list[str]:
+    """The warnings that are about the sample, and not just about some values' moments."""
+    tails = heavy_tails(posterior)
+    return [warning for warning in posterior.warnings if warning not in tails]
+
+
 def _listed(names: Sequence[str]) -> str:
     return ", ".join(names[:_MAX_NAMED]) + f" and {len(names) - _MAX_NAMED} more" * (len(names) > _MAX_NAMED)
 
@@ -86,6 +92,5 @@ def with_closed_forms(posterior: Posterior, known: Mapping[str, Estimate]) -> Po
         wild_sds=[name for name in posterior.symptoms.wild_sds if name not in known],
     )
     values = {name: known.get(name, found) for name, found in posterior.values.items()}
-    others = [warning for warning in posterior.warnings if warning not in heavy_tails(posterior)]
     mended = replace(posterior, values=values, symptoms=symptoms)
-    return replace(mended, warnings=[*others, *heavy_tails(mended)])
+    return replace(mended, warnings=[*besides_tails(posterior), *heavy_tails(mended)])

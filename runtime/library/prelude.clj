@@ -489,7 +489,7 @@
 
 (defn clojure.core.matrix.operators// [& xs] (apply div xs))
 
-(defn clojure.core.matrix.operators/** [x power] (emap (fn [each] (pow each power)) x))
+(defn clojure.core.matrix.operators/** [x power] (clojure.core.matrix/pow x power))
 
 (defn clojure.core.matrix.operators/== [x & more]
   (every? (fn [y] (and (= (shape x) (shape y)) (every? true? (map == (eseq x) (eseq y))))) more))
