@@ -1,6 +1,6 @@
 """Places in source text, and errors that point at them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 _EXCERPT_WIDTH = 160
@@ -68,6 +68,10 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
 
 
 def is_arity_fault(fault: TypeError) -> bool:

@@ -4,13 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from ppc.grammar.errors import Error, suggestion
-
-_MAX_LISTED = 12
-
-
-def listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MAX_LISTED:,} more" if len(names) > _MAX_LISTED else ""
-    return ", ".join(names[:_MAX_LISTED]) + more
+from ppc.grammar.errors import listed as listed
 
 
 def with_near_match(name: str, parameters: Sequence[str]) -> str:

@@ -1,9 +1,10 @@
 """Whether a sampled answer can be trusted, and what to do if not."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
+from ppc.grammar.errors import listed
 from ppc.runtime.inference.engine import Interpreter
 from ppc.runtime.inference.posterior import MIN_ESS, MIN_GROUPS, Estimate, Posterior
 from ppc.runtime.inference.tails import HEAVY
@@ -63,13 +64,13 @@ def heavy_tails(posterior: Posterior) -> list[str]:
     if shapes:
         worst = sorted(shapes, key=shapes.__getitem__, reverse=True)
         faults.append(
-            f"the mean, sd and mcse of {_listed(worst)} cannot be trusted, as the tail is heavy (Pareto shape "
-            f"{shapes[worst[0]]:.2f}, where {HEAVY} is the limit)"
+            f"the mean, sd and mcse of {listed(worst, _MAX_NAMED)} cannot be trusted, as the tail is heavy (Pareto "
+            f"shape {shapes[worst[0]]:.2f}, where {HEAVY} is the limit)"
         )
     if wild:
         faults.append(
-            f"the sd and mcse of {_listed(wild)} cannot be trusted, as the variance is infinite or lies far out in the "
-            "tail, so they are probably too small"
+            f"the sd and mcse of {listed(wild, _MAX_NAMED)} cannot be trusted, as the variance is infinite or lies far "
+            "out in the tail, so they are probably too small"
         )
     return [f"{fault}; use the quantiles, or return a log or a comparison" for fault in faults]
 
@@ -78,10 +79,6 @@ def besides_tails(posterior: Posterior) -> list[str]:
     """The warnings that are about the sample, and not just about some values' moments."""
     tails = heavy_tails(posterior)
     return [warning for warning in posterior.warnings if warning not in tails]
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:_MAX_NAMED]) + f" and {len(names) - _MAX_NAMED} more" * (len(names) > _MAX_NAMED)
 
 
 def with_closed_forms(posterior: Posterior, known: Mapping[str, Estimate]) -> Posterior:
