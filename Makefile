@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test gallery bench programs
+.PHONY: demo test gallery cluster bench programs
 
 demo: .venv/with-base
 	$(BIN)/ppc compile programs/static.clj
@@ -18,6 +18,9 @@ test: .venv/with-dev
 
 gallery: .venv/with-dev
 	$(BIN)/pytest -q -m gallery tests/test_gallery.py
+
+cluster: .venv/with-dev .venv/with-cluster
+	$(BIN)/pytest -q -m cluster tests/test_cluster.py
 
 bench: .venv/with-bench
 	$(BIN)/python -m compileall -q grammar runtime compiler ppc

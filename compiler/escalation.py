@@ -9,6 +9,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple
 
 from ppc.compiler.planner import Plan, Planner
+from ppc.compiler.recipes import recipe_of
 from ppc.compiler.static.optimiser import Optimiser
 from ppc.compiler.switches import checked
 from ppc.grammar import ir
@@ -133,9 +134,9 @@ class Escalation:
     def from_the_prior(self, gradients_remain: bool = True) -> Answer:
         request = self.request
         plan = self.planner.choose(self.opt, request.method, request.engine, request.particles, request.threads)[0]
-        runner = Runner(
-            partial(plan.engines.candidates, request.engine), request.seed, request.threads, request.progress
-        )
+        engines = partial(plan.engines.candidates, request.engine)
+        recipe = recipe_of(self.planner, plan, request.engine)
+        runner = Runner(engines, request.seed, request.threads, request.progress, request.pool, recipe)
         found = infer(runner, request.method, request.particles, request.ess, partial(self._is_worth, gradients_remain))
         return Answer(judged(found, request.ess, None if request.method == "auto" else plan.engines.interpreter), plan)
 

@@ -4,7 +4,7 @@ Closed forms are not free: a delayed variable costs more than a drawn one. So pl
 a small pilot with a fixed seed, and on counted work. No clock is read.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -84,7 +84,8 @@ class Trial:
 @dataclass
 class Planner:
     optimiser: Optimiser
-    _plans: dict[tuple[str, object], Plan] = field(default_factory=dict)
+    recipe: "Callable[[], Planner] | None" = None  # makes its like in another process
+    _plans: dict[tuple[str, Collection[ir.Node] | None], Plan] = field(default_factory=dict)
     _trials: dict[tuple[object, ...], Trial] = field(default_factory=dict)
 
     @cached_property
@@ -167,10 +168,13 @@ class Planner:
         runnable = [plan for plan in plans if engine != "native" or not isinstance(plan.engines.traced, str)]
         return iter(runnable or plans[:1])
 
+    def groups(self, stage: str) -> list[frozenset[ir.Node]]:
+        return self._plan(stage, None).engines.ledger.groups()
+
     def _delaying(self, stage: str) -> Iterator[Plan]:
         """With no group of variables delayed, with all, and with all but one."""
         yield self._plan(stage, ())
-        groups = self._plan(stage, None).engines.ledger.groups()
+        groups = self.groups(stage)
         if groups:
             yield self._plan(stage, frozenset().union(*groups))
         if 1 < len(groups) <= _MAX_GROUPS_TRIED:

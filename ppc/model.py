@@ -6,8 +6,9 @@ import os
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import wraps
+from functools import partial, wraps
 from inspect import signature
 from os import PathLike
 from pathlib import Path
@@ -24,6 +25,8 @@ from ppc.outputs.rows import Answers, one_by_one
 from ppc.runtime.files import is_among, write_atomically
 from ppc.runtime.inference.posterior import check_range
 from ppc.runtime.inference.request import Progress, Request
+from ppc.spreading.messages import RECURSION_LIMIT
+from ppc.spreading.pools import note_if_idle, pool_of
 
 ALL_METHODS = (*METHODS, "exact", "gibbs", "bp")
 # Anglican's other algorithms: the nearest method, or what to do in their place.
@@ -36,7 +39,6 @@ _POINTERS = dict.fromkeys(["bamc", "siman"], "--map for finite variables, or `pp
 PICTURES = ("model", "factors", "circuit")
 MAX_PARTICLES = 10**13
 MAX_THREADS = 1024
-_RECURSION_LIMIT = 10_000  # enough for the passes over the most deeply nested program that is allowed
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
@@ -46,7 +48,7 @@ AnyModel = TypeVar("AnyModel", bound="Model")
 def deep(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
     @wraps(function)
     def call(*args: Arguments.args, **options: Arguments.kwargs) -> Returned:
-        sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), RECURSION_LIMIT))
         try:
             return function(*args, **options)
         except RecursionError:
@@ -133,19 +135,25 @@ class Model(ABC):
         method: str = "auto",
         engine: str = "auto",
         threads: int | None = None,
+        scheduler: object = None,
         only: Collection[str] = (),
         map: bool = False,  # noqa: A002
         draws: File | None = None,
         plot: File | None = None,
         progress: Progress | None = None,
     ) -> Result:
-        """The posterior. If it cannot be trusted, this raises `Unreliable`, which carries it."""
+        """The posterior. If it cannot be trusted, this raises `Unreliable`, which carries it.
+
+        `scheduler` is the address of a Dask cluster, or a `Client` of one.
+        """
         request = _request(particles, ess, seed, method, engine, threads, map, progress)
         check_outputs(draws, plot)
         model = self if data is None else self.with_data(data)
         for output in (each for each in (draws, plot) if each and is_among(each, model._files)):
             raise Error(f"this would overwrite {output}, which is an input")
-        result = model._run_alone(request, only)
+        with closing(pool_of(scheduler, request.threads)) as pool:
+            result = model._run_alone(replace(request, pool=pool), only)
+        note_if_idle(pool, result.method)
         result.save(draws, plot)
         if not result.reliable:
             raise Unreliable(result)
@@ -153,13 +161,20 @@ class Model(ABC):
 
     def rows(self, rows: Rows, *, only: Collection[str] = (), **options: Any) -> Answers:
         """An answer for each row of a CSV file, a data frame, or dictionaries. The options are those of `run`."""
+        from ppc.spreading.rows import SharedRows
+
         given = signature(self.run).bind(**options)
         if options.get("draws") or options.get("plot"):
             raise Error("draws and plot show one posterior, so they do not go with rows")
         given.apply_defaults()
         request = _request(**{name: given.arguments[name] for name in signature(_request).parameters})
         model = self if options.get("data") is None else self.with_data(options["data"])
-        return model._rows(read_table(rows, model._columns), request, [only] if isinstance(only, str) else only)
+        table, pool = read_table(rows, model._columns), pool_of(options.get("scheduler"), request.threads)
+        try:
+            return SharedRows(model, table, request, [only] if isinstance(only, str) else only, pool).answers
+        except BaseException:
+            pool.close()
+            raise
 
     @exclusive
     def explain(
@@ -200,6 +215,10 @@ class Model(ABC):
 
         return Answers(table, one_by_one(table, answer), request)
 
+    def _recipe(self) -> Callable[[], "Model"]:
+        """It can be pickled, and makes this model again."""
+        return partial(_restored, type(self), {name: each for name, each in vars(self).items() if name != "_lock"})
+
     @property
     def _columns(self) -> Sequence[str]:
         """The names that a row may bind."""
@@ -225,6 +244,13 @@ class Model(ABC):
     @abstractmethod
     def _explain(self, particles: int | None, picture: str | None) -> tuple[str, str]:
         """The explanation, and the DOT text of the picture that is named, if one is."""
+
+
+def _restored(kind: type[Model], attributes: Mapping[str, object]) -> Model:
+    model = object.__new__(kind)
+    Model.__init__(model)
+    vars(model).update(attributes)
+    return model
 
 
 def as_list(data: Data | Sequence[Data] | None) -> list[Data]:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -32,6 +32,7 @@ from ppc.runtime.inference.diagnostics import besides_tails, with_closed_forms
 from ppc.runtime.inference.draws import Masked
 from ppc.runtime.inference.engine import Interpreter
 from ppc.runtime.inference.request import DEFAULT_ESS, Request
+from ppc.runtime.jobs import Lost
 from ppc.runtime.library.catalogue import standard_library
 from ppc.runtime.values import locate
 
@@ -54,7 +55,7 @@ class Program(Model):
         check_choice("opt", opt, OPTIMISATIONS)
         began = time.perf_counter()
         super().__init__()
-        self.opt = opt
+        self.opt, self._unbound = opt, partial(Program, source, query=query, opt=opt)
         self._program = select_query(source, skim(source), standard_library(), query)
         self._keywords = keywords_of(self._program.query)
         self._bind({}, data, value, began)
@@ -71,12 +72,17 @@ class Program(Model):
             )
         self._data, self.notes, self._value = {**earlier, **binder.values}, binder.notes, value
         self._query, self._context = bind(self._program, self._data, value)
-        self._planner = Planner(Optimiser(self._query, self._context, keeps_params=False))
+        self._planner = Planner(
+            Optimiser(self._query, self._context, keeps_params=False), partial(_planner_of, self._recipe())
+        )
         self._compiled: ir.Query | None = None
         self._seconds_to_read = time.perf_counter() - began
 
     def _rebind(self, data: Sequence[Data]) -> None:
         self._bind(self._data, data, self._value, time.perf_counter())
+
+    def _recipe(self) -> Callable[[], "Program"]:
+        return partial(_bound, self._unbound, self._data, self._value)
 
     def _text(self, digits: int | None) -> str:
         self._compiled = self._compiled or (self._compile() if self._is_static else self._query)
@@ -101,6 +107,8 @@ class Program(Model):
         self._require_data()
         try:
             return self._answer(request)
+        except Lost:
+            raise
         except Error as error:  # what has no place of its own is a fault of the query's result
             raise locate(error, ir.tails(self._query.body)[-1]) from None
 
@@ -227,6 +235,16 @@ class Program(Model):
         elif summation and summation.has_finite_draws:
             found.why_unsummed = "another plan is better" if planner.summed else summation.reason
         return found
+
+
+def _bound(unbound: Callable[[], Program], data: Mapping[str, Value], value: str | None) -> Program:
+    program = unbound()
+    program._bind(data, (), value, time.perf_counter())
+    return program
+
+
+def _planner_of(recipe: Callable[[], Program]) -> Planner:
+    return recipe()._planner
 
 
 @deep

@@ -2,7 +2,6 @@
 
 import ctypes
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeVar
@@ -11,6 +10,7 @@ import numpy as np
 
 from ppc.compiler.native.builder import POINTER, WORD, Builder, Register
 from ppc.compiler.native.mathematics import moderate_exp
+from ppc.runtime import jobs
 from ppc.runtime.ops import Num, where
 from ppc.runtime.population import Array, Indices
 
@@ -93,13 +93,8 @@ def aligned(rows: int, lanes: int) -> Array:
 
 
 def in_threads(job: Callable[[int, Indices], Result], count: int, threads: int) -> Generator[Result, None, None]:
-    """Even one thread is a worker, so that this one can hear Ctrl-C and raise the flag that each job is given."""
-    stop = np.zeros(1, np.intp)
-    with ThreadPoolExecutor(threads) as pool:
-        try:
-            yield from pool.map(job, range(count), [stop] * count)
-        finally:
-            stop[0] = 1
+    """Each job is given its number, and the flag that stops it as an array."""
+    return jobs.in_threads(lambda at, stop: job(at, np.asarray(stop).reshape(1)), range(count), threads)
 
 
 def stoppable(job: Callable[[Indices], Result], work: int) -> Result:

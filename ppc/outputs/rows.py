@@ -14,6 +14,7 @@ from ppc.outputs.cells import cell, distinct
 from ppc.outputs.decimals import Template
 from ppc.outputs.report import Result
 from ppc.runtime.inference.request import Request
+from ppc.runtime.jobs import Lost
 from ppc.runtime.population import Array
 
 Status = Literal["ok", "unreliable", "impossible", "error"]
@@ -55,6 +56,8 @@ def one_by_one(table: Table, answer: Callable[[Record], Result]) -> Iterator[Sin
     for record in table.records:
         try:
             yield record, answer(record)
+        except Lost:
+            raise
         except Error as error:
             yield record, error
 
@@ -71,6 +74,7 @@ class Answers:
     counts: dict[Status, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        self.needs_results = False  # a block's text is made without them
         self._others = self.table.others
         self._other_names = distinct([self.table.columns[column] for column in self._others])
 
@@ -79,6 +83,7 @@ class Answers:
         return self.table.notes
 
     def __iter__(self) -> Iterator[Row]:
+        self.needs_results = True
         for part in self.parts:
             if isinstance(part, Block):
                 for at, record in enumerate(part.records):

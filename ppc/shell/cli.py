@@ -215,6 +215,7 @@ def _write_or_check(model: str, digits: int | None, write: bool, options: dict[s
     help="Native kernels, or the interpreter.  [default: auto]",
 )
 @click.option("--threads", type=arguments.threads, metavar="N", help="How many.  [default: all usable cores]")
+@click.option("--scheduler", metavar="ADDRESS", help="Spread the work over this Dask cluster, such as tcp://HOST:8786.")
 @click.option("--only", metavar="NAME,...", default="", help="Report only these values.")
 @click.option("--map", is_flag=True, help="Report the most probable explanation.")
 @click.option("--rows", type=INPUT, help="Answer each row of this CSV file, on a line of its own.")

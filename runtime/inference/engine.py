@@ -28,6 +28,7 @@ from ppc.runtime.population import Array, Column, Indices, Population
 MAX_HELD_NUMBERS = 2**24  # by one batch
 _MAX_BATCH = 2**14  # columns of this size stay in the cache
 _PROBE_SIZE = 32
+_STEPS_A_LOOK = 64  # at the flag that stops a batch
 _BLAMING_SIZE, _BLAMING_STEPS = 256, 20_000
 
 # Counted work is in nominal nanoseconds, so that engines can be compared without a clock.
@@ -110,7 +111,8 @@ class Interpreter:
 
     def simulate(self, layout: Layout, seed: np.random.SeedSequence, stop: ctypes.c_int64) -> Sample:
         gc.collect(1)  # the last batch's machine is in a cycle with its columns
-        machine = Batch(self.context, layout, np.random.Generator(np.random.SFC64(seed)), self.delays)
+        machine = _Stoppable(self.context, layout, np.random.Generator(np.random.SFC64(seed)), self.delays)
+        machine.stop, machine.max_steps = stop, 0
         value = self._run(machine)
         top = float(machine.log_weights.max())
         place = None if value is None or top == -math.inf else machine.place
@@ -138,6 +140,15 @@ class Interpreter:
                 return machine.run(outcome(machine, machine.execute(self.body, {})))
         except Gone:
             return None
+
+
+class _Stoppable(Batch):
+    stop: ctypes.c_int64
+
+    def out_of_steps(self) -> None:
+        if self.stop.value:
+            raise Stopped
+        self.max_steps = self.steps + _STEPS_A_LOOK
 
 
 class _Probing(Batch):

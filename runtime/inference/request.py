@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ppc.runtime.jobs import Pool
+
 DEFAULT_ESS = 4_000
 Progress = Callable[[str, int, int], None]  # the method, the work done, and its total
 
@@ -17,3 +19,4 @@ class Request:
     threads: int = 1
     wants_map: bool = False  # the most probable explanation, in place of the posterior
     progress: Progress | None = None
+    pool: Pool | None = None  # other processes, for work that is long enough

@@ -1,0 +1,1 @@
+"""Work on other processes: those of this machine, or the workers of a Dask cluster."""

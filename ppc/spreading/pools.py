@@ -1,0 +1,25 @@
+"""Which pool a run has."""
+
+import logging
+
+from ppc.outputs.report import _require
+from ppc.runtime.inference.methods import METHODS as SAMPLERS
+from ppc.runtime.jobs import Pool
+from ppc.spreading.processes import Processes
+
+
+def pool_of(scheduler: object, threads: int) -> Pool:
+    if scheduler is None:
+        return Processes(threads)
+    _require("a cluster", "cluster", "dask", "distributed")
+    from ppc.spreading.cluster import Cluster
+
+    return Cluster(scheduler)
+
+
+def note_if_idle(pool: Pool, method: str | None = None) -> None:
+    """Nobody should think that a cluster gave an answer that it did not. Rows have no one `method`."""
+    stays = method is not None and method not in SAMPLERS
+    if pool.is_remote and (stays or not pool.was_used):
+        reason = f"the method {method} runs on one machine" if stays else "the work was too small to share"
+        logging.getLogger("ppc").warning("warning: the answer is from this machine, not the cluster: %s", reason)
