@@ -4,5 +4,7 @@ from importlib import import_module
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-for section in sys.argv[1:] or ["particles", "plans", "scaling", "tables", "networks", "summing", "posteriors", "wide"]:
+SECTIONS = ["particles", "threads", "plans", "scaling", "tables", "networks", "summing", "posteriors", "wide"]
+
+for section in sys.argv[1:] or SECTIONS:
     import_module(f"benchmarks.{section}").main()

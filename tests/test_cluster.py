@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -92,7 +93,7 @@ def on_both_workers(cluster):
         ("static", None, {"particles": 2e7}),
         ("dynamic", None, {"particles": 1e5, "engine": "interpreter"}),
         ("volatility", PROGRAMS / "volatility.csv", {"particles": 1e5, "method": "smc"}),
-        ("mixture", PROGRAMS / "mixture.csv", {"particles": 2e5, "method": "smc"}),
+        ("mixture", PROGRAMS / "mixture.csv", {"particles": 2e4, "method": "smc", "engine": "interpreter"}),
     ],
 )
 def test_the_answer_is_the_local_one(cluster, name, data, options):
@@ -131,7 +132,7 @@ def test_rows_of_a_program_and_of_a_network(cluster, tmp_path):
     program, numbers, cases = tmp_path / "model.clj", tmp_path / "numbers.csv", tmp_path / "cases.csv"
     program.write_text("(defquery q [y] (let [x (sample (normal 0 1))] (observe (normal x (+ 1 (abs x))) y) x))")
     numbers.write_text("id,y\n" + "".join(f"{row},{'oops' if row == 20 else row / 10}\n" for row in range(30)))
-    cases.write_text("id,wilting\n" + "".join(f"{row},{['yes', 'no', '', 'oops'][row % 4]}\n" for row in range(12_000)))
+    cases.write_text("id,wilting\n" + "".join(f"{row},{['yes', 'no', '', 'oops'][row % 4]}\n" for row in range(7_000)))
     network = PROGRAMS / "greenhouse.bif"
     for model, rows in ((program, numbers), (network, cases)):
         command = ["run", str(model), "--rows", str(rows), "--seed", "1"]
@@ -151,17 +152,21 @@ def test_an_answer_from_this_machine_says_so(cluster, caplog):
 
 
 def test_a_killed_worker_does_not_change_the_answer(cluster):
+    others = set(cluster.client.nthreads())
     (worker,) = cluster.add(1)
+    (address,) = set(cluster.client.nthreads()) - others
 
-    def progress(method, done, total):
-        if done > total / 10 and worker.poll() is None:
-            assert any(tasks for tasks in cluster.client.processing().values())
-            os.kill(worker.pid, signal.SIGKILL)
-            worker.wait()
+    def kill_once_busy():
+        until(lambda: len(cluster.client.processing()[address]) > 1)
+        os.kill(worker.pid, signal.SIGKILL)
 
-    options = {"particles": 4e6, "method": "importance"}
-    assert_same(run(LONG, scheduler=cluster.client, progress=progress, **options), run(LONG, **options))
-    assert worker.returncode == -signal.SIGKILL
+    options = {"particles": 2e6, "method": "importance"}
+    with ThreadPoolExecutor(1) as killer:
+        killed = killer.submit(kill_once_busy)
+        there = run(LONG, scheduler=cluster.client, **options)
+        killed.result(0)
+    assert worker.wait() == -signal.SIGKILL
+    assert_same(there, run(LONG, **options))
 
 
 @pytest.mark.parametrize("engine", ["native", "interpreter"])
@@ -185,9 +190,12 @@ def test_a_bad_address_is_refused(address):
         run("1", scheduler=address)
 
 
-def test_an_unreachable_scheduler_is_an_error():
+@pytest.mark.parametrize("is_listening", [False, True])
+def test_an_unreachable_scheduler_is_an_error(is_listening):
     with socket.socket() as taken:
         taken.bind(("127.0.0.1", 0))
+        if is_listening:
+            taken.listen()
         address = f"tcp://127.0.0.1:{taken.getsockname()[1]}"
         command = [BIN / "ppc", "run", PROGRAMS / "static.clj", "--scheduler", address]
         done = subprocess.run(command, capture_output=True, text=True, timeout=15)

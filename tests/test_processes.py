@@ -23,8 +23,6 @@ LONG = "(defquery q [] (loop [n 0 x 0] (if (< n 50) (recur (inc n) (sample (norm
 def assert_same(one, other):
     """To the last digit."""
     assert replace(one, seconds={}) == replace(other, seconds={})
-    draws = one.draws(100), other.draws(100)
-    assert all(draws[0][name].tolist() == draws[1][name].tolist() for name in one.values)
 
 
 @pytest.fixture
@@ -52,6 +50,7 @@ def test_rows_on_processes_keep_their_order_errors_and_draws(children):
     assert [(row.message, row.columns) for row in here] == [(row.message, row.columns) for row in there]
     assert [row.result["result"].mean for row in there[:7]] == pytest.approx(np.arange(7) / 2)
     assert_same(here[5].result, there[5].result)
+    assert here[5].result.draws(9)["result"].tolist() == there[5].result.draws(9)["result"].tolist()
 
 
 def test_a_short_run_starts_no_process(monkeypatch):

@@ -253,6 +253,8 @@ def run(
         _spare("--draws", draws, options, model)
         _spare("--plot", plot, options, model)
         check_outputs(draws=draws, plot=plot)
+    if options["scheduler"]:
+        _silence_dask()
     loaded = _load(model, **{name: options.pop(name) for name in Options.__annotations__ if name in options})
     options = _given(options)
     options["only"] = [name.strip() for name in only.split(",") if name.strip()]
@@ -269,6 +271,15 @@ def run(
         _warn(result.warnings, "the answer is unreliable: ")
         result.save(draws, plot)
     sys.exit(0 if result.reliable else UNRELIABLE)
+
+
+def _silence_dask() -> None:
+    """It logs tracebacks of the faults that are then reported as errors."""
+    import logging
+
+    handler = logging.StreamHandler()
+    handler.addFilter(logging.Filter("ppc"))
+    logging.basicConfig(format="%(message)s", handlers=[handler])
 
 
 def _stream(answers: "Answers", is_json: bool, was_seed_drawn: bool) -> int:

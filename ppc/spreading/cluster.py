@@ -1,5 +1,6 @@
 """A Dask cluster as a pool. Its scheduler sees only bytes and Python's own functions, so only the workers need ppc."""
 
+import asyncio
 import operator
 import pickle
 import re
@@ -8,13 +9,13 @@ import uuid
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
+from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from itertools import count
 from threading import Event
 from typing import Any
 
-from distributed import Client, KilledWorker, get_worker
-from distributed.comm import parse_address
+from distributed import Client, KilledWorker, Security, get_worker, rpc
 
 from ppc.grammar.errors import Error
 from ppc.runtime.jobs import AHEAD, Built, Done, Flag, Item, Lost, in_order
@@ -25,7 +26,7 @@ _LEAST_WORK = 1e7  # in nominal nanoseconds; less is over before a job could be 
 _PIECE = 2**23  # bytes; Dask warns of a larger task
 _SECONDS_TO_CONNECT, _SECONDS_FOR_FIRST_WORKER, _SECONDS_FOR_NEW_WORKER, _SECONDS_TO_ANSWER = 3, 5, 10, 60
 _SECONDS_BETWEEN_LOOKS = 0.1
-_HOST_AND_PORT = re.compile(r"(?:[\w.-]+|\[[\w:.%]+\]):(\d{1,5})/?")
+_ADDRESS = re.compile(r"(?:\w+://)?(?:[\w.-]+|\[[\w:.%]+\]):(?P<port>\d{1,5})/?")
 
 
 class Cluster:
@@ -43,11 +44,11 @@ class Cluster:
             raise Error("the Dask Client must be open, and not asynchronous")
         self._name = f"the cluster at {self._client.scheduler.address}"
         self._shipped: tuple[object, Any] = None, None  # the latest recipe, and its future
+        self._version, self._checked = version(_DISTRIBUTION), set[str]()
         self.was_used = False
         try:
             with self._faults_as_errors():
                 self._threads = self._workers(_SECONDS_FOR_FIRST_WORKER)
-                self._check_versions()
         except BaseException:
             self.close()
             raise
@@ -80,7 +81,7 @@ class Cluster:
         try:
             with self._faults_as_errors():
                 if self._shipped[0] is not recipe:  # as a task, not scattered, so that it outlives any worker
-                    message = self._sent(packed(_Resident(packed(recipe))))
+                    message = self._sent(packed(_Resident(packed(partial(_built, recipe, self._version)))))
                     self._shipped = recipe, self._client.submit(pickle.loads, message, pure=False)
                 resident, threads = self._shipped[1], self._workers(_SECONDS_FOR_NEW_WORKER)
             # Dask would give all the first jobs to the one worker that has the recipe.
@@ -91,7 +92,8 @@ class Cluster:
                 future.release()
 
     def close(self) -> None:
-        self._shipped = None, None
+        if self._shipped[1]:
+            self._shipped[1].release()  # an error's traceback may hold on to it
         if self._is_ours:
             with suppress(OSError):
                 self._client.close()
@@ -124,14 +126,15 @@ class Cluster:
                     f"{self._name} has no workers; start some with: dask worker {self._client.scheduler.address}"
                 )
             time.sleep(_SECONDS_BETWEEN_LOOKS)
+        self._check_versions(threads.keys() - self._checked)
         return dict(threads)
 
-    def _check_versions(self) -> None:
-        ours = version(_DISTRIBUTION)
-        for worker, theirs in self._client.run(version, _DISTRIBUTION, on_error="return").items():
-            if isinstance(theirs, PackageNotFoundError) or (isinstance(theirs, str) and theirs != ours):
-                has = f"ppc {theirs}" if isinstance(theirs, str) else "no ppc"
-                raise Error(f"the worker at {worker} has {has}; install version {ours} of {_DISTRIBUTION} there")
+    def _check_versions(self, workers: set[str]) -> None:
+        found = self._client.run(version, _DISTRIBUTION, workers=list(workers), on_error="return") if workers else {}
+        for worker, theirs in found.items():
+            if isinstance(theirs, str | PackageNotFoundError):  # any other fault is of a worker that has just left
+                _check_version(f"the worker at {worker}", theirs, self._version)
+        self._checked |= workers
 
     @contextmanager
     def _faults_as_errors(self) -> Generator[None]:
@@ -147,17 +150,40 @@ class Cluster:
             raise Lost(f"{self._name} failed: {type(fault).__name__}: {fault}") from fault
 
 
-def _connected(address: str) -> Any:
-    protocol, place = parse_address(address.strip())
-    found = _HOST_AND_PORT.fullmatch(place)
-    if not found or not 0 < int(found[1]) < 2**16:
-        raise Error(f"a scheduler's address looks like tcp://127.0.0.1:8786, but this is {address!r}")
+def _connected(typed: str) -> Any:
+    found = _ADDRESS.fullmatch(typed.strip())
+    if not found or not 0 < int(found["port"]) < 2**16:
+        raise Error(f"a scheduler's address looks like tcp://127.0.0.1:8786, but this is {typed!r}")
+    address, thread = found[0].rstrip("/"), ThreadPoolExecutor(1)  # the caller's may have an event loop of its own
+    kind = thread.submit(asyncio.run, _kind_of_server(address))
+    thread.shutdown(wait=False)
     try:
-        return Client(f"{protocol}://{place.rstrip('/')}", timeout=_SECONDS_TO_CONNECT, set_as_default=False)
-    except (ValueError, TypeError, RuntimeError) as fault:  # such as an unknown protocol, or TLS with no certificate
-        raise Error(f"cannot use the scheduler at {address}: {fault}") from None
-    except Exception:
-        raise Error(f"no Dask scheduler answers at {address}; check the address, or run `dask scheduler`") from None
+        if kind.result() == "Scheduler":
+            return Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+    except (ValueError, TypeError) as fault:  # such as an unknown protocol, or TLS with no certificate
+        raise Error(f"cannot use the address {address}: {fault}") from None
+    except Exception:  # whatever comes of talking to nothing, or to some other server
+        pass
+    raise Error(f"no Dask scheduler answers at {address}; check the address, or run `dask scheduler`")
+
+
+async def _kind_of_server(address: str) -> object:
+    """A `Client` would wait for ever on a port that listens and says nothing."""
+    settings = Security().get_connection_args("client")
+    async with asyncio.timeout(_SECONDS_TO_CONNECT), rpc(address, connection_args=settings) as server:
+        return (await server.identity())["type"]
+
+
+def _check_version(worker: str, theirs: object, ours: str) -> None:
+    if theirs != ours:
+        has = f"ppc {theirs}" if isinstance(theirs, str) else "no ppc"
+        raise Lost(f"{worker} has {has}; install version {ours} of {_DISTRIBUTION} there")
+
+
+def _built(recipe: Callable[[], Built], wanted: str) -> Built:
+    """A worker may have joined since the versions were checked."""
+    _check_version("a new worker", version(_DISTRIBUTION), wanted)
+    return recipe()
 
 
 class _Resident(Resident):

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -60,7 +60,8 @@ class SharedRows:
             for part in here:
                 yield self._counted(part)
                 if self._is_time_to_share(part):
-                    yield from map(self._counted, self._shared(len(part.records) if isinstance(part, Block) else None))
+                    with closing(self._shared(len(part.records) if isinstance(part, Block) else None)) as parts:
+                        yield from map(self._counted, parts)
                     break
         note_if_idle(self._pool)
 
@@ -76,7 +77,7 @@ class SharedRows:
         spreads_itself = not self._pool.is_remote or getattr(latest[1], "method", "") in SAMPLERS
         return not (is_long and spreads_itself) and self._pool.width(self._work) > 0
 
-    def _shared(self, block_size: int | None) -> Iterator[Part]:
+    def _shared(self, block_size: int | None) -> Generator[Part]:
         """More workers join each time that the rows done have doubled."""
         recipe, sent = partial(_Answerer, self._model._recipe(), self._question), deque[list[Record]]()
 
