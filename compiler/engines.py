@@ -1,5 +1,6 @@
 """Chooses between the interpreter and a native kernel, by counted work."""
 
+import math
 from collections.abc import Iterator
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
@@ -14,6 +15,7 @@ from ppc.runtime.evaluator import Context
 from ppc.runtime.inference.engine import Engine, Interpreter, Probe
 from ppc.runtime.inference.posterior import Posterior
 from ppc.runtime.inference.runner import Runner
+from ppc.runtime.inference.tempering import kept_share
 
 if TYPE_CHECKING:
     from ppc.compiler.moving.smooth import Smooth
@@ -62,9 +64,13 @@ class Engines:
         return self._probe is not None
 
     @cached_property
-    def first_share(self) -> float:
-        """About the effective samples for each particle that importance sampling would give."""
-        return (self.forward_run("interpreter").ess or 0) / _FIRST_FEW
+    def first_share(self) -> float | None:
+        """About the effective samples for each particle that importance sampling would give, if any has weight."""
+        if not self.is_short and not isinstance(self.smooth, str):
+            logs = self.smooth.target.first.log_likelihoods
+            return kept_share(logs) if logs.max() > -math.inf else None
+        found = self.forward_run("interpreter")
+        return (found.ess or 1) / _FIRST_FEW if found.log_evidence > -math.inf else None
 
     def forward_run(self, choice: str = "auto") -> Posterior:
         """A fault that this meets is the user's, where one at a proposed point is only a rejection."""

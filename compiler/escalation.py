@@ -122,12 +122,13 @@ class Escalation:
     def _is_plainly_hard(self) -> bool:
         """Whether gradients are sure to win: a first few particles fail, and no filter could resample on the way."""
         plan = self.planner.plainest(self.opt)
-        if plan.engines.is_short and plan.engines.first_share > _HOPELESS_SHARE:
+        if plan.engines.is_short and (plan.engines.first_share or 0) > _HOPELESS_SHARE:
             return False
         smoothest = self.planner.smoothest(self.opt, self.request.engine)
         if not smoothest or isinstance(smooth := smoothest.engines.smooth, str) or smooth.is_sequential:
             return False
-        return smooth.target.first_share < _GOOD_SHARE and (plan.engines.is_short or not smooth.target.may_fail)
+        is_poor = (smoothest.engines.first_share or 1) < _GOOD_SHARE
+        return is_poor and (plan.engines.is_short or not smooth.target.may_fail)
 
     # Each method.
 

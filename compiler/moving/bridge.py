@@ -10,8 +10,8 @@ from ppc.runtime.traces.fits import Fit
 
 MAX_DIMENSIONS = 300
 _DRAWS_PER_DIMENSION = 40  # fewer would fit the correlations mostly to noise
-_MAX_ERROR = 0.15  # beyond which the laws overlap too little for the error itself to be believed
-_ITERATIONS = 20
+_SMALL_ERROR, _MAX_ERROR = 0.02, 0.15  # beyond the second, the laws overlap too little for the error to be believed
+_ITERATIONS, _SETTLED = 20, 1e-9
 _BLOCKS = 32  # of neighbouring chains, which may be kin
 
 
@@ -33,18 +33,30 @@ def bridged(
     def ratios(logs: Array, noise: Array) -> Array:
         return np.asarray(logs + 0.5 * (noise * noise).sum(0) + np.log(root.diagonal()).sum())
 
-    noise = generator.standard_normal(judged.shape)
-    ours = ratios(logs[half:].ravel(), np.linalg.solve(root, judged - centre))
-    return _estimate(ours, ratios(log_density(centre + root @ noise), noise))
+    def theirs(count: int) -> Array:
+        noise = generator.standard_normal((dimensions, count))
+        return ratios(log_density(centre + root @ noise), noise)
+
+    return _sampled(ratios(logs[half:].ravel(), np.linalg.solve(root, judged - centre)), theirs)
 
 
 def bridged_to(
     law: Fit, points: Array, logs: Array, log_density: Callable[[Array], Array], generator: np.random.Generator
 ) -> tuple[float, float]:
     """The same, to a law that was not fitted to the points."""
-    others = law.draws(logs.size, generator)
-    ours = logs.ravel() - law.log_density(points.reshape(len(points), -1))
-    return _estimate(ours, log_density(others) - law.log_density(others))
+
+    def theirs(count: int) -> Array:
+        others = law.draws(count, generator)
+        return np.asarray(log_density(others) - law.log_density(others))
+
+    return _sampled(logs.ravel() - law.log_density(points.reshape(len(points), -1)), theirs)
+
+
+def _sampled(ours: Array, theirs: Callable[[int], Array]) -> tuple[float, float]:
+    """Each of the law's draws costs a gradient, and a few are enough if it fits well."""
+    first = theirs(len(ours) // 4)
+    found = _estimate(ours, first)
+    return found if found[1] < _SMALL_ERROR else _estimate(ours, np.append(first, theirs(len(ours) - len(first))))
 
 
 def _estimate(ours: Array, theirs: Array) -> tuple[float, float]:
@@ -52,7 +64,9 @@ def _estimate(ours: Array, theirs: Array) -> tuple[float, float]:
     estimate = float(np.median(ours))
     for _ in range(_ITERATIONS):
         inward, outward = 1 / (1 + np.exp(estimate - theirs)), 1 / (1 + np.exp(ours - estimate))
-        estimate += float(np.log(inward.mean() / outward.mean()))
+        estimate += (change := float(np.log(inward.mean() / outward.mean())))
+        if abs(change) < _SETTLED:
+            break
     by_block = np.array([each.mean() for each in np.array_split(outward, _BLOCKS)])
     error = math.sqrt(sum(each.var() / each.mean() ** 2 / len(each) for each in (inward, by_block)))
     return (estimate, error) if error < _MAX_ERROR else (math.nan, math.nan)

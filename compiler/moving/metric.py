@@ -32,22 +32,34 @@ class Metric(NamedTuple):
         return np.asarray(self.root.T @ gradients if self.is_dense else self.root * gradients)
 
 
-def metric_of(positions: Array, gradients: Array) -> Metric:
-    dimensions, count = positions.shape
-    distinct = 1 + np.count_nonzero(np.diff(positions[0]))  # resampling leaves copies side by side
-    positions, gradients = (_tamed(each) for each in (positions, gradients))
-    steepness = np.sqrt(np.mean(gradients * gradients, 1, keepdims=True))
+def metrics_of(positions: Array, gradients: Array) -> list[Metric]:
+    """One for each of several populations, which is quicker than one by one. They lie along the first axis."""
+    _, dimensions, count = positions.shape
+    distinct = 1 + (positions[:, 0, 1:] != positions[:, 0, :-1]).sum(1).min()  # resampling leaves copies side by side
+    positions, gradients = _tamed(np.array([positions, gradients]))
+    steepness = np.sqrt(_mean_products(gradients, gradients))
     scales = 1 / np.where(steepness > 0, steepness, 1.0)
     positions, gradients = positions / scales, gradients * scales
-    if dimensions == 1 or dimensions > min(_MAX_DENSE, count / _PARTICLES_PER_DIMENSION, distinct / 1.2):
-        stretch = _stretch(np.mean(positions * positions, 1, keepdims=True))
-        return Metric(scales * stretch, False, _stiffness(positions / stretch, gradients * stretch))
-    curvatures, axes = np.linalg.eigh(gradients @ gradients.T / count)
-    roots = np.sqrt(np.maximum(curvatures, 1e-10))
-    whitened = (axes * roots).T @ positions
-    variances, turn = np.linalg.eigh(whitened @ whitened.T / count)
-    root = (axes / roots) @ turn * (stretch := _stretch(variances))
-    return Metric(scales * root, True, _stiffness((turn / stretch).T @ whitened, root.T @ gradients))
+    if is_dense := 1 < dimensions <= min(_MAX_DENSE, count / _PARTICLES_PER_DIMENSION, distinct / 1.2):
+        curvatures, axes = np.linalg.eigh(gradients @ _turned(gradients) / count)
+        roots = np.sqrt(np.maximum(curvatures, 1e-10))[:, None]
+        whitened = _turned(axes * roots) @ positions
+        variances, turn = np.linalg.eigh(whitened @ _turned(whitened) / count)
+        root = (axes / roots) @ turn * (stretch := _stretch(variances)[:, None])
+        stiffness = _stiffness(_turned(turn / stretch) @ whitened, _turned(root) @ gradients)
+    else:
+        root = _stretch(_mean_products(positions, positions))
+        stiffness = _stiffness(positions / root, gradients * root)
+    return [Metric(root, bool(is_dense), own) for root, own in zip(scales * root, stiffness, strict=True)]
+
+
+def _turned(matrices: Array) -> Array:
+    return matrices.swapaxes(-1, -2)
+
+
+def _mean_products(rows: Array, others: Array) -> Array:
+    """As columns."""
+    return np.asarray(np.einsum("pdn,pdn->pd", rows, others)[..., None] / rows.shape[-1])
 
 
 def _stretch(variances: Array) -> Array:
@@ -61,19 +73,18 @@ def _stiffness(places: Array, forces: Array) -> Array:
 
     The mean of place times force is -1 once the law is reached. A population that is still too wide has a larger one.
     """
-    count = places.shape[1]
-    squares, spreads, pulls = (
-        np.einsum("dn,dn->d", *pair) / count for pair in ((forces, forces), (places, places), (places, -forces))
+    squares, spreads, pushes = (
+        _mean_products(*pair) for pair in ((forces, forces), (places, places), (places, forces))
     )
-    return np.asarray(0.95 * squares / np.maximum(pulls - np.sqrt(spreads * squares * 4 / count), 1))[:, None]
+    return np.asarray(0.95 * squares / np.maximum(-pushes - np.sqrt(spreads * squares * 4 / places.shape[-1]), 1))
 
 
 def _tamed(columns: Array) -> Array:
     """Less their mean, with the few that lie far out drawn in."""
-    count = columns.shape[1]
-    gaps = columns - np.sort(columns, 1)[:, count // 2, None]  # a vector sort is far quicker than `np.median`
+    count = columns.shape[-1]
+    gaps = columns - np.sort(columns)[..., count // 2, None]  # a vector sort is far quicker than `np.median`
     sizes = np.abs(gaps)
-    limits = 4 * np.sort(sizes, 1)[:, int(0.9 * (count - 1)), None]
-    excess = np.max(sizes / np.where(limits > 0, limits, np.inf), 0)
-    gaps /= np.maximum(excess, 1)
-    return np.asarray(gaps - gaps.mean(1, keepdims=True))
+    limits = 4 * np.sort(sizes)[..., int(0.9 * (count - 1)), None]
+    sizes /= np.where(limits > 0, limits, np.inf)
+    gaps /= sizes.max(-2, keepdims=True, initial=1)
+    return np.asarray(gaps - gaps.sum(-1, keepdims=True) / count)

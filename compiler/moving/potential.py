@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +11,16 @@ from ppc.compiler.moving.smooth import Smooth
 from ppc.compiler.moving.unconstrained import FIRST_COORDINATE, INVERSE_POWER, WANTS_ROLES, Role
 from ppc.compiler.native.density import Density
 from ppc.compiler.native.kernel import Kernel
+from ppc.compiler.tracing.carrying import Buffer
 from ppc.compiler.tracing.gradient import gradient
-from ppc.compiler.tracing.terms import Add, Check, Weigh
+from ppc.compiler.tracing.liveness import Liveness, statements_in
+from ppc.compiler.tracing.terms import Add, Check, Scope, Statement, Store, Weigh
+from ppc.grammar.values import Value, seq
+from ppc.runtime import shapes
 from ppc.runtime.inference.engine import MAX_HELD_NUMBERS
 from ppc.runtime.inference.tempering import Draws
-from ppc.runtime.population import Array
+from ppc.runtime.population import Array, Indices
+from ppc.runtime.values import Window
 
 _WORK_PER_COORDINATE = 30  # of the leapfrog and the metric
 _VALUES, _EXTRAS = slice(FIRST_COORDINATE, None, 2), slice(FIRST_COORDINATE + 1, None, 2)
@@ -23,11 +29,21 @@ _VALUES, _EXTRAS = slice(FIRST_COORDINATE, None, 2), slice(FIRST_COORDINATE + 1,
 class Heights(NamedTuple):
     """Of the tempered density. The last axis of each array runs over the points."""
 
-    logs: Array
+    points: Array
     gradients: Array
+    logs: Array
     log_likelihoods: Array
-    linked: Array  # what each coordinate would be if it were centred
     is_rejected: Array
+
+    @staticmethod
+    def joined(parts: "Sequence[Heights]") -> "Heights":
+        return Heights(*[np.concatenate(each, -1) for each in zip(*parts, strict=True)]) if parts[1:] else parts[0]
+
+    def at(self, indices: Indices) -> "Heights":
+        return Heights(*[each.take(indices, -1) for each in self])
+
+    def changed(self, is_taken: Array, others: "Heights") -> "Heights":
+        return Heights(*[np.where(is_taken, new, old) for new, old in zip(others, self, strict=True)])
 
 
 class Potential:
@@ -44,6 +60,7 @@ class Potential:
                 for each in traced.whole[scope]
                 if not isinstance(each, Weigh | Add) and not (isinstance(each, Check) and each in checked)
             ]
+        _drop_idle_loops(root, traced.outcome, {each for statements in smooth.values() for each in statements})
         self._outcomes = Kernel(machine.finished(traced.outcome), False, context, is_brief=True)
         for scope in scopes:
             scope.statements = smooth[scope]
@@ -82,7 +99,10 @@ class Potential:
         if is_void.any():
             logs, likelihoods = (np.where(is_void, -np.inf, each) for each in (logs, likelihoods))
             gradients[:, is_void] = 0
-        return Heights(logs, gradients, likelihoods, found.gradients[_EXTRAS], found.is_rejected)
+        return Heights(coordinates, gradients, logs, likelihoods, found.is_rejected)
+
+    def linked(self, coordinates: Array, is_centred: Array, stop: ctypes.c_int64) -> Array:
+        return self._density(self._points(coordinates, is_centred, 1.0), stop=stop).gradients[_EXTRAS]
 
     def sweeps_in_a_batch(self, coordinates: Array, is_centred: Array) -> int:
         most = self._outcomes.batch_size(2**20, self._points(coordinates[:, :8], is_centred, 1.0))
@@ -92,3 +112,14 @@ class Potential:
         coordinates = np.stack(sweeps, -1).reshape(self.dimensions, -1)
         seed, points = np.random.SeedSequence(generator.integers(2**63)), self._points(coordinates, is_centred, 1.0)
         return Draws(*self._outcomes.outcome_at(points, seed), len(sweeps))
+
+
+def _drop_idle_loops(root: Scope, outcome: Value, known_to_end: Collection[Statement]) -> None:
+    """Without its weights, a loop over the data usually does nothing."""
+    sources = [part.source for part in shapes.contents(outcome) if isinstance(part, Window)]
+    needed = list(shapes.leaves(seq([outcome, *(each.template for each in sources if isinstance(each, Buffer))])))
+    needed += [operand for _, each in statements_in(root) if isinstance(each, Store) for operand in each.operands]
+    exports = Liveness(root, needed, (), lambda _: True).exports
+    for scope, loop in reversed(list(statements_in(root))):
+        if isinstance(loop, Scope) and loop in known_to_end and not loop.statements and not exports[loop]:
+            scope.statements.remove(loop)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppc.compiler.moving.potential import Heights
+from ppc.compiler.moving.terrain import Terrain
 from ppc.runtime.population import Array
 from ppc.runtime.traces.fits import Fit, mixture_of
 
@@ -25,14 +26,10 @@ class _Peak(NamedTuple):
     log_mass: float
 
 
-def law_of_modes(
-    points: Array, logs: Array, measure: Measure, work: float, generator: np.random.Generator
-) -> Fit | None:
-    """A mixture with a part at each mode, if the population at `points` holds too little of one of them.
-
-    `work` is that of one gradient.
-    """
-    count = int(np.clip(_WORK_OF_SCREENING / work, _LEAST_SCREENED, _MOST_SCREENED))
+def law_of_modes(here: Heights, terrain: Terrain, generator: np.random.Generator) -> Fit | None:
+    """A mixture with a part at each mode, if the population holds too little of one of them."""
+    points, logs, measure = here.points, here.logs, terrain.heights
+    count = int(np.clip(_WORK_OF_SCREENING / terrain.potential.work, _LEAST_SCREENED, _MOST_SCREENED))
     starts = _screened(generator.standard_normal((len(points), count)), points, measure)
     peaks = _peaks(*_climbed(starts, measure), logs, measure)
     if len(peaks) < 2:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from ppc.compiler.moving.hamiltonian import Hamiltonian
 
 _USUAL_TURNS, _COST_OF_COMPILING_A_TERM = 100, 1_000
+_FEW_TERMS = 200  # kernels no larger all compile in about the same time
 
 
 class Smooth:
@@ -57,9 +58,8 @@ class Smooth:
 
         dimensions = sum(count(scope) for scope, each in statements_in(root) if isinstance(each, Add))
         work = 500 + sum(size * count(scope) for scope, size in self._analysis.sizes.items())
-        return int(dimensions), float(
-            work * dimensions**0.75 + _COST_OF_COMPILING_A_TERM * len(self._analysis.live.terms)
-        )
+        compiling = _COST_OF_COMPILING_A_TERM * max(0, len(self._analysis.live.terms) - _FEW_TERMS)
+        return int(dimensions), float(work * dimensions**0.75 + compiling)
 
     @cached_property
     def target(self) -> "Hamiltonian":

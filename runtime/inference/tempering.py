@@ -26,7 +26,8 @@ from ppc.runtime.population import Array, Indices, Population
 WORK_BUDGET = 6e10  # in nominal nanoseconds
 USUAL_SIZE, _LEAST_WITH_FAMILIES, _MAX_SIZE = 1_024, 256, 2**18
 _ISLANDS_OF_CHAINS = 8
-_KEPT_BY_A_STEP, _KEPT_IN_A_HURRY = 0.6, 0.1  # of the effective size
+_KEPT_BY_A_STEP, _KEPT_BY_A_STRIDE, _KEPT_IN_A_HURRY = 0.6, 0.35, 0.1  # of the effective size
+_FAINT_MEMORY = 0.2  # a correlation with the past, below which the next rise can be a stride
 _MAX_MOVES, _MAX_STEPS = 12, 2_000
 _ENOUGH_FAMILIES, _MAX_DRIFT = 14, 4.5
 _ESS_OF_AGREEING_CHAINS = 400
@@ -47,9 +48,17 @@ class Walkers(Protocol):
     """A population of runs. They start as draws from a law that, times the likelihood, is the program's."""
 
     engine: str
-    log_likelihoods: Array
-    work: float  # so far, in nominal nanoseconds
-    rejected: int  # proposals that met a fault
+
+    @property
+    def log_likelihoods(self) -> Array: ...
+
+    @property
+    def work(self) -> float:
+        """So far, in nominal nanoseconds."""
+
+    @property
+    def rejected(self) -> int:
+        """Proposals that met a fault."""
 
     def select(self, ancestors: Indices) -> None:
         """There may be fewer of them than there were walkers."""
@@ -74,7 +83,8 @@ class Walkers(Protocol):
 class Points(Protocol):
     """Walkers that lie in one space, with a column for each."""
 
-    positions: Array
+    @property
+    def positions(self) -> Array: ...
 
 
 class Target(Protocol):
@@ -125,26 +135,27 @@ def _correlation(before: Array, after: Array) -> float:
 
 def _drift(before: Array, after: Array) -> float:
     """The rise of the mean log likelihood, in standard errors. Moves leave it as it is, once the law is reached."""
-    floor = np.quantile(before, 0.02)
+    floor = np.sort(before)[len(before) // 50]
     before, after = np.maximum(before, floor), np.maximum(after, floor)
     spread = max(before.std(), after.std())
     return float((after.mean() - before.mean()) / spread * math.sqrt(len(before) / 3)) if spread > 0 else 0.0
 
 
+def kept_share(log_weights: Array) -> float:
+    """The effective size, as a share of the whole. One weight must be above zero."""
+    weights = np.exp(log_weights - log_weights.max())
+    return float(weights.sum() ** 2 / (weights @ weights) / len(weights))
+
+
 def _step(logs: Array, kept: float, most: float) -> float:
     """The rise in the power that keeps this share of the effective size of the particles that have weight."""
     gaps = logs[logs > -math.inf] - logs.max()
-
-    def is_gentle(rise: float) -> bool:
-        weights = np.exp(rise * gaps)
-        return bool(weights.sum() ** 2 >= kept * len(gaps) * (weights @ weights))
-
-    if is_gentle(most):
+    if kept_share(most * gaps) >= kept:
         return most
     low, high = math.log(0.1 / -gaps.min()), math.log(most)
     while high - low > 0.02:
         middle = (low + high) / 2
-        low, high = (middle, high) if is_gentle(math.exp(middle)) else (low, middle)
+        low, high = (middle, high) if kept_share(math.exp(middle) * gaps) >= kept else (low, middle)
     return min(math.exp(low), most)
 
 
@@ -168,18 +179,20 @@ class _Run:
 
     def anneal(self) -> bool:
         """Whether any particle has weight."""
-        walkers, power = self.walkers, 0.0
+        walkers, power, is_fresh = self.walkers, 0.0, False
         if walkers.log_likelihoods.max() == -math.inf:
             return False
         while power < 1:
             is_late = walkers.work > self.budget / 3 or self.steps > _MAX_STEPS
-            rise = _step(walkers.log_likelihoods, _KEPT_IN_A_HURRY if self.is_chains else _KEPT_BY_A_STEP, 1 - power)
+            kept = _KEPT_IN_A_HURRY if self.is_chains else _KEPT_BY_A_STRIDE if is_fresh else _KEPT_BY_A_STEP
+            rise = _step(walkers.log_likelihoods, kept, 1 - power)
             rise = min(max(rise, power * (is_late or 0.25 * self.is_chains)), 1 - power)
             power, self.steps = 1.0 if rise >= 1 - power else power + rise, self.steps + 1
             self.log_weights += rise * walkers.log_likelihoods
             self._resample()
-            self._mix(power, 1 if is_late else 3 if self.is_chains else _MAX_MOVES)
+            memory = self._mix(power, 1 if is_late else 3 if self.is_chains else _MAX_MOVES)
             self._test_memory()
+            is_fresh = max(memory, self.families.memory) < _FAINT_MEMORY
             self._report(round(-1000 / math.log(power / math.e)), 2000)
         self._settle()
         return True
@@ -212,7 +225,7 @@ class _Run:
             self.log_weights[members] = top + math.log(weights.mean())
         self.families.follow(ancestors)
         self.walkers.select(ancestors)
-        self._fewest = min(self._fewest, len(np.unique(ancestors)))
+        self._fewest = min(self._fewest, int(np.count_nonzero(np.bincount(ancestors))))
         if self._fewest < _LEAST_WITH_FAMILIES:
             self._thin()
 
@@ -225,8 +238,11 @@ class _Run:
             self.log_weights = self.log_weights[kept]
             self.size, self.layout = USUAL_SIZE, Layout(USUAL_SIZE, 1, GROUPS)
 
-    def _mix(self, power: float, most: int) -> None:
-        """Move until the particles have forgotten their likelihoods, or forget no more, and have stopped drifting."""
+    def _mix(self, power: float, most: int) -> float:
+        """Move until the particles have forgotten their likelihoods, or forget no more, and have stopped drifting.
+
+        Gives what is left of that memory.
+        """
         before, memory, drift = self.walkers.log_likelihoods.copy(), 1.0, 0.0
         for done in range(most):
             began = self.walkers.work
@@ -239,6 +255,7 @@ class _Run:
             if is_late or np.ptp(before) == 0 or ((memory < 0.45 or is_stuck) and drift - earlier[1] < 2.5):
                 break
         self._drifts.append(drift)
+        return memory
 
     @property
     def has_lagged(self) -> bool:
@@ -273,6 +290,9 @@ class _Run:
         summary, batches, began = Summary(), count(), walkers.work
         most_wanted = wanted * _MORE_FOR_A_TAIL**2
         done, sweeps = 0, _SWEEPS_AT_A_GIVEN_SIZE if self.request.particles else math.ceil(wanted / self.size)
+        if self._points and not self.request.particles:
+            # Sds and quantiles need more draws than means do, and after a long way here those cost little.
+            sweeps = min(max(sweeps, self.steps), 2 * sweeps)
         sweeps = max(1, int(min(sweeps if self.has_families else 16, (self.budget - began) / self._sweep_work)))
         while True:
             for draws in walkers.draws(sweeps):
