@@ -13,7 +13,10 @@ def ratio(found: dict, kind: str) -> float | None:
     ours, theirs = found["ppc"], found["rival"]
     if kind not in theirs or "error" in ours:
         return None
-    worth = ours["ess"] / theirs["ess"] if found["job"] == "posterior" and "ess" in ours else 1
+    is_by_ess = found["job"] in ("posterior", "importance") and ours.get(
+        "ess"
+    )  # closed forms change a particle's worth
+    worth = ours["ess"] / theirs["ess"] if is_by_ess else 1
     return worth * theirs[kind] / ours.get(kind, found["limit"])
 
 
@@ -34,8 +37,8 @@ def show(results: list[dict]) -> None:
     for found in results:
         by_name.setdefault(found["name"], []).append(found)
     scales = [each["scale"] for each in next(iter(by_name.values()))]
-    print("A cell has ppc's time, and how many times faster than the rival that is. Beside NumPyro, the ratio is of")
-    print("effective samples a second. WebPPL has one thread. A `*` marks an answer that ppc calls unreliable.\n")
+    print("A cell has ppc's time, and how many times faster than the rival that is. For samplers other than SMC, the")
+    print("ratio is of effective samples a second. WebPPL has one thread. A `*` marks an unreliable answer.\n")
     for kind, title in _TITLES.items():
         rows = [[title, "size", "rival", *(f"size x{scale}" for scale in scales)]]
         for name, sizes in by_name.items():

@@ -17,6 +17,7 @@ import numpy as np
 from benchmarks.wide.rivals.summaries import THREADS
 
 _REPEATS, _ENOUGH_SECONDS = 6, 1.0
+_PATIENCE = 3  # a rival gets this many limits, since without its time there is no ratio
 _SUMMARY_FILES = ("/summary.py", "/tallies.py", "/posterior.py", "/reporting.py", "/estimates.py", "/report.py")
 _WAITING_FILES = ("/threading.py", "/futures/thread.py")
 
@@ -35,7 +36,9 @@ def _timed(job, limit):
     signal.alarm(limit)
     began = time.perf_counter()
     answer = job()
-    return time.perf_counter() - began, answer
+    seconds = time.perf_counter() - began
+    signal.alarm(0)
+    return seconds, answer
 
 
 def _fastest(job, limit, enough=_ENOUGH_SECONDS):
@@ -115,4 +118,4 @@ if __name__ == "__main__":
     if side == "ppc":
         _ours(int(limit), int(particles), *rest)
     else:
-        _theirs(int(limit), int(particles), side, *rest)
+        _theirs(_PATIENCE * int(limit), int(particles), side, *rest)

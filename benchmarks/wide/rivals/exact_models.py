@@ -91,7 +91,7 @@ def network(data, particles):
     states = {name: loaded.variable(name).labels() for name in loaded.names() if name not in data}
 
     def run():
-        engine = pyagrum.LazyPropagation(loaded)
+        engine = pyagrum.ShaferShenoyInference(loaded)  # a little quicker here than LazyPropagation
         engine.setNumberOfThreads(THREADS)
         engine.setEvidence(data)
         engine.makeInference()
