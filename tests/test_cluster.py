@@ -216,5 +216,11 @@ def test_a_cluster_that_cannot_work_is_an_error(tmp_path, monkeypatch):
         with pytest.raises(ppc.Error, match=f"has ppc 0.0.1; install version {version('ppc-lang')}"):
             run("1", scheduler=cluster.address)
         (info / "METADATA").write_text(f"Name: ppc-lang\nVersion: {version('ppc-lang')}\n")
+
+        def kill_with_results(*_):
+            until(lambda: worker.poll() is not None or cluster.jobs_done().sum() > 3)
+            worker.kill()
+            worker.wait()
+
         with pytest.raises(ppc.Error, match=r"^error: .* has no workers"):
-            run(LONG, particles=1e9, method="importance", scheduler=cluster.address, progress=lambda *_: worker.kill())
+            run(LONG, particles=1e9, method="importance", scheduler=cluster.address, progress=kill_with_results)

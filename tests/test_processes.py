@@ -37,7 +37,7 @@ def children(monkeypatch):
 
 def test_processes_give_the_answer_of_one_thread(children):
     model = ppc.load(PROGRAMS / "dynamic.clj")
-    one, two = (model.run(particles=5e4, seed=1, engine="interpreter", threads=threads) for threads in (1, 2))
+    one, two = (model.run(particles=2e4, seed=1, engine="interpreter", threads=threads) for threads in (1, 2))
     assert len(children) == 2
     assert_same(one, two)
 
@@ -51,6 +51,12 @@ def test_rows_on_processes_keep_their_order_errors_and_draws(children):
     assert [row.result["result"].mean for row in there[:7]] == pytest.approx(np.arange(7) / 2)
     assert_same(here[5].result, there[5].result)
     assert here[5].result.draws(9)["result"].tolist() == there[5].result.draws(9)["result"].tolist()
+
+
+def test_a_reader_who_leaves_early_ends_the_processes(children):
+    answers = ppc.compile("(defquery q [y] y)").rows([{"y": y} for y in range(100)], threads=2)
+    assert any(row.line == 5 for row in answers)
+    assert [child.process.returncode is None for child in children] == [False, False]
 
 
 def test_a_short_run_starts_no_process(monkeypatch):

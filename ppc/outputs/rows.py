@@ -84,12 +84,16 @@ class Answers:
 
     def __iter__(self) -> Iterator[Row]:
         self.needs_results = True
-        for part in self.parts:
+        for part in self._all_parts():
             if isinstance(part, Block):
                 for at, record in enumerate(part.records):
                     yield self._row(record, part.faults.get(at) or part.result(at))
             else:
                 yield self._row(*part)
+
+    def _all_parts(self) -> Iterator[Block | Single]:
+        """A reader who leaves early drops this, which closes `parts`, and so ends the workers."""
+        yield from self.parts
 
     def _row(self, record: Record, answer: Result | Error) -> Row:
         if isinstance(answer, Error):
@@ -121,20 +125,21 @@ class Answers:
 
     def as_json(self) -> Iterator[str]:
         """Whole lines, a few or many at a time."""
-        return self._texts(self.parts, _Json(self._other_names, self.outcomes or {}, self.request.wants_map))
+        return self._texts(self._all_parts(), _Json(self._other_names, self.outcomes or {}, self.request.wants_map))
 
     def as_csv(self) -> Iterator[str]:
         """Whole lines, a few or many at a time. Without `outcomes`, the first answers decide the columns."""
         first: list[Block | Single] = []
         results: list[Result] = []
-        for part in islice(self.parts, _ROWS_TO_FIND_COLUMNS if self.outcomes is None else 0):
+        parts = self._all_parts()
+        for part in islice(parts, _ROWS_TO_FIND_COLUMNS if self.outcomes is None else 0):
             first.append(part)
             results += [part[1]] if not isinstance(part, Block) and isinstance(part[1], Result) else []
             if len(results) == _ANSWERS_TO_FIND_COLUMNS:
                 break
         form = _Csv(self._other_names, self.outcomes, results, self.request.wants_map, self.is_exact)
         yield form.header
-        yield from self._texts(chain(first, self.parts), form)
+        yield from self._texts(chain(first, parts), form)
 
 
 class _Bulk:

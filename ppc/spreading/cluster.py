@@ -12,7 +12,6 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from itertools import count
-from threading import Event
 from typing import Any
 
 from distributed import Client, KilledWorker, Security, get_worker, rpc
@@ -108,14 +107,14 @@ class Cluster:
 
     def _result(self, future: Any) -> bytes:
         """Dask itself would wait for ever if all workers had gone."""
-        while True:
-            is_over = Event()
-            future.add_done_callback(lambda _, is_over=is_over: is_over.set())
-            while not is_over.wait(1):
-                self._workers(_SECONDS_FOR_NEW_WORKER)
-            with suppress(TimeoutError):  # the result may have been lost with its worker since
-                reply: bytes = future.result(timeout=_SECONDS_TO_ANSWER)
-                return reply
+
+        async def fetch() -> Any:
+            return await self._client.gather(future, asynchronous=True)
+
+        fetched = asyncio.run_coroutine_threadsafe(fetch(), self._client.loop.asyncio_loop)
+        while not wait([fetched], 1).done:
+            self._workers(_SECONDS_FOR_NEW_WORKER)
+        return bytes(fetched.result())
 
     def _workers(self, seconds: float) -> dict[str, int]:
         """The threads of each. It waits so long for there to be any."""
