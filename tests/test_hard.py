@@ -8,6 +8,7 @@ from support import assert_near, assert_right, run
 
 import ppc
 from ppc.compiler.escalation import Escalation
+from ppc.compiler.moving import bridge
 from ppc.compiler.planner import Planner
 from ppc.compiler.static.optimiser import Optimiser
 from ppc.compiler.switches import _switches
@@ -256,13 +257,32 @@ def test_a_spike_inside_a_wide_mode_is_owned_up_to():
     assert "missed a narrow peak" in run(body, method="tempered", particles=1024).warnings[0]
 
 
+TWO_MODES = """(let [xs (repeatedly 10 #(sample (normal 0 3)))
+                     fit (fn [mean sd] (reduce + (map #(observe* (normal mean sd) %) xs)))]
+                 (factor (log-sum-exp (fit 2 0.3) (fit -2 0.7))) (first xs))"""
+
+
 def test_a_narrow_mode_that_tempering_starves_is_filled():
-    body = """(let [xs (repeatedly 10 #(sample (normal 0 3)))
-                    fit (fn [mean sd] (reduce + (map #(observe* (normal mean sd) %) xs)))]
-                (factor (log-sum-exp (fit 2 0.3) (fit -2 0.7))) (first xs))"""
     logs = 10 * stats.norm.logpdf(2, 0, np.hypot(3, [0.3, 0.7]))
     means = np.array([2, -2]) * 9 / (9 + np.array([0.3, 0.7]) ** 2)
-    assert_right(by_default(body), logsumexp(logs), result=np.exp(logs - logsumexp(logs)) @ means)
+    assert_right(by_default(TWO_MODES), logsumexp(logs), result=np.exp(logs - logsumexp(logs)) @ means)
+
+
+def test_separate_modes_have_an_evidence_or_a_warning(monkeypatch):
+    verdicts = iter([(0.0, 0.01), (np.nan, np.nan)])  # a second bridge would contradict the first
+    monkeypatch.setattr(bridge, "bridged_to", lambda *_: next(verdicts))
+    result = run(TWO_MODES, method="tempered", particles=256)
+    assert result.log_evidence == 0 and result.reliable
+    assert "weights could not be settled" in run(TWO_MODES, method="tempered", particles=256).warnings[0]
+
+
+def test_a_result_can_come_from_a_loop_that_weighs():
+    ys = np.linspace(0, 2, 300)
+    text = """(defquery q [ys] (let [m (sample (laplace 0 3))]
+                (map #(observe (laplace m 1) %) ys)
+                {:m m :gap (reduce (fn [sum y] (observe (laplace m 2) y) (+ sum (- y m))) 0.0 ys)}))"""
+    result = run(text, data={"ys": ys}, method="tempered", particles=256)
+    assert result["gap"].mean == pytest.approx(ys.sum() - 300 * result["m"].mean)
 
 
 def test_a_switch_is_found_inside_a_function_and_after_others():

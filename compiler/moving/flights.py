@@ -40,7 +40,8 @@ class Flights:
 
     def fit_metrics(self, here: Heights) -> None:
         half = len(here.logs) // 2
-        self._metrics = metrics_of(*(np.array([each[:, -half:], each[:, :half]]) for each in here[:2]))
+        swapped = [np.array([each[:, -half:], each[:, :half]]) for each in (here.points, here.gradients)]
+        self._metrics = metrics_of(*swapped)
 
     def fly(self, here: Heights, power: float, tunes: bool) -> Heights:
         generator, size = self.generator, len(here.logs)
@@ -49,23 +50,23 @@ class Flights:
             leaps, self.duration = 1, min(self.duration, math.pi / 2)
         caution = np.maximum(0, 1 - generator.random(size) / _CAUTIOUS_SHARE)
         steps = self.step * generator.uniform(0.7, 1.3, size) * _MOST_CAUTION**-caution
-        momenta, velocities = generator.standard_normal(here.points.shape), np.empty(here.points.shape)
+        momenta, velocities = generator.standard_normal(here.points.shape), np.zeros(here.points.shape)
         before = here.logs - _kinetic(momenta)
 
         def leapfrog(chunk: slice, stop: ctypes.c_int64) -> Heights:
             """A chain may cross a place of no weight, where it feels no force."""
             metric, own, points = self._metrics[chunk.start >= size // 2], steps[chunk], here.points[:, chunk]
-            strides, moving = (
-                metric.strides(own),
-                momenta[:, chunk] + 0.5 * own * metric.force(here.gradients[:, chunk]),
-            )
+            strides = metric.strides(own)
+            moving = momenta[:, chunk] + 0.5 * own * metric.force(here.gradients[:, chunk])
             for left in reversed(range(leaps)):
                 points = points + metric.velocity(strides * moving)
                 heights = self.terrain.potential(points, self.terrain.is_centred, power, stop)
                 moving += (own if left else 0.5 * own) * metric.force(heights.gradients)
                 if stop.value:
                     break
-            momenta[:, chunk], velocities[:, chunk] = moving, metric.velocity(moving) if tunes else 0
+            momenta[:, chunk] = moving
+            if tunes:
+                velocities[:, chunk] = metric.velocity(moving)
             return heights
 
         end = Heights.joined(self.terrain.shared(leapfrog, self.terrain.chunks(size), leaps))

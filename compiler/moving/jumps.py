@@ -11,7 +11,7 @@ from ppc.runtime.traces.fits import Fit, fitted
 
 _MAX_DIMENSIONS = 16
 _LEAPS_A_JUMP, _MOST_JUMPS, _GOOD_RATE, _MANY_WALLED, _EASY_STEP = 4, 6, 0.15, 0.2, 0.5
-_JUMPS_BETWEEN_MODES = 3
+_JUMPS_BETWEEN_MODES, _MOST_PROPOSALS = 3, 8_192  # the second are held at once
 _WORK_PER_FIT, _WORK_PER_JUMPED = 2e6, 150
 
 
@@ -45,7 +45,10 @@ class Jumps:
         return here
 
     def jump(self, here: Heights, power: float) -> Heights:
-        return self._jump(here, power, self.count)[0] if self.count else here
+        together = max(1, _MOST_PROPOSALS // len(here.logs))
+        for done in range(0, self.count, together):
+            here = self._jump(here, power, min(together, self.count - done))[0]
+        return here
 
     def _jump(self, here: Heights, power: float, count: int) -> tuple[Heights, float]:
         """Also gives the rate. A proposal does not depend on where its chain is, so all are measured at once."""

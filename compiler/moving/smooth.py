@@ -22,8 +22,7 @@ from ppc.runtime.evaluator import Context
 if TYPE_CHECKING:
     from ppc.compiler.moving.hamiltonian import Hamiltonian
 
-_USUAL_TURNS, _COST_OF_COMPILING_A_TERM = 100, 1_000
-_FEW_TERMS = 200  # kernels no larger all compile in about the same time
+_USUAL_TURNS = 100
 
 
 class Smooth:
@@ -58,7 +57,7 @@ class Smooth:
 
         dimensions = sum(count(scope) for scope, each in statements_in(root) if isinstance(each, Add))
         work = 500 + sum(size * count(scope) for scope, size in self._analysis.sizes.items())
-        compiling = _COST_OF_COMPILING_A_TERM * max(0, len(self._analysis.live.terms) - _FEW_TERMS)
+        compiling = len(self._analysis.live.terms) ** 2 / 2  # slight for a small kernel, and far from linear
         return int(dimensions), float(work * dimensions**0.75 + compiling)
 
     @cached_property
