@@ -103,6 +103,12 @@ class Builder:
             value.type, True, f"shufflevector {first}, {whole} poison, <{self.lanes} x i32> zeroinitializer"
         )
 
+    def real(self, value: Num) -> Register:
+        return self.register(value, REAL, False)
+
+    def bit(self, value: Num) -> Register:
+        return self.register(value, BIT, False)
+
     def alike(self, *values: Num) -> list[Register]:
         registers = [value for value in values if isinstance(value, Register)]
         element = registers[0].type if registers else BIT if type(values[0]) is bool else REAL
@@ -140,6 +146,14 @@ class Builder:
             return self.emit(element, is_vector, instruction)
         self.lines.append(instruction)
         return args[0]
+
+    def invoke(self, target: str, args: Sequence[Register], marker: str = "") -> Register:
+        """A call that gives a word, of an address or of a function that is defined here, perhaps later."""
+        return self.emit(WORD, False, f"{marker} call {WORD} {target}({', '.join(map(format, args))})")
+
+    def table(self, name: str, functions: Sequence[str]) -> None:
+        entries = ", ".join(f'ptr @"{function}"' for function in functions)
+        self._globals[name] = [f"@{name} = internal constant [{len(functions)} x ptr] [{entries}]"]
 
     def intrinsic(self, name: str, *args: Num) -> Register:
         registers = self.alike(*args)
@@ -230,6 +244,14 @@ class Builder:
         yield
         self.lines += [f"br label %{after}", f"{after}:"]
 
+    @contextmanager
+    def either(self, test: Num) -> Iterator[Callable[[], None]]:
+        """Code for where the test holds and, after a call of the result, for where it does not."""
+        then, otherwise, after = self.fresh(), self.fresh(), self.fresh()
+        self.lines += [f"br {self.bit(test)}, label %{then}, label %{otherwise}", f"{then}:"]
+        yield lambda: self.lines.extend([f"br label %{after}", f"{otherwise}:"])
+        self.lines += [f"br label %{after}", f"{after}:"]
+
     def label(self) -> str:
         name = self.fresh()
         self.lines += [f"br label %{name}", f"{name}:"]
@@ -240,7 +262,7 @@ class Builder:
         self.lines += [f"br {self.register(test, BIT, False)}, label %{start}, label %{after}", f"{after}:"]
 
     @contextmanager
-    def counting(self, end: Num, step: int = 1) -> Iterator[Register]:
+    def counting(self, end: Num, step: Num = 1) -> Iterator[Register]:
         """A loop from 0 that runs at least once."""
         counter = self.variable(0, WORD, False)
         start = self.label()

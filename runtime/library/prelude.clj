@@ -82,7 +82,8 @@
 
 (defn mapv [f coll & more] (vec (apply map f coll more)))
 
-(defn map-indexed [f coll] (map f (range) coll))
+(defn map-indexed [f coll]
+  (let [xs (ppc/indexed coll)] (ppc/tabulate (ppc/shortest [xs]) (fn [i] (f i (ppc/item xs i))))))
 
 (defn mapcat [f coll & more] (apply concat (apply map f coll more)))
 
