@@ -398,14 +398,15 @@ class _Lowering:
         exports = [term for term in self.analysis.live.exports[loop].values() if not self.analysis.varies(term, loop)]
         results = [code.variable(0, _element(term), False) for term in exports]
         shared = {}
-        for slot, value in zip(slots, self.loaded(initial, (float, int)), strict=True):
+        for slot, value in zip(slots, initial, strict=True):
             if self.analysis.varies(slot, loop):
                 row = segments.new_row(extent)
                 self.homes[slot.number] = Home(code.register(0, _element(slot), True), row=row)
                 with code.writing(before.body.lines):
+                    (value,) = self.loaded([value], (float, int))
                     code.store(segments.row_address(row, before.index), code.register(value, _element(slot), True))
             else:
-                shared[slot.number] = code.variable(value, _element(slot), False)
+                shared[slot.number] = code.variable(self.loaded([value], (float, int))[0], _element(slot), False)
         count_turn = self.turn_counter(loop)
         with code.when(guard):
             start = code.label()
