@@ -1,6 +1,7 @@
 """What every model offers, whether it is a program or a network: the command line and Python both work through it."""
 
 import copy
+import gc
 import logging
 import os
 import sys
@@ -39,6 +40,7 @@ _POINTERS = dict.fromkeys(["bamc", "siman"], "--map for finite variables, or `pp
 PICTURES = ("model", "factors", "circuit")
 MAX_PARTICLES = 10**13
 MAX_THREADS = 1024
+_NEW_OBJECTS = 50_000  # between two searches for cycles
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
@@ -49,10 +51,16 @@ def deep(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returne
     @wraps(function)
     def call(*args: Arguments.args, **options: Arguments.kwargs) -> Returned:
         sys.setrecursionlimit(max(sys.getrecursionlimit(), RECURSION_LIMIT))
+        usual = gc.get_threshold()
+        if is_eager := 0 < usual[0] < _NEW_OBJECTS:  # evaluation makes many small objects and few cycles
+            gc.set_threshold(_NEW_OBJECTS)
         try:
             return function(*args, **options)
         except RecursionError:
             raise Error("the program or its data is nested too deeply") from None
+        finally:
+            if is_eager:
+                gc.set_threshold(*usual)
 
     return call
 

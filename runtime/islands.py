@@ -4,6 +4,7 @@ Standard errors come from the spread between groups. A group is an island, or, w
 few, the descendants of one stretch of an island's first particles.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -62,8 +63,9 @@ class Plan:
         for index in range(count):
             size = (index + 1) * self.particles // count - index * self.particles // count
             islands = 1 if self.islands is None else self.islands // count
-            groups = GROUPS if self.islands is None else max(islands, GROUPS // count)
-            yield Layout(size, islands, groups if size >= groups else islands, index * groups, self.islands is not None)
+            groups = max(islands, GROUPS // math.gcd(count, GROUPS))  # the fewest that leave all groups alike
+            groups = groups if size >= groups else islands
+            yield Layout(size, islands, groups, index * groups, self.islands is not None)
 
 
 def offspring(shares: Array, offset: float) -> Indices:

@@ -293,18 +293,24 @@ class _Chart:
 
     def __init__(self, x: Array, low: Array, high: Array, reach: Array, fixed: list[int]) -> None:
         self.x, self.low, self.high = x, low, high
-        self.cases = [np.isfinite(low) & np.isfinite(high), np.isfinite(low), np.isfinite(high)]
-        self.units = np.where(self.cases[1] | self.cases[2], np.minimum(1.0, reach / self._stretch(x)), reach)
+        self.has_low, self.has_high = np.isfinite(low), np.isfinite(high)
+        self.has_walls = self.has_low | self.has_high
+        self.units = np.where(self.has_walls, np.minimum(1.0, reach / self._stretch(x)), reach)
         self.units[fixed] = 0.0
 
     def point(self, z: Array) -> tuple[Array, Array]:
         """The point, and its derivative by each coordinate."""
+        if not self.has_walls.any():
+            return self.x + self.units * z, self.units
         u, below, above = self.units * z, self.x - self.low, self.high - self.x
         between = self.low + (self.high - self.low) / (1 + above / below * np.exp(-u))
-        x = np.select(self.cases, [between, self.low + below * np.exp(u), self.high - above * np.exp(-u)], self.x + u)
+        x = self._by_walls(between, self.low + below * np.exp(u), self.high - above * np.exp(-u), self.x + u)
         x = np.where(u == 0, self.x, x)
         return x, self.units * self._stretch(x)
 
     def _stretch(self, x: Array) -> Array:
         below, above = x - self.low, self.high - x
-        return np.asarray(np.select(self.cases, [below * above / (self.high - self.low), below, above], 1.0))
+        return self._by_walls(below * above / (self.high - self.low), below, above, 1.0)
+
+    def _by_walls(self, both: Array, low: Array, high: Array, neither: Array | float) -> Array:
+        return np.where(self.has_low, np.where(self.has_high, both, low), np.where(self.has_high, high, neither))

@@ -89,6 +89,8 @@ class Crowd(Protocol):
 
     def column(self, data: Array, kind: Kind) -> Num: ...
 
+    def charge(self, columns: int) -> None: ...
+
     def pick(self, index: "Column", items: Seq) -> Value: ...
 
 
@@ -126,6 +128,7 @@ class Column(Varying):
             arg.over(place) if isinstance(arg, Column) else arg if type(arg) is bool else float(arg) for arg in args
         ]
         kind = op.kind or (self.kind if self.kind is Kind.FLOAT else op.result_kind(args))
+        self.crowd.charge(op.effort - 1)
         return self.crowd.column(op.on_arrays(*arrays), kind)
 
     def require(self, complaint: Complaint, values: Sequence[Num]) -> None:
@@ -140,3 +143,22 @@ class Column(Varying):
     def is_surely_between(self, low: float, high: float) -> bool:
         data = self.over(self.crowd.place)
         return bool(low <= data.min() and data.max() <= high)
+
+
+class Stack(Sequence[Value]):
+    """Columns of one kind, as the rows of an array. A summary reads them all at once, so few are ever made."""
+
+    def __init__(self, crowd: Crowd, population: Population, data: Array, kind: Kind) -> None:
+        self.crowd, self.population, self.data, self.kind = crowd, population, data, kind
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def __getitem__(self, at: Any) -> Any:
+        if isinstance(at, slice):
+            return Stack(self.crowd, self.population, self.data[at], self.kind)
+        return Column(self.crowd, self.population, self.data[at], self.kind)
+
+    def over(self, population: Population) -> Array:
+        is_own = population is self.population
+        return self.data if is_own else self.data.take(population.positions_in(self.population), axis=1)

@@ -3,6 +3,7 @@
 import ctypes
 import math
 import threading
+from collections import deque
 
 import numpy as np
 
@@ -18,11 +19,14 @@ from ppc.grammar.values import Value, seq
 from ppc.runtime import shapes
 from ppc.runtime.evaluator import Context
 from ppc.runtime.inference.engine import MAX_HELD_NUMBERS, Sample, Stopped
-from ppc.runtime.islands import Layout
+from ppc.runtime.islands import GROUPS, Layout
+from ppc.runtime.jobs import in_threads
 from ppc.runtime.population import Array, Population
 from ppc.runtime.values import Window
 
-_MAX_BATCH, _MIN_BATCH, _MIN_BATCHES = 2**17, 2**8, 16
+_MAX_BATCH, _USUAL_BATCH, _MIN_BATCH, _USUAL_BATCHES = 2**19, 2**17, 2**8, 16
+_BATCH_WORK = 4e6  # so much hides what Python does for a batch
+_MAX_SPARE_SPACES = 4
 _WORK_PER_PARTICLE = 4  # in the nominal nanoseconds of `Sample.work`
 _WORD = 8  # bytes
 
@@ -45,41 +49,64 @@ class Kernel:
         self._output_rows = {term.number: row for row, term in enumerate(outputs)}
         self._work_outside_loops = _WORK_PER_PARTICLE + WORK_PER_TERM * analysis.sizes[trace.root]
         self._local = threading.local()
-        self._capacity: int | None = None
+        self._spaces: deque[tuple[threading.Thread, Workspace]] = deque(maxlen=_MAX_SPARE_SPACES)
+        self._lock = threading.Lock()
+        self._capacity, self._work = FIRST_CAPACITY, 0.0  # until a few particles have shown them
 
     def batch_size(self, particles: int, points: Array | None = None) -> int:
-        module, numbers = self._module, 1 + len(self._output_rows)
-        if module.columns and module.keeps_buffers:
-            if self._capacity is None:  # a few particles show how long the buffers get
-                layout, seed = Layout(module.lanes if points is None else points.shape[1]), np.random.SeedSequence(0)
-                self._capacity = self._run(layout, seed, ctypes.c_int64(0), FIRST_CAPACITY, points)[0].capacity
-            numbers += len(module.columns) * self._capacity
-        return max(1, min(_MAX_BATCH, MAX_HELD_NUMBERS // numbers, max(_MIN_BATCH, particles // _MIN_BATCHES)))
+        """Large enough for Python's part to be small, and small enough for the threads to share a run."""
+        module, has_buffers = self._module, bool(self._module.columns and self._module.keeps_buffers)
+        if not self._work and (has_buffers or (particles > _MIN_BATCH and points is None)):
+            layout, seed = Layout(module.lanes if points is None else points.shape[1]), np.random.SeedSequence(0)
+            ((space, _, report),) = in_threads(
+                lambda _, stop: self._run(layout, seed, stop, FIRST_CAPACITY, points), [0], 1
+            )
+            self._capacity, self._work = space.capacity, self._work_of(layout, report) / layout.size
+        numbers = 1 + len(self._output_rows) + has_buffers * len(module.columns) * self._capacity
+        worthwhile = min(_BATCH_WORK / (self._work or math.inf), particles / 2, _MAX_BATCH)
+        size = max(_MIN_BATCH, min(_USUAL_BATCH, particles / _USUAL_BATCHES), worthwhile)
+        count = math.ceil(particles / max(1, min(size, MAX_HELD_NUMBERS // numbers)))
+        return -(-particles // (1 << (count - 1).bit_length() if count < GROUPS else count))
+
+    def _work_of(self, layout: Layout, report: Array) -> float:
+        return float(layout.size * self._work_outside_loops + WORK_PER_TERM * self._module.lanes * report[0])
 
     def simulate(self, layout: Layout, seed: np.random.SeedSequence, stop: ctypes.c_int64) -> Sample:
-        space, starts, report = self._run(layout, seed, stop, self._capacity or FIRST_CAPACITY)
+        space, starts, report = self._run(layout, seed, stop, self._capacity)
         sums = services(self._processor)
         top = sums.normalise(space.weights, layout.size)
         place = space.crowd.place if top > -math.inf else None
-        work = layout.size * self._work_outside_loops + WORK_PER_TERM * self._module.lanes * report[0]
-        outcome = place and space.read(self._outcome)
+        outcome, work = place and space.read(self._outcome), self._work_of(layout, report)
         return Sample(place, outcome, space.weights[: layout.size], top, starts, work, bool(report[1]), sums)
 
     def outcome_at(self, points: Array, seed: np.random.SeedSequence) -> tuple[Population, Value]:
         """For a trace with no weights, given a row for each `Input`. It is valid until this thread's next call."""
-        space, _, _ = self._run(
-            Layout(points.shape[1]), seed, ctypes.c_int64(0), self._capacity or FIRST_CAPACITY, points
-        )
+        space, _, _ = self._run(Layout(points.shape[1]), seed, ctypes.c_int64(0), self._capacity, points)
         space.weights[:] = 1.0
         return space.crowd.place, space.read(self._outcome)
 
     def run_one(self) -> tuple[Value, float]:
         """The outcome and the log weight of a trace that draws nothing."""
         space, _, _ = self._run(Layout(1), np.random.SeedSequence(0), ctypes.c_int64(0), FIRST_CAPACITY)
-        log_weight, space.weights[0] = float(space.weights[0]), 1.0
+        log_weight = float(space.weights[0])
         if log_weight == -math.inf:
             return None, log_weight
-        return shapes.map_leaves(space.read(self._outcome), lambda column: column.at(0)), log_weight
+        return space.read_first(self._outcome, np.arange(1))[0], log_weight
+
+    def _space(self, layout: Layout, capacity: int) -> Workspace:
+        """Fresh memory is slow to touch, so a thread takes over that of one that has ended, if it can."""
+        space: Workspace | None = getattr(self._local, "space", None)
+        if space is None or not space.adapt(layout, capacity):
+            with self._lock:
+                spare = (each for each in self._spaces if not each[0].is_alive() and each[1].adapt(layout, capacity))
+                if found := next(spare, None):
+                    self._spaces.remove(found)
+                space = (
+                    found[1] if found else Workspace(self._module, self._output_rows, layout, capacity, self._context)
+                )
+                self._spaces.append((threading.current_thread(), space))
+            self._local.space = space
+        return space
 
     def _run(
         self,
@@ -90,9 +117,7 @@ class Kernel:
         points: Array | None = None,
     ) -> tuple[Workspace, Array, Array]:
         """The thread's workspace after a batch, where its groups now start, and the kernel's report."""
-        space: Workspace | None = getattr(self._local, "space", None)
-        if space is None or not space.adapt(layout, capacity):
-            space = self._local.space = Workspace(self._module, self._output_rows, layout, capacity, self._context)
+        space = self._space(layout, capacity)
         generator, report = seed.generate_state(4 * self._module.lanes, np.uint64), self._code.new_report()
         groups = layout.groups // layout.islands
         offsets = np.repeat(layout.island_starts, groups)

@@ -34,7 +34,7 @@ from ppc.runtime.values import Closure, Memo, Primitive, Window
 _UNROLLING_BUDGETS = (400, 20_000)
 _MAX_TERMS = 40_000
 _MAX_OUTPUTS = 64  # a longer collection is worth a loop
-_LARGEST_NORMAL = 9.0
+LARGEST_NORMAL = 9.0
 Machine = TypeVar("Machine", bound="Simulation")
 
 
@@ -122,7 +122,7 @@ class Simulation(Grouping):
                     if is_map
                     else stored.view(0, stored.size, value.is_vector)
                 )
-        if isinstance(value, Window) and not (isinstance(value.source, Buffer) and value.start == 0):
+        if isinstance(value, Window) and not (isinstance(value.source, Buffer) and type(value.start) is int):
             if value.is_endless:
                 value.refuse()
             value = self.settled(self._call("map", standard_library()["identity"], value))
@@ -179,7 +179,7 @@ class Simulation(Grouping):
         return self.noise("uniform", 0.0, 1 - 2**-53)
 
     def normal(self) -> Num:
-        return self.noise("normal", -_LARGEST_NORMAL, _LARGEST_NORMAL)
+        return self.noise("normal", -LARGEST_NORMAL, LARGEST_NORMAL)
 
     def log_gamma(self, shape: Num) -> Num:
         return self._call("ppc/log-gamma", floating(shape))

@@ -1,10 +1,12 @@
-"""What every kernel calls: random numbers in bulk, resampling, and sums over weights."""
+"""What every kernel calls: random numbers, resampling, and sums over weights."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 from ppc.compiler.native.builder import POINTER, REAL, WORD, Builder, Register, Variable
-from ppc.compiler.native.mathematics import ONE_BITS, from_bits, moderate_exp, normal_log, polynomial, routine
+from ppc.compiler.native.generator import Generator, define_fills
+from ppc.compiler.native.mathematics import moderate_exp, normal_log, routine
 from ppc.runtime import ops
 from ppc.runtime.islands import RESAMPLE_BELOW, RESAMPLE_WARILY_BELOW
 from ppc.runtime.ops import Num, where
@@ -17,70 +19,15 @@ _ROUGH_DEGREE = 3  # enough to decide whether to resample
 def support_module(lanes: int) -> str:
     """Arrays are padded to whole vectors, and a log weight in the padding is minus infinity."""
     code = Builder(lanes, routine)
-    code.define("fill_uniform", [_POINTER, _POINTER, _WORD], partial(_fill_uniform, code))
-    code.define("fill_normal", [_POINTER, _POINTER, _WORD], partial(_fill_normal, code))
+    define_fills(code)
     code.define("normalise", [_POINTER, _WORD], partial(_normalise, code))
     code.define("resample", [_POINTER, _WORD, *[_POINTER] * 4, _WORD, _WORD], partial(_resample, code))
     code.define("gather", [_POINTER, _WORD, _POINTER, _POINTER], partial(_gather, code))
-    code.define("moments", [_POINTER] * 6 + [_WORD] * 2, partial(_moments, code))
-    code.define("squares", [_POINTER, _WORD], partial(_squares, code))
-    code.define("crossings", [_POINTER] * 3 + [_WORD] * 2, partial(_crossings, code))
+    code.define("moments", [_POINTER] * 6 + [_WORD] * 3, partial(_moments, code))
+    code.define("masses", [_POINTER] * 3 + [_WORD], partial(_masses, code))
+    code.define("counts", [_POINTER] * 5 + [_WORD] * 3, partial(_counts, code))
+    code.define("crossings", [_POINTER] * 2 + [_WORD] * 2 + [(REAL, False)] * 2, partial(_crossings, code))
     return code.text()
-
-
-class _Generator:
-    """One xoshiro256+ generator (Blackman and Vigna) in each lane. Its lowest bits are weak, and are not used."""
-
-    def __init__(self, code: Builder, state: Register) -> None:
-        self.code = code
-        self.addresses = [code.offset(state, word * code.lanes) for word in range(4)]
-        self.words = [code.variable(code.load(address, WORD, True), WORD, True) for address in self.addresses]
-
-    def word(self) -> Register:
-        code, (a, b, c, d) = self.code, (word.get() for word in self.words)
-        xor = partial(code.binary, "xor")
-        result: Register = a + d
-        c, d = xor(c, a), xor(d, b)
-        following = (xor(a, d), xor(b, c), xor(c, code.binary("shl", b, 17)), code.intrinsic("fshl", d, d, 45))
-        for word, value in zip(self.words, following, strict=True):
-            word.set(value)
-        return result
-
-    def save(self) -> None:
-        for address, word in zip(self.addresses, self.words, strict=True):
-            self.code.store(address, word.get())
-
-
-def _from_one_to_two(code: Builder, word: Register) -> Register:
-    return from_bits(code, code.binary("or", code.binary("lshr", word, 12), ONE_BITS))
-
-
-def _fill_uniform(code: Builder, state: Register, out: Register, size: Register) -> Register:
-    generator = _Generator(code, state)
-    with code.counting(size, code.lanes) as at:
-        code.store(code.offset(out, at), _from_one_to_two(code, generator.word()) - (1 - 2.0**-53))
-    generator.save()
-    return size
-
-
-def _fill_normal(code: Builder, state: Register, out: Register, size: Register) -> Register:
-    """Box and Muller's method, in short passes so that many vectors are in flight. `size` is an even count of them."""
-    _fill_uniform(code, state, out, size)
-    with code.counting(size, 2 * code.lanes) as at:
-        address = code.offset(out, at)
-        code.store(address, ops.sqrt(-2 * normal_log(code, code.load(address, REAL, True))))
-    with code.counting(size, 2 * code.lanes) as at:
-        first, second = code.offset(out, at), code.offset(out, at + code.lanes)
-        radius, turn = code.load(first, REAL, True), 2 * code.load(second, REAL, True) - 1
-        half = (abs(turn) - 0.5) * (math.pi / 2)  # half the angle; the sign of `turn` picks the half circle
-        square = half * half
-        sine = half * polynomial(code, square, [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)])
-        cosine = polynomial(code, square, [(-1) ** n / math.factorial(2 * n) for n in range(8)])
-        radius = code.intrinsic("copysign", radius, turn)
-        twice = (radius + radius) * sine
-        code.store(first, radius - twice * sine)
-        code.store(second, twice * cosine)
-    return size
 
 
 def _across(code: Builder, variable: Variable, op: ops.Op) -> Num:
@@ -141,8 +88,8 @@ def _resample(code: Builder, *args: Register) -> Register:
     with code.counting(size) as at:
         running.set(running.get() + code.load(code.offset(shares, at), REAL, False))
         code.store(code.offset(shares, at), running.get())
-    generator = _Generator(code, state)
-    jitter = code.lane(_from_one_to_two(code, generator.word()), 0) - 1
+    generator = Generator(code, state)
+    jitter = code.lane(generator.uniform(), 0)
     generator.save()
     total = running.get()
     spacing = count / total
@@ -197,69 +144,83 @@ def _gather(code: Builder, row: Register, size: Register, ancestors: Register, s
 
 def _moments(code: Builder, *args: Register) -> Register:
     """`Sums.moments`, for arrays with no padding. `edges` ends with the size of a row."""
-    weights, block, centres, edges, firsts, seconds, stretches, rows = args
-    size = code.load(code.offset(edges, stretches), WORD, False)
+    weights, block, centres, edges, firsts, seconds, stretches, rows, stride = args
     with code.counting(rows) as row:
-        data, sums = code.offset(block, row * size), code.offset(firsts, row * stretches)
-        centre = code.load(code.offset(centres, row), REAL, False)
-        code.store(code.offset(seconds, row), _row_moments(code, weights, data, edges, sums, stretches, centre))
+        data, centre = code.offset(block, row * stride), code.load(code.offset(centres, row), REAL, False)
+
+        def terms(at: Num, is_vector: bool) -> tuple[Num, Num]:
+            weight, entry = (code.load(code.offset(each, at), REAL, is_vector) for each in (weights, data))
+            return weight * (entry - centre), entry - centre
+
+        second = _sum_stretches(code, terms, edges, code.offset(firsts, row * stretches), stretches)
+        code.store(code.offset(seconds, row), second)
     return rows
 
 
-def _row_moments(
-    code: Builder,
-    weights: Register,
-    data: Register,
-    edges: Register,
-    firsts: Register,
-    stretches: Register,
-    centre: Register,
+def _masses(code: Builder, weights: Register, edges: Register, masses: Register, stretches: Register) -> Num:
+    def terms(at: Num, is_vector: bool) -> tuple[Num, Num]:
+        weight = code.load(code.offset(weights, at), REAL, is_vector)
+        return weight, weight
+
+    return _sum_stretches(code, terms, edges, masses, stretches)
+
+
+def _sum_stretches(
+    code: Builder, terms: Callable[[Num, bool], tuple[Num, Num]], edges: Register, sums: Register, stretches: Register
 ) -> Num:
-    second, rest = code.variable(0.0, REAL, True), code.variable(0.0, REAL, False)
+    """Store each stretch's sum of the first terms, and give the sum of all the products of both."""
+    products, rest = code.variable(0.0, REAL, True), code.variable(0.0, REAL, False)
     with code.counting(stretches) as stretch:
         start, end = (code.load(code.offset(edges, stretch + step), WORD, False) for step in (0, 1))
         whole = code.binary("and", end - start, -code.lanes)
         first, last = code.variable(0.0, REAL, True), code.variable(0.0, REAL, False)
-        for begin, size, sums, squares in (
-            (start, whole, first, second),
+        for begin, size, own, shared in (
+            (start, whole, first, products),
             (start + whole, end - start - whole, last, rest),
         ):
-            with code.when(size > 0), code.counting(size, code.lanes if sums.is_vector else 1) as at:
-                weight, entry = (
-                    code.load(code.offset(each, begin + at), REAL, sums.is_vector) for each in (weights, data)
-                )
-                distance = entry - centre
-                sums.set(sums.get() + weight * distance)
-                squares.set(squares.get() + weight * distance * distance)
-        code.store(code.offset(firsts, stretch), _across(code, first, ops.add) + last.get())
-    return _across(code, second, ops.add) + rest.get()
+            with code.when(size > 0), code.counting(size, code.lanes if own.is_vector else 1) as at:
+                term, factor = terms(begin + at, own.is_vector)
+                own.set(own.get() + term)
+                shared.set(shared.get() + term * factor)
+        code.store(code.offset(sums, stretch), _across(code, first, ops.add) + last.get())
+    return _across(code, products, ops.add) + rest.get()
 
 
-def _squares(code: Builder, weights: Register, size: Register) -> Num:
-    """`size` is a whole number of blocks."""
-    total = code.variable(0.0, REAL, True)
-    with code.counting(size, BLOCK * code.lanes) as at:
-        first, *others = (code.load(code.offset(weights, at + n * code.lanes), REAL, True) for n in range(BLOCK))
-        total.set(total.get() + sum((each * each for each in others), first * first))
-    return _across(code, total, ops.add)
+def _counts(code: Builder, *args: Register) -> Register:
+    """`Sums.counts`, into a table of zeros. No stretch is empty."""
+    weights, block, shifts, edges, table, stretches, rows, stride = args
+    with code.counting(rows) as row, code.counting(stretches) as stretch:
+        data, shift = code.offset(block, row * stride), code.load(code.offset(shifts, row), REAL, False)
+        start, end = (code.load(code.offset(edges, stretch + step), WORD, False) for step in (0, 1))
+        with code.counting(end - start) as at:
+            weight, entry = (code.load(code.offset(each, start + at), REAL, False) for each in (weights, data))
+            cell = code.offset(table, code.convert("fptosi", entry + shift, WORD) * stretches + stretch)
+            code.store(cell, code.load(cell, REAL, False) + weight)
+    return rows
 
 
-def _crossings(
-    code: Builder, weights: Register, levels: Register, found: Register, size: Register, count: Register
-) -> Register:
-    """`Sums.crossings`. It strides over whole blocks of weights while it can."""
-    position, passed = code.variable(0, WORD, False), code.variable(0.0, REAL, False)
-    with code.counting(count) as index:
-        level = code.load(code.offset(levels, index), REAL, False)
-        for stride in (BLOCK * code.lanes, 1):
-            again, at = code.label(), position.get()
-            with code.when(at + stride < size):
-                block = code.variable(code.load(code.offset(weights, at), REAL, stride > 1), REAL, stride > 1)
-                for skip in range(code.lanes, stride, code.lanes):
-                    block.set(block.get() + code.load(code.offset(weights, at + skip), REAL, True))
-                reach = passed.get() + (_across(code, block, ops.add) if stride > 1 else block.get())
-                position.set(where(reach <= level, at + stride, at))
-                passed.set(where(reach <= level, reach, passed.get()))
-                code.repeat_while(reach <= level, again)
-        code.store(code.offset(found, index), position.get())
+def _crossings(code: Builder, *args: Register) -> Register:
+    """`Sums.crossings`, into one more than `count` zeros. A block of weights that passes no level is skipped."""
+    weights, found, size, count, scale, offset = args
+    running, stride = code.variable(0.0, REAL, False), BLOCK * code.lanes
+
+    def passed(total: Num) -> Num:
+        return ops.minimum(code.convert("fptosi", total * scale + offset, WORD), count)
+
+    with code.counting(size, stride) as start:
+        before, left = running.get(), code.variable(ops.minimum(size - start, stride), WORD, False)
+        with code.when(start + stride <= size):
+            first, *others = (code.load(code.offset(weights, start + n * code.lanes), REAL, True) for n in range(BLOCK))
+            after = before + _across(code, code.variable(sum(others, first), REAL, True), ops.add)
+            with code.when(ops.eq(passed(after), passed(before))):
+                code.store(code.offset(found, passed(after)), start + stride)
+                running.set(after)
+                left.set(0)
+        with code.when(left.get() > 0), code.counting(left.get()) as at:
+            running.set(running.get() + code.load(code.offset(weights, start + at), REAL, False))
+            code.store(code.offset(found, passed(running.get())), start + at + 1)
+    latest = code.variable(0, WORD, False)
+    with code.counting(count) as at:
+        latest.set(code.intrinsic("smax", latest.get(), code.load(code.offset(found, at), WORD, False)))
+        code.store(code.offset(found, at), ops.minimum(latest.get(), size - 1))
     return count

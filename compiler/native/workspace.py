@@ -1,7 +1,7 @@
 """The memory in which one thread runs a kernel, and its contents as the interpreter's kind of value."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,11 +15,12 @@ from ppc.runtime.crowd import Crowd
 from ppc.runtime.evaluator import Context
 from ppc.runtime.islands import Layout
 from ppc.runtime.ops import Kind, Unknown
-from ppc.runtime.population import Array, Column, Population
+from ppc.runtime.population import Array, Column, Indices, Population, Stack
 from ppc.runtime.values import Choice, Window
 
 FIRST_CAPACITY = 64
 _MAX_BUFFER_NUMBERS = 2**27
+_PLAIN: Mapping[Kind, type] = {Kind.FLOAT: float, Kind.INT: int, Kind.BOOL: bool}
 
 
 def padded(size: int, lanes: int) -> int:
@@ -103,7 +104,7 @@ class Workspace:
             return value
         parts = [self._read(part, item, booleans) for part in shapes.parts(value)]
         if isinstance(value, Choice) and isinstance(parts[0], Column):  # a particle of no weight may hold anything
-            parts[0].data = np.nan_to_num(parts[0].data).clip(0, len(value.options) - 1)
+            parts[0].data = np.fmin(np.fmax(parts[0].data, 0), len(value.options) - 1)
         return shapes.with_parts(value, parts)
 
     def _column(self, data: Array, kind: Kind) -> Column:
@@ -116,11 +117,41 @@ class Workspace:
         counts = (
             np.where(self.weights[: len(size.data)] > 0, size.data, 0) if isinstance(size, Column) else np.array([size])
         )
-        counts = np.nan_to_num(counts).clip(0, self.capacity if buffer.items.slots else None)
-        sizes, tags = np.unique(counts.astype(np.intp), return_inverse=True)
-        if buffer.items.slots:
-            items = [self.read(buffer.template, index) for index in range(sizes[-1])]
+        counts = np.nan_to_num(counts).clip(0, self.capacity - window.start if buffer.items.slots else None)
+        is_one_size = counts.min() == counts.max()
+        sizes, tags = (counts[:1], counts) if is_one_size else np.unique(counts, return_inverse=True)
+        sizes, template, place = sizes.astype(np.intp), buffer.template, self.crowd.place
+        if isinstance(template, Term) and template.number not in self.output_rows:
+            data = self.buffers[
+                window.start : window.start + sizes[-1], self.module.columns[template.number], : place.size
+            ]
+            items: Sequence[Value] = Stack(
+                self.crowd, place, data != 0 if template.kind is Kind.BOOL else data, template.kind
+            )
+        elif buffer.items.slots:
+            items = [self.read(template, window.start + index) for index in range(sizes[-1])]
         else:
             items = [self.read(buffer.template)] * sizes[-1]
         options = [Seq(items, window.is_vector, 0, each, 1) for each in sizes.tolist()]
         return options[0] if len(options) == 1 else Choice(self._column(tags.astype(float), Kind.INT), options)
+
+    def read_first(self, value: Value, items: Indices) -> list[Value]:
+        """A traced value as plain data, in the first particle: once for each of these `items` of its buffer."""
+        if not len(items) or not any(isinstance(part, Term | Window) for part in shapes.contents(value)):
+            return [value] * len(items)
+        if isinstance(value, Term):
+            row = self.output_rows.get(value.number)
+            data = self.buffers[items, self.module.columns[value.number], 0] if row is None else self.outputs[row, 0]
+            return list(map(_PLAIN[value.kind], np.broadcast_to(data, len(items)).tolist()))
+        if isinstance(value, Choice):
+            tags = self.read_first(value.tag, items)
+            found = {tag: iter(self.read_first(value.options[tag], items[np.equal(tags, tag)])) for tag in set(tags)}
+            return [next(found[tag]) for tag in tags]
+        if not isinstance(value, Window):
+            parts = [self.read_first(part, items) for part in shapes.parts(value)]
+            return [shapes.with_parts(value, new) for new in zip(*parts, strict=True)]
+        if not isinstance(value.source, Buffer):
+            raise Unknown(None)
+        sizes = [max(0, size) for size in self.read_first(value.size, items)]
+        store = self.read_first(value.source.template, value.start + np.arange(max(sizes)))
+        return [Seq(store, value.is_vector, 0, size, 1) for size in sizes]

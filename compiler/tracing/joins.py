@@ -84,6 +84,9 @@ class Table(Merger[Sequence[int]]):
                 starts = list(accumulate(sizes, initial=0))[:-1]
                 start, size = (self.alike(home, places, numbers) for numbers in (starts, sizes))
                 return Window(seq(chain(*values)), start, size, values[0].is_vector)
+            if not is_ragged and any(value is not values[0] for value in values):
+                columns = [self.merge(home, places, column) for column in zip(*values, strict=True)]
+                return shapes.with_parts(values[0], columns)
         return super().merge(home, places, values)
 
     def widest_row(self, row: Seq) -> int:

@@ -28,6 +28,7 @@ _MAX_CASES = 128
 _MAX_SELECTS = 4  # picking among more items than this goes through memory
 _MAX_UNROLLED_EXITS = 16
 _MAX_WIDENINGS = 15
+_MAX_LOOPS_OF_A_SITE = 3  # within one another; each makes the tracing several times longer
 _STEPS_WORTH_COMPILING, _TURNS_OF_A_FILTER = 4_000, 40
 _BASE_STEPS, _STEPS_PER_DATUM, _BASE_DEPTH = 200_000, 200, 20_000
 
@@ -195,7 +196,7 @@ class Tracer(Joining[Path]):
         """Unroll while that is cheap. Then go back, and try to trace one turn that stands for all."""
         start, spent, turns = (self.mark(), values), self.count - self.refunded, 0
         key = (node, env[CALLER], len(self.loops))  # one call of the library can nest a loop within itself
-        early = start
+        early, patience = start, 0
         while type(outcome := (yield self.turn(node, env, values))) is Again:
             early = (self.mark(), outcome.values) if turns == 1 else early
             if turns == 0 and self.is_worth_peeling(values, outcome.values):
@@ -205,7 +206,8 @@ class Tracer(Joining[Path]):
                 self._long_loops.add(key)
                 return (yield from self._roll_or_unroll(node, env, *start))
             self.site = env[CALLER] or node
-            if turns == self._turns_before_shortcut() and not cost and self.is_certain and key not in self._slow_loops:
+            patience = self._turns_before_shortcut(env) if turns == _TURNS_OF_A_FILTER else patience
+            if turns == patience and not cost and self.is_certain and key not in self._slow_loops:
                 self._slow_loops.add(key)
                 for result in self._shortcut_from(early, node, env, values):
                     return result
@@ -225,10 +227,12 @@ class Tracer(Joining[Path]):
             self.go_back(here)
         return found
 
-    def _turns_before_shortcut(self) -> int:
-        """With much data, a loop that is filtering is likely to be long."""
+    def _turns_before_shortcut(self, env: Env) -> int:
+        """With much data, a loop that is filtering is likely to be long. The library's loops know their sizes."""
         is_filter = self.ledger.absorbed and self.context.data_size > _STEPS_WORTH_COMPILING
-        return _TURNS_OF_A_FILTER if is_filter else _STEPS_WORTH_COMPILING
+        sizes = [value for var, value in env.items() if var.name == "size" and env[CALLER] and type(value) is int]
+        is_long = max(sizes, default=0) > _STEPS_WORTH_COMPILING
+        return _TURNS_OF_A_FILTER if is_filter or is_long else _STEPS_WORTH_COMPILING
 
     def can_unroll(self) -> bool:
         return True
@@ -284,6 +288,8 @@ class Tracer(Joining[Path]):
 
     def roll(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
         outside, graph, site = self.mark(), CarriedGraph(self), env[CALLER] or node
+        if sum(loop.site is site for loop in self.scope.outward()) >= _MAX_LOOPS_OF_A_SITE:
+            raise Exhausted(f"it recurses through the loop at {site.span}")
         for _ in range(_MAX_WIDENINGS):
             if graph.has_grown:
                 self.go_back(outside)

@@ -40,12 +40,16 @@ def _batches(tallies: Tallies) -> tuple[Indices, Array]:
 def evenly_chosen(tallies: Tallies, most: int, jitter: float) -> Iterator[tuple[Kept, Indices, slice]]:
     """Takes `most` kept particles by their weights. For each batch: which of its own, and their places among all."""
     sizes, weights = _batches(tallies)
-    running = weights.repeat(sizes).cumsum()
-    chosen = np.minimum(running.searchsorted((np.arange(most) + jitter) * (running[-1] / most)), len(running) - 1)
-    starts = np.cumsum([0, *sizes]).tolist()
-    edges = chosen.searchsorted(starts).tolist()
-    for each, start, low, high in zip(tallies.kept, starts, edges, edges[1:], strict=False):
-        yield each, chosen[low:high] - start, slice(low, high)
+    running = np.concatenate([[0], (weights * sizes).cumsum()])
+    running *= most / running[-1]
+    edges = np.minimum(np.ceil(running - jitter), most).astype(np.intp).clip(0).tolist()
+    edges[-1] = most
+    for each, size, start, end, low, high in zip(
+        tallies.kept, sizes, running, running[1:], edges, edges[1:], strict=False
+    ):
+        if high > low:
+            own = ((np.arange(low, high) + (jitter - start)) * (size / (end - start or 1))).astype(np.intp)
+            yield each, np.arange(size) if high - low == size else own.clip(0, size - 1), slice(low, high)
 
 
 def kept_draws(
@@ -57,7 +61,7 @@ def kept_draws(
     labels = np.full(shape if any(each.labels for each in tallies.kept) else (shape[0], 0), None, object)
     for each, own, places in evenly_chosen(tallies, count, generator.random()):
         numbers[each.rows, places] = each.entries.take(own, axis=1)
-        if each.labels and len(own):
+        if each.labels:
             table = np.full(each.entries.shape, None, object)
             for cells, found in each.labels:
                 table[cells] = found

@@ -17,7 +17,7 @@ from ppc.runtime.distributions import Dist, Family
 from ppc.runtime.distributions.continuous import gamma, log_rising, normal
 from ppc.runtime.inference.outcomes import label_of
 from ppc.runtime.inference.posterior import LEVELS, SKETCH_POINTS, Estimate
-from ppc.runtime.inference.summary import MAX_INTEGER_LABELS
+from ppc.runtime.inference.tallies import MAX_INTEGER_LABELS
 from ppc.runtime.ops import Kind, Num, Op, Varying, kind_of
 from ppc.runtime.population import Array
 

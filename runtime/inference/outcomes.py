@@ -30,14 +30,19 @@ class Name(str):
 
 
 def fields(
-    place: Place, outcome: Value, alternatives: Callable[[Place, Choice], Iterable[tuple[Place, Value]]]
+    place: Place,
+    outcome: Value,
+    alternatives: Callable[[Place, Choice], Iterable[tuple[Place, Value]]],
+    whole: type | tuple[()] = (),
 ) -> Iterator[tuple[Path, Place, Value]]:
-    """Each scalar of an outcome, with the particles that have it."""
+    """Each scalar of an outcome, with the particles that have it. A store of the type `whole` is not taken apart."""
     waiting: list[tuple[Path, Place, Value]] = [((), place, outcome)]
     while waiting:
         path, place, value = waiting.pop()
         if isinstance(value, Choice):
             inner = [(path, part, option) for part, option in alternatives(place, value)]
+        elif isinstance(value, Seq) and isinstance(value.store, whole) and value.step == 1:
+            inner = [(path, place, value.store[value.start : value.start + value.size])]
         elif isinstance(value, Seq):
             has_news = value.size < 100 or any(each is not None for each in value)  # mapping observe gives only nils
             inner = [((*path, index), place, each) for index, each in enumerate(value if has_news else ())]

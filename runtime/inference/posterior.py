@@ -11,8 +11,9 @@ from ppc.grammar.errors import Error
 from ppc.runtime.inference.draws import Draws, Source, evenly_chosen, kept_draws
 from ppc.runtime.inference.outcomes import Path, names
 from ppc.runtime.inference.summary import MAX_DRAWN_NUMBERS, Summary
-from ppc.runtime.inference.tails import HEAVY, hides_variance, pareto_shape, tail_size
+from ppc.runtime.inference.tails import HEAVY, distinct, hides_variance, pareto_shape, tail_size
 from ppc.runtime.inference.tallies import Tallies
+from ppc.runtime.jobs import in_threads
 from ppc.runtime.population import Array
 
 LEVELS = (0.05, 0.5, 0.95)
@@ -22,6 +23,7 @@ MIN_GROUPS = 10  # that share the evidence; with fewer, the standard errors are 
 # A heavy tail leaves a few terms with most of a sum of squares. With more than these, no tail is fitted.
 _FEW_WEIGHTS, _FEW_GROUPS = 12, 12
 SKETCH_POINTS = 2_048
+_BLOCK = 2**17  # draws that are ranked at a time
 _FAR_OUT = 6  # in sds; a tail that hides variance has draws beyond
 
 
@@ -126,7 +128,7 @@ def not_a_number(name: str) -> Error:
     return Error(f"the value {name} is NaN; look for the root or log of a negative number, or for 0/0")
 
 
-def from_summary(summary: Summary, method: str, engine: str) -> Posterior:
+def from_summary(summary: Summary, method: str, engine: str, threads: int = 1) -> Posterior:
     particles, total = int(summary.particles.sum()), float(summary.mass.sum())
     if not total:
         return Posterior(method, engine, {}, -math.inf, math.inf, particles, 0.0, 0.0, summary.work)
@@ -134,8 +136,8 @@ def from_summary(summary: Summary, method: str, engine: str) -> Posterior:
     error = math.sqrt(np.sum((shares - summary.particles / particles) ** 2) * groups / max(1, int(groups) - 1))
     ess, spread = total * total / summary.squares, 1 / float(shares @ shares)
     with np.errstate(all="ignore"):
-        table = _Table(summary.tallies, total)
-        values, symptoms = table.estimates(), table.symptoms(_weight_tail(summary))
+        table = _Table(summary.tallies, total, threads)
+        values, symptoms = table.estimates(), table.symptoms(_weight_tail(summary), summary.has_resampled)
     if summary.has_resampled:  # the final weights then say nothing about accuracy
         ess = min((value.ess for value in values.values()), default=math.inf)
         ess = min(particles if spread >= MIN_GROUPS else spread, ess if ess < math.inf or not error else error**-2)
@@ -167,25 +169,46 @@ def _squares(table: Array) -> Array:
     return np.asarray(np.einsum("ij,ij->i", table, table))
 
 
-def _sorted_draws(tallies: Tallies) -> Array:
-    """A row of equally weighted draws for each value, with NaN last."""
+def _drawn(tallies: Tallies) -> Array:
+    """A row of equally weighted draws for each value."""
     most = max(1, 2 * MAX_DRAWN_NUMBERS // max(1, len(tallies.paths)))
-    count = min(sum(each.entries.shape[1] for each in tallies.kept), most)
-    table = np.full((len(tallies.paths), count), math.nan)
-    for each, own, places in evenly_chosen(tallies, count, 0.5):
-        table[each.rows, places] = each.entries.take(own, axis=1)
-    table.sort(axis=1)
+    shape = len(tallies.paths), min(sum(each.entries.shape[1] for each in tallies.kept), most)
+    table = np.empty(shape) if all(len(each.entries) == shape[0] for each in tallies.kept) else np.full(shape, math.nan)
+    for each, own, places in evenly_chosen(tallies, shape[1], 0.5):
+        table[each.rows, places] = each.entries if len(own) == each.entries.shape[1] else each.entries.take(own, axis=1)
     return table
 
 
+def _ranked(draws: Array) -> Array:
+    """For each row: its count of numbers, the least, the greatest, and its quantiles. This reorders the rows."""
+    size, least = draws.shape[1], draws.min(axis=1)
+    if np.isnan(least).any():
+        draws.sort(axis=1)
+        counts = np.count_nonzero(draws == draws, axis=1)
+        ranks = np.maximum(np.ceil(counts[:, None] * (0, 1, *LEVELS)).astype(np.intp) - 1, 0)
+        return np.column_stack([counts, np.take_along_axis(draws, ranks, axis=1)])
+    low, middle, high = (math.ceil(size * level) - 1 for level in LEVELS)
+    for start, end, rank in ((0, size, middle), (0, middle, low), (middle + 1, size, high)):
+        if start <= rank < end:
+            draws[:, start:end].partition(rank - start, axis=1)  # one at a time is several times faster
+    return np.column_stack(
+        [np.full(len(draws), size), least, draws[:, high:].max(axis=1), draws[:, [low, middle, high]]]
+    )
+
+
+def _rising(table: Array, row: int) -> Array:
+    return np.sort(table[row, table[row] == table[row]])
+
+
 def _sketch(table: Array, row: int) -> Array:
-    return np.asarray(table[row, table[row] == table[row]])
+    step = max(1, table.shape[1] // (2 * SKETCH_POINTS))
+    return _rising(table, row)[step // 2 :: step]
 
 
 class _Table:
     """The estimates of all values at once, in arrays with a row for each."""
 
-    def __init__(self, tallies: Tallies, total: float) -> None:
+    def __init__(self, tallies: Tallies, total: float, threads: int) -> None:
         self.tallies = tallies
         centre, mass, first, second = tallies.moments
         self.is_number = np.asarray(mass.any(axis=1))
@@ -197,8 +220,10 @@ class _Table:
         self.errors: list[dict[str, float]] = [{} for _ in tallies.paths]
         present = self._count_labels().sum(axis=1) / total
         self.present = np.where(present > 1 - 1e-12, 1.0, present)
-        self.draws = _sorted_draws(tallies)
-        self.counts = np.count_nonzero(self.draws == self.draws, axis=1)
+        self.draws = _drawn(tallies)
+        blocks = np.array_split(self.draws, max(1, min(len(self.draws), self.draws.size // _BLOCK)))
+        ranked = in_threads(lambda block, _: _ranked(block), blocks, threads) if blocks[1:] else map(_ranked, blocks)
+        self.counts, self.least, self.greatest, *self.quantiles = np.concatenate(list(ranked)).T
         shown = {
             row: path
             for (path, row), is_number, chances in zip(
@@ -230,8 +255,7 @@ class _Table:
         return mass
 
     def estimates(self) -> dict[str, Estimate]:
-        places = np.maximum(np.ceil(self.counts[:, None] * LEVELS).astype(np.intp) - 1, 0)
-        quantiles = np.take_along_axis(self.draws, places, axis=1).tolist()
+        quantiles = np.transpose(self.quantiles).tolist()
         numbers = [
             (mean, sd, mcse, dict(zip(LEVELS, levels, strict=True))) if is_number else (None, None, None, {})
             for is_number, mean, sd, mcse, levels in zip(
@@ -244,8 +268,6 @@ class _Table:
             )
         ]
         present, ess = self.present.tolist(), self.ess.tolist()
-        step = max(1, self.draws.shape[1] // (2 * SKETCH_POINTS))
-        thinned = np.ascontiguousarray(self.draws[:, step // 2 :: step])
         return {
             name: Estimate(
                 *numbers[row],
@@ -253,31 +275,31 @@ class _Table:
                 self.errors[row],
                 present[row],
                 ess[row],
-                partial(_sketch, thinned, row),
+                partial(_sketch, self.draws, row),
             )
             for row, name in self.names.items()
         }
 
-    def symptoms(self, weight_tail: float) -> Symptoms:
+    def symptoms(self, weight_tail: float, has_resampled: bool) -> Symptoms:
         if not self.names:
             return Symptoms(weight_tail)
         row = list(self.names)[int(self.ess[list(self.names)].argmin())]
         centre, mass, first, _ = (each[row] for each in self.tallies.moments)
         means = (centre + first / mass)[mass > mass.max() / 20]
-        distinct = len(np.unique(self.draws[row, : self.counts[row]]))
-        is_copied = self.tallies.is_unlisted[row] and 0 < distinct < self.counts[row] / 4
+        count = len(distinct(_rising(self.draws, row))) if has_resampled else 0
+        is_copied = self.tallies.is_unlisted[row] and 0 < count < self.counts[row] / 4
         reach = (float(means.min()), float(means.max())) if len(means) > 1 else None
-        heavy, copies = self._heavy_values(), distinct if is_copied else None
+        heavy, copies = self._heavy_values(), count if is_copied else None
         wild = [name for name in self._wild_sds() if name not in heavy]
         return Symptoms(weight_tail, heavy, self.names[row], copies, reach, wild_sds=wild)
 
     def _distances(self, row: int) -> Array:
-        draws = self.draws[row, : self.counts[row]]
-        return np.asarray(np.sort(np.abs(draws - draws[len(draws) // 2])))
+        distances = np.abs(self.draws[row] - self.quantiles[1][row])
+        distances.sort()
+        return np.asarray(distances[: int(self.counts[row])])
 
     def _wild_sds(self) -> list[str]:
-        highest = np.take_along_axis(self.draws, self.counts[:, None] - 1, axis=1)[:, 0]
-        rows = np.flatnonzero(np.maximum(highest - self.mean, self.mean - self.draws[:, 0]) > _FAR_OUT * self.sd)
+        rows = np.flatnonzero(np.maximum(self.greatest - self.mean, self.mean - self.least) > _FAR_OUT * self.sd)
         return [self.names[row] for row in rows.tolist() if hides_variance(self._distances(row), len(rows))]
 
     def _heavy_values(self) -> dict[str, float]:
@@ -285,7 +307,7 @@ class _Table:
         is_suspect = (parts.sum(axis=1) ** 2 < _FEW_GROUPS * _squares(parts)) & (self.counts > 0)
         found = {}
         for row in np.flatnonzero(is_suspect).tolist():
-            distances = np.unique(self._distances(row))  # copies of a particle count once
+            distances = distinct(self._distances(row))  # copies of a particle count once
             size = tail_size(len(distances))
             shape = pareto_shape(distances, size)
             doubt = 1.5 * math.sqrt(2 * math.log(1 + len(self.names)) / max(size, 1))  # the luckiest of many fits

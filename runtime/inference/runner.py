@@ -98,7 +98,7 @@ class Runner:
                 continue
             self.spent += summary.work
             self.can_resample = summary.has_resampled if islands else self.can_resample
-            return from_summary(summary, method, engine.name)
+            return from_summary(summary, method, engine.name, self.threads)
         raise AssertionError("the last engine runs every program")
 
     def _merged(self, engine: Engine, run: _Run, method: str) -> Summary:

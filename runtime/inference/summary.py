@@ -14,17 +14,17 @@ from ppc.runtime.crowd import alternatives
 from ppc.runtime.delayed.reporting import Spread
 from ppc.runtime.inference.engine import Sample
 from ppc.runtime.inference.outcomes import Path, fields, label_of
-from ppc.runtime.inference.tails import LONGEST_TAIL
-from ppc.runtime.inference.tallies import EVERY_ROW, MAX_INTEGER_LABELS, Cells, Kept, Moments, Tallies
+from ppc.runtime.inference.tails import LONGEST_TAIL, distinct
+from ppc.runtime.inference.tallies import EVERY_ROW, Cells, Kept, Moments, Tallies
 from ppc.runtime.islands import GROUPS, Layout
 from ppc.runtime.ops import INT_LIMIT, Kind
-from ppc.runtime.population import Array, Column, Indices, Population
-from ppc.runtime.values import Quotient
-
-__all__ = ["MAX_DRAWN_NUMBERS", "MAX_INTEGER_LABELS", "Summary", "summarise"]
+from ppc.runtime.population import Array, Column, Indices, Population, Stack
+from ppc.runtime.shapes import shape
+from ppc.runtime.values import Choice, Quotient
 
 MAX_DRAWN_NUMBERS, _MAX_DRAWS = 2**23, 2**16
-_BLOCK = 2**16  # numbers: a block of columns stays in the cache
+_BLOCK = 2**18  # numbers: a block of columns stays in the cache
+_MAX_MIXED = 8  # options of a choice between numbers that is read as one column
 _CALM_SQUARES = 200  # a batch with this many weights about as large as its largest shows no heavy tail
 
 
@@ -70,57 +70,82 @@ def _largest(numbers: Array, count: int) -> Array:
 
 def summarise(sample: Sample, layout: Layout, share: float | None, batch: int, jitter: float) -> Summary:
     """`share` is this batch's part of the run, and so of the draws and the large weights kept. None keeps all."""
-    groups = (layout.first_group + np.arange(layout.groups)) % GROUPS
-    summary = Summary(work=sample.work, has_resampled=sample.has_resampled)
-    summary.particles = np.bincount(groups, layout.group_sizes, GROUPS)
+    first, width = layout.first_group % GROUPS, min(layout.groups, GROUPS)
+    groups, summary = np.arange(layout.groups) % GROUPS, Summary(work=sample.work, has_resampled=sample.has_resampled)
+    summary.particles[first : first + width] = np.bincount(groups, layout.group_sizes, width)
     if sample.place is None:
         return summary
     paths, places, sorts = _sorted_out(sample.place, sample.outcome)
     wanted = layout.size if share is None else share * min(_MAX_DRAWS, MAX_DRAWN_NUMBERS / max(1, len(paths)))
     views = {key: _View(place, sample, groups) for key, place in places.items()}
-    summary.log_scale, summary.mass, summary.tallies = sample.log_scale, views[sample.place.key].mass, Tallies(paths)
-    count, total = min(layout.size, math.ceil(wanted)), float(summary.mass.sum())
-    drawn = sample.sums.crossings(sample.weights, (np.arange(count) + jitter) * (total * (1 - 1e-9) / count))
+    home, summary.tallies = views[sample.place.key], Tallies(paths, slice(first, first + width))
+    summary.log_scale, summary.mass[first : first + width], summary.squares = sample.log_scale, home.mass, home.squares
+    count, total = min(layout.size, math.ceil(wanted)), float(home.mass.sum())
+    drawn = _drawn(sample, count, total, jitter)
     for view in views.values():
-        view.find(drawn)
-    summary.squares = sample.sums.squares(sample.weights)
+        view.find(drawn, count == total == layout.size)
     draws = np.full((len(paths), count), math.nan)
     summary.tallies.kept.append(kept := Kept(EVERY_ROW, draws, sample.log_scale + math.log(total / count), []))
     with np.errstate(all="ignore"):
         if summary.squares < _CALM_SQUARES:
             most = 10 + math.ceil(2 * LONGEST_TAIL * (share or 1))
             summary.largest = sample.log_scale + np.log(_largest(sample.weights, most))
-        for (key, sort), (rows, values) in sorts.items():
+        for key, sort, rows, values in sorts:
             reader, step = _Reader(views[key], summary.tallies, kept), max(1, _BLOCK // places[key].size)
             for at in range(0, len(rows), step):
                 reader.read(sort, np.array(rows[at : at + step]), values[at : at + step])
     return summary
 
 
+def _drawn(sample: Sample, count: int, total: float, jitter: float) -> Indices:
+    """Particles that stand for equal parts of the `total` weight. The margins keep those of no weight out."""
+    if total == len(sample.weights):
+        return (
+            np.arange(count) if count == total else ((np.arange(count) + 0.999 * jitter) * (total / count)).astype(int)
+        )
+    return sample.sums.crossings(sample.weights, count, total * (1 - 1e-9) / count, max(jitter, 1e-9))
+
+
 class _Sort(int, Enum):
     FLOAT, INTEGER, BOOLEAN, SPREAD, LABEL, LONG_INTEGER = range(6)
 
 
-_Sorts = dict[tuple[object, _Sort], tuple[list[int], list[Value]]]
+_SORTS = {Kind.FLOAT: _Sort.FLOAT, Kind.INT: _Sort.INTEGER, Kind.BOOL: _Sort.BOOLEAN}
+_Sorts = list[tuple[object, _Sort, list[int], Sequence[Value]]]
 
 
 def _sorted_out(home: Population, outcome: Value) -> tuple[dict[Path, int], dict[object, Population], _Sorts]:
-    """The row of each path, the parts of the batch by key, and the rows and values of each part and sort."""
+    """The row of each path, the parts of the batch by key, and rows and values that are of one part and sort."""
     paths: dict[Path, int] = {}
     places = {home.key: home}
-    sorts: _Sorts = defaultdict(lambda: ([], []))
-    for path, place, value in fields(home, outcome, alternatives):
+    stacks: _Sorts = []
+    sorts: dict[tuple[object, _Sort], tuple[list[int], list[Value]]] = defaultdict(lambda: ([], []))
+    for path, place, value in fields(home, outcome, _alternatives, Stack):
         places[place.key] = place
-        if isinstance(value, Column):
-            sort = (
-                _Sort.FLOAT if value.kind is Kind.FLOAT else _Sort.INTEGER if value.kind is Kind.INT else _Sort.BOOLEAN
-            )
-        else:
-            sort, value = _sort_of(place, value)
+        if type(value) is Stack:
+            rows = [paths.setdefault((*path, index), len(paths)) for index in range(len(value))]
+            stacks.append((place.key, _SORTS[value.kind], rows, value))
+            continue
+        sort, value = (_SORTS[value.kind], value) if isinstance(value, Column) else _sort_of(place, value)
         rows, values = sorts[place.key, sort]
         rows.append(paths.setdefault(path, len(paths)))
         values.append(value)
-    return paths, places, sorts
+    return paths, places, stacks + [(*key, *found) for key, found in sorts.items()]
+
+
+def _alternatives(place: Population, choice: Choice) -> Sequence[tuple[Population, Value]]:
+    """A number that is a float in some particles, as after `max` with an integer, is read as one in all."""
+    if len(choice.options) <= _MAX_MIXED and isinstance(choice.tag, Column):
+        kinds = [shape(each) if type(each) in (Column, int, float) else None for each in choice.options]
+        if Kind.FLOAT in kinds and all(kind is Kind.FLOAT or kind is Kind.INT for kind in kinds):
+            tags, floats = choice.tag.over(place), kinds.index(Kind.FLOAT)
+            if (tags == floats).any():
+                options = [each.over(place) if isinstance(each, Column) else float(each) for each in choice.options]
+                data = options[floats]
+                for tag in set(range(len(options))) - {floats}:
+                    data = np.where(tags == tag, options[tag], data)
+                return [(place, Column(choice.tag.crowd, place, np.broadcast_to(data, tags.shape), Kind.FLOAT))]
+    return alternatives(place, choice)
 
 
 def _sort_of(place: Population, value: Value) -> tuple[_Sort, Value]:
@@ -146,12 +171,14 @@ class _View:
         starts = sample.group_starts if is_whole else place.ids.searchsorted(sample.group_starts)
         sizes = np.concatenate([starts[1:], [place.size]]) - starts
         filled = sizes.nonzero()[0]
-        self.starts, self.sizes, self.groups = starts[filled], sizes[filled], groups[filled]
-        self.mass = np.bincount(self.groups, np.add.reduceat(self.weights, self.starts), GROUPS)
+        self.starts, self.groups, self._width = starts[filled], groups[filled], min(len(groups), GROUPS)
         self._has_shared_groups = len(groups) > GROUPS
+        masses, self.squares = self.sums.masses(self.weights, self.starts)
+        self.mass = np.bincount(self.groups, masses, self._width)
 
-    def find(self, drawn: Indices) -> None:
+    def find(self, drawn: Indices, are_all: bool) -> None:
         place, is_whole = self.place, self.place.is_whole
+        self._draws_all = are_all
         positions = drawn if is_whole else np.minimum(place.ids.searchsorted(drawn), place.size - 1)
         self.among_draws = None if is_whole else np.flatnonzero(place.ids[positions] == drawn)
         self.drawn = positions if is_whole else positions[self.among_draws]
@@ -160,14 +187,21 @@ class _View:
     def cells(self, rows: Indices) -> Cells:
         return rows if self.among_draws is None else (rows[:, None], self.among_draws)
 
+    def draws(self, block: Array) -> Array:
+        return block if self._draws_all else block.take(self.drawn, axis=1)
+
     def block(self, values: Sequence[Value]) -> Array:
         """A row for each column, array or number."""
         place = self.place
+        if isinstance(values, Stack):
+            return values.over(place)
         rows = [x.over(place) if isinstance(x, Column) else np.full(place.size, x) for x in values]
         return (rows[0] if len(rows) == 1 else np.concatenate(rows)).reshape(len(rows), -1)
 
     def by_group(self, by_stretch: Array) -> Array:
-        table = np.zeros((len(by_stretch), GROUPS))
+        if len(self.groups) == self._width and not self._has_shared_groups:
+            return by_stretch
+        table = np.zeros((len(by_stretch), self._width))
         if self._has_shared_groups:
             np.add.at(table.T, self.groups, by_stretch.T)
         else:
@@ -194,9 +228,10 @@ class _Reader:
         elif sort is _Sort.BOOLEAN:
             block = view.block(values)
             self.kept.labels.append((view.cells(rows), block.take(view.drawn, axis=1)))
-            for label, holds in (("true", block), ("false", ~block)):
-                mass = view.by_group(np.add.reduceat(holds * view.weights, view.starts, axis=1))
-                tallies.count(rows.tolist(), [label] * len(rows), mass)
+            numbers = block.astype(float)
+            for label, other in (("true", 0.0), ("false", 1.0)):  # only those with the label are away from the other
+                mass, _ = view.sums.moments(view.weights, numbers, np.full(len(rows), other), view.starts)
+                tallies.count(rows.tolist(), [label] * len(rows), view.by_group(np.abs(mass)))
         elif sort is _Sort.INTEGER:
             block = self._cleaned(view.block(values))
             self._numbers(rows, block)
@@ -218,7 +253,7 @@ class _Reader:
 
     def _numbers(self, rows: Indices, block: Array, draws: Array | None = None) -> None:
         view = self.view
-        self.kept.entries[view.cells(rows)] = (block if draws is None else draws).take(view.drawn, axis=1)
+        self.kept.entries[view.cells(rows)] = view.draws(block if draws is None else draws)
         typical = block[:, view.typical]
         centres = np.where(np.isfinite(typical), typical, 0.0)
         first, second = view.sums.moments(view.weights, block, centres, view.starts)
@@ -231,27 +266,32 @@ class _Reader:
     def _integers(self, rows: Indices, block: Array) -> None:
         low, most = block.min(axis=1), self.tallies.max_integers
         widths = block.max(axis=1) - low + 1
-        is_narrow = widths <= most
+        is_narrow = widths <= max(most, block.shape[1] / len(self.view.starts))
         for at in np.flatnonzero(~is_narrow):
-            values, cells = np.unique(block[at], return_inverse=True)
+            values = distinct(np.sort(block[at, : 4 * most]))  # these may be enough to show that there are too many
+            values = values if len(values) > most else distinct(np.sort(block[at]))
             if len(values) > most or not np.isfinite(values).all():
                 self.tallies.is_unlisted[rows[at]] = True
             else:
-                self._cells(cells[None], np.full(len(values), rows[at]), values)
+                self._cells(values.searchsorted(block[at])[None], np.zeros(1), np.full(len(values), rows[at]), values)
         if not is_narrow.all():
             rows, block, low, widths = (each[is_narrow] for each in (rows, block, low, widths))
         if len(rows):
             widths = widths.astype(np.intp)
             shifts = widths.cumsum() - widths - low
-            values = np.arange(widths.sum()) - shifts.repeat(widths)
-            self._cells((block + shifts[:, None]).astype(np.intp), rows.repeat(widths), values)
+            self._cells(block, shifts, rows.repeat(widths), np.arange(widths.sum()) - shifts.repeat(widths))
 
-    def _cells(self, cells: Indices, owners: Indices, values: Array) -> None:
-        """Each particle falls in one cell for each row of `cells`. A cell is an integer of the row that owns it."""
+    def _cells(self, block: Array, shifts: Array, owners: Indices, values: Array) -> None:
+        """Each entry, plus its row's shift, is a cell. A cell is an integer of the row that owns it."""
         view = self.view
-        if len(values) * GROUPS > cells.size:  # the table would be mostly empty
+        if len(values) * len(view.starts) > 4 * block.size:  # the table would be mostly empty
+            cells = (block + shifts[:, None]).astype(np.intp)
             is_used = np.bincount(cells.ravel(), minlength=len(values)) > 0
-            cells, owners, values = (is_used.cumsum() - 1)[cells], owners[is_used], values[is_used]
-        places = (cells * GROUPS + view.groups.repeat(view.sizes)).ravel()
-        table = np.bincount(places, np.tile(view.weights, len(cells)), len(values) * GROUPS).reshape(-1, GROUPS)
-        self.tallies.count(owners.tolist(), map(int, values.tolist()), table)
+            block, shifts, owners, values = is_used.cumsum()[cells], 0 * shifts - 1, owners[is_used], values[is_used]
+        table = view.sums.counts(view.weights, block, shifts, view.starts, len(values))
+        used = np.flatnonzero(table.any(axis=1))
+        self.tallies.is_unlisted |= (
+            np.bincount(owners[used], minlength=len(self.tallies.paths)) > self.tallies.max_integers
+        )
+        used = used[~self.tallies.is_unlisted[owners[used]]]
+        self.tallies.count(owners[used].tolist(), map(int, values[used].tolist()), view.by_group(table[used]))

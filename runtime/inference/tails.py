@@ -22,9 +22,14 @@ def tail_size(count: float) -> int:
     return int(min(count / 5, 3 * math.sqrt(count), LONGEST_TAIL))
 
 
+def distinct(rising: Array) -> Array:
+    """`np.unique` would sort them again, and load a slow module."""
+    return np.concatenate([rising[:1], rising[1:][rising[1:] != rising[:-1]]])
+
+
 def pareto_shape(rising: Array, size: int) -> float:
     """Of the last `size`, by Zhang and Stephens's estimate (2009). It is 0 if they are few, or mostly ties."""
-    excess = np.unique(rising[-size - 1 :])
+    excess = distinct(rising[-size - 1 :])
     excess = excess[1:][np.diff(excess) > 1e-9 * np.abs(excess[1:])] - excess[:1]
     if len(excess) < max(_SHORTEST_TAIL, size / 4) or not math.isfinite(excess[-1]):
         return 0.0
@@ -43,13 +48,13 @@ def hides_variance(distances: Array, rivals: int) -> bool:
     """
     distances = distances[distances > 0]
     size = int(min(len(distances) / 10, 2 * math.sqrt(len(distances))))
-    if len(np.unique(distances[len(distances) - size :])) < _SHORTEST_TAIL:
+    if len(distinct(distances[len(distances) - size :])) < _SHORTEST_TAIL:
         return False
     doubt = 0.4 * math.sqrt(2 * math.log(max(1, rivals / 3)) / size)
     if not _index(distances, size) > _WILD_INDEX + doubt:
         return False
     shape = pareto_shape(distances, tail_size(len(distances)))
-    return min(shape, _index(np.unique(distances), min(size // 4, _FARTHEST))) > _WILD_FAR_OUT
+    return min(shape, _index(distinct(distances), min(size // 4, _FARTHEST))) > _WILD_FAR_OUT
 
 
 def _index(rising: Array, size: int) -> float:

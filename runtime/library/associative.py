@@ -94,8 +94,18 @@ def _zipmap(keys: Value, values: Value) -> Map:
 
 
 def _column(function: Value, rows: Value) -> Seq | None:
-    """One field of each row of long data, all at once. It is nil if that is not what the function picks."""
-    if not isinstance(rows, Seq) or rows.size < _MIN_ROWS or rows.is_packed:
+    """`map` over long data, all at once, if the function is a field or a primitive. Otherwise it is nil.
+
+    Earlier collections come in a list, after the function.
+    """
+    if not isinstance(rows, Seq) or rows.size < _MIN_ROWS:
+        return None
+    function, *others = (
+        function if type(function) is Seq and function.size > 1 and not function.is_vector else [function]
+    )
+    if type(function) is Primitive and (others or function.name not in _POSITIONS):
+        return _applied(function, [*others, rows])
+    if others or rows.is_packed:
         return None
     if type(function) is Keyword and set(map(type, rows)) == {Map}:
         return seq([row.get(function) for row in rows])
@@ -103,6 +113,18 @@ def _column(function: Value, rows: Value) -> Seq | None:
     if position is not None and all(type(row) is Seq and row.size > 1 for row in rows):
         return seq([row.at(position % row.size) for row in rows])
     return None
+
+
+def _applied(function: Primitive, colls: list[Value]) -> Seq | None:
+    if function.is_effectful or not function.simple or function.name == "param" or {*map(type, colls)} != {Seq}:
+        return None
+    if function.name in ("vector", "list"):
+        is_vector = function.name == "vector"
+        return seq([Seq(row, is_vector, 0, len(colls), 1) for row in map(list, zip(*colls, strict=False))])
+    try:
+        return seq(map(function.run, *colls)) if all(map(is_data, colls)) else None
+    except (Error, TypeError):  # the loop will say what is wrong
+        return None
 
 
 def _grouped(keys: Seq | None, rows: Seq) -> Map | None:

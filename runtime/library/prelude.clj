@@ -74,11 +74,13 @@
    (or (ppc/column f xs)
        (let [xs (ppc/indexed xs)] (ppc/tabulate (ppc/shortest [xs]) (fn [i] (f (ppc/item xs i)))))))
   ([f xs ys]
-   (let [xs (ppc/indexed xs), ys (ppc/indexed ys)]
-     (ppc/tabulate (ppc/shortest [xs ys]) (fn [i] (f (ppc/item xs i) (ppc/item ys i))))))
+   (or (ppc/column (list f xs) ys)
+       (let [xs (ppc/indexed xs), ys (ppc/indexed ys)]
+         (ppc/tabulate (ppc/shortest [xs ys]) (fn [i] (f (ppc/item xs i) (ppc/item ys i)))))))
   ([f xs ys & more]
    (let [colls (map ppc/indexed (cons xs (cons ys more)))]
-     (ppc/tabulate (ppc/shortest colls) (fn [i] (apply f (map (fn [coll] (ppc/item coll i)) colls)))))))
+     (or (ppc/column (cons f (butlast colls)) (last colls))
+         (ppc/tabulate (ppc/shortest colls) (fn [i] (apply f (map (fn [coll] (ppc/item coll i)) colls))))))))
 
 (defn mapv [f coll & more] (vec (apply map f coll more)))
 
