@@ -155,6 +155,13 @@ class Builder:
         entries = ", ".join(f'ptr @"{function}"' for function in functions)
         self._globals[name] = [f"@{name} = internal constant [{len(functions)} x ptr] [{entries}]"]
 
+    def constants(self, name: str, values: Callable[[], Sequence[float]]) -> Register:
+        """The address of an array, which is made on first use."""
+        if name not in self._globals:
+            entries = [format(self.real(value)) for value in values()]
+            self._globals[name] = [f"@{name} = internal constant [{len(entries)} x {REAL}] [{', '.join(entries)}]"]
+        return Register(self, f"@{name}", POINTER, False)
+
     def intrinsic(self, name: str, *args: Num) -> Register:
         registers = self.alike(*args)
         return self.call(
@@ -207,6 +214,24 @@ class Builder:
             self.store(self.lane(address, lane), self.lane(value, lane))
         if not address.is_vector:
             self.lines.append(f"store {value}, {address}, align 8")
+
+    def neighbours(self, addresses: Sequence[Register]) -> tuple[Register, Register]:
+        """Given an address for each lane: the numbers there, and the numbers after them. One load fetches both."""
+
+        def shuffled(a: Register, b: Register, order: Sequence[int]) -> Register:
+            places = f"<{len(order)} x i32> <{', '.join(f'i32 {at}' for at in order)}>"
+            return self.emit(f"<{len(order)} x {REAL}>", False, f"shufflevector {a}, {b}, {places}")
+
+        def joined(some: Sequence[Register]) -> Register:
+            if half := len(some) // 2:
+                return shuffled(joined(some[:half]), joined(some[half:]), range(4 * half))
+            return self.load(some[0], f"<2 x {REAL}>", False)
+
+        halves, lanes = (joined(addresses[::2]), joined(addresses[1::2])), self.lanes
+        found = [
+            shuffled(*halves, [at + step + odd for at in range(0, lanes, 2) for odd in (0, lanes)]) for step in (0, 1)
+        ]
+        return Register(self, found[0].text, REAL, True), Register(self, found[1].text, REAL, True)
 
     def _by_lane(self, element: str, compute: Callable[[int], Register]) -> Register:
         whole = Register(self, "poison", element, True)
