@@ -1,4 +1,4 @@
-"""Chooses between the interpreter and a native kernel, by counted work."""
+"""Chooses among the interpreter, a vector kernel and a scalar kernel, by counted work."""
 
 import math
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from ppc.compiler.tracing.carrying import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.runtime.delayed.ledger import Ledger
-from ppc.runtime.delayed.machine import Delays
+from ppc.runtime.delayed.machine import Delays, never
 from ppc.runtime.evaluator import Context
 from ppc.runtime.inference.engine import Engine, Interpreter, Probe
 from ppc.runtime.inference.posterior import Posterior
@@ -19,11 +19,13 @@ from ppc.runtime.inference.tempering import kept_share
 
 if TYPE_CHECKING:
     from ppc.compiler.moving.smooth import Smooth
+    from ppc.compiler.scalar.kernel import ScalarKernel
 
 ENGINES = ("auto", "native", "interpreter")
 
 # In the nominal nanoseconds of `Probe.work`. The cache is not counted on: it must not change which engine answers.
-_WORK_TO_START_LLVM, _WORK_PER_TERM = 1e8, 2e5
+_WORK_TO_START_LLVM, _WORK_PER_TERM = 5e7, 1.5e5
+_FAIR_HOST_SHARE = 0.5  # of a scalar kernel's work
 _MAX_PROBE_STEPS, _FIRST_FEW = 1_000, 1_024
 
 
@@ -39,11 +41,25 @@ class Engines:
 
     @cached_property
     def traced(self) -> Trace | str:
-        """The trace, or why the program cannot be a kernel."""
+        """The trace, or why the program cannot be a vector kernel."""
         try:
             return trace(self.query.body, self.context, self.interpreter.delays)
         except Unsupported as reason:
             return str(reason)
+
+    @cached_property
+    def scalar(self) -> "ScalarKernel | str":
+        """The program as a scalar kernel, or why it can be none."""
+        from ppc.compiler.scalar.kernel import ScalarKernel
+
+        try:
+            return ScalarKernel(self.query.body, self.context) if self.may_be_scalar else "it delays draws"
+        except Unsupported as reason:
+            return str(reason)
+
+    @property
+    def may_be_scalar(self) -> bool:
+        return self.interpreter.delays is never
 
     @cached_property
     def smooth(self) -> "Smooth | str":
@@ -69,7 +85,7 @@ class Engines:
         if not self.is_short and not isinstance(self.smooth, str):
             logs = self.smooth.target.first.log_likelihoods
             return kept_share(logs) if logs.max() > -math.inf else None
-        found = self.forward_run("interpreter")
+        found = self.forward_run("auto" if self._probe and self._probe.parted_steps else "interpreter")
         return (found.ess or 1) / _FIRST_FEW if found.log_evidence > -math.inf else None
 
     def forward_run(self, choice: str = "auto") -> Posterior:
@@ -82,20 +98,24 @@ class Engines:
         return self.traced.ledger if not self.is_short and isinstance(self.traced, Trace) else self.interpreter.ledger
 
     def candidates(self, choice: str, particles: int, resamples: bool) -> Iterator[Engine]:
-        if choice == "native" or (choice == "auto" and self._pays(particles, resamples)):
-            reason = self.traced
-            if isinstance(reason, Trace):
-                yield self._kernel(reason, resamples)
-                reason = "its integers or collections outgrow a kernel's"
-            if choice == "native":
-                raise Error(f"this program cannot be a native kernel: {reason}; use --engine auto", self.query.span)
+        work = self._probe.work(particles) * (1 + resamples) if self._probe else math.inf
+        saved = {"auto": work - _WORK_TO_START_LLVM, "native": math.inf, "interpreter": 0}[choice]
+        if saved > 0 and (isinstance(traced := self.traced, str) or saved > _WORK_PER_TERM * traced.size):
+            if isinstance(traced, Trace):
+                yield self._kernel(traced, resamples)
+            if not isinstance(self.scalar, str) and (choice == "native" or self._is_faster(self.scalar, particles)):
+                yield self.scalar
+        if choice == "native":
+            reason = self.scalar if isinstance(self.scalar, str) else "some runs need the interpreter"
+            reason = f"{self.traced}, and {reason}" if isinstance(self.traced, str) else reason
+            raise Error(f"this program cannot be a native kernel: {reason}; use --engine auto", self.query.span)
         yield self.interpreter
 
-    def _pays(self, particles: int, resamples: bool) -> bool:
-        if self._probe is None:
+    def _is_faster(self, kernel: "ScalarKernel", particles: int) -> bool:
+        """Than the interpreter. A long program is not probed there, unless the kernel leaves much to the host."""
+        if not self.is_short and kernel.host_share < _FAIR_HOST_SHARE:
             return True
-        saved = self._probe.work(particles) * (1 + resamples) - _WORK_TO_START_LLVM
-        return saved > 0 and isinstance(self.traced, Trace) and saved > _WORK_PER_TERM * self.traced.size
+        return kernel.work_per_particle * particles < self.interpreter.probe.work(particles)
 
     def _kernel(self, traced: Trace, resamples: bool) -> Engine:
         from ppc.compiler.native.kernel import Kernel  # LLVM is slow to load

@@ -19,6 +19,7 @@ from ppc.runtime.context import Context
 from ppc.runtime.delayed.machine import Delays, always, never
 from ppc.runtime.distributions import Family
 from ppc.runtime.inference.methods import PILOT, pilot
+from ppc.runtime.inference.request import DEFAULT_ESS
 from ppc.runtime.inference.runner import Runner
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ OPTIMISATIONS = ("auto", "both", "static", "dynamic", "none")
 _MAX_GROUPS_TRIED = 4
 _MIN_TELLING_ESS = 5
 _WORTH_OF_A_CLOSED_FORM = 3
+_CHEAP_PILOT, _SMALLEST_PILOT = 1e8, 256  # in nominal nanoseconds, and in particles
 _USUAL_PARTICLES = 4 * PILOT  # of a run whose size is not given
 
 
@@ -119,10 +121,11 @@ class Planner:
         plans = list(self._candidates(engine))
         if len(plans) == 1:
             return plans[0], ()
-        trials = []
+        trials: list[Trial] = []
         for plan in plans:
             with suppress(*[Error] * bool(plan.summed)):  # if it is the program's own, another plan will word it better
-                trials.append(self._trial(plan, method, engine, particles or _USUAL_PARTICLES, threads))
+                if size := _pilot_size(plan, trials, engine, particles):
+                    trials.append(self._trial(plan, method, engine, particles or _USUAL_PARTICLES, size, threads))
         # Among plans that all fail, the one that found the most evidence is the least lost.
         return max(trials, key=lambda trial: (trial.rate * trial.is_telling, trial.log_evidence)).plan, trials
 
@@ -165,7 +168,11 @@ class Planner:
                 not solved.is_short or solved.interpreter.probe.columns > plain.interpreter.probe.columns
             ):
                 plans.append(self._plan("source", ()))
-        runnable = [plan for plan in plans if engine != "native" or not isinstance(plan.engines.traced, str)]
+        runnable = [
+            plan
+            for plan in plans
+            if engine != "native" or plan.engines.may_be_scalar or not isinstance(plan.engines.traced, str)
+        ]
         return iter(runnable or plans[:1])
 
     def groups(self, stage: str) -> list[frozenset[ir.Node]]:
@@ -196,18 +203,36 @@ class Planner:
             self._plans[stage, sites] = Plan(name, Engines(query, self.optimiser.context, delays), is_static, summed)
         return self._plans[stage, sites]
 
-    def _trial(self, plan: Plan, method: str, engine: str, particles: int, threads: int) -> Trial:
-        key = (id(plan), method, engine, particles)
+    def _trial(self, plan: Plan, method: str, engine: str, particles: int, size: int, threads: int) -> Trial:
+        key = (id(plan), method, engine, particles, size)
         if key not in self._trials:
             runner = Runner(lambda _, resamples: plan.engines.candidates(engine, particles, resamples), 0, threads)
-            result = pilot(runner, method, min(particles, PILOT))
+            result = pilot(runner, method, size)
             work = result.work / result.particles
             if result.engine == plan.engines.interpreter.name:  # a pilot overstates its overheads
-                work = plan.engines.interpreter.probe.work(particles) * (1 + result.has_resampled) / particles
+                probed = plan.engines.interpreter.probe.work(particles) * (1 + result.has_resampled)
+                work = max(probed, result.work) / particles
             ess, evidence = result.ess or 0, result.log_evidence + plan.engines.query.log_evidence
             share, is_telling = ess / result.particles, ess >= _MIN_TELLING_ESS
             self._trials[key] = Trial(plan, result.method, result.engine, share, work, is_telling, evidence)
         return self._trials[key]
+
+
+def _pilot_size(plan: Plan, earlier: Sequence[Trial], engine: str, particles: int | None) -> int:
+    """A dear pilot on the interpreter is cut short. It is not run if it cannot win, or costs more than it can save."""
+    size, best = min(particles or PILOT, PILOT), max(earlier, key=lambda trial: trial.rate, default=None)
+    if not best or best.engine == plan.engines.interpreter.name:
+        return size
+    planned = particles or _USUAL_PARTICLES
+    if next(plan.engines.candidates(engine, planned, False)) is not (interpreter := plan.engines.interpreter):
+        return size
+    work = interpreter.probe.work(size)
+    if work < _CHEAP_PILOT:
+        return size
+    whole_job = best.work * particles if particles else DEFAULT_ESS / max(best.rate, 1e-300)
+    if best.is_telling and (best.rate * interpreter.probe.work(planned) > planned or whole_job < work):
+        return 0
+    return min(size, max(_SMALLEST_PILOT, int(size * _CHEAP_PILOT / work)))
 
 
 def _lines(sites: Collection[ir.Node]) -> str:

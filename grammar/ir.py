@@ -94,6 +94,13 @@ class Arity(NamedTuple):
     is_variadic: bool  # the last parameter takes the remaining arguments
     body: "Node"
 
+    @property
+    def fixed(self) -> int:
+        return len(self.params) - self.is_variadic
+
+    def takes(self, count: int) -> bool:
+        return count == self.fixed or (self.is_variadic and count > self.fixed)
+
 
 @dataclass(eq=False)
 class Fn:

@@ -84,23 +84,23 @@ class Batch(Crowd):
     # Standard draws. A size of None makes NumPy return a Python number.
 
     def uniform(self) -> Num:
-        return self._drawn(self.generator.random(self._size), Kind.FLOAT)
+        return self._drawn(self.generator.random(self._size), Kind.FLOAT, 1)
 
     def normal(self) -> Num:
-        return self._drawn(self.generator.standard_normal(self._size), Kind.FLOAT)
+        return self._drawn(self.generator.standard_normal(self._size), Kind.FLOAT, 4)
 
     def log_gamma(self, shape: Num) -> Num:
-        larger = self._drawn(self.generator.standard_gamma(self._entries(shape + 1), self._size), Kind.FLOAT)
+        larger = self._drawn(self.generator.standard_gamma(self._entries(shape + 1), self._size), Kind.FLOAT, 12)
         return ops.log(larger) + ops.log(1 - self.uniform()) / shape
 
     def poisson(self, rate: Num) -> Num:
         ops.require(rate < INT_LIMIT / 2, too_large_to_draw, rate)
-        return self._drawn(self.generator.poisson(self._entries(rate), self._size), Kind.INT)
+        return self._drawn(self.generator.poisson(self._entries(rate), self._size), Kind.INT, 20)
 
     def binomial(self, trials: Num, chance: Num) -> Num:
         ops.require(trials < INT_LIMIT / 2, too_large_to_draw, trials)
         counts = np.asarray(self._entries(trials), np.int64)
-        return self._drawn(self.generator.binomial(counts, self._entries(chance), self._size), Kind.INT)
+        return self._drawn(self.generator.binomial(counts, self._entries(chance), self._size), Kind.INT, 20)
 
     @property
     def _size(self) -> int | None:
@@ -111,7 +111,8 @@ class Batch(Crowd):
             return number.over(self.place) if self._size else float(number.at(0))
         return float(number)
 
-    def _drawn(self, data: Array | float, kind: Kind) -> Num:
+    def _drawn(self, data: Array | float, kind: Kind, effort: int) -> Num:
+        self.charge(effort - 1)
         return self.column(data.astype(float, copy=False), kind) if isinstance(data, np.ndarray) else data
 
 

@@ -25,7 +25,7 @@ class Crowd(Joining[Population], Merger[Population]):
     def __init__(self, context: Context, size: int, delays: Delays = never) -> None:
         super().__init__(context, Population.whole(size), delays)
         self.operations = 0  # columns made so far
-        self.entries = 0  # and the numbers in them
+        self.entries = 0  # and the numbers in them, with more for those that were dear
 
     def column(self, data: Array, kind: Kind, population: Population | None = None) -> Num:
         """A lone particle gets a Python number, which is many times faster to work with."""
@@ -33,6 +33,10 @@ class Crowd(Joining[Population], Merger[Population]):
         self.entries += len(data)
         column = self.column_type(self, population or self.place, data, kind)
         return column.scalar(data[0]) if len(data) == 1 else column
+
+    def charge(self, columns: int) -> None:
+        """For an operation that takes as long as so many more."""
+        self.entries += columns * self.place.size
 
     def cases(self, selector: Varying) -> Iterable[tuple[Value, Population]]:
         return partition(self.place, selector)

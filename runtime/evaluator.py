@@ -74,6 +74,10 @@ def too_many_turns(limit: int) -> Error:
     return PastLimit(f"this has not ended after {limit:,} turns, which is the limit")
 
 
+def nested_too_deeply() -> Error:
+    return PastLimit(f"calls are nested more than {MAX_DEPTH:,} deep, which is the limit")
+
+
 class Evaluator(Generic[Place]):
     def __init__(self, context: Context, place: Place) -> None:
         self.context = context
@@ -112,7 +116,7 @@ class Evaluator(Generic[Place]):
         raise NotImplementedError
 
     def too_deep(self) -> Exception:
-        return PastLimit(f"calls are nested more than {MAX_DEPTH:,} deep, which is the limit")
+        return nested_too_deeply()
 
     def sample(self, dist: Dist) -> Value:
         raise NotImplementedError

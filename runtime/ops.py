@@ -152,7 +152,9 @@ class Op:
         on_arrays: Callable[..., Any],
         on_scalars: Callable[..., Any] | None = None,
         kind: Kind | None = Kind.FLOAT,
+        effort: int = 1,
     ) -> None:
+        self.effort = effort  # NumPy's, in additions
         self.name = name
         self.on_arrays = on_arrays
         self.on_scalars = on_scalars or self._through_numpy
@@ -190,7 +192,7 @@ class Special(Op):
 
             return getattr(scipy.special, function)(*args)
 
-        super().__init__(name, on_arrays, on_scalars)
+        super().__init__(name, on_arrays, on_scalars, effort=12)
         self.function = function
 
 
@@ -219,20 +221,22 @@ ceil = Op("ceil", np.ceil)
 rint = Op("rint", np.rint)
 
 sqrt = Op("sqrt", np.sqrt, math.sqrt)
-exp = Op("exp", np.exp, math.exp)
-log = Op("log", np.log, math.log)
-log1p = Op("log1p", np.log1p, math.log1p)
-power = Op("pow", np.power, math.pow)
+exp = Op("exp", np.exp, math.exp, effort=3)
+log = Op("log", np.log, math.log, effort=3)
+log1p = Op("log1p", np.log1p, math.log1p, effort=5)
+power = Op("pow", np.power, math.pow, effort=6)
 lgamma = Special("log-gamma-fn", "gammaln", math.lgamma)
 erf = Special("erf", "erf", math.erf)
 digamma = Special("digamma", "psi")
 
 # These have the same name in Lisp and in the C library.
 C_FUNCTIONS = tuple(
-    Op(name, getattr(np, name.replace("a", "arc", 1) if name[0] == "a" else name), getattr(math, name))
+    Op(name, getattr(np, name.replace("a", "arc", 1) if name[0] == "a" else name), getattr(math, name), effort=5)
     for name in ("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "cbrt", "expm1", "hypot")
 )
-tan, atan, expm1 = (next(op for op in C_FUNCTIONS if op.name == name) for name in ("tan", "atan", "expm1"))
+sin, cos, tan, atan, tanh, expm1 = (
+    next(op for op in C_FUNCTIONS if op.name == name) for name in ("sin", "cos", "tan", "atan", "tanh", "expm1")
+)
 
 
 def where(test: Num, a: Num, b: Num) -> Num:

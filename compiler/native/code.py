@@ -25,7 +25,7 @@ class Code:
         self._faults = module.faults
         is_linked = any(f'@"{name}"' in module.text for name in CALLED_BY_KERNELS)
         symbols = {**module.symbols, **(services(processor).symbols if is_linked else {})}
-        self._library = jit.Library(module.text, symbols, processor, is_brief)
+        self._library = jit.Library(module.text, symbols, processor, jit.Effort.BRIEF if is_brief else jit.Effort.FULL)
         signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * len(Frame._fields))
         self.run = signature(self._library.address("kernel"))
         places = np.array([(table.ctypes.data, len(table)) for table in module.tables], np.int64).ravel()

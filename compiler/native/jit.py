@@ -6,6 +6,7 @@ import sys
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from enum import IntEnum
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +19,14 @@ from ppc.runtime.files import write_atomically
 _DIGEST_BYTES = 32
 _MAX_CACHED_FILES = 2000
 _MAX_TUNED_LINES = 15_000  # allocating registers well takes far more than linear time
+
+
+class Effort(IntEnum):
+    """How hard LLVM tries. Each step takes a few times longer, and gives faster code with the same results."""
+
+    NONE = 0
+    BRIEF = 1
+    FULL = 2
 
 
 class Processor(NamedTuple):
@@ -45,9 +54,10 @@ def cache_folder() -> Path:
 class Library:
     """A module in memory. Its code lives as long as this does."""
 
-    def __init__(self, text: str, symbols: Mapping[str, int], processor: Processor, is_brief: bool = False) -> None:
-        """Code that `is_brief` will run so little that compiling it quickly matters more."""
-        effort = 0 if is_brief or text.count("\n") > _MAX_TUNED_LINES else 2
+    def __init__(
+        self, text: str, symbols: Mapping[str, int], processor: Processor, effort: Effort = Effort.FULL
+    ) -> None:
+        effort = min(effort, Effort.BRIEF) if text.count("\n") > _MAX_TUNED_LINES else effort
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         for name, address in symbols.items():
@@ -60,14 +70,16 @@ class Library:
         return int(self._engine.get_function_address(name))
 
 
-def _machine(processor: Processor, effort: int = 2) -> llvm.TargetMachine:
+def _machine(processor: Processor, effort: Effort = Effort.FULL) -> llvm.TargetMachine:
     target = llvm.Target.from_triple(llvm.get_process_triple())
-    return target.create_target_machine(processor.name, processor.features, opt=effort, jit=True)
+    return target.create_target_machine(processor.name, processor.features, opt=2 * (effort is Effort.FULL), jit=True)
 
 
-def _object_code(text: str, processor: Processor, effort: int) -> bytes:
+def _object_code(text: str, processor: Processor, effort: Effort) -> bytes:
     """A cached file starts with a digest of its key and code, so a damaged one is never run."""
-    key = hashlib.sha256(f"{llvmlite.__version__} {llvm.get_process_triple()} {processor} {effort} {text}".encode())
+    key = hashlib.sha256(
+        f"{llvmlite.__version__} {llvm.get_process_triple()} {processor} {effort.name} {text}".encode()
+    )
     file = cache_folder() / f"{key.hexdigest()[:40]}.kernel"
     with suppress(OSError):
         stored = file.read_bytes()
@@ -91,14 +103,18 @@ def _evict(folder: Path) -> None:
             old.unlink()
 
 
-def _compile(text: str, processor: Processor, effort: int) -> bytes:
+def _compile(text: str, processor: Processor, effort: Effort) -> bytes:
     machine, context = _machine(processor, effort), llvm.create_context()
     module = llvm.parse_assembly(text, context)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     options = llvm.create_pipeline_tuning_options(speed_level=1)
     options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
     builder = llvm.create_pass_builder(machine, options)
-    builder.getModulePassManager().run(module, builder)
+    passes = builder.getModulePassManager() if effort else llvm.create_new_module_pass_manager()
+    if not effort:
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+    passes.run(module, builder)
     code = bytes(machine.emit_object(module))
     module.close()
     return code

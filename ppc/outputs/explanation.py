@@ -7,11 +7,12 @@ from typing import TypeVar
 from ppc.compiler.circuits import pictures
 from ppc.compiler.circuits.circuit import Circuit, TooWide
 from ppc.compiler.circuits.factors import FactorGraph
+from ppc.compiler.engines import Engines
 from ppc.compiler.planner import Plan, Trial
 from ppc.compiler.static.optimiser import Optimised
 from ppc.compiler.summing.record import Record
 from ppc.grammar import ir
-from ppc.grammar.errors import Span
+from ppc.grammar.errors import Span, listed
 from ppc.outputs.report import aligned
 from ppc.runtime.delayed.ledger import Ledger
 
@@ -192,10 +193,16 @@ class Explanation:
                 yield aligned(
                     [["plan", "method", "engine", "ESS a particle", "work a particle", "merit"], *rows], numeric_from=3
                 )
-            traced = self.plan.engines.traced
-            kernel = (
-                f"It cannot be a native kernel: {traced}."
-                if isinstance(traced, str)
-                else "It can run as a native kernel."
-            )
+            kernel = _engine_text(self.plan.engines)
             yield f"The plan is {self.plan.name}. {kernel}\nIf it must be tempered, {self.moves}."
+
+
+def _engine_text(engines: Engines) -> str:
+    if not isinstance(engines.traced, str):
+        return "It can run as a native kernel."
+    lead, kernel = f"It cannot be a vector kernel: {engines.traced}.\n", engines.scalar
+    if isinstance(kernel, str):
+        return f"{lead}Nor can it be a scalar kernel: {kernel}. So it runs on the interpreter."
+    calls = [f"{name} on line {site.span.line}" for name, site in kernel.left_to_host]
+    left = f" It leaves these to the interpreter, which is slow: {listed(calls)}." if calls else ""
+    return f"{lead}It can run as a scalar kernel, one particle at a time.{left}"

@@ -6,7 +6,7 @@ from ppc.grammar.values import Value, identity
 from ppc.runtime import ops
 from ppc.runtime.coercion import equal
 from ppc.runtime.distributions.discrete import categorical
-from ppc.runtime.distributions.family import Dist, Family, Parameter, distribution
+from ppc.runtime.distributions.family import Family, Parameter, distribution
 from ppc.runtime.domains import COUNTED_VALUES, SHAPE, Structure
 from ppc.runtime.ops import Kind, Num, log, where
 
@@ -17,9 +17,8 @@ def _count_of(x: Value, counts: Counts) -> Num:
     return sum([where(equal(value, x), number, 0.0) for value, number in zip(*counts, strict=True)])
 
 
-def _crp_log_density(x: Value, counts: Counts, alpha: Num) -> Num:
-    seen = _count_of(x, counts)
-    return log(where(seen > 0, seen, alpha) / (sum(counts[1]) + alpha))
+def seat_log_density(seen: Num, total: Num, alpha: Num) -> Num:
+    return log(where(seen > 0, seen, alpha) / (total + alpha))
 
 
 def _crp_options(counts: Counts, alpha: Num) -> Counts:
@@ -27,9 +26,9 @@ def _crp_options(counts: Counts, alpha: Num) -> Counts:
     return [*counts[0], next(label for label in count() if label not in used)], [*counts[1], alpha]
 
 
-def _dp_log_density(x: Value, counts: Counts, base: Dist, alpha: Num) -> Num:
-    seen, fresh = _count_of(x, counts), log(alpha) + base.log_density(x)
-    return where(seen > 0, log(seen + ops.exp(fresh)), fresh) - log(sum(counts[1]) + alpha)
+def urn_log_density(under_base: Num, seen: Num, total: Num, alpha: Num) -> Num:
+    fresh = log(alpha) + under_base
+    return where(seen > 0, log(seen + ops.exp(fresh)), fresh) - log(total + alpha)
 
 
 _COUNTS, _ALPHA = Parameter("counts", "counts", COUNTED_VALUES), Parameter("alpha", "concentration", SHAPE)
@@ -37,12 +36,12 @@ _BASE = Parameter("base", "base", Structure("a distribution as its {}", distribu
 
 categorical_crp = Family(
     "categorical-crp", [_COUNTS, _ALPHA], Kind.ANY, None,
-    _crp_log_density,
+    lambda x, counts, alpha: seat_log_density(_count_of(x, counts), sum(counts[1]), alpha),
     lambda noise, counts, alpha: categorical.draw(noise, _crp_options(counts, alpha)),
     options=_crp_options,
 )  # fmt: skip
 categorical_dp = Family(
     "categorical-dp", [_COUNTS, _BASE, _ALPHA], Kind.ANY, None,
-    _dp_log_density,
+    lambda x, counts, base, alpha: urn_log_density(base.log_density(x), _count_of(x, counts), sum(counts[1]), alpha),
     lambda noise, counts, base, alpha: categorical.draw(noise, ([*counts[0], base.draw(noise)], [*counts[1], alpha])),
 )  # fmt: skip

@@ -4,7 +4,7 @@ import ctypes
 import gc
 import math
 import weakref
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -28,6 +28,7 @@ from ppc.runtime.population import Array, Column, Indices, Population
 MAX_HELD_NUMBERS = 2**24  # by one batch
 _MAX_BATCH = 2**14  # columns of this size stay in the cache
 _PROBE_SIZE = 32
+_DEEP_SPLITS = 3  # under fewer, few particles mean only a rare arm, which a larger batch takes no more often
 _STEPS_A_LOOK = 64  # at the flag that stops a batch
 _BLAMING_SIZE, _BLAMING_STEPS = 256, 20_000
 
@@ -69,11 +70,16 @@ class Probe:
 
     steps: int
     columns: int
+    entries: int
+    parted_steps: Counter[int]  # of particles that have gone their own ways, by how many took each together
     held_per_particle: float
 
     def work(self, particles: int) -> float:
-        overhead = self.steps * WORK_PER_STEP + self.columns * WORK_PER_COLUMN
-        return overhead * math.ceil(particles / _MAX_BATCH) + self.columns * particles * WORK_PER_ENTRY
+        """The fewer that take a step together, the more such steps a larger batch will take."""
+        growth = max(1, min(particles, _MAX_BATCH) / _PROBE_SIZE)
+        more = sum(n * (growth ** (1 - math.log(size, _PROBE_SIZE)) - 1) for size, n in self.parted_steps.items())
+        overhead = (self.steps + more) * WORK_PER_STEP + self.columns * WORK_PER_COLUMN
+        return overhead * max(1, particles / _MAX_BATCH) + self.entries * WORK_PER_ENTRY * particles / _PROBE_SIZE
 
 
 class Interpreter:
@@ -94,7 +100,9 @@ class Interpreter:
             self._run(machine)
         except Stopped:
             return None
-        self.probe = Probe(machine.steps, machine.operations, machine.most_held / _PROBE_SIZE)
+        self.probe = Probe(
+            machine.steps, machine.operations, machine.entries, machine.parted_steps, machine.most_held / _PROBE_SIZE
+        )
         return self.probe
 
     @cached_property
@@ -158,6 +166,7 @@ class _Probing(Batch):
         super().__init__(context, Layout(_PROBE_SIZE), np.random.default_rng(0), delays)
         self.max_steps = max_steps
         self.held = self.most_held = 0
+        self.parted_steps: Counter[int] = Counter()
         self._sizes: dict[int, tuple[object, int]] = {}
         self._freed: list[object] = []
 
@@ -171,6 +180,11 @@ class _Probing(Batch):
             self.held -= self._sizes.pop(id(self._freed.pop()))[1]
         self.most_held = max(self.most_held, self.held)
         return column
+
+    def count_step(self) -> None:
+        if self.splits >= _DEEP_SPLITS:
+            self.parted_steps[self.place.size] += 1
+        super().count_step()
 
     def out_of_steps(self) -> None:
         raise Stopped

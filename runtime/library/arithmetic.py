@@ -24,7 +24,7 @@ from ppc.runtime.coercion import (
     whole,
 )
 from ppc.runtime.library.declare import Function, primitive, primitives
-from ppc.runtime.ops import INT_LIMIT, Num, Op, Unknown, Varying
+from ppc.runtime.ops import INT_LIMIT, Num, Op, Undecided, Unknown, Varying
 from ppc.runtime.values import Quotient, ratio
 
 _EXACT = (int, Fraction)
@@ -79,6 +79,8 @@ def _combine(op: Op, a: Value, b: Value) -> Value:
         return _exact(op, a, b)
     if is_float(a) or is_float(b):
         return op(real(a), real(b))
+    if not isinstance(b, Undecided):  # so that a huge `a` is not taken to be the obstacle
+        _number(b)
     (a_top, a_bottom), (b_top, b_bottom) = _fraction(a), _fraction(b)
     if op is ops.div:
         return ratio(_times(a_top, b_bottom), _times(a_bottom, _nonzero(b_top)))

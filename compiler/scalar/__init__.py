@@ -1,0 +1,1 @@
+"""Scalar kernels: programs of no fixed shape as native code, which runs one particle at a time on a heap."""

@@ -1,0 +1,113 @@
+"""A translated program as an engine."""
+
+import ctypes
+import math
+import threading
+from contextlib import suppress
+
+import numpy as np
+
+from ppc.compiler.scalar.heap import tags_of
+from ppc.compiler.scalar.machine import WORK_PER_HOST_CALL, Image, Machine, Outgrown
+from ppc.compiler.scalar.results import Results
+from ppc.compiler.scalar.scheduling import PAUSE_CODE
+from ppc.compiler.scalar.translation import translate
+from ppc.compiler.scalar.words import NIL, PAYLOAD, Tag
+from ppc.compiler.tracing.carrying import Unsupported
+from ppc.grammar import ir
+from ppc.runtime.crowd import Crowd
+from ppc.runtime.evaluator import Context, too_many_turns
+from ppc.runtime.inference.engine import MAX_HELD_NUMBERS, Sample, Stopped
+from ppc.runtime.islands import Layout, resample
+from ppc.runtime.ops import Unknown
+from ppc.runtime.population import Indices
+from ppc.runtime.values import locate
+
+_MAX_BATCH, _MIN_BATCH, _MIN_BATCHES = 2**16, 2**8, 16
+_PROBE_SIZE, _MAX_PROBE_WORK, _SCOUTS = 32, 1e8, 8
+_WORK_TO_TUNE_A_LINE = 5e4
+
+
+class ScalarKernel:
+    """It raises `Unsupported` unless the program can be translated, and a few particles can run."""
+
+    name = "native"
+    is_parallel = True
+
+    def __init__(self, body: ir.Node, context: Context) -> None:
+        self._image, self._context, self._local = Image(translate(body, context)), context, threading.local()
+        machine = self._machine
+        with suppress(Stopped):
+            self._run(Layout(_PROBE_SIZE), np.random.SeedSequence(0), ctypes.c_int64(0), _MAX_PROBE_WORK)
+        begun = max(1, int(np.sum(machine.runs[:_PROBE_SIZE] != self._image.translation.start)))
+        self.work_per_particle = machine.work / begun
+        self.host_share = WORK_PER_HOST_CALL * machine.host_calls / max(1, machine.work)  # of that work
+        self.left_to_host = list(machine.served)
+        self._planned = 0.0  # native work, in all runs so far
+        self._held = machine.held() / begun
+
+    @property
+    def _machine(self) -> Machine:
+        if not hasattr(self._local, "machine"):
+            self._local.machine = Machine(self._image, self._context)
+        machine: Machine = self._local.machine
+        return machine
+
+    def batch_size(self, particles: int) -> int:
+        self._planned += particles * self.work_per_particle * (1 - self.host_share)
+        if self._planned > _WORK_TO_TUNE_A_LINE * self._image.translation.text.count("\n"):
+            self._image.tune()
+        fitting = int(MAX_HELD_NUMBERS / 8 / (1 + self._held))
+        return max(1, min(_MAX_BATCH, fitting, max(_MIN_BATCH, particles // _MIN_BATCHES)))
+
+    def simulate(self, layout: Layout, seed: np.random.SeedSequence, stop: ctypes.c_int64) -> Sample:
+        try:
+            starts, has_resampled = self._run(layout, seed, stop, math.inf)
+        except Unsupported:
+            raise Unknown(None) from None
+        machine, crowd = self._machine, Crowd(self._context, layout.size)
+        log_weights = machine.log_weights[: layout.size]
+        top, alive = float(log_weights.max()), np.flatnonzero(log_weights > -math.inf)
+        if not len(alive):
+            return Sample(None, None, np.zeros(layout.size), top, starts, machine.work, has_resampled)
+        place = crowd.place if len(alive) == layout.size else crowd.place.subset(alive)
+        outcome = Results(machine.reader(), crowd).outcome(place, machine.runs[alive])
+        return Sample(place, outcome, np.exp(log_weights - top), top, starts, machine.work, has_resampled)
+
+    def _run(
+        self, layout: Layout, seed: np.random.SeedSequence, stop: ctypes.c_int64, max_work: float
+    ) -> tuple[Indices, bool]:
+        """Where the groups start at the end, and whether it resampled."""
+        while True:
+            generator = np.random.Generator(np.random.SFC64(seed))
+            self._machine.begin(layout.size + _SCOUTS, generator, stop, layout.resamples, max_work)
+            with suppress(Outgrown), np.errstate(all="ignore"):
+                return _filter(self._machine, layout, generator)
+
+
+def _filter(machine: Machine, layout: Layout, generator: np.random.Generator) -> tuple[Indices, bool]:
+    """All runs go on until they are weighed, and are then resampled, if they are about to draw."""
+    size, starts, has_resampled, is_wary = layout.size, layout.group_starts, False, False
+    runs, log_weights = machine.runs[:size], machine.log_weights[:size]
+    machine.runs[size:] = NIL
+    for _ in range(machine.context.max_turns):
+        machine.advance(0, size)
+        paused = runs[tags_of(runs) == Tag.BLOCK]
+        if not len(paused):
+            return starts, has_resampled
+        codes = machine.heap[(paused & PAYLOAD) + 1 + PAUSE_CODE]
+        is_wary |= bool(codes.min() < codes.max() or len(paused) < np.count_nonzero(runs != NIL))
+        ancestors = resample(evened := log_weights.copy(), layout, generator, is_wary)
+        if ancestors is not None and _will_draw(machine, paused[:: -(-len(paused) // _SCOUTS)]):
+            runs[:], log_weights[:] = runs[ancestors], evened
+            starts, has_resampled = ancestors.searchsorted(starts), True
+    raise locate(too_many_turns(machine.context.max_turns), machine.paused_at(runs[tags_of(runs) == Tag.BLOCK].item(0)))
+
+
+def _will_draw(machine: Machine, paused: Indices) -> bool:
+    """Copies of a few runs go ahead to see."""
+    start = len(machine.runs) - len(paused)
+    machine.runs[start:], machine.log_weights[start:] = paused, 0.0
+    has_drawn = machine.advance(start, len(machine.runs))
+    machine.runs[start:] = NIL
+    return has_drawn
