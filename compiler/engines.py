@@ -30,9 +30,10 @@ _MAX_PROBE_STEPS, _FIRST_FEW = 1_000, 1_024
 
 
 class Engines:
-    """The engines of one program. A kernel is compiled once, when first chosen."""
+    """The engines of one program. A kernel is compiled once, when first chosen. `plain` are those with no delays."""
 
-    def __init__(self, query: ir.Query, context: Context, delays: Delays) -> None:
+    def __init__(self, query: ir.Query, context: Context, delays: Delays, plain: "Engines | None" = None) -> None:
+        self._plain = plain
         self.query = query
         self.context = context
         self.interpreter = Interpreter(query.body, context, delays)
@@ -42,6 +43,8 @@ class Engines:
     @cached_property
     def traced(self) -> Trace | str:
         """The trace, or why the program cannot be a vector kernel."""
+        if self._plain and self._plain._is_ragged and isinstance(self._plain.traced, str):
+            return self._plain.traced  # delays would not mend that, and are far slower to trace
         try:
             return trace(self.query.body, self.context, self.interpreter.delays)
         except Unsupported as reason:
@@ -79,13 +82,18 @@ class Engines:
     def is_short(self) -> bool:
         return self._probe is not None
 
+    @property
+    def _is_ragged(self) -> bool:
+        """Whether its particles go their own ways, as far as a probe shows."""
+        return bool(self._probe.parted_steps) if self._probe else self.interpreter.has_parted
+
     @cached_property
     def first_share(self) -> float | None:
         """About the effective samples for each particle that importance sampling would give, if any has weight."""
         if not self.is_short and not isinstance(self.smooth, str):
             logs = self.smooth.target.first.log_likelihoods
             return kept_share(logs) if logs.max() > -math.inf else None
-        found = self.forward_run("auto" if self._probe and self._probe.parted_steps else "interpreter")
+        found = self.forward_run("auto" if self._is_ragged else "interpreter")
         return (found.ess or 1) / _FIRST_FEW if found.log_evidence > -math.inf else None
 
     def forward_run(self, choice: str = "auto") -> Posterior:

@@ -200,7 +200,9 @@ class Planner:
                 if some
             ]
             name += f" ({'; '.join(notes)})" * bool(notes)
-            self._plans[stage, sites] = Plan(name, Engines(query, self.optimiser.context, delays), is_static, summed)
+            plain = None if delays is never else self._plan(stage, ()).engines
+            engines = Engines(query, self.optimiser.context, delays, plain)
+            self._plans[stage, sites] = Plan(name, engines, is_static, summed)
         return self._plans[stage, sites]
 
     def _trial(self, plan: Plan, method: str, engine: str, particles: int, size: int, threads: int) -> Trial:

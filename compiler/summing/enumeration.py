@@ -31,15 +31,19 @@ from ppc.runtime.values import Quotient
 
 MAX_WAYS = 2**16
 _MAX_DRAWS = 64  # on one way
+_WANDERERS = 16
 _BASE_STEPS, _STEPS_PER_DATUM, _MAX_ENTRIES, _MAX_REPORTED = 100_000, 50, 2**31, 2**24
 
 
 class _Enumerator(Batch):
-    """`ways` has a row of outcomes for each particle, with NaN from where it is still open."""
+    """`ways` has a row of outcomes for each particle, with NaN from where it is still open.
 
-    def __init__(self, context: Context, ways: Array, max_steps: float) -> None:
+    If it `wanders`, it takes open ways at random, which soon shows most programs that have too many.
+    """
+
+    def __init__(self, context: Context, ways: Array, max_steps: float, wanders: bool = False) -> None:
         super().__init__(context, Layout(len(ways)), np.random.default_rng(0), always)
-        self.ways, self.max_steps = ways, max_steps
+        self.ways, self.max_steps, self.wanders = ways, max_steps, wanders
         self.depths, self.breadths = np.zeros(len(ways), np.intp), np.ones(len(ways))
         self.others: list[Array] = []
         self.sites: set[ir.Node] = set()
@@ -69,6 +73,8 @@ class _Enumerator(Batch):
         if max(self.breadths.max(), known) > MAX_WAYS or self.depths.max() == _MAX_DRAWS:
             raise _too_many()
         self.ways[fresh, self.depths[fresh]] = first
+        if self.wanders:
+            self.ways[fresh, self.depths[fresh]], others = self.generator.choice([first, *others], len(fresh)), ()
         siblings = np.repeat(self.ways[fresh], len(others), 0)
         siblings[np.arange(len(siblings)), np.repeat(self.depths[fresh], len(others))] = np.tile(others, len(fresh))
         self.others.append(siblings)
@@ -98,6 +104,7 @@ def _too_many() -> Obstacle:
 def enumerated(query: ir.Query, context: Context) -> Closed:
     steps, done = _BASE_STEPS + _STEPS_PER_DATUM * context.data_size, []
     ways = np.full((1, _MAX_DRAWS + 1), math.nan)
+    _Enumerator(context, ways.repeat(_WANDERERS, axis=0), steps, wanders=True).finish(query.body)
     while len(ways):
         machine = _Enumerator(context, ways, steps)
         machine.finish(query.body)

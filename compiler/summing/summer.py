@@ -94,7 +94,7 @@ class Summer(Simulation):
         delays = {"all": always, "none": never, "inner": lambda _: bool(self.loops or self.place)}[strategy.delays]
         super().__init__(context, delays, _MAX_UNROLLED)
         self.strategy = strategy
-        self.max_terms = strategy.max_terms
+        self.max_terms, self.max_exits = strategy.max_terms, _MAX_EXITS
         self._effort_left = _BASE_EFFORT + _EFFORT_PER_DATUM * context.data_size + 2 * text_size
         self.summands: dict[int, Summand] = {}  # by the number of the draw's term
         self.watch: Callable[[Weigh], None] = lambda _: None
@@ -140,11 +140,6 @@ class Summer(Simulation):
         if not self.strategy.unrolled.isdisjoint([None, (env[CALLER] or node).span]):
             return Evaluator.turns(self, node, env, values)
         return super().turns(node, env, values)
-
-    def turn(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
-        if not env[CALLER] and len(self.loops[-1].pieces) > _MAX_EXITS:
-            raise Exhausted(f"a finite variable decides when the loop on line {node.span.line} ends")
-        return super().turn(node, env, values)
 
     def is_time_to_roll(self, turns: int, cost: int) -> bool:
         """A loop that only draws is cheap, but unrolled it would make the loops that use its draws unroll too."""

@@ -1,7 +1,8 @@
 """Evaluates a program on terms, which leaves flat, guarded statements and loops over numbers."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from operator import and_, or_
 from typing import NamedTuple
@@ -23,7 +24,7 @@ from ppc.runtime.values import Again, Choice, Primitive, State, Window, describe
 
 Path = tuple[Term, ...]  # the conditions that hold here, within the innermost rolled loop
 
-_MAX_PATH = 300
+_MAX_PATH, _MAX_SPLITS_OF_A_SITE = 300, 32  # conditions, and those of them that one place in the code makes
 _MAX_CASES = 128
 _MAX_SELECTS = 4  # picking among more items than this goes through memory
 _MAX_UNROLLED_EXITS = 16
@@ -58,6 +59,7 @@ class Tracer(Joining[Path]):
         self.root = self.scope = Scope(self)
         self.max_unrolled = max_unrolled
         self.max_terms = max_terms
+        self.max_exits: float = math.inf  # of a loop that is being unrolled, and may go on for ever
         self.count = 0  # of terms and statements
         self.refunded = 0  # those of them that count toward no budget
         self.excused = 0  # those that are unlikely to become code
@@ -68,6 +70,7 @@ class Tracer(Joining[Path]):
         self.max_steps = _BASE_STEPS + _STEPS_PER_DATUM * context.data_size
         self.max_depth = min(self.max_depth, _BASE_DEPTH + 4 * context.data_size)
         self.traced_definitions: dict[ir.Definition, Value] = {}
+        self._open_splits: Counter[ir.Node] = Counter()
         self._tables: dict[tuple[int, ...], Table] = {}
 
     def next_number(self) -> int:
@@ -146,6 +149,16 @@ class Tracer(Joining[Path]):
 
     # Branches.
 
+    def split(self, selector: Varying, arm: Callable[[Value], Steps]) -> Steps:
+        site, open_splits = self.site, self._open_splits
+        if open_splits[site] > _MAX_SPLITS_OF_A_SITE:
+            raise Unsupported("it recurses to a random depth")
+        open_splits[site] += 1
+        try:
+            return (yield from super().split(selector, arm))
+        finally:
+            open_splits[site] -= 1
+
     def cases(self, selector: Varying) -> Iterator[tuple[Value, Path]]:
         assert isinstance(selector, Term)
         if len(self.place) > _MAX_PATH:
@@ -213,6 +226,11 @@ class Tracer(Joining[Path]):
                     return result
             self.limit_turns(turns, node, env)
         return outcome
+
+    def turn(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
+        if not env[CALLER] and len(self.loops[-1].pieces) > self.max_exits:
+            raise Exhausted(f"a random value decides when the loop on line {node.span.line} ends")
+        return super().turn(node, env, values)
 
     def _shortcut_from(
         self, early: tuple[Mark, Sequence[Value]], node: ir.Loop, env: Env, values: Sequence[Value]

@@ -28,6 +28,7 @@ from ppc.runtime.population import Array, Column, Indices, Population
 MAX_HELD_NUMBERS = 2**24  # by one batch
 _MAX_BATCH = 2**14  # columns of this size stay in the cache
 _PROBE_SIZE = 32
+_WORK_OF_PARTING = 3  # in steps, with rejoining
 _DEEP_SPLITS = 3  # under fewer, few particles mean only a rare arm, which a larger batch takes no more often
 _STEPS_A_LOOK = 64  # at the flag that stops a batch
 _BLAMING_SIZE, _BLAMING_STEPS = 256, 20_000
@@ -78,7 +79,7 @@ class Probe:
         """The fewer that take a step together, the more such steps a larger batch will take."""
         growth = max(1, min(particles, _MAX_BATCH) / _PROBE_SIZE)
         more = sum(n * (growth ** (1 - math.log(size, _PROBE_SIZE)) - 1) for size, n in self.parted_steps.items())
-        overhead = (self.steps + more) * WORK_PER_STEP + self.columns * WORK_PER_COLUMN
+        overhead = (self.steps + _WORK_OF_PARTING * more) * WORK_PER_STEP + self.columns * WORK_PER_COLUMN
         return overhead * max(1, particles / _MAX_BATCH) + self.entries * WORK_PER_ENTRY * particles / _PROBE_SIZE
 
 
@@ -90,7 +91,7 @@ class Interpreter:
         np.empty(2**21)  # once glibc has freed a block this large, it stops handing each column's pages back
         self.body = body
         self.delays = delays
-        self.ledger = Ledger()  # of the latest probe
+        self.ledger, self.has_parted = Ledger(), False  # in the latest probe
         self.context = context
 
     def try_probe(self, max_steps: float) -> Probe | None:
@@ -100,6 +101,8 @@ class Interpreter:
             self._run(machine)
         except Stopped:
             return None
+        finally:
+            self.has_parted = bool(machine.parted_steps)
         self.probe = Probe(
             machine.steps, machine.operations, machine.entries, machine.parted_steps, machine.most_held / _PROBE_SIZE
         )
@@ -184,6 +187,7 @@ class _Probing(Batch):
     def count_step(self) -> None:
         if self.splits >= _DEEP_SPLITS:
             self.parted_steps[self.place.size] += 1
+            self.max_steps -= _WORK_OF_PARTING - 1
         super().count_step()
 
     def out_of_steps(self) -> None:
