@@ -4,13 +4,20 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 
+from ppc.compiler.native.arms import dear_arms
 from ppc.compiler.tracing.liveness import Liveness, loops_left, statements_in
+from ppc.compiler.tracing.simplify import made_by
 from ppc.compiler.tracing.terms import Add, Draw, Input, Pause, Pick, Read, Row, Scope, Slot, Store, Term, Weigh
 from ppc.runtime import ops
+from ppc.runtime.distributions.continuous import normal_below, normal_quantile
 from ppc.runtime.ops import Num
 
 # What a term costs a particle, in additions.
-_COSTS = {"uniform": 4, "normal": 14, ops.div: 3, ops.sqrt: 4, ops.exp: 10, ops.log: 8, ops.log1p: 9, ops.lgamma: 35}
+_COSTS = {
+    "uniform": 3, "normal": 8, ops.div: 3, ops.sqrt: 4, ops.exp: 10, ops.log: 8, ops.log1p: 9, ops.lgamma: 35,
+    ops.power: 25, ops.erf: 30, normal_below: 25, normal_quantile: 50, ops.sin: 14, ops.cos: 14, ops.tanh: 18,
+    ops.expm1: 14,
+}  # fmt: skip
 WORK_PER_TERM = 0.12  # what an addition costs a particle, in nominal nanoseconds
 _COST_OF_PAUSE, _COST_OF_LIBRARY_CALL = 20, 100
 
@@ -18,7 +25,7 @@ _COST_OF_PAUSE, _COST_OF_LIBRARY_CALL = 20, 100
 def _cost(term: Term) -> int:
     if not isinstance(term, Draw) and not isinstance(term.op, ops.Op):
         return 1
-    is_call = term.op in (ops.power, *ops.C_FUNCTIONS) or isinstance(term.op, ops.Special)
+    is_call = term.op in ops.C_FUNCTIONS or isinstance(term.op, ops.Special)
     return _COSTS.get(term.op, _COST_OF_LIBRARY_CALL if is_call else 1)
 
 
@@ -38,7 +45,26 @@ class Analysis:
             self._choose_outer_loops()
         self.sizes = Counter({scope: _COST_OF_PAUSE for scope, each in statements_in(root) if each in self.pauses})
         for term in self.live.terms.values():
-            self.sizes[term.scope] += _cost(term) if term.number in self._varying else 0
+            self.sizes[term.scope] += self._cost(term)
+
+    def _cost(self, term: Term) -> int:
+        return _cost(term) if term.number in self._varying and term.number not in self.coins else 0
+
+    @property
+    def function_calls(self) -> int:
+        terms = self.live.terms.values()
+        return sum(isinstance(term.op, ops.Op) and self._cost(term) >= _COSTS[ops.log] for term in terms)
+
+    @cached_property
+    def arms(self) -> dict[tuple[int, int], list[Term]]:
+        return dear_arms(self.live, self._cost)
+
+    @cached_property
+    def coins(self) -> set[int]:
+        """The uniform draws that are only compared with a half, so that one bit will do for each."""
+        tests = (made_by(ops.lt, term) for term in self.live.terms.values())
+        halved = (parts[0] for parts in tests if parts and isinstance(parts[0], Draw) and parts[1] == 0.5)
+        return {draw.number for draw in halved if draw.op == "uniform" and self.live.uses[draw.number] == 1}
 
     def varies(self, number: Num, seen_from: Scope) -> bool:
         if not isinstance(number, Term):

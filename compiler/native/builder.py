@@ -61,6 +61,7 @@ class Builder:
         self.lanes = lanes
         self.routine = routine
         self.fuses = False  # a product into a sum, which rounds once less than the interpreter does
+        self.inlines = True  # the common mathematical functions
         self.lines: Lines = []
         self.symbols: dict[str, int] = {}  # outside functions that the loader must be told of
         self._entry: Lines = []

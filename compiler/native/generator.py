@@ -75,10 +75,8 @@ def layer_widths() -> list[float]:
 def _candidates(code: Builder, words: Register) -> tuple[Num, Register, Num]:
     """For each word in memory: a point in a layer, the layer's width, and whether the layer above covers the point."""
     table = code.constants("widths", layer_widths)
-    layers = [
-        code.binary("lshr", code.load(code.offset(words, at), WORD, False), 64 - _LAYER_BITS)
-        for at in range(code.lanes)
-    ]
+    loads = (code.load(code.offset(words, at), WORD, False) for at in range(code.lanes))
+    layers = [code.binary("lshr", word, 64 - _LAYER_BITS) for word in loads]
     width, inner = code.neighbours([code.offset(table, layer) for layer in layers])
     fraction = code.binary("and", code.load(words, WORD, True), 2**52 - 1)
     x = (from_bits(code, code.binary("or", fraction, ONE_BITS + 2**52)) - 3) * width

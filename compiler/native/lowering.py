@@ -7,10 +7,11 @@ from functools import partial, reduce
 
 from ppc.compiler.native.analysis import Analysis
 from ppc.compiler.native.builder import BIT, POINTER, REAL, WORD, Builder, Lines, Register
-from ppc.compiler.native.mathematics import moderate_exp, routine
-from ppc.compiler.native.regions import POINTER_ARGUMENTS, Extent, Frame, Home, Noise, Segment, Segments, Stretch
+from ppc.compiler.native.mathematics import routine, within
+from ppc.compiler.native.regions import POINTER_ARGUMENTS, Extent, Frame, Home, Segment, Segments, Stretch
 from ppc.compiler.native.weights import summands
 from ppc.compiler.tracing.bounds import bounds_of
+from ppc.compiler.tracing.simplify import made_by
 from ppc.compiler.tracing.terms import (
     Add,
     Check,
@@ -38,6 +39,7 @@ from ppc.runtime.population import Array
 # What a kernel returns. A positive number is a fault: one more than its place in `Module.faults`.
 FINISHED, STOPPED, NEEDS_CAPACITY = 0, -1, -2
 _TURNS_BETWEEN_POLLS = 1024
+_MAX_INLINED = 8  # with more, inlining doubles the time to compile, and gains nothing
 _PLAIN_NUMBERS = frozenset([0, 0.5, 1, 2, 3, 4, math.inf])  # these stay in the code, which they can simplify
 
 
@@ -79,6 +81,7 @@ def lower(
     module.keeps_buffers = reports_buffers or module.resamples
     code = Builder(lanes, routine)
     code.fuses = can_reject
+    code.inlines = can_reject or analysis.function_calls <= _MAX_INLINED
     params = [(POINTER if at < POINTER_ARGUMENTS else WORD, False) for at in range(len(Frame._fields))]
     code.define("kernel", params, lambda *args: _Lowering(code, Frame(*args), analysis, module, max_turns).run(outputs))
     module.text, module.symbols = code.text(), code.symbols
@@ -101,6 +104,8 @@ class _Lowering:
         self.segments = Segments(code, frame)
         self.regions: dict[Scope, _Region] = {}
         self.homes: dict[int, Home] = {}
+        self.in_arms = {term.number for arm in analysis.arms.values() for term in arm}
+        self.postponed: set[int] = set()  # those of them that wait only for their choice
         self.table_places: dict[int, int] = {}
         self.first_of_length: dict[int, int] = {}  # tables of one length share the work on an index
         self.gathers: list[tuple[int, Lines]] = []
@@ -133,16 +138,33 @@ class _Lowering:
     # Terms.
 
     def values(self, scope: Scope, numbers: Sequence[Num]) -> list[Num]:
-        for term in in_order(numbers, lambda term: term.number in self.homes):
-            region, varies = self.regions[term.scope], self.analysis.varies(term, term.scope)
-            if isinstance(term, Row):
-                self.homes[term.number] = self.lay_out(term, region)
+        for term in in_order(numbers, lambda term: term.number in self.homes or term.number in self.postponed):
+            if term.number in self.in_arms:
+                self.postponed.add(term.number)
                 continue
-            args = [self.fetch(arg, region) for arg in term.args[: 1 if isinstance(term, Read) else None]]
+            region, varies = self.regions[term.scope], self.analysis.varies(term, term.scope)
             with self.code.writing(region.stretch.lines if varies else region.shared):
-                value = self.code.register(self.compute(term, args, region), _element(term), varies)
-            self.homes[term.number] = Home(value, region.segment if varies else None)
+                self.write(term, region, varies)
         return [self.fetch(number, self.regions[scope]) for number in numbers]
+
+    def write(self, term: Term, region: _Region, varies: bool) -> None:
+        if isinstance(term, Row):
+            self.homes[term.number] = self.lay_out(term, region)
+            return
+        args = [self.operand(term, at, region) for at in range(1 if isinstance(term, Read) else len(term.args))]
+        value = self.code.register(self.compute(term, args, region), _element(term), varies)
+        self.homes[term.number] = Home(value, region.segment if varies else None)
+
+    def operand(self, term: Term, position: int, region: _Region) -> Num:
+        code, arg, arm = self.code, term.args[position], self.analysis.arms.get((term.number, position))
+        if not arm:
+            return self.fetch(arg, region)
+        test, result = self.fetch(term.args[0], region), code.variable(0, _element(arg), True)
+        with code.when(code.any(ops.invert(test) if position == 2 or term.op is ops.either else test)):
+            for each in arm:
+                self.write(each, region, True)
+            result.set(self.fetch(arg, region))
+        return result.get()
 
     def fetch(self, number: Num, region: _Region) -> Num:
         if not isinstance(number, Term):
@@ -172,8 +194,10 @@ class _Lowering:
     def compute(self, term: Term, args: Sequence[Num], region: _Region) -> Num:
         code = self.code
         match term:
+            case Draw() if term.number in self.analysis.coins:
+                return where(region.stretch.coin(code), 0.25, 0.75)  # LLVM folds this into its comparison
             case Draw():
-                return region.stretch.noise.setdefault(term.op, Noise(code, term.op)).draw()
+                return region.stretch.draw(code, term.op)
             case Lookup():
                 place = self.table_places.setdefault(id(term.op), len(self.module.tables))
                 self.module.tables[place : place + 1] = [term.op]
@@ -190,8 +214,11 @@ class _Lowering:
             case Input():
                 return code.load(self.point_address(self.frame.points, args[0], region), REAL, True)
         op: Op = term.op
-        if op is ops.exp and isinstance(args[0], Register) and term.args[0].is_surely_between(-700, 700):
-            return moderate_exp(code, args[0])
+        first = term.args[0]
+        if op is ops.exp and (inner := made_by(ops.log, first)) and first.scope is term.scope:
+            return where((x := self.fetch(inner[0], region)) >= 0, abs(x), math.nan)
+        if getattr(args[0], "is_vector", False) and (unchecked := within(op, bounds_of(first))):
+            return unchecked(code, args[0])
         return op(*self.loaded(args, (float, int)))
 
     def index(self, number: Num, size: Num) -> Register:
@@ -223,6 +250,7 @@ class _Lowering:
     # Statements.
 
     def statements(self, scope: Scope) -> None:
+        checked: set[int | None] = set()
         for statement in scope.statements:
             if isinstance(statement, Pause):
                 if statement in self.analysis.pauses:
@@ -233,7 +261,9 @@ class _Lowering:
                 self.weigh(scope, statement)
             elif isinstance(statement, Check):
                 guard, *quoted = statement.operands
-                self.at(scope, [guard, *quoted], partial(self.check, statement, quoted))
+                if (number := getattr(guard, "number", None)) is None or number not in checked:
+                    checked.add(number)
+                    self.at(scope, [guard, *quoted], partial(self.check, statement, quoted))
             elif isinstance(statement, Store) and statement.column.number in self.module.columns:
                 self.at(scope, statement.operands, partial(self.store, statement))
             elif isinstance(statement, Add):
@@ -286,7 +316,11 @@ class _Lowering:
             signed = zip(values, [ops.add] * len(parts.added) + [ops.sub] * len(parts.subtracted), strict=True)
             change = reduce(_accumulate, sorted(signed, key=lambda part: getattr(part[0], "is_vector", -1)), None)
             refuse = partial(self.check, fault, [quoted], region)
-            region.segment.weights.add(mask, 0.0 if change is None else change, [factor, divisor], is_safe, refuse)
+            sizes = [
+                _log_size(each) if scope in self.analysis.outer else math.inf for each in (parts.factor, parts.divisor)
+            ]
+            factors = list(zip((factor, divisor), sizes, strict=True))
+            region.segment.weights.add(mask, 0.0 if change is None else change, factors, is_safe, refuse)
 
         self.at(scope, [statement.guard, parts.factor, parts.divisor, *parts.added, *parts.subtracted], write)
 
@@ -436,6 +470,12 @@ class _Lowering:
         segments.loops.pop()
         self.homes.update((term.number, Home(variable.get())) for term, variable in zip(exports, results, strict=True))
         self.begin_segment(scope)
+
+
+def _log_size(factor: Num) -> float:
+    """The most that its log can be away from zero."""
+    bounds = None if factor is None else bounds_of(factor)
+    return max(-math.log(bounds[0]), math.log(bounds[1])) if bounds and bounds[0] > 0 else math.inf
 
 
 def _accumulate(total: Num, part: tuple[Num, Op]) -> Num:

@@ -14,6 +14,7 @@ from ppc.compiler.native.weights import Weights
 from ppc.runtime.ops import Num, where
 
 _VECTORS_PER_FILL = 32
+_COINS_PER_WORD = 52
 
 
 class Frame(NamedTuple):
@@ -60,7 +61,7 @@ class Noise:
 
     def supply(self, frame: Frame, setup: Lines) -> None:
         code, words = self.code, self.count * self.code.lanes
-        size = words * 2 * math.ceil(_VECTORS_PER_FILL / 2 / self.count)
+        size = words * math.ceil(_VECTORS_PER_FILL / self.count)
         stock = code.allocate(f"[{size} x double]")
         with code.writing(setup):
             used = code.variable(size, WORD, False)
@@ -79,6 +80,15 @@ class Stretch:
     lines: Lines
     mask: Num = True
     noise: dict[str, Noise] = field(default_factory=dict)
+    coins: list[Register] = field(default_factory=list)  # a random word for each bit of it that is still unused
+
+    def draw(self, code: Builder, name: str) -> Register:
+        return self.noise.setdefault(name, Noise(code, name)).draw()
+
+    def coin(self, code: Builder) -> Num:
+        if not self.coins:
+            self.coins += [code.convert("bitcast", self.draw(code, "words"), WORD)] * _COINS_PER_WORD
+        return code.binary("shl", self.coins.pop(), len(self.coins)) < 0
 
 
 @dataclass(eq=False)

@@ -2,25 +2,29 @@
 
 (defn ppc/unit [] (- 1.0 (ppc/uniform)))
 
-;; Marsaglia and Tsang (2000), for a shape of 1 or more.
+;; Marsaglia and Tsang (2000), for a shape of 1 or more. The first test bounds the second by its Taylor series.
 (defn ppc/large-gamma [shape]
   (let [d (- shape (/ 1.0 3))
         c (/ (sqrt (* 9.0 d)))]
     (loop []
       (let [z (ppc/normal)
-            root (+ 1.0 (* c z))
+            u (ppc/uniform)
+            step (* c z)
+            root (+ 1.0 step)
             v (* root root root)]
-        (if (< (log (ppc/unit)) (+ (* 0.5 z z) (* d (+ (- 1.0 v) (log v)))))
+        (if (or (> (* u (min root 1.0)) (* (* 0.75 d) (* (* step step) (* step step))))
+                (< (log (- 1.0 u)) (+ (* 0.5 z z) (* d (+ (- 1.0 v) (log v))))))
           (* d v)
           (recur))))))
 
 (defn ppc/log-gamma [shape]
-  (+ (log (ppc/large-gamma (+ shape 1.0))) (/ (log (ppc/unit)) shape)))
+  (let [large (log (ppc/large-gamma (if (< shape 1.0) (+ shape 1.0) shape)))]
+    (if (< shape 1.0) (+ large (/ (log (ppc/unit)) shape)) large)))
 
 (defn ppc/small-poisson [rate]
   (loop [k 0.0, chance (exp (- rate)), left (ppc/unit)]
     (if (and (> left chance) (> chance 1e-18))
-      (recur (+ k 1.0) (/ (* chance rate) (+ k 1.0)) (- left chance))
+      (recur (+ k 1.0) (* chance (* rate (/ (+ k 1.0)))) (- left chance))
       k)))
 
 ;; Hörmann (1993), transformed rejection, for a rate of 10 or more.
@@ -44,12 +48,13 @@
 (defn ppc/poisson [rate]
   (if (< rate 12.0) (ppc/small-poisson rate) (ppc/large-poisson rate)))
 
-;; Counts the successes by stepping over the failures between them.
 (defn ppc/small-binomial [trials chance]
-  (let [scale (log1p (- (min chance (- 1.0 chance))))
-        rare (loop [k 0.0, left trials]
-               (let [left (- left 1.0 (floor (abs (/ (log (ppc/unit)) scale))))]
-                 (if (>= left 0.0) (recur (+ k 1.0) left) k)))]
+  (let [lesser (min chance (- 1.0 chance))
+        odds (/ lesser (- 1.0 lesser))
+        rare (loop [k 0.0, mass (exp (* trials (log1p (- lesser)))), left (ppc/unit)]
+               (if (and (> left mass) (> mass 1e-18) (< k trials))
+                 (recur (+ k 1.0) (* mass (* (* odds (- trials k)) (/ (+ k 1.0)))) (- left mass))
+                 k))]
     (if (> chance 0.5) (- trials rare) rare)))
 
 ;; The median of the trials' uniforms is a beta draw, and settles half of them (Devroye 1986).

@@ -11,6 +11,7 @@ from ppc.compiler.tracing.carrying import Buffer, Unsupported
 from ppc.compiler.tracing.grouping import Grouping
 from ppc.compiler.tracing.joins import is_in_memory
 from ppc.compiler.tracing.labels import StoredMap
+from ppc.compiler.tracing.lightening import lighten
 from ppc.compiler.tracing.terms import Draw, Pause, Scope, Term
 from ppc.compiler.tracing.tracer import Exhausted, Tracer
 from ppc.grammar import ir
@@ -32,7 +33,7 @@ from ppc.runtime.values import Closure, Memo, Primitive, Window
 
 # Short loops are unrolled. If rolling the others leaves something that cannot be traced, all are.
 _UNROLLING_BUDGETS = (400, 20_000)
-_MAX_TERMS = 40_000
+_MAX_TERMS, _MAX_EXITS = 40_000, 32
 _MAX_OUTPUTS = 64  # a longer collection is worth a loop
 LARGEST_NORMAL = 9.0
 Machine = TypeVar("Machine", bound="Simulation")
@@ -51,13 +52,17 @@ class Trace:
 
 def trace(body: ir.Node, context: Context, delays: Delays) -> Trace:
     tracer, value = trace_with(partial(Simulation, context, delays), body, is_filter=True)
-    return tracer.finished(value)
+    found = tracer.finished(value)
+    tracer.max_terms += 4 * tracer.count  # what is made now takes the place of other terms
+    lighten(found.root, list(shapes.leaves(value)))
+    return found
 
 
 def trace_with(make: Callable[[int], Machine], body: ir.Node, *, is_filter: bool = False) -> tuple[Machine, Value]:
     """`make` gives a tracer with a budget for unrolling. The outcome is None if every run fails."""
     for budget in _UNROLLING_BUDGETS:
         tracer = make(budget)
+        tracer.max_exits = _MAX_EXITS if is_filter else tracer.max_exits
         tracer.site, tracer.looks_ahead, tracer.is_filter = body, True, is_filter
         try:
             ends = tracer.run(tracer.attempt(tracer.whole_query(body)))

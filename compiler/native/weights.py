@@ -11,7 +11,8 @@ from ppc.compiler.tracing.terms import Scope, Term
 from ppc.runtime import ops
 from ppc.runtime.ops import Num, where
 
-_SAFE = 1e150
+_SAFE = 1e100
+_MAX_DRIFT = math.log(1e50)  # how far unchecked factors may take a product beyond that
 _MAX_SUMMANDS = 16
 
 
@@ -53,28 +54,39 @@ class Weights:
         self.code = code
         self.logs = code.variable(initial, REAL, True)
         self.products = [code.variable(1.0, REAL, True) for _ in range(2)]
-        self.has_products = False
+        self.drifts = [0.0, 0.0]
+        self.are_used = [False, False]
 
     def alive(self) -> Num:
         return self.logs.get() > -math.inf
 
     def add(
-        self, mask: Num, change: Num, factors: list[Num], is_safe: bool, refuse: Callable[[Num, Num], None]
+        self,
+        mask: Num,
+        change: Num,
+        factors: list[tuple[Num, float]],
+        is_safe: bool,
+        refuse: Callable[[Num, Num], None],
     ) -> None:
-        """`refuse` gets the lanes whose log weight is NaN or infinitely large, and that weight."""
+        """Each factor comes with a bound on the size of its log, which is infinite in a loop.
+
+        `refuse` gets the lanes whose log weight is NaN or infinitely large, and that weight.
+        """
         code = self.code
         change = code.register(where(mask, change, 0.0), REAL, True)
-        used = [
-            (product, where(mask, factor, 1.0))
-            for product, factor in zip(self.products, factors, strict=True)
-            if factor is not None
-        ]
-        earlier = [product.get() for product, _ in used]
-        is_usual = is_safe or change < math.inf
-        for (product, factor), before in zip(used, earlier, strict=True):
-            product.set(after := before * factor)
-            is_usual &= (after > 1 / _SAFE) & (after < _SAFE)
-            self.has_products = True
+        is_usual, used, earlier = is_safe or change < math.inf, [], []
+        for at, (product, (factor, size)) in enumerate(zip(self.products, factors, strict=True)):
+            if factor is None:
+                continue
+            used.append((product, factor := where(mask, factor, 1.0)))
+            earlier.append(product.get())
+            product.set(after := earlier[-1] * factor)
+            self.are_used[at] = True
+            if self.drifts[at] + size < _MAX_DRIFT:
+                self.drifts[at] += size
+            else:
+                is_usual &= (after > 1 / _SAFE) & (after < _SAFE)
+                self.drifts[at] *= size == math.inf  # a loop may take no turn
         added = code.variable(change, REAL, True)
         if is_usual is not True:
             with code.when(code.any(ops.invert(is_usual)), rarely=True):
@@ -90,6 +102,9 @@ class Weights:
 
     def total(self) -> Num:
         logs = self.logs.get()
-        if self.has_products:
-            logs += normal_log(self.code, self.products[0].get() / self.products[1].get())
+        top, bottom = (product.get() for product in self.products)
+        if self.are_used[0]:
+            logs += normal_log(self.code, top / bottom)
+        elif self.are_used[1]:
+            logs -= normal_log(self.code, bottom)
         return where(logs > -math.inf, logs, -math.inf)  # a dead lane may have met a NaN since

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import product
 
 from ppc.runtime import ops
+from ppc.runtime.distributions.continuous import normal_below
 from ppc.runtime.ops import Num, Op, Varying
 from ppc.runtime.population import Array
 
@@ -36,13 +37,26 @@ def result_bounds(op: Op, args: Sequence[Num]) -> Bounds:
     if op is ops.absolute or (op is ops.mul and args[0] is args[1]):
         nearest, farthest = max(low, -high, 0), max(-low, high)
         return (nearest, farthest) if op is ops.absolute else (float(nearest) * nearest, float(farthest) * farthest)
-    is_monotone = op in (ops.add, ops.sub, ops.neg, *_RISING)
+    if op in (ops.sin, ops.cos):
+        return (-1.0, 1.0) if max(-low, high) < math.inf else None
+    if op is normal_below:
+        return 0.0, 1.0
+    if op is ops.lgamma:
+        return (-1.0, max(op(float(low)), op(float(high))) + 1) if low > 0 else None
+    is_monotone = (op is ops.log1p and low >= -1) or op in (ops.add, ops.sub, ops.neg, *_RISING)
     if op is ops.mul:
         is_monotone = not any(a[0] <= 0 <= a[1] and math.inf in (-b[0], b[1]) for a, b in (ranges, ranges[::-1]))
     if is_monotone or (op is ops.div and (low > 0 or high < 0)) or (op in (ops.sqrt, ops.log) and low >= 0):
         corners = [op(*map(float, corner)) for corner in product(*ranges)]
-        return None if any(map(math.isnan, corners)) else (min(corners), max(corners))
+        if not any(map(math.isnan, corners)):
+            return min(corners), min(max(corners), 1.0) if op is ops.div and _is_share(*args) else max(corners)
     return None
+
+
+def _is_share(part: Num, whole: Num) -> bool:
+    """Whether `whole` is the sum of `part` and another number, and neither is negative."""
+    summands = whole.args if getattr(whole, "op", None) is ops.add else ()
+    return any(each is part for each in summands) and all(verdict(ops.le, 0, each) for each in summands)
 
 
 def verdict(op: Op, a: Num, b: Num) -> bool | None:

@@ -1,6 +1,6 @@
 """Which terms of a trace are needed, and which of them are used after their loop has ended."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from ppc.compiler.tracing.terms import Read, Scope, Slot, Statement, Store, Term
@@ -29,6 +29,7 @@ class Liveness:
         self, root: Scope, outputs: Sequence[Num], kept: Sequence[Slot], counts: Callable[[Statement], bool]
     ) -> None:
         self.terms: dict[int, Term] = {}
+        self.uses = Counter[int]()
         self.exports: defaultdict[Scope, dict[int, Term]] = defaultdict(dict)
         self.columns: dict[int, int] = {}  # the place in memory of each buffer column that is read
         self._stores: defaultdict[int, list[tuple[Scope, Num]]] = defaultdict(list)
@@ -50,6 +51,7 @@ class Liveness:
         return [slot for slot in loop.slots if slot.number in self.terms]
 
     def _use(self, user: Scope, term: Term) -> None:
+        self.uses[term.number] += 1
         for loop in loops_left(term, user):
             self.exports[loop][term.number] = term
         if term.number not in self.terms:

@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from ppc.grammar.errors import Error
 from ppc.runtime import ops
@@ -24,10 +25,16 @@ beta_below, beta_from_below = Special("betainc", "betainc"), Special("betaincinv
 
 
 def _symmetric(below: Callable[..., Num], quantile: Callable[..., Num]) -> Tails:
-    """For a family whose last two parameters are a centre and a scale."""
+    """For a family whose last two parameters are a centre and a scale. `below` is asked only up to zero."""
+
+    def tail(is_lower: bool, x: Num, *p: Num) -> Num:
+        z = (x - p[-2]) / p[-1]
+        smaller = below(*p[:-2], -abs(z))  # the same for both tails, so that a trace computes it once
+        return where(z < 0, smaller, 1 - smaller) if is_lower else where(z < 0, 1 - smaller, smaller)
+
     return Tails(
-        lambda x, *p: below(*p[:-2], (x - p[-2]) / p[-1]),
-        lambda x, *p: below(*p[:-2], (p[-2] - x) / p[-1]),
+        partial(tail, True),
+        partial(tail, False),
         lambda u, *p: p[-2] + p[-1] * quantile(*p[:-2], u),
         lambda u, *p: p[-2] - p[-1] * quantile(*p[:-2], u),
     )
@@ -167,13 +174,16 @@ normal = Family(
     _symmetric(normal_below, normal_quantile),
     moments=lambda mean, sd: [(mean, sd * sd)],
     bulk=lambda mean, sd: (mean, sd),
-    far_tails=_symmetric(_far_normal_below, _far_normal_quantile),
+    far_tails=_symmetric(_far_normal_below, _far_normal_quantile)._replace(
+        below=lambda x, mean, sd: _far_normal_below((x - mean) / sd),
+        above=lambda x, mean, sd: _far_normal_below((mean - x) / sd),
+    ),
 )  # fmt: skip
 laplace = Family(
     "laplace", [_LOCATION, _SCALE], Kind.FLOAT, REAL,
     lambda x, loc, scale: -abs(x - loc) / scale - log(2 * scale),
     lambda noise, loc, scale: loc + scale * where(noise.uniform() < 0.5, -1.0, 1.0) * _standard_exponential(noise),
-    _symmetric(lambda z: where(z < 0, 0.5 * exp(z), 1 - 0.5 * exp(-z)), _laplace_quantile),
+    _symmetric(lambda z: 0.5 * exp(z), _laplace_quantile),
     moments=lambda loc, scale: [(loc, 2 * scale * scale)],
 )  # fmt: skip
 cauchy = Family(

@@ -57,6 +57,8 @@ def _check(dist: Dist, low: Num, high: Num) -> None:
     def complaint(low: Num, high: Num) -> Error:
         return Error(f"truncated needs bounds with some probability between them, but got {low} and {high}")
 
+    # This draws any delayed parameter, as the mass would. A trace can then share that with the density.
+    dist = dist.with_parts([ops.maximum(each, -math.inf) for each in dist.params])
     ops.require(_log_mass(dist, low, high) > -math.inf, complaint, low, high)
 
 

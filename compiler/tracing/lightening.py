@@ -1,0 +1,133 @@
+"""Takes dear operations out of what only the weights need. A weight changes only in its last digits.
+
+Work on data alone goes into tables, and divisors and logs are shared.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ppc.compiler.tracing.bounds import bounds_of, bounds_of_entries
+from ppc.compiler.tracing.derivatives import STEPS
+from ppc.compiler.tracing.liveness import Liveness, statements_in
+from ppc.compiler.tracing.rewriting import rebuilt, reopened
+from ppc.compiler.tracing.simplify import made_by
+from ppc.compiler.tracing.terms import Lookup, Scope, Term, Weigh, in_order
+from ppc.runtime import ops
+from ppc.runtime.ops import Kind, Num, Op, Special
+from ppc.runtime.population import Array
+
+_MODERATE = 1e100
+_MAX_FACTORS = 3
+_ENTRIES_WORTH_SCIPY = 100_000
+_GENTLE = frozenset(
+    [ops.add, ops.sub, ops.mul, ops.neg, ops.absolute, ops.minimum, ops.maximum, ops.select, ops.to_float, ops.exp]
+)
+_DEAR = frozenset([ops.div, ops.sqrt, ops.exp, ops.log, ops.log1p, ops.power, *ops.C_FUNCTIONS])
+
+
+def lighten(root: Scope, outputs: Sequence[Num]) -> None:
+    lightener = _Lightener(root, outputs)
+    for scope, statement in statements_in(root):
+        if isinstance(statement, Weigh):
+            with reopened(scope):
+                statement.log_weight = lightener.lighter(statement.log_weight)
+
+
+def _is_moderate(number: Num) -> bool:
+    """Whether it is surely positive, and far from overflow and underflow."""
+    bounds = bounds_of(number)
+    return bounds is not None and bounds[0] > 1 / _MODERATE and bounds[1] < _MODERATE
+
+
+def _touchy(term: Term) -> Sequence[Num]:
+    """What must stay as it is: a last digit could move a step a long way, or leave a function's domain."""
+    if not isinstance(term.op, Op) or term.op in STEPS:
+        return [term]
+    if term.op in _GENTLE or (term.op is ops.log1p and term.args[0].is_surely_between(-0.5, math.inf)):
+        return []
+    return [arg for arg in term.args[term.op is ops.div :] if not _is_moderate(arg)]
+
+
+class _Data(NamedTuple):
+    """A term that is made from constants, and from the entries at one index of constant arrays."""
+
+    index_term: Term
+    values: Array
+    is_dear: bool
+
+
+class _Lightener:
+    def __init__(self, root: Scope, outputs: Sequence[Num]) -> None:
+        live = Liveness(root, outputs, (), lambda _: True).terms.values()
+        exact = [*outputs, *(each for term in live for each in _touchy(term))]
+        self._exact = Liveness(root, exact, (), lambda each: not isinstance(each, Weigh)).terms
+        quotients = (made_by(ops.div, term) for term in live)
+        self._divisions = Counter(parts[1].number for parts in quotients if parts and isinstance(parts[1], Term))
+        self._lighter: dict[int, Num] = {}
+        self._data: dict[int, _Data | None] = {}
+
+    def lighter(self, number: Num) -> Num:
+        def is_done(term: Term) -> bool:
+            if term.number not in self._lighter and (data := self._as_data(term)) and data.is_dear:
+                bounds = None if term.kind is Kind.BOOL else bounds_of_entries(data.values)
+                self._lighter[term.number] = Lookup.of(term.kind, data.values, [data.index_term], bounds)
+            return term.number in self._lighter or term.number in self._exact or not term.scope.is_open
+
+        def new(each: Num) -> Num:
+            return self._lighter.get(each.number, each) if isinstance(each, Term) else each
+
+        for term in in_order([number], is_done):
+            same = rebuilt(term, list(map(new, term.args)))
+            is_plain = isinstance(same, Term) and same.op is term.op
+            self._lighter[term.number] = self._cheaper(same) if is_plain else same
+        return new(number)
+
+    def _cheaper(self, term: Term) -> Num:
+        if term.op is ops.log and (found := self._log_by_parts(term.args[0], term.scope, _MAX_FACTORS)) is not None:
+            return found
+        if term.op is ops.div and _is_moderate(divisor := term.args[1]):
+            is_fixed = not isinstance(divisor, Term) or divisor.scope is not term.scope
+            if is_fixed or self._divisions[divisor.number] > 1:
+                return term.args[0] * (1.0 / divisor)
+        return term
+
+    def _as_data(self, number: Term) -> _Data | None:
+        for term in in_order([number], lambda each: each.number in self._data):
+            if isinstance(term, Lookup):
+                self._data[term.number] = _Data(term.args[0], term.op, False)
+            else:
+                self._data[term.number] = self._combined(term) if isinstance(term.op, Op) else None
+        return self._data[number.number] if number.scope.is_open else None
+
+    def _combined(self, term: Term) -> _Data | None:
+        found = [
+            self._data[arg.number] if arg.scope is term.scope else None for arg in term.args if isinstance(arg, Term)
+        ]
+        parts = [each for each in found if each]
+        if len(parts) < len(found) or len({(each.index_term.number, len(each.values)) for each in parts}) != 1:
+            return None
+        is_special, arrays = isinstance(term.op, Special), (each.values for each in parts)
+        is_short = is_special and len(parts[0].values) < _ENTRIES_WORTH_SCIPY
+        compute = np.vectorize(term.op, [float]) if is_short else term.op.on_arrays
+        with np.errstate(all="ignore"):
+            values = compute(*[next(arrays) if isinstance(arg, Term) else arg for arg in term.args])
+        is_dear = is_special or term.op in _DEAR or any(each.is_dear for each in parts)
+        return _Data(parts[0].index_term, np.ascontiguousarray(values, float), is_dear)
+
+    def _log_by_parts(self, number: Num, scope: Scope, depth: int) -> Num | None:
+        """The log of a product of exponentials, and of factors whose logs the turns of `scope` share."""
+        if not depth or not _is_moderate(number):
+            return None
+        if not isinstance(number, Term):
+            return ops.log(number)
+        if number.scope.is_open and (parts := made_by(ops.exp, number)):
+            return ops.to_float(parts[0])
+        if number.scope.is_open and (parts := made_by(ops.mul, number) or made_by(ops.div, number)):
+            a, b = (self._log_by_parts(part, scope, depth - 1) for part in parts)
+            if a is not None and b is not None:
+                return a + b if number.op is ops.mul else a - b
+        return ops.log(number) if number.scope.depth < scope.depth else None
