@@ -20,8 +20,6 @@ from ppc.grammar.toplevel import as_query, code_in, is_declaration, mentions, na
 from ppc.grammar.values import Symbol, Value
 from ppc.grammar.versions import History, Version, Write, latest
 
-__all__ = ["Library", "Namespace", "Program", "is_declaration", "select_query", "top_level"]
-
 _HEADS_IN_LET = ("def", "defn", "defn-", "defm")
 _MAKES_QUERY, _QUOTES = re.compile(r"\(query\s"), re.compile(r"['`]|\(quote\s")
 _MAX_EXPANSIONS, _MAX_NESTED_MACROS = 20_000, 10

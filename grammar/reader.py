@@ -2,13 +2,10 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from decimal import Decimal
 from fractions import Fraction
-from functools import cache
-from pathlib import Path
-
-from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedInput, UnexpectedToken
-from lark.visitors import Transformer_NonRecursive
+from typing import cast
 
 from ppc.grammar.errors import Error, Source, Span, is_arity_fault
 from ppc.grammar.forms import MAX_NESTING, TOO_DEEP, Form, Kind, build
@@ -24,6 +21,11 @@ _PREFIXES = {
     "@": "deref", "#'": "var", "#=": "read-eval",
 }  # fmt: skip
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
+_COMMON_TOKEN = re.compile(
+    r"""(?s)(?:[\s,]+|;[^\r\n]*)*+(?:(?P<atom>[^\s,";@^`~()\[\]{}\\#'][^\s,";@^`~()\[\]{}\\]*|##[-A-Za-z]+)"""
+    r"""|(?P<collection>#?[({]|\[)|(?P<closer>[)\]}])|(?P<string>"[^"\\]*+(?:\\.[^"\\]*+)*+")"""
+    r"""|(?P<prefixed>~@|['`~@])|(?P<end>\Z)|(?P<other>.))"""
+)
 _NUMBER = re.compile(
     r"(?P<sign>[-+]?)(?:(?P<decimal>0|[1-9]\d*)N?|0[xX](?P<hex>[\da-fA-F]+)N?|0(?P<octal>[0-7]+)N?"
     r"|(?P<radix>[1-9]\d?)[rR](?P<digits>[\da-zA-Z]+)|(?P<top>\d+)/(?P<bottom>\d+)"
@@ -34,80 +36,50 @@ _MAX_PARAMETERS = 20
 
 def read(source: Source, start: int = 0, end: int | None = None) -> list[Form]:
     """The forms of a source, or of a stretch of it."""
-    text = source.text[start:end]
+    end = len(source.text) if end is None else end
+    with suppress(Error):
+        if (forms := _read_common(source, start, end)) is not None:
+            return forms
+    from ppc.grammar.parsing import parse  # Lark is slow to load
+
+    return parse(source, start, end, _built)
+
+
+def _read_common(source: Source, start: int, end: int) -> list[Form] | None:
+    """The forms of a text that has only everyday syntax. Whatever is unusual or wrong is left to the grammar."""
+    opened: list[tuple[str, str, int, list[Form]]] = []  # a rule, its first token, its start, and the forms around it
+    forms: list[Form] = []
+    parts: Sequence[Form]
+    for found in _COMMON_TOKEN.finditer(source.text, start, end):
+        rule = found.lastgroup or ""
+        token, (begin, stop), parts = found[rule], found.span(rule), ()
+        if rule in ("collection", "prefixed"):
+            opened.append((rule, token, begin, forms))
+            forms = []
+            continue
+        if rule == "closer" and opened and _CLOSERS.get(opened[-1][1][-1]) == token:
+            parts, (rule, token, begin, forms) = forms, opened.pop()
+        elif rule not in ("atom", "string"):
+            return forms if rule == "end" and not opened else None
+        form = _built(rule, token, Span(source, begin, stop), parts)
+        while opened and opened[-1][0] == "prefixed":
+            rule, token, begin, forms = opened.pop()
+            form = _built(rule, token, Span(source, begin, stop), [cast(Form, form)])
+        forms.append(cast(Form, form))
+    return None
+
+
+def _built(rule: str, token: str, span: Span, parts: Sequence[Form]) -> Form | list[Form]:
     try:
-        tree: Tree[Token] = _parser().parse(text)
-    except UnexpectedInput as fault:
-        raise _syntax_error(Source(source.name, source.text[:start] + text), fault) from None
-    builder = _Builder(source, start)
-    forms: list[Form] = builder.transform(tree)
-    return forms
+        return cast("Form | list[Form]", getattr(_RULES, rule)(token, span, *parts))
+    except TypeError as fault:
+        if not is_arity_fault(fault):
+            raise
+        raise Error("this needs exactly one form after it", span) from None
 
 
-@cache
-def _parser() -> Lark:
-    return Lark(Path(__file__).with_name("clojure.lark").read_text(encoding="utf-8"), parser="lalr", lexer="basic")
-
-
-def _syntax_error(source: Source, fault: UnexpectedInput) -> Error:
-    if isinstance(fault, UnexpectedCharacters):
-        at = fault.pos_in_stream or 0
-        unclosed = source.text.startswith(('"', '#"'), at)
-        message = "this string is never closed" if unclosed else f"unexpected character {fault.char}"
-        return Error(message, Span(source, at, at + 1))
-    assert isinstance(fault, UnexpectedToken)
-    token, at_end = fault.token, fault.token.type == "$END"
-    opened: list[Token] = []
-    suspect = None  # the first bracket that the indentation says should have been closed
-    for earlier in _parser().lex(source.text[: None if at_end else token.start_pos]):
-        is_outdented = opened and earlier.line != opened[-1].line and (earlier.column or 0) <= (opened[-1].column or 0)
-        if is_outdented and not earlier.type.startswith("CLOSE"):
-            suspect = suspect or opened[-1]
-        if earlier.type.startswith("OPEN"):
-            opened.append(earlier)
-        elif earlier.type.startswith("CLOSE"):
-            opened.pop()
-    here = _place(source, token)
-    if not opened:
-        return Error("a form must follow this" if at_end else f"{token} closes nothing", here)
-    opener = _place(source, suspect if at_end and suspect else opened[-1])
-    closer = _CLOSERS[opener.text[-1]]
-    if at_end:
-        return Error(f"this {opener.text} is never closed: a {closer} is missing", opener)
-    if token == closer:
-        return Error(f"a form is missing before this {token}", here)
-    return Error(f"found {token} where the {opener.text} at {opener.line}:{opener.column} needs its {closer}", here)
-
-
-def _place(source: Source, token: Token, offset: int = 0) -> Span:
-    start = offset + (token.start_pos or 0)
-    return Span(source, start, start + len(token))
-
-
-class _Builder(Transformer_NonRecursive[Token, list[Form]]):
+class _Rules:
     """One method for each rule of the grammar. A rule that reads as nothing, or as several forms, gives a list."""
-
-    def __init__(self, source: Source, offset: int) -> None:
-        super().__init__(visit_tokens=False)
-        self.source = source
-        self.offset = offset
-
-    def _call_userfunc(self, tree: Tree[Token], new_children: Sequence[Value] | None = None) -> Value:
-        # Lark would wrap our errors in its own.
-        parts = [part for child in new_children or () for part in (child if type(child) is list else [child])]
-        if tree.data == "start":
-            return parts
-        token, *rest = parts
-        span = _place(self.source, token, self.offset)
-        if rest:
-            last = _place(self.source, rest[-1], self.offset) if isinstance(rest[-1], Token) else rest[-1].span
-            span = span._replace(end=last.end)
-        try:
-            return getattr(self, tree.data)(str(token), span, *rest)
-        except TypeError as fault:
-            if not is_arity_fault(fault):
-                raise
-            raise Error("this needs exactly one form after it", span) from None
 
     def discard(self, token: str, span: Span, *dropped: Form) -> list[Form]:
         return []
@@ -146,7 +118,7 @@ class _Builder(Transformer_NonRecursive[Token, list[Form]]):
         return form
 
     def collection(self, token: str, span: Span, *parts: Form) -> Form | list[Form]:
-        items = list(parts[:-1])
+        items = list(parts)
         if token in ("(", "[", "#{"):
             return _nest("list" if token == "(" else "vector" if token == "[" else "set", span, items)
         if token == "#(":
@@ -162,6 +134,9 @@ class _Builder(Transformer_NonRecursive[Token, list[Form]]):
                 if isinstance(key.value, Keyword | Symbol) and "/" not in key.value.name:
                     key.value = type(key.value)(f"{space}/{key.value.name}")
         return form
+
+
+_RULES = _Rules()
 
 
 def _nest(kind: Kind, span: Span, items: Sequence[Form]) -> Form:

@@ -17,9 +17,16 @@ def _interrupt(*_: object) -> None:
     raise KeyboardInterrupt
 
 
+def _spare_modules(*_: object) -> None:
+    """What is there at the first search for cycles is mostly modules, so it is never searched."""
+    gc.freeze()
+    gc.callbacks.remove(_spare_modules)
+
+
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the threads are ppc's own; NumPy's would only delay the start
-    gc.set_threshold(50_000, 20, 100)  # evaluation makes many small objects and few cycles
+    gc.set_threshold(100_000, 20, 100)  # evaluation makes many small objects and few cycles
+    gc.callbacks.append(_spare_modules)
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, _interrupt)
     if sys.stdout is None:

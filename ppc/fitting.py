@@ -20,11 +20,11 @@ from ppc.compiler.tracing.tracer import is_param
 from ppc.grammar import ir
 from ppc.grammar.errors import Error, Source, Span
 from ppc.grammar.forms import Form
-from ppc.grammar.namespace import top_level
 from ppc.grammar.reader import read
 from ppc.grammar.text import pr_str
+from ppc.grammar.toplevel import top_level
 from ppc.grammar.values import Keyword, Value, vector
-from ppc.inputs.data import from_python, size_of
+from ppc.inputs.conversion import from_python, size_of
 from ppc.model import Fit
 from ppc.runtime.coercion import is_number
 from ppc.runtime.context import Context

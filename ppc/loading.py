@@ -9,7 +9,6 @@ from typing import TypedDict, Unpack
 from ppc.grammar.errors import Error, Source
 from ppc.inputs.data import Data, read_source
 from ppc.model import Model, as_list
-from ppc.program import Program
 
 _BIF = re.compile(r"(?:\s|//.*+|/\*(?s:.*?)\*/)*+(?i:network|variable|probability)\b[^;{}]*\{")
 _UAI = re.compile(r"(?:\s|#.*+)*+(?i:MARKOV|BAYES)\s")
@@ -62,6 +61,8 @@ def model_of(
     if kind == "clj":
         if observe or evidence is not None:
             raise Error(f"--observe and --evidence are for networks, but {source.name} is a program; use --data")
+        from ppc.program import Program
+
         return Program(source, query=query, data=given, value=value, opt=opt)
     if query is not None or value is not None:
         raise Error(f"--query and --value are for programs, but {source.name} is a network; use --observe or --data")

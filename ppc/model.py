@@ -16,8 +16,6 @@ from pathlib import Path
 from threading import RLock
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from ppc.compiler.engines import ENGINES
-from ppc.compiler.escalation import METHODS
 from ppc.grammar.errors import Error, suggestion
 from ppc.inputs.data import Data
 from ppc.inputs.tables import Record, Rows, Table, read_table
@@ -29,7 +27,6 @@ from ppc.runtime.inference.request import Progress, Request
 from ppc.spreading.messages import RECURSION_LIMIT
 from ppc.spreading.pools import note_if_idle, pool_of
 
-ALL_METHODS = (*METHODS, "exact", "gibbs", "bp")
 # Anglican's other algorithms: the nearest method, or what to do in their place.
 _NEAREST = {
     **dict.fromkeys(["rmh", "almh", "plmh", "palmh"], "lmh"),
@@ -271,11 +268,24 @@ def files_among(inputs: Iterable[object]) -> list[str]:
     return [*texts, *(each.partition("=")[2] for each in texts if "=" in each)]
 
 
+def all_methods() -> Sequence[str]:
+    from ppc.compiler.escalation import METHODS  # a network does not need the compiler
+
+    return (*METHODS, "exact", "gibbs", "bp")
+
+
+def all_engines() -> Sequence[str]:
+    from ppc.compiler.engines import ENGINES
+
+    return ENGINES
+
+
 def method_named(name: str) -> str:
     name = str(name).lstrip(":")
     if name in _POINTERS:
         raise Error(f"ppc has no {name}; to find the likeliest values, use {_POINTERS[name]}")
-    check_choice("method", _NEAREST.get(name, name), ALL_METHODS)
+    if name != "auto":
+        check_choice("method", _NEAREST.get(name, name), all_methods())
     return _NEAREST.get(name, name)
 
 
@@ -290,7 +300,8 @@ def _request(
     progress: Progress | None,
 ) -> Request:
     method = method_named(method)
-    check_choice("engine", engine, ENGINES)
+    if engine != "auto":
+        check_choice("engine", engine, all_engines())
     for option, number, low, high in (
         ("particles", particles, 1, MAX_PARTICLES),
         ("ess", ess, 1, MAX_PARTICLES),

@@ -15,14 +15,16 @@ from ppc.compiler.static.optimiser import Optimiser
 from ppc.compiler.tracing.tracer import is_param
 from ppc.grammar import ir
 from ppc.grammar.errors import Error, Source, Span, counted
-from ppc.grammar.namespace import Namespace, is_declaration, select_query, top_level
+from ppc.grammar.namespace import Namespace, select_query
 from ppc.grammar.printer import print_query
 from ppc.grammar.reader import read
 from ppc.grammar.skimming import skim
 from ppc.grammar.text import pr_str
+from ppc.grammar.toplevel import is_declaration, top_level
 from ppc.grammar.values import Seq, Value
 from ppc.inputs.binding import bind
-from ppc.inputs.data import Binder, Data, keywords_of, listed
+from ppc.inputs.data import Binder, Data, keywords_of
+from ppc.inputs.names import listed
 from ppc.model import Fit, Model, check_choice, deep, exclusive, usable_cores
 from ppc.outputs.report import Result, result_of
 from ppc.runtime.context import Context

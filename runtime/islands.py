@@ -75,7 +75,7 @@ def offspring(shares: Array, offset: float) -> Indices:
     return np.diff(ends, prepend=0)
 
 
-def resample(log_weights: Array, layout: Layout, generator: np.random.Generator, is_wary: bool) -> Indices | None:
+def resample(log_weights: Array, layout: Layout, generator: "np.random.Generator", is_wary: bool) -> Indices | None:
     """Systematic resampling of the islands that need it: each particle's ancestor. It updates `log_weights`.
 
     Particles that were weighed while apart may have met different observations, and one that looks

@@ -27,7 +27,7 @@ def test_passes_over_a_batch(sums, size):
     assert [*masses, squares] == pytest.approx([*(weights[each].sum() for each in stretches), weights @ weights])
     first, second = sums.moments(weights, block, centres, starts)
     distances = block - centres[:, None]
-    assert first.T == pytest.approx(np.array([distances[:, each] @ weights[each] for each in stretches]))
+    assert first == pytest.approx(np.transpose([distances[:, each] @ weights[each] for each in stretches]))
     assert second == pytest.approx(distances**2 @ weights)
     counts = [[(row[each] == value) @ weights[each] for each in stretches] for row in block for value in range(-2, 3)]
     assert sums.counts(weights, block, np.array([2.0, 7.0]), starts, 10) == pytest.approx(np.array(counts))
@@ -71,3 +71,18 @@ def test_long_results_of_every_kind_are_read_whole():
         0.25, abs=5 * one["coins[50]"].probabilities_se["true"]
     )
     assert one["mixed"].quantiles[0.05] == 0 and not one["mixed"].probabilities
+
+
+@pytest.mark.parametrize(
+    ("form", "row"),
+    [
+        ("(map vector xs ys)", lambda x: [x, -x]),
+        ("(map list xs ys (rest xs))", lambda x: [x, -x, x + 1]),
+        ("(map vector (map + xs xs ys) (map abs ys))", lambda x: [x, x]),
+        ("(map (fn [x] [(if (odd? x) (/ x 2) (* 1.0 x)) (inc x)]) xs)", lambda x: [x / 2 if x % 2 else x, x + 1]),
+    ],
+)
+def test_loops_over_long_data_give_the_same_rows(form, row):
+    data = {"xs": list(range(5000)), "ys": [-float(x) for x in range(5000)]}
+    result = ppc.compile(f"(defquery q [xs ys] (let [rows {form}] [(nth rows 7) (nth rows 4998)]))", data=data).run()
+    assert [each.mean for each in result.values.values()] == [*row(7), *row(4998)]

@@ -7,25 +7,20 @@ its states. The circuit is smooth and decomposable, and a marginal is a derivati
 import copy
 import math
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from ppc.compiler.circuits.factors import Beliefs, FactorGraph, Factors, Scopes
-from ppc.compiler.circuits.layout import lay_out
-from ppc.compiler.circuits.loops import aligned, stoppable
-from ppc.compiler.circuits.ordering import Elimination, eliminate, starts_of
-from ppc.compiler.circuits.passes import ARGUMENTS, passes
-from ppc.compiler.circuits.semirings import LOG_SUM, MAX, PLAIN_SUM, Semiring
-from ppc.compiler.circuits.tables import all_scopes, dense, dense_size, packed, shape_of, split
+from ppc.compiler.circuits.layout import Layout, lay_out
+from ppc.compiler.circuits.ordering import Elimination, eliminate
+from ppc.compiler.circuits.tables import Tables, all_scopes, dense, dense_size, packed, shape_of
 from ppc.grammar.errors import Error
 from ppc.runtime.population import Array, Indices
 
 MAX_SIZE = 2**29  # entries that a pass visits
 MAX_STORED = 2**26  # entries of messages, marginals and tables, at 16 bytes each
-_LANES = 8
-_MAX_STORED_IN_LANES = 2**21
 
 
 def amount(count: int) -> str:
@@ -72,8 +67,14 @@ class Circuit:
         self._shapes = [shape_of(elimination.sizes, block) for block in queries]
         if self.size > MAX_SIZE or self._stored() > MAX_STORED:
             raise TooWide(elimination)
-        self._tables = packed(dense(graph))
-        self._layout = lay_out(elimination, self._tables.starts, len(self._tables.logs))
+
+    @cached_property
+    def _tables(self) -> Tables:
+        return packed(dense(self.graph))
+
+    @cached_property
+    def _layout(self) -> Layout:
+        return lay_out(self.elimination, self._tables.starts, len(self._tables.logs))
 
     def _stored(self) -> int:
         messages, sizes = self.elimination.messages, self.elimination.sizes
@@ -88,7 +89,7 @@ class Circuit:
             for block, new in zip(self.graph.factors, tables, strict=True)
         ]
         other.graph = FactorGraph(self.graph.sizes, factors, self.graph.definitions)
-        other._tables = packed(dense(other.graph))
+        other._tables, other._layout = packed(dense(other.graph)), self._layout
         return other
 
     def sum_product(self) -> Beliefs:
@@ -107,13 +108,13 @@ class Circuit:
         `gradients` have the shapes of the factors' tables, and are their marginals summed over the rows (and
         over the scopes, where these share a table). Positive `weights` count each row that many times in them.
         """
-        return self._rows((PLAIN_SUM, LOG_SUM), log_likelihoods, wants_gradients, weights)
+        return self._rows(False, log_likelihoods, wants_gradients, weights)
 
     def max_product_rows(self, log_likelihoods: Array | None = None) -> Rows:
         """As `sum_product_rows`, for each row's best assignment."""
-        return self._rows((MAX,), log_likelihoods, False, None)
+        return self._rows(True, log_likelihoods, False, None)
 
-    def draws(self, count: int, generator: np.random.Generator) -> Indices:
+    def draws(self, count: int, generator: "np.random.Generator") -> Indices:
         """Independent joint samples, [count, variables]. The evidence must be possible."""
         uniforms = generator.random((count, len(self.graph.sizes) + 1))
         assignments = np.zeros(uniforms.shape, np.intp)
@@ -135,89 +136,15 @@ class Circuit:
             start = end
 
     def _after_forward(self, name: str, work: int, **arrays: Array) -> None:
-        def job(stop: Indices) -> None:
-            evaluation = _Evaluation(self, (PLAIN_SUM, LOG_SUM), 1, stop)
-            evaluation.forward(None)
-            evaluation.call(name, **arrays)
+        from ppc.compiler.circuits.evaluation import after_forward  # a small graph needs no native code
 
-        stoppable(job, self.size + work)
+        after_forward(self, name, work, **arrays)
 
-    def _rows(self, semirings: Sequence[Semiring], logs: Array | None, wants: bool, weights: Array | None) -> Rows:
-        count, layout, tables = 1 if logs is None else len(logs), self._layout, len(self._tables.logs)
-        lanes = _LANES if count > 2 and layout.end <= _MAX_STORED_IN_LANES else 1
-        log_evidence, marginals = np.empty(count), np.empty((count, layout.end - layout.queries_start))
+    def _rows(self, seeks_best: bool, logs: Array | None, wants: bool, weights: Array | None) -> Rows:
+        from ppc.compiler.circuits.evaluation import rows
 
-        def job(stop: Indices) -> Array:
-            evaluation = _Evaluation(self, semirings, lanes, stop)
-            adjoints = evaluation.arrays["adjoints"]
-            evaluation.arrays["option"][0] = wants
-            for start in range(0, count, lanes):
-                rows, used = slice(start, start + lanes), min(lanes, count - start)
-                log_evidence[rows] = evaluation.forward(None if logs is None else logs[rows])[:used]
-                if stop[0]:
-                    break
-                if start:
-                    adjoints[tables:] = 0
-                adjoints[layout.queries_start - 1, :used] = 1 if weights is None else weights[rows]
-                evaluation.call("backward")
-                marginals[rows] = adjoints[layout.queries_start :, :used].T
-            return adjoints[:tables]
-
-        by_lane = stoppable(job, self.size * count)
-        if weights is not None:
-            marginals /= weights[:, None]
-        gradients = split(by_lane.sum(axis=1), [block.tables.shape for block in self.graph.factors]) if wants else []
-        return Rows(log_evidence, split(marginals, self._shapes), gradients)
+        return rows(self, seeks_best, logs, wants, weights)
 
 
 def _beliefs(method: str, rows: Rows) -> Beliefs:
     return Beliefs(method, float(rows.log_evidence[0]), rows.marginals, np.ones(1))
-
-
-class _Evaluation:
-    """The memory of one call. It moves on to the next of its semirings if one underflows."""
-
-    def __init__(self, circuit: Circuit, semirings: Sequence[Semiring], lanes: int, stop: Indices) -> None:
-        layout, sizes = circuit._layout, circuit.elimination.sizes
-        self._tables, self._lanes, self._semirings = circuit._tables, lanes, iter(semirings)
-        self._sizes, self._starts = sizes, starts_of(sizes)
-        reals = partial(aligned, lanes=lanes)
-        self.arrays = {
-            **layout.arrays,
-            "stop": stop,
-            "likelihoods": reals(int(sizes.sum()) + 1),
-            "values": reals(layout.queries_start),
-            "adjoints": reals(layout.end),
-            "log_evidence": reals(1),
-            "terms": reals(int(sizes.max(initial=1))),
-            "offsets": np.zeros(layout.most_inputs + 1, np.intp),
-            "digits": np.zeros(circuit.width + 1, np.intp),
-            "option": np.zeros(1, np.intp),
-        }
-        self._addresses = ARGUMENTS.addresses(self.arrays)
-        self._use_next_semiring()
-
-    def _use_next_semiring(self) -> None:
-        self._semiring = semiring = next(self._semirings)
-        self._passes = passes(semiring, self._lanes)  # the code lives only as long as this does
-        self.arrays["values"][: len(self._tables.logs)] = semiring.encode(self._tables.logs)[:, None]
-        self.arrays["likelihoods"][:] = semiring.one
-
-    def call(self, name: str, **arrays: Array) -> int:
-        return self._passes.named[name](*(ARGUMENTS.addresses(self.arrays | arrays) if arrays else self._addresses))
-
-    def forward(self, logs: Array | None) -> Array:
-        """The log evidence in each lane."""
-        log_scale = np.full(self._lanes, self._tables.log_scale)
-        if logs is not None and logs.size:
-            tops = np.maximum.reduceat(logs, self._starts, axis=1)
-            tops[tops == -np.inf] = 0
-            log_scale[: len(logs)] += tops.sum(axis=1)
-            logs = logs - np.repeat(tops, self._sizes, axis=1) if tops.any() else logs
-        while True:
-            if logs is not None:
-                self.arrays["likelihoods"][:-1, : len(logs)] = self._semiring.encode(logs).T
-            if self.call("forward") or self.arrays["stop"][0]:
-                log_scale += self.arrays["log_evidence"][0]
-                return log_scale
-            self._use_next_semiring()

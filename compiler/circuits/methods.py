@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
+from ppc.compiler.circuits import small
 from ppc.compiler.circuits.circuit import Circuit, TooWide
 from ppc.compiler.circuits.factors import Beliefs, FactorGraph, Scopes
-from ppc.compiler.circuits.gibbs import gibbs
-from ppc.compiler.circuits.propagation import propagate
 from ppc.grammar.errors import Error
 from ppc.runtime.inference.request import Request
 
@@ -30,11 +29,17 @@ def answer(
     if request.method not in METHODS:
         raise Error(f"the methods for finite variables are {', '.join(METHODS)}, not {request.method}")
     if request.method == "bp":
+        from ppc.compiler.circuits.propagation import propagate
+
         return propagate(graph, queries, request)
     if request.method != "gibbs":
         circuit = kept() if kept else circuit_of(graph, queries)
         if isinstance(circuit, Circuit):
-            return circuit.max_product() if request.wants_map else circuit.sum_product()
+            if request.wants_map:
+                return circuit.max_product()
+            return small.sum_product(circuit) if small.is_small(circuit) else circuit.sum_product()
         if request.method == "exact":
             raise circuit
+    from ppc.compiler.circuits.gibbs import gibbs  # LLVM is slow to load
+
     return gibbs(graph, queries, request)

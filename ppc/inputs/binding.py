@@ -9,7 +9,7 @@ from ppc.grammar.errors import Error, Source, Span
 from ppc.grammar.namespace import Program
 from ppc.grammar.reader import read
 from ppc.grammar.values import Value
-from ppc.inputs.data import size_of
+from ppc.inputs.conversion import size_of
 from ppc.runtime.context import Context
 from ppc.runtime.values import is_data
 

@@ -4,7 +4,6 @@ import mmap
 import re
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -28,6 +27,7 @@ from ppc.inputs.celltypes import (
 )
 from ppc.inputs.conversion import Mask, deferred, from_array
 from ppc.inputs.tables import Header
+from ppc.runtime.jobs import in_threads
 
 _LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n|$)")
 _QUOTE, _ZERO = ord('"'), ord("0")
@@ -62,8 +62,7 @@ def read_in_bulk(header: Header) -> "tuple[list[_Cells], Callable[[], bool]] | N
             csv.ParseOptions(delimiter=header.separator, newlines_in_values=has_quotes, ignore_empty_lines=width > 1),
             csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
         )
-        with ThreadPoolExecutor(pa.cpu_count()) as pool:
-            columns = list(pool.map(lambda column: _Cells.trimmed(column.combine_chunks()), table.columns))
+        columns = list(in_threads(lambda each, _: _Cells.trimmed(each.combine_chunks()), table.columns, pa.cpu_count()))
     except (pa.ArrowInvalid, pa.ArrowCapacityError):
         return None
     if not all(column.empty().all() for column in columns[width:]):

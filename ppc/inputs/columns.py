@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
@@ -17,6 +16,7 @@ from ppc.inputs.celltypes import SURE_POINT, UNSURE_POINT, BadCell, Column, colu
 from ppc.inputs.conversion import Mask
 from ppc.inputs.names import Matcher
 from ppc.inputs.tables import ROW_NAMES, Header, Record, read_csv, squared
+from ppc.runtime.jobs import in_threads
 
 BULK_FROM = 200_000  # bytes; a smaller file is read in less time than it takes to import Arrow
 _MAX_THREADS = 4
@@ -115,10 +115,11 @@ class Sheet:
     def values(self, wanted: Sequence[int], used: Collection[int]) -> list[Seq]:
         """The `wanted` columns. Only those that are `used` can be refused."""
         cells, columns = self._body[0], dict[int, Column]()
-        is_large = type(cells[0]) is not _Listed
-        found = (_in_threads if is_large else map)(
-            lambda at: cells[at].column(self.header.separator, at in used), wanted
-        )
+
+        def read(at: int, *_: object) -> Column:
+            return cells[at].column(self.header.separator, at in used)
+
+        found = map(read, wanted) if type(cells[0]) is _Listed else in_threads(read, wanted, _MAX_THREADS)
         for at in wanted:
             try:
                 columns[at] = column = next(found)
@@ -158,12 +159,6 @@ class Sheet:
 
     def _about(self, at: int, row: int, message: str) -> str:
         return f"{self.header.name}, line {self._body[1](row)}, column {self.header.columns[at]}: {message}"
-
-
-def _in_threads(work: Callable[[int], Column], columns: Sequence[int]) -> Iterator[Column]:
-    """Arrow and NumPy work without Python's lock."""
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
-        yield from pool.map(work, columns)
 
 
 def _lines_of(rows: Iterator[Record], first: int, are_consecutive: Callable[[], bool]) -> Callable[[int], int]:

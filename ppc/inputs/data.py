@@ -14,12 +14,10 @@ from ppc.grammar.errors import Error, Source, counted
 from ppc.grammar.values import Keyword, Map, Seq, Value
 from ppc.inputs.celltypes import MISSING
 from ppc.inputs.columns import Sheet
-from ppc.inputs.conversion import RowMaps, frame_columns, from_python, is_frame, size_of, whole
+from ppc.inputs.conversion import RowMaps, frame_columns, from_python, is_frame, whole
 from ppc.inputs.names import Matcher, listed, with_near_match
 from ppc.inputs.notations import read_edn, read_json
 from ppc.inputs.respelling import Respeller
-
-__all__ = ["Binder", "Data", "from_python", "keywords_of", "listed", "read_source", "size_of"]
 
 
 class Frame(Protocol):

@@ -14,11 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppc.grammar.errors import Error, counted
-from ppc.inputs.celltypes import MISSING, cell_value, doubt_of_points
+from ppc.inputs.celltypes import cell_value, doubt_of_points
 from ppc.inputs.conversion import frame_columns, from_python, is_frame
 from ppc.inputs.names import Matcher, listed, with_near_match
-
-__all__ = ["MISSING", "Header", "Record", "Rows", "Table", "read_csv", "read_table", "squared"]
 
 Rows = str | PathLike[str] | Iterable[Mapping[str, object]]  # a file, dictionaries, or a data frame
 

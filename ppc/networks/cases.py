@@ -1,19 +1,19 @@
 """Rows of a table as evidence about a network."""
 
 import math
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice, repeat
 from typing import Any, TypeVar
 
 import numpy as np
 
 from ppc.grammar.errors import Error
-from ppc.inputs.data import from_python
-from ppc.inputs.tables import MISSING, Record, Table
+from ppc.inputs.celltypes import MISSING
+from ppc.inputs.conversion import from_python
+from ppc.inputs.tables import Record, Table
 from ppc.networks.evidence import Evidence, state_of
 from ppc.networks.structure import Structure
+from ppc.runtime.jobs import in_threads
 from ppc.runtime.population import Array, Indices
 
 UNSEEN, _UNKNOWN = -1, -2
@@ -89,13 +89,4 @@ def in_order(work: Callable[[Item], Done], items: Iterable[Item], threads: int) 
     """As `map`, on threads that stay only a little ahead of the reader."""
     items = iter(items)
     yield from map(work, islice(items, 1 if threads > 1 else None))  # the first compiles what the others share
-    pool, waiting = ThreadPoolExecutor(threads), deque[Future[Done]]()
-    try:
-        for item in items:
-            waiting.append(pool.submit(work, item))
-            if len(waiting) > threads:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    yield from in_threads(lambda item, _: work(item), items, threads)

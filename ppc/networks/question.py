@@ -79,7 +79,7 @@ class Question:
         result = self._described(beliefs, log_evidence, chances, errors)
         return result if self.request.wants_map else replace(result, source=self._draws)
 
-    def _draws(self, count: int, generator: np.random.Generator) -> dict[str, Masked]:
+    def _draws(self, count: int, generator: "np.random.Generator") -> dict[str, Masked]:
         """Exact, whichever method gave the marginals."""
         try:
             circuit = Circuit(self._sliced.graph, [])

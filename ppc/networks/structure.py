@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppc.grammar.errors import Error, Source, Span, suggestion
-from ppc.inputs.data import listed
+from ppc.inputs.names import listed
 from ppc.runtime.population import Array, Indices
 
 COMMENT = r"//[^\r\n]*+|/\*(?s:.*?)\*/"

@@ -13,7 +13,7 @@ from ppc.outputs.families import Family, families, outcomes
 from ppc.outputs.report import Result
 from ppc.runtime.inference.draws import Draws, Masked, as_floats
 from ppc.runtime.inference.posterior import check_range
-from ppc.runtime.inference.summary import MAX_DRAWN_NUMBERS
+from ppc.runtime.inference.tallies import MAX_DRAWN_NUMBERS
 from ppc.runtime.population import Array
 
 _CELLS_AT_ONCE = 2**18

@@ -75,10 +75,14 @@ class Result(Posterior):
         names = "query method engine plan exact reliable warnings particles seed ess log_evidence log_evidence_se"
         document = {name: _strict(getattr(self, name)) for name in names.split()}
         document |= {**({"rejected": self.rejected} if self.rejected else {}), "seconds": self.seconds}
-        values = {name: _strict(_described(estimate)) for name, estimate in self.values.items()}
+        values = {name: _described(estimate) for name, estimate in self.values.items()}
         if len(values) <= _MAX_INDENTED:
-            return json.dumps({**document, "values": values}, indent=2, allow_nan=False)
-        lines = ",\n".join([f"    {json.dumps(name)}: {json.dumps(each)}" for name, each in values.items()])
+            return json.dumps({**document, "values": _strict(values)}, indent=2, allow_nan=False)
+        encode = json.JSONEncoder(allow_nan=False, check_circular=False).encode
+        try:
+            lines = ",\n".join([f"    {encode(name)}: {encode(each)}" for name, each in values.items()])
+        except ValueError:  # some number is not finite
+            lines = ",\n".join([f"    {encode(name)}: {encode(_strict(each))}" for name, each in values.items()])
         return json.dumps(document, indent=2, allow_nan=False)[:-2] + f',\n  "values": {{\n{lines}\n  }}\n}}'
 
     def __repr__(self) -> str:
@@ -191,14 +195,8 @@ def result_of(posterior: Posterior, query: str, seed: int, plan: str, seconds: M
 
 def aligned(rows: Sequence[Sequence[str]], numeric_from: int) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [
-        "  ".join(
-            cell.ljust(width) if at < numeric_from else cell.rjust(width)
-            for at, (cell, width) in enumerate(zip(row, widths, strict=True))
-        )
-        for row in rows
-    ]
-    return "\n".join(line.rstrip() for line in lines)
+    line = "  ".join(f"{{:{'<' if at < numeric_from else '>'}{width or ''}}}" for at, width in enumerate(widths))
+    return "\n".join(line.format(*row).rstrip() for row in rows)
 
 
 def _html(rows: Sequence[Sequence[str]], numeric_from: int) -> str:

@@ -26,7 +26,7 @@ OUTPUT = click.Path(dir_okay=False, readable=False, path_type=Path)
 
 
 class Listed(click.Choice[str]):
-    """One of the names in a module's constant."""
+    """One of the names that a module's constant has, or its function gives."""
 
     case_sensitive = True
 
@@ -36,14 +36,19 @@ class Listed(click.Choice[str]):
     @cached_property
     def choices(self) -> Sequence[str]:  # type: ignore[override]
         module, constant = self._home
-        return tuple(getattr(import_module(module), constant))
+        names = getattr(import_module(module), constant)
+        return tuple(names() if callable(names) else names)
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        """The default is known to be right, so nothing is loaded to check it."""
+        return value if param and value == param.default else super().convert(value, param, ctx)
 
 
 class Method(Listed):
     """It also takes Anglican's names."""
 
     def __init__(self) -> None:
-        super().__init__("ppc.model", "ALL_METHODS")
+        super().__init__("ppc.model", "all_methods")
 
     def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
         from ppc.model import method_named

@@ -3,7 +3,6 @@
 import logging
 
 from ppc.outputs.report import _require
-from ppc.runtime.inference.methods import METHODS as SAMPLERS
 from ppc.runtime.jobs import Pool
 from ppc.spreading.processes import Processes
 
@@ -19,7 +18,11 @@ def pool_of(scheduler: object, threads: int) -> Pool:
 
 def note_if_idle(pool: Pool, method: str | None = None) -> None:
     """Nobody should think that a cluster gave an answer that it did not. Rows have no one `method`."""
+    if not pool.is_remote:
+        return
+    from ppc.runtime.inference.methods import METHODS as SAMPLERS
+
     stays = method is not None and method not in SAMPLERS
-    if pool.is_remote and (stays or not pool.was_used):
+    if stays or not pool.was_used:
         reason = f"the method {method} runs on one machine" if stays else "the work was too small to share"
         logging.getLogger("ppc").warning("warning: the answer is from this machine, not the cluster: %s", reason)

@@ -13,7 +13,7 @@ from ppc.runtime.population import Array, Indices
 
 Masked: TypeAlias = "np.ma.MaskedArray[Any, Any]"  # quoted, as that module is slow to load
 # So many equally weighted joint draws of each value that turns up in them, by name.
-Source = Callable[[int, np.random.Generator], Mapping[str, Masked]]
+Source = Callable[[int, "np.random.Generator"], Mapping[str, Masked]]
 
 
 class Draws(dict[str, Masked]):
@@ -53,7 +53,7 @@ def evenly_chosen(tallies: Tallies, most: int, jitter: float) -> Iterator[tuple[
 
 
 def kept_draws(
-    tallies: Tallies, names: Mapping[Path, str], count: int, generator: np.random.Generator, ess: float = math.inf
+    tallies: Tallies, names: Mapping[Path, str], count: int, generator: "np.random.Generator", ess: float = math.inf
 ) -> Draws:
     """In random order. If more are asked for than were kept, they repeat. `ess` is the run's."""
     shape = (len(tallies.paths), count)

@@ -4,17 +4,20 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ppc.grammar.errors import Error
 from ppc.runtime.inference.draws import Draws, Source, evenly_chosen, kept_draws
 from ppc.runtime.inference.outcomes import Path, names
-from ppc.runtime.inference.summary import MAX_DRAWN_NUMBERS, Summary
 from ppc.runtime.inference.tails import HEAVY, distinct, hides_variance, pareto_shape, tail_size
-from ppc.runtime.inference.tallies import Tallies
+from ppc.runtime.inference.tallies import MAX_DRAWN_NUMBERS, Tallies
 from ppc.runtime.jobs import in_threads
 from ppc.runtime.population import Array
+
+if TYPE_CHECKING:
+    from ppc.runtime.inference.summary import Summary  # it loads the interpreter, which a network does not need
 
 LEVELS = (0.05, 0.5, 0.95)
 DEFAULT_DRAWS, _MAX_ENTRIES = 4_000, 2**27
@@ -128,7 +131,7 @@ def not_a_number(name: str) -> Error:
     return Error(f"the value {name} is NaN; look for the root or log of a negative number, or for 0/0")
 
 
-def from_summary(summary: Summary, method: str, engine: str, threads: int = 1) -> Posterior:
+def from_summary(summary: "Summary", method: str, engine: str, threads: int = 1) -> Posterior:
     particles, total = int(summary.particles.sum()), float(summary.mass.sum())
     if not total:
         return Posterior(method, engine, {}, -math.inf, math.inf, particles, 0.0, 0.0, summary.work)
@@ -150,7 +153,7 @@ def from_summary(summary: Summary, method: str, engine: str, threads: int = 1) -
     )  # fmt: skip
 
 
-def _weight_tail(summary: Summary) -> float:
+def _weight_tail(summary: "Summary") -> float:
     """The sides of a narrow peak look like a heavy tail, but its top has many weights that are alike."""
     if summary.squares > _FEW_WEIGHTS:
         return 0.0

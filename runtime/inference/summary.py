@@ -15,14 +15,14 @@ from ppc.runtime.delayed.reporting import Spread
 from ppc.runtime.inference.engine import Sample
 from ppc.runtime.inference.outcomes import Path, fields, label_of
 from ppc.runtime.inference.tails import LONGEST_TAIL, distinct
-from ppc.runtime.inference.tallies import EVERY_ROW, Cells, Kept, Moments, Tallies
+from ppc.runtime.inference.tallies import EVERY_ROW, MAX_DRAWN_NUMBERS, Cells, Kept, Moments, Tallies
 from ppc.runtime.islands import GROUPS, Layout
 from ppc.runtime.ops import INT_LIMIT, Kind
 from ppc.runtime.population import Array, Column, Indices, Population, Stack
 from ppc.runtime.shapes import shape
 from ppc.runtime.values import Choice, Quotient
 
-MAX_DRAWN_NUMBERS, _MAX_DRAWS = 2**23, 2**16
+_MAX_DRAWS = 2**16
 _BLOCK = 2**18  # numbers: a block of columns stays in the cache
 _MAX_MIXED = 8  # options of a choice between numbers that is read as one column
 _CALM_SQUARES = 200  # a batch with this many weights about as large as its largest shows no heavy tail

@@ -25,4 +25,4 @@ class Sums:
     def crossings(self, weights: Array, count: int, step: float, jitter: float) -> Indices:
         """Where the running sum of the weights passes each of `count` levels. The first is `jitter` steps up."""
         passed = np.minimum((weights.cumsum() / step + (1 - jitter)).astype(np.intp), count)
-        return np.minimum(np.bincount(passed, minlength=count)[:count].cumsum(), len(weights) - 1)
+        return np.bincount(passed, minlength=count)[:count].cumsum().clip(0, len(weights) - 1)

@@ -9,7 +9,7 @@ from ppc.runtime.inference.outcomes import Path
 from ppc.runtime.islands import GROUPS
 from ppc.runtime.population import Array, Indices
 
-MAX_INTEGER_LABELS = 2_000
+MAX_INTEGER_LABELS, MAX_DRAWN_NUMBERS = 2_000, 2**23
 _MAX_LABELS, _LEAST_INTEGER_LABELS = 2**19, 50  # of all values together, and what each may have all the same
 EVERY_ROW, _ALL_GROUPS = slice(None), slice(0, GROUPS)
 
