@@ -1,10 +1,14 @@
 """A query to the smaller query that is left after solving what has a closed form."""
 
+import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeVar
 
+from ppc.compiler.gaussian.method import Narrow, Solved, solve
 from ppc.compiler.static.effects import Keep
 from ppc.compiler.static.exact import exact_posterior
 from ppc.compiler.static.residual import Notes, Residual
@@ -16,7 +20,9 @@ from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.grammar.values import Keyed, Seq, Value
 from ppc.runtime.context import Context
+from ppc.runtime.delayed.gaussian import TooMuchAlgebra
 from ppc.runtime.delayed.ledger import Ledger
+from ppc.runtime.delayed.machine import GAUSSIAN_RULE
 from ppc.runtime.delayed.reporting import with_predictions
 from ppc.runtime.evaluator import PastLimit
 from ppc.runtime.inference.posterior import Posterior
@@ -24,8 +30,12 @@ from ppc.runtime.library.catalogue import standard_library
 from ppc.runtime.ops import Kind, Unknown
 from ppc.runtime.values import PREDICTIONS, locate
 
+Found = TypeVar("Found")
+
 _WORTH_REWRITING = 0.8  # with nothing solved, the source stays unless it shrinks to this share
 _WORTH_MOVING_WEIGHTS = 2  # or, where constant weights move into the evidence, grows no more than this
+_ALGEBRA_TO_TRY, _ALGEBRA_PER_DATUM, _ALGEBRA_TO_PRINT = 30_000, 10, 300_000  # in coefficients
+_MAX_PRINTED_DRAWS = 1_000
 
 
 @dataclass
@@ -46,11 +56,43 @@ class Optimiser:
         self.keeps_params = keeps_params
         self._kept: dict[ir.Node | ir.Definition | None, str] = {}
         self._run: tuple[Specialiser, Value, dict[int, ir.Var]] | None = None
+        self._allowance = math.inf  # of scalar algebra, for each start of the specialiser
 
     @cached_property
     def exact(self) -> Posterior | None:
-        run = self._specialise()
-        if run is None or self.source.params:
+        found = None if self.source.params else self._or_by_arrays(self._closed_form)
+        return found.posterior if isinstance(found, Solved) else found
+
+    def _or_by_arrays(self, specialising: Callable[[], Found]) -> Found | Solved:
+        """A query that is long and narrow goes to the specialiser first, for about as long as arrays would take."""
+        if not isinstance(self._hastily_solved, Narrow):
+            return self._hastily_solved or specialising()
+        self._allow(_ALGEBRA_TO_TRY + _ALGEBRA_PER_DATUM * self.context.data_size)
+        with suppress(TooMuchAlgebra):
+            found = specialising()
+            if None not in self._kept:
+                return found
+        self._run, self._allowance = None, math.inf
+        return self._patiently_solved or specialising()
+
+    @cached_property
+    def _hastily_solved(self) -> Solved | Narrow | None:
+        try:
+            return None if self.source.params or self.keeps_params else solve(self.source, self.context, is_hasty=True)
+        except Narrow:
+            return Narrow()
+
+    @cached_property
+    def _patiently_solved(self) -> Solved | None:
+        return solve(self.source, self.context, is_hasty=False)
+
+    def _allow(self, work: float) -> None:
+        self._allowance = work
+        if self._run:
+            self._run[0].graph.allowance = work
+
+    def _closed_form(self) -> Posterior | None:
+        if (run := self._specialise()) is None:
             return None
         machine, result, _ = run
         try:
@@ -63,6 +105,18 @@ class Optimiser:
 
     @cached_property
     def optimised(self) -> Optimised:
+        """What arrays can solve stays as source if it is large, since that is both shorter and quicker to run."""
+        if not isinstance(solved := self._or_by_arrays(self._rewritten), Solved):
+            return solved
+        self._allow(_ALGEBRA_TO_PRINT)
+        with suppress(TooMuchAlgebra):
+            if len(solved.posterior.values) <= _MAX_PRINTED_DRAWS and (found := self._rewritten()).ledger.rules:
+                return found
+        ledger = Ledger()
+        ledger.rules.update({site: {GAUSSIAN_RULE} for site in solved.sites})
+        return Optimised(replace(self.source, body=tidy(self.source.body)), ledger, {})
+
+    def _rewritten(self) -> Optimised:
         source = replace(self.source, body=tidy(self.source.body))
         while run := self._specialise():
             (machine, result, parameters), self._run = run, None
@@ -93,6 +147,7 @@ class Optimiser:
         """Each restart leaves one more part of the program as source, so there are finitely many."""
         while self._run is None and None not in self._kept:
             machine = Specialiser(self.context, self._kept, self.keeps_params)
+            machine.graph.allowance = self._allowance
             unknowns = {var: Term(machine.root, Kind.ANY) for var in self.source.params}
             for var, term in unknowns.items():
                 term.name = var.name

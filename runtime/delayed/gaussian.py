@@ -23,6 +23,10 @@ _PIVOT_RATIO = 1e3
 _HUB = 200  # the neighbours of a variable with more children than this are not worth counting again
 
 
+class TooMuchAlgebra(Exception):
+    """A graph has used up its allowance."""
+
+
 def combined(a: Slopes, a_scale: Num, b: Slopes, b_scale: Num, rounding: float = _ROUNDING) -> dict[Variable, Num]:
     slopes = {variable: times(a_scale, slope) for variable, slope in a.items()}
     for variable, slope in b.items():
@@ -123,6 +127,13 @@ class Gaussians(Graph):
     def __init__(self, draw: Callable[[Variable], Num]) -> None:
         super().__init__()
         self._draw = draw
+        self.allowance = math.inf  # of work
+
+    def _spend(self, work: int) -> None:
+        self.work += work
+        self.allowance -= work
+        if self.allowance < 0:
+            raise TooMuchAlgebra
 
     def resolved(self, law: Gaussian) -> Gaussian:
         """The same law, with the values of drawn variables put in."""
@@ -156,7 +167,7 @@ class Gaussians(Graph):
                 order[waiting.pop()] = None
                 if (law := self.resolved(variable.law)) is not variable.law:
                     self.assign(variable, law)
-        self.work += len(order)
+        self._spend(len(order))
         return list(order)
 
     def expose(self, variables: Collection[Variable], ancestry: list[Variable] | None = None) -> list[Variable]:
@@ -208,7 +219,7 @@ class Gaussians(Graph):
             above, below = self.unscaled(above), self.unscaled(below)
         others = dict(below.slopes)
         slope = others.pop(parent)
-        self.work += len(others) + len(above.slopes) + 1
+        self._spend(len(others) + len(above.slopes) + 1)
         offset, slopes = plus(below.offset, times(slope, above.offset)), combined(others, 1.0, above.slopes, slope)
         if is_zero(above.variance):
             return below._replace(offset=offset, slopes=slopes)

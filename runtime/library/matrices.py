@@ -1,8 +1,12 @@
 """clojure.core.matrix, on nested vectors."""
 
+from array import array
 from collections.abc import Callable
+from fractions import Fraction
 from functools import reduce
 from operator import index
+
+import numpy as np
 
 from ppc.grammar.errors import Error
 from ppc.grammar.values import Seq, Value, vector
@@ -12,7 +16,44 @@ from ppc.runtime.library import arithmetic
 from ppc.runtime.library.declare import Function, primitives
 from ppc.runtime.library.sequences import allowed, flatten, nth
 from ppc.runtime.ops import Num, Varying
+from ppc.runtime.population import Array
 from ppc.runtime.values import Window
+
+_MIN_PACKED = 16  # shorter vectors are quicker as lists
+
+
+def as_array(value: Value, *, floats_only: bool = True) -> Array | None:
+    """A vector or matrix of constants as an array, which must not be changed."""
+    if type(value) is not Seq or not value.size:
+        return None
+    if type(store := value.store) is array and store.typecode == "d" and value.step == 1:
+        return np.frombuffer(store, float, value.size, value.start * store.itemsize)
+    if type(value.at(0)) is Seq:
+        rows = [as_array(row, floats_only=floats_only) for row in value]
+        shapes = {None if row is None else row.shape for row in rows}
+        return np.array(rows) if len(shapes) == 1 and None not in shapes else None
+    kinds = set(map(type, items := list(value)))
+    if kinds == {float}:
+        return np.array(items)
+    is_constant = not floats_only and kinds <= {float, int, Fraction}
+    return np.array(list(map(floating, items))) if is_constant else None
+
+
+def _packed(numbers: Array) -> Value:
+    if numbers.ndim != 1:
+        return vector(map(_packed, numbers)) if numbers.ndim else float(numbers)
+    return Seq(array("d", numbers.tobytes()), True, 0, len(numbers), 1)
+
+
+def _in_bulk(operation: Callable[..., Array], a: Value, b: Value, fits: Callable[[Array, Array], bool]) -> Value:
+    """For long constant operands whose shapes fit, and otherwise None."""
+    if not any(type(each) is Seq and each.size >= _MIN_PACKED for each in (a, b)):
+        return None
+    left, right = (np.array(floating(each)) if type(each) in (float, int) else as_array(each) for each in (a, b))
+    if left is None or right is None or not fits(left, right):
+        return None
+    with np.errstate(all="ignore"):
+        return _packed(np.asarray(operation(left, right)))
 
 
 def _shape(value: Value) -> list[int]:
@@ -20,6 +61,8 @@ def _shape(value: Value) -> list[int]:
         return []
     if not isinstance(value, Seq | Window):
         reject(value, "a number, a vector or a matrix")
+    if type(value) is Seq and value.is_packed:
+        return [value.size]
     inner = [_shape(item) for item in listed(value)]
     if any(each != inner[0] for each in inner):
         raise Error("the rows of this matrix differ in length")
@@ -35,10 +78,15 @@ def _array(value: Value) -> Value:
     return _mapped(lambda number: number, value)
 
 
-def _elementwise(combine: Function) -> Function:
+def _elementwise(combine: Function, op: ops.Op) -> Function:
     """The array of fewer dimensions repeats along the other's leading ones."""
 
+    def fits(a: Array, b: Array) -> bool:
+        return all(x == y for x, y in zip(a.shape[::-1], b.shape[::-1], strict=False))
+
     def pair(a: Value, b: Value) -> Value:
+        if (result := _in_bulk(op.on_arrays, a, b, fits)) is not None:
+            return result
         left, right = _shape(a), _shape(b)
         if len(left) != len(right):
             return (
@@ -63,10 +111,13 @@ def as_matrix(rows: linear.Matrix) -> Seq:
     return vector(vector(map(floating, row)) for row in rows)
 
 
-_times = _elementwise(arithmetic.times)
+_times = _elementwise(arithmetic.times, ops.mul)
 
 
 def _mmul(a: Value, b: Value) -> Value:
+    result = _in_bulk(np.matmul, a, b, lambda x, y: {x.ndim, y.ndim} <= {1, 2} and x.shape[-1] == y.shape[0])
+    if result is not None:
+        return result
     left, right = _shape(a), _shape(b)
     if not left or not right:
         return _times(a, b)
@@ -122,6 +173,8 @@ def _made(make: Function) -> Function:
 def _diagonal_matrix(entries: Value) -> Value:
     items = listed(entries)
     allowed(items.size**2)
+    if items.size >= _MIN_PACKED and (numbers := as_array(items)) is not None and numbers.ndim == 1:
+        return _packed(np.diag(numbers))
     return vector(vector(entry if at == row else 0.0 for at in range(items.size)) for row, entry in enumerate(items))
 
 
@@ -156,9 +209,9 @@ TABLE = primitives({
     "zero-vector": _made(lambda size: _filled(0.0, size)),
     "zero-matrix": lambda rows, columns: _filled(0.0, rows, columns),
     "zero-array": _made(lambda sizes: _filled(0.0, *listed(sizes))),
-    "add": _elementwise(arithmetic.plus),
-    "sub": _elementwise(arithmetic.subtract),
-    "div": _elementwise(arithmetic.divide),
+    "add": _elementwise(arithmetic.plus, ops.add),
+    "sub": _elementwise(arithmetic.subtract, ops.sub),
+    "div": _elementwise(arithmetic.divide, ops.div),
     **dict.fromkeys(["mul", "emul", "scale"], _times),
     **dict.fromkeys(["mmul", "dot", "inner-product"], lambda first, *others: reduce(_mmul, others, first)),
     "outer-product": lambda a, b: _mapped(lambda entry: _times(entry, b), a),

@@ -1,0 +1,1 @@
+"""Programs that are linear and Gaussian throughout, solved with arrays."""

@@ -1,0 +1,117 @@
+"""The exact answer to a query that is linear and Gaussian throughout, when arrays are the quicker way to it."""
+
+import math
+from collections.abc import Mapping
+from functools import partial
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from ppc.compiler.gaussian.forms import Form
+from ppc.compiler.gaussian.network import Network
+from ppc.compiler.gaussian.recorder import Recorder
+from ppc.compiler.gaussian.sweeps import Sweeps
+from ppc.compiler.tracing.carrying import Unsupported
+from ppc.grammar import ir
+from ppc.grammar.errors import Error
+from ppc.grammar.values import Value, vector
+from ppc.runtime.coercion import floating, is_number
+from ppc.runtime.distributions.continuous import normal
+from ppc.runtime.evaluator import Context
+from ppc.runtime.inference.draws import Masked, column_of
+from ppc.runtime.inference.mixtures import Laws, mixture
+from ppc.runtime.inference.outcomes import Path, fields, label_of
+from ppc.runtime.inference.posterior import LEVELS, Estimate, Posterior, names_of
+from ppc.runtime.ops import Unknown
+from ppc.runtime.population import Array, Indices
+from ppc.runtime.values import ABSENT, PREDICTIONS
+
+_MIN_VARIABLES = 16  # fewer cost the specialiser little, and it subtracts nothing
+_STEPS_TO_START, _STEPS_PER_VARIABLE, _MAX_NARROW_STEPS = 1_000, 10, 20_000
+_LONG_DATA, _COST_OF_A_ROW = 4_000, 15
+_MIN_SD, _MAX_SD = 1e-100, 1e100
+
+
+class Narrow(Exception):
+    """The query is long, and so far has few variables at a time. The specialiser may pool it, or run it natively."""
+
+
+class Solved(NamedTuple):
+    posterior: Posterior
+    sites: set[ir.Node]
+
+
+class _Hasty(Recorder):
+    def out_of_steps(self) -> None:
+        """The specialiser's algebra is cubic in the width, and this costs a constant for each row of that width."""
+        network, data = self.network, self.context.data_size
+        allowed = _STEPS_PER_VARIABLE * (network.size - len(network.observed))
+        allowed = allowed * (data <= _LONG_DATA) if network.observed else allowed + _STEPS_TO_START
+        is_wide = self.width**4 > _COST_OF_A_ROW * max(data, _LONG_DATA)
+        if not is_wide and self.steps > min(allowed, _MAX_NARROW_STEPS):
+            raise Narrow
+        super().out_of_steps()
+
+
+def solve(query: ir.Query, context: Context, *, is_hasty: bool) -> Solved | None:
+    """None if the query is of another kind, or fails, or would lose digits. If `is_hasty`, it may raise `Narrow`."""
+    machine = (_Hasty if is_hasty else Recorder)(context)
+    try:
+        with np.errstate(all="ignore"):
+            outcome = vector([machine.execute(query.body, {}), machine.state.get(PREDICTIONS, ABSENT)])
+            if is_hasty and machine.network.size - len(machine.network.observed) < _MIN_VARIABLES:
+                return None
+            values = {path: value for path, _, value in fields(None, outcome, lambda *_: ())}
+            return Solved(_posterior(machine.network, values, query.log_evidence + machine.log_weight), machine.sites)
+    except (Unsupported, Unknown, Error, OverflowError, np.linalg.LinAlgError):
+        return None
+
+
+def _posterior(network: Network, values: Mapping[Path, Value], log_weight: float) -> Posterior:
+    forms = {path: value for path, value in values.items() if type(value) is Form}
+    wanted = np.array([form.name_in(network) for form in forms.values()], np.int64)
+    offsets, noise = np.array([form.offset for form in forms.values()]), np.array(network.sds)
+    sweeps = Sweeps(network, wanted)
+    means, sds = sweeps.marginals()
+    means += offsets
+    constants = {path: value for path, value in values.items() if path not in forms}
+    numbers = [floating(value) for value in constants.values() if is_number(value)]
+    is_sound = ((noise == 0) | (noise > _MIN_SD)) & (noise < _MAX_SD)
+    if not is_sound.all() or not np.isfinite([sweeps.log_evidence, means.sum(), *numbers]).all():
+        raise Unsupported("its numbers are out of range")
+    quantiles = (means[:, None] + sds[:, None] * [NormalDist().inv_cdf(level) for level in LEVELS]).tolist()
+    found = {
+        path: Estimate(mean, sd, 0.0, dict(zip(LEVELS, points, strict=True)), sketch=partial(_sketch, mean, sd))
+        for path, mean, sd, points in zip(forms, means.tolist(), sds.tolist(), quantiles, strict=True)
+    }
+    estimates = {path: found.get(path) or mixture([(value, 1.0)]) for path, value in values.items()}
+    names = names_of(estimates)
+    fixed = {names[path]: value for path, value in constants.items() if path in names}
+    source = partial(_draws, network, wanted, offsets, [names[path] for path in forms], fixed)
+    named = {name: estimates[path] for path, name in names.items()}
+    return Posterior("exact", "compiler", named, log_weight + sweeps.log_evidence, source=source)
+
+
+def _sketch(mean: float, sd: float) -> Array:
+    one = np.ones(1)
+    sketch = mixture([], [Laws(normal, [0 * one, one], mean * one, sd * one, 1, one)]).sketch
+    assert sketch
+    return sketch()
+
+
+def _draws(
+    network: Network,
+    wanted: Indices,
+    offsets: Array,
+    names: list[str],
+    constants: Mapping[str, Value],
+    count: int,
+    generator: np.random.Generator,
+) -> dict[str, Masked]:
+    draws = Sweeps(network, wanted, is_joint=True).draws(count, generator) + offsets[:, None]
+    columns: dict[str, Masked] = dict(zip(names, map(np.ma.MaskedArray, draws), strict=True))
+    for name, value in constants.items():
+        number, label = (floating(value), None) if is_number(value) else (math.nan, label_of(value))
+        columns[name] = column_of(np.full(count, number), np.full(count, label, object), type(value) is not int)
+    return columns

@@ -1,0 +1,228 @@
+"""Runs a query once, on affine forms, and records its network. It gives up at anything else that is random."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import TypeVar
+
+import numpy as np
+
+from ppc.compiler.gaussian.forms import Form, Forms
+from ppc.compiler.gaussian.network import Block, Network
+from ppc.compiler.tracing.carrying import Unsupported
+from ppc.grammar import ir
+from ppc.grammar.values import Seq, Value
+from ppc.runtime import shapes
+from ppc.runtime.coercion import floating
+from ppc.runtime.distributions import Dist
+from ppc.runtime.distributions.continuous import normal
+from ppc.runtime.distributions.multivariate import mvn
+from ppc.runtime.evaluator import Context, Evaluator, Piece
+from ppc.runtime.library.matrices import as_array
+from ppc.runtime.ops import Num
+from ppc.runtime.population import Array
+from ppc.runtime.values import Primitive
+
+Found = TypeVar("Found")
+
+_STEPS_BETWEEN_LOOKS, _MAX_ENTRIES = 100, 2**25
+_MAX_REMEMBERED = 16
+_MIN_VECTOR = 5  # NumPy's overhead is more than shorter ones cost as numbers
+_PRODUCTS, _SCALINGS = ("mmul", "dot", "inner-product"), ("mul", "emul", "scale")
+
+
+class Recorder(Evaluator[None]):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context, None)
+        self.network, self.max_steps = Network(), _STEPS_BETWEEN_LOOKS
+        self.log_weight = 0.0  # of what depends on no variable
+        self.sites: set[ir.Node] = set()  # that made a variable, or observed one
+        self.width = 0  # the most variables in one mean, or in one collection that grew between observations
+        self._remembered: dict[tuple[object, ...], tuple[Seq, Value]] = {}
+        self._shortcuts: dict[str, Callable[[Sequence[Value]], Value]] = {
+            "normal": self._normal,
+            "mvn": self._mvn,
+            "add": partial(self._folded, self._sum),
+            "sub": partial(self._folded, partial(self._sum, is_difference=True)),
+            **dict.fromkeys(_PRODUCTS, partial(self._folded, self._product)),
+            **dict.fromkeys(_SCALINGS, partial(self._folded, self._scaled)),
+            **dict.fromkeys(["conj", "ppc/push"], self._note_collection),
+        }
+
+    def primitive(self, primitive: Primitive, args: Sequence[Value]) -> Value:
+        shortcut = self._shortcuts.get(primitive.name)
+        value = shortcut(args) if shortcut else None
+        return super().primitive(primitive, args) if value is None else value
+
+    def out_of_steps(self) -> None:
+        if len(self.network.parents) + self.network.size > _MAX_ENTRIES:
+            raise Unsupported("its network is too large")
+        self.max_steps += _STEPS_BETWEEN_LOOKS
+
+    def decide(self, primitive: Primitive, args: Sequence[Value], blocker: Value) -> Value:
+        raise Unsupported("it needs the value of a variable")
+
+    def rejoin(self, home: None, pieces: Sequence[Piece[None]], is_whole: bool) -> Piece[None]:
+        return pieces[0]
+
+    def settled(self, value: Value) -> Value:
+        for _ in shapes.leaves(value):
+            raise Unsupported("it needs the value of a variable")
+        return value
+
+    def weigh(self, log_weight: Num) -> None:
+        self.log_weight += log_weight
+        if not math.isfinite(self.log_weight):
+            raise Unsupported("its weight is not finite")
+
+    # Draws and observations.
+
+    def sample(self, dist: Dist) -> Value:
+        if dist.family is normal:
+            return Form(0.0, ((self._add_variable(dist, 0.0), 1.0),))
+        drawn = self.network.add_block(self._block(dist))
+        return _vector(Forms.of(np.zeros(len(drawn)), drawn))
+
+    def observe(self, dist: Dist, value: Value) -> None:
+        if dist.family is normal and type(dist.args[0]) is Form:
+            self._add_variable(dist, value if type(value) is float else floating(self.settled(value)))
+        elif dist.family is mvn:
+            block, numbers = self._block(dist), _constant(value)
+            if numbers is None or numbers.shape != block.offset.shape:
+                raise Unsupported("it observes something other than numbers")
+            self.network.add_block(block._replace(offset=block.offset - numbers))
+        else:
+            self.weigh(self.log_density(dist, value))
+            return
+        self.network.observe_latest()
+
+    def _add_variable(self, dist: Dist, less: float) -> int:
+        (mean, sd), network = dist.params, self.network
+        if type(mean) is Form:
+            before = len(network.parents)
+            mean.spell(network)
+            mean, self.width = mean.offset, max(self.width, len(network.parents) - before)
+        self.sites.add(self.site)
+        return network.add_variable(mean - less, sd)
+
+    def _block(self, dist: Dist) -> Block:
+        mean = self._operand(dist.args[0]) if dist.family is mvn else None
+        noise = None if mean is None else self._once(_root, dist.args[1])
+        if mean is None or noise is None:
+            raise Unsupported("it has a draw that is not Gaussian")
+        self.sites.add(self.site)
+        self.width = max(self.width, len(mean))
+        return Block(mean.offset, mean.terms, noise) if isinstance(mean, Forms) else Block(mean, (), noise)
+
+    # Shortcuts. Each gives None to leave the call, and any complaint about it, to the library.
+
+    def _normal(self, args: Sequence[Value]) -> Dist | None:
+        if len(args) != 2 or type(args[0]) is not Form or type(args[1]) not in (int, float):
+            return None
+        dist = Dist(normal, args)
+        dist.coerced = list(args)
+        return dist if 0 < args[1] < math.inf and math.isfinite(args[0].offset) else None
+
+    def _mvn(self, args: Sequence[Value]) -> Dist | None:
+        mean = self._operand(args[0]) if len(args) == 2 else None
+        if mean is None or (root := self._once(_root, args[1])) is None:
+            return None
+        offset = mean.offset if isinstance(mean, Forms) else mean
+        return Dist(mvn, args) if offset.shape == root.shape[:1] and not math.isnan(offset.sum()) else None
+
+    def _note_collection(self, args: Sequence[Value]) -> None:
+        if self.network.observed and len(args) == 2 and type(args[0]) is Seq and args[0].size > self.width:
+            item = args[1]
+            if type(item) is Form or any(type(part) is Form for part in shapes.contents(item)):
+                self.width = args[0].size
+
+    def _folded(self, combine: Callable[[Value, Value], Value], args: Sequence[Value]) -> Value:
+        if len(args) < 2 or not any(type(arg) is Seq and arg.size >= _MIN_VECTOR for arg in args):
+            return None
+        return reduce(lambda a, b: None if a is None else combine(a, b), args)
+
+    def _product(self, first: Value, second: Value) -> Value:
+        a, b = self._operand(first), self._operand(second)
+        if isinstance(a, Forms) and isinstance(b, np.ndarray):
+            a, b = b.T, a
+        if not isinstance(a, np.ndarray) or not isinstance(b, Forms) or a.shape[-1] != len(b) or a.ndim > 2:
+            return None
+        product = b.transformed(np.atleast_2d(a), self.network)
+        return product[0] if a.ndim == 1 else _vector(product)
+
+    def _scaled(self, first: Value, second: Value) -> Value:
+        forms, factor = self._forms_and_other(first, second)
+        if forms is None or not isinstance(factor, np.ndarray):
+            return None
+        return _vector(forms.transformed(factor, self.network))
+
+    def _sum(self, first: Value, second: Value, *, is_difference: bool = False) -> Value:
+        if is_difference:
+            constant = self._operand(second)
+            second = -constant if isinstance(constant, np.ndarray) else self._scaled(second, -1.0)
+        forms, other = self._forms_and_other(first, second)
+        return None if forms is None or other is None else _vector(forms.plus(other, self.network))
+
+    def _forms_and_other(self, first: Value, second: Value) -> tuple[Forms | None, Forms | Array | None]:
+        """In either order, and of one length. A number is repeated."""
+        a, b = (each if type(each) in (float, int, np.ndarray) else self._operand(each) for each in (first, second))
+        a, b = (a, b) if isinstance(a, Forms) else (b, a)
+        if not isinstance(a, Forms) or b is None:
+            return None, None
+        b = np.full(len(a), floating(b)) if isinstance(b, int | float) else b
+        return a, b if (b.offset if isinstance(b, Forms) else b).shape == a.offset.shape else None
+
+    def _operand(self, value: Value) -> Forms | Array | None:
+        if type(value) is not Seq:
+            return None
+        if type(store := value.store) is Forms and value.size == len(store) and value.step == 1:
+            return store
+        return as_array(value) if value.is_packed and not isinstance(store, range) else self._once(self._read, value)
+
+    def _read(self, items: Seq) -> Forms | Array | None:
+        if not any(type(item) is Form for item in items):
+            return _constant(items)
+        numbers = [item if type(item) is Form else floating(item) for item in items]
+        variables = [each.name_in(self.network) if type(each) is Form else self._zero() for each in numbers]
+        offset = np.array([each.offset if type(each) is Form else each for each in numbers])
+        return Forms.of(offset, np.array(variables, np.int64))
+
+    def _zero(self) -> int:
+        return self.network.add_variable(0.0, 0.0)
+
+    def _once(self, read: Callable[[Seq], Found], value: Value) -> Found | None:
+        """A loop uses the same few matrices in each turn."""
+        if type(value) is not Seq:
+            return None
+        key = (read, id(value.store), value.start, value.size, value.step)
+        entry = self._remembered.pop(key) if key in self._remembered else (value, read(value))
+        self._remembered[key] = entry
+        if len(self._remembered) > _MAX_REMEMBERED:
+            del self._remembered[next(iter(self._remembered))]
+        found: Found = entry[1]
+        return found
+
+
+def _vector(forms: Forms) -> Seq:
+    return Seq(forms, True, 0, len(forms), 1)
+
+
+def _constant(value: Value) -> Array | None:
+    return as_array(value, floats_only=False)
+
+
+def _root(covariance: Seq) -> Array | None:
+    """Its lower factor, or the diagonal of that if there is no more."""
+    matrix = _constant(covariance)
+    if matrix is None or matrix.ndim != 2 or matrix.shape != matrix.T.shape or not np.isfinite(matrix).all():
+        return None
+    if not (matrix.diagonal() > 0).all():
+        return None
+    if np.count_nonzero(matrix) == len(matrix):
+        return np.sqrt(matrix.diagonal())
+    if not (matrix == matrix.T).all():  # the library knows how much rounding to allow
+        mvn(Seq([0.0] * len(matrix), True, 0, len(matrix), 1), covariance)
+    try:
+        return np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        return None

@@ -1,0 +1,111 @@
+"""Linear-Gaussian programs solved with arrays, against dense algebra."""
+
+import mpmath
+import numpy as np
+import pytest
+from scipy import stats
+from support import FALSE_ALARM_RATE, run
+from test_gaussian import linear_program
+
+import ppc
+from ppc.compiler.gaussian.method import solve
+
+
+def by_arrays(text, **data):
+    model = ppc.compile(text, data=data)
+    solved = solve(model._query, model._context, is_hasty=False)
+    return solved and solved.posterior
+
+
+def dense(loads, seen, noise, ys):
+    """For results and readings that are `loads` and `seen` times standard normal noise."""
+    spread = seen @ seen.T + noise * np.eye(len(seen))
+    gain = loads @ seen.T @ np.linalg.inv(spread)
+    return stats.multivariate_normal(cov=spread).logpdf(ys), gain @ ys, (loads - gain @ seen) @ loads.T
+
+
+def check(result, evidence, means, covariance):
+    assert result.exact
+    assert result.log_evidence == pytest.approx(evidence, rel=1e-9, abs=1e-9)
+    assert [value.mean for value in result.values.values()] == pytest.approx(means, abs=1e-8)
+    assert [value.sd**2 for value in result.values.values()] == pytest.approx(covariance.diagonal(), abs=1e-8)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_generated_programs(seed):
+    text, *expected = linear_program(seed)
+    check(by_arrays(text), *expected)
+
+
+STEPS = {
+    "mvn": "(sample (mvn (mmul a x) q))",
+    "added noise": "(add (mmul x (transpose a)) (sample (mvn (zero-vector (count x)) q)))",
+    "differences": "(sub (sample (mvn (mul 3 (mmul a x)) q)) (mmul a (add x x)))",
+    "normals": "(mapv #(+ (dot %1 x) %2) a (mmul (ppc/cholesky q) (map (fn [_] (sample (normal 0 1))) x)))",
+}
+READINGS = ["(observe (mvn (mmul h x) (mul 0.25 (identity-matrix 2))) y)", "(map #(observe (normal (dot %1 x) 0.5) %2) h y)"]  # fmt: skip
+
+
+def state_space(size, steps, is_steady=False):
+    """Data with gaps, and the dense answer for all the states."""
+    generator = np.random.default_rng(size)
+    motions, sensors = generator.normal(0, 0.8 / size**0.5, (steps, size, size)), generator.normal(size=(2, size))
+    motions = [motions[0]] * steps if is_steady else motions
+    root, ys = np.tril(generator.normal(0, 0.1, (size, size))) + np.eye(size), generator.normal(size=(steps, 2))
+    is_read = (generator.random(steps) < 0.8) | is_steady
+    states = [np.zeros((size, size * steps))]
+    for at, motion in enumerate(motions):
+        states.append(motion @ states[-1] + root @ np.eye(size, size * steps, size * at))
+    seen = np.vstack(sensors @ np.array(states[1:])[is_read])
+    data = {"motions": motions, "h": sensors, "q": root @ root.T}
+    data["ys"] = [y if read else None for y, read in zip(ys, is_read, strict=True)]
+    return data, dense(np.vstack(states[1:]), seen, 0.25, ys[is_read].ravel())
+
+
+def smoother(step, reading):
+    return f"""(defquery q [motions h q ys]
+                 (rest (reductions (fn [x [a y]] (let [x {step}] (when y {reading}) x))
+                                   (zero-vector (count q)) (map vector motions ys))))"""
+
+
+@pytest.mark.parametrize(("size", "steps"), [(2, 70), (17, 14)])
+@pytest.mark.parametrize("form", STEPS)
+def test_smoothers_with_changing_matrices_and_gaps(form, size, steps):
+    data, expected = state_space(size, steps)
+    text = smoother(STEPS[form].replace("(ppc/cholesky q)", "root"), READINGS[len(form) % 2])
+    check(by_arrays(text.replace("ys]", "ys root]", 1), **data, root=np.linalg.cholesky(data["q"])), *expected)
+
+
+def test_joint_draws():
+    data, (_, means, covariance) = state_space(6, 30)
+    draws = np.array(list(run(smoother(STEPS["mvn"], READINGS[0]), data=data).draws(2000).values()))
+    scores = np.linalg.solve(np.linalg.cholesky(covariance), draws - means[:, None])
+    assert stats.kstest(scores.ravel(), "norm").pvalue > FALSE_ALARM_RATE
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(150, 20), (20, 150)])
+@pytest.mark.parametrize("mean", ["(dot row w)", "(reduce + (map * row w))"])
+def test_regressions(mean, rows, columns):
+    generator = np.random.default_rng(rows)
+    design, ys = generator.normal(size=(rows, columns)), generator.normal(size=rows)
+    text = f"""(defquery q [X ys] (let [w (repeatedly {columns} #(sample (normal 0 2)))]
+                                    (doseq [[row y] (map vector X ys)] (observe (normal {mean} 1) y)) w))"""
+    check(by_arrays(text, X=design, ys=ys), *dense(2 * np.eye(columns), 2 * design, 1, ys))
+
+
+@pytest.mark.parametrize("sd", [1e2, 1e6, 1e12])
+def test_a_vague_prior_loses_no_digits(sd):
+    ys = np.random.default_rng(0).normal(size=120)
+    text = f"""(defquery q [ys] (let [a (sample (normal 0 {sd})) b (sample (normal a 1))]
+                                  (doseq [y ys] (observe (normal (+ (sample (normal b 1)) a) 1) y)) [(- b a) a]))"""
+    with mpmath.workdps(60):
+        precision = mpmath.matrix([[61, 120], [120, 240 + mpmath.mpf(sd) ** -2]]) ** -1
+        means = precision * mpmath.matrix([ys.sum() / 2, ys.sum()])
+    expected = [float(each) for at in (0, 1) for each in (means[at], precision[at, at] ** 0.5)]
+    found = run(text, data={"ys": ys}).values.values()
+    assert [each for value in found for each in (value.mean, value.sd)] == pytest.approx(expected, abs=1e-8)
+
+
+@pytest.mark.parametrize("use", ["(* x x)", "(if (> x 0) 1 2)", "(sample (normal 0 x))", "(observe (normal 0 1) x)", "(sample (flip 0.5))", "(sample (normal x -1))"])  # fmt: skip
+def test_anything_else_is_left_alone(use):
+    assert by_arrays(f"(defquery q (let [x (sample (normal 0 1))] [x {use}]))") is None
