@@ -16,7 +16,7 @@ from ppc.runtime.ops import Num
 _COSTS = {
     "uniform": 3, "normal": 8, ops.div: 3, ops.sqrt: 4, ops.exp: 10, ops.log: 8, ops.log1p: 9, ops.lgamma: 35,
     ops.power: 25, ops.erf: 30, normal_below: 25, normal_quantile: 50, ops.sin: 14, ops.cos: 14, ops.tanh: 18,
-    ops.expm1: 14,
+    ops.expm1: 14, ops.atan: 20,
 }  # fmt: skip
 WORK_PER_TERM = 0.12  # what an addition costs a particle, in nominal nanoseconds
 _COST_OF_PAUSE, _COST_OF_LIBRARY_CALL = 20, 100

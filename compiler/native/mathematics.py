@@ -164,6 +164,15 @@ def _wave(is_cosine: bool, code: Builder, x: Register) -> Num:
     return signed if is_cosine else where(ops.eq(x, 0), x, signed)
 
 
+def _atan(code: Builder, x: Register) -> Num:
+    """As the nearest multiple of a quarter of pi, and the angle that is left."""
+    size = abs(x)
+    is_steep, is_flat = size > math.sqrt(2) + 1, size < math.sqrt(2) - 1
+    rest = where(is_steep, -1.0, where(is_flat, size, size - 1)) / where(is_steep, size, where(is_flat, 1.0, size + 1))
+    angle = rest * polynomial(code, rest * rest, [(-1) ** n / (2 * n + 1) for n in range(20)])
+    return code.intrinsic("copysign", angle + where(is_steep, math.pi / 2, where(is_flat, 0.0, math.pi / 4)), x)
+
+
 def _moderate_expm1(code: Builder, x: Register) -> Num:
     series = x * polynomial(code, x, [1 / math.factorial(n + 1) for n in range(13)])
     return where(abs(x) < 0.35, series, moderate_exp(code, x) - 1)
@@ -294,6 +303,7 @@ _ROUTINES: MappingProxyType[Op, Routine] = MappingProxyType({
     ops.sin: _FastPath("sin", partial(_wave, False), -1e6, 1e6),
     ops.cos: _FastPath("cos", partial(_wave, True), -1e6, 1e6),
     ops.tanh: _FastPath("tanh", _tanh, -math.inf, math.inf),
+    ops.atan: _FastPath("atan", _atan, -math.inf, math.inf),
     ops.erf: _FastPath("erf", _erf, -math.inf, math.inf),
     normal_below: _written_out("ndtr", _normal_below),
     normal_quantile: _written_out("ndtri", _normal_quantile),

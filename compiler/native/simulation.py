@@ -1,13 +1,14 @@
 """Traces a query for a kernel: draws come from standard noise, and places to resample are marked."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from ppc.compiler.native.tail_calls import loops_from_tail_calls
-from ppc.compiler.tracing.carrying import Buffer, Unsupported
+from ppc.compiler.tracing.carrying import Buffer, HandsOn, Unsupported
 from ppc.compiler.tracing.grouping import Grouping
 from ppc.compiler.tracing.joins import is_in_memory
 from ppc.compiler.tracing.labels import StoredMap
@@ -34,6 +35,7 @@ from ppc.runtime.values import Closure, Memo, Primitive, Window
 # Short loops are unrolled. If rolling the others leaves something that cannot be traced, all are.
 _UNROLLING_BUDGETS = (400, 20_000)
 _MAX_TERMS, _MAX_EXITS = 40_000, 32
+_WIDE_TURN = 3_000  # terms of an inner loop that is unrolled so that the loop around it can be rolled
 _MAX_OUTPUTS = 64  # a longer collection is worth a loop
 LARGEST_NORMAL = 9.0
 Machine = TypeVar("Machine", bound="Simulation")
@@ -178,7 +180,29 @@ class Simulation(Grouping):
         self.pause()
         if self.scope is self.root:
             self._outermost_loop = self.count
-        return super().roll(node, env, values)
+        start = self.mark()
+        try:
+            return (yield from super().roll(node, env, values))
+        except HandsOn:
+            if not self.is_filter or self.max_unrolled >= _WIDE_TURN:
+                raise
+            self.go_back(start)
+            with suppress(Unsupported), self._unrolling_more():
+                return (yield from super().roll(node, env, values))
+            raise
+
+    @contextmanager
+    def _unrolling_more(self) -> Iterator[None]:
+        """One wide turn is less code than many narrow ones. A failure costs nothing from the budget of terms."""
+        before, spent = (self.max_unrolled, self.long_loops), self.count - self.refunded
+        self.max_unrolled, self.long_loops = _WIDE_TURN, set()
+        try:
+            yield
+        except Unsupported:
+            self.refunded = self.count - spent
+            raise
+        finally:
+            self.max_unrolled, self.long_loops = before
 
     def uniform(self) -> Num:
         return self.noise("uniform", 0.0, 1 - 2**-53)

@@ -27,6 +27,10 @@ class Unsupported(Exception):
     """Why a program, or one loop of it, cannot be traced."""
 
 
+class HandsOn(Unsupported):
+    """A loop's state holds what a rolled loop inside it has made."""
+
+
 @dataclass(eq=False)
 class Buffer:
     """The items that a loop appends to a vector. Each slot of `items` is a column in memory."""
@@ -166,7 +170,7 @@ class Carrier:
         """A template for a shape that first appears inside the loop."""
         self.has_widened = True
         if any(isinstance(part, Window) and not _is_lasting(part.source) for part in shapes.contents(value)):
-            raise Unsupported("a loop hands a long sequence of its own making to its next turn")
+            raise HandsOn("a loop hands a long sequence of its own making to its next turn")
 
         def detach(leaf: Term) -> Term:
             if self.loop not in leaf.scope.outward():

@@ -90,6 +90,9 @@ class _Lightener:
         if term.op is ops.log and (found := self._log_by_parts(term.args[0], term.scope, _MAX_FACTORS)) is not None:
             return found
         if term.op is ops.div and _is_moderate(divisor := term.args[1]):
+            test, *arms = made_by(ops.select, divisor) or [None]
+            if not all(isinstance(arm, Term) for arm in arms) and divisor.scope is term.scope:
+                return term.args[0] * ops.where(test, *(1.0 / arm for arm in arms))  # other choices may share an arm
             is_fixed = not isinstance(divisor, Term) or divisor.scope is not term.scope
             if is_fixed or self._divisions[divisor.number] > 1:
                 return term.args[0] * (1.0 / divisor)

@@ -65,7 +65,7 @@ class Tracer(Joining[Path]):
         self.excused = 0  # those that are unlikely to become code
         self._rolling: list[tuple[CarriedGraph, set[int]]] = []  # with the identities of the sequences carried
         self.facts: Path = ()  # the conditions that hold around the innermost rolled loop
-        self._long_loops: set[tuple[ir.Loop, ir.Node | None, int]] = set()
+        self.long_loops: set[tuple[ir.Loop, ir.Node | None, int]] = set()
         self._slow_loops: set[tuple[ir.Loop, ir.Node | None, int]] = set()
         self.max_steps = _BASE_STEPS + _STEPS_PER_DATUM * context.data_size
         self.max_depth = min(self.max_depth, _BASE_DEPTH + 4 * context.data_size)
@@ -215,8 +215,8 @@ class Tracer(Joining[Path]):
             if turns == 0 and self.is_worth_peeling(values, outcome.values):
                 start = (self.mark(), outcome.values)
             values, turns, cost = outcome.values, turns + 1, self.count - self.refunded - spent
-            if self.is_time_to_roll(turns, cost) or (cost and key in self._long_loops):
-                self._long_loops.add(key)
+            if self.is_time_to_roll(turns, cost) or (cost and key in self.long_loops):
+                self.long_loops.add(key)
                 return (yield from self._roll_or_unroll(node, env, *start))
             self.site = env[CALLER] or node
             patience = self._turns_before_shortcut(env) if turns == _TURNS_OF_A_FILTER else patience
