@@ -4,6 +4,7 @@ A column stays in the population where it was made. It is gathered only when it 
 in a subset after a branch, or in a later generation after resampling.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -18,6 +19,13 @@ Indices = NDArray[np.intp]
 Array = NDArray[Any]
 
 _DENSE_SHARE = 16  # a lookup table beats searching once this share of a generation asks
+
+
+def aligned(*shape: int) -> Array:
+    """Zeros whose vectors do not straddle cache lines."""
+    spare = np.zeros(math.prod(shape) + 8)
+    start = -spare.ctypes.data % 64 // 8
+    return spare[start : start + math.prod(shape)].reshape(shape)
 
 
 class Generation:

@@ -6,7 +6,8 @@ import pytest
 import ppc
 from ppc.compiler.native import jit
 from ppc.compiler.native.services import services
-from ppc.runtime.inference.posterior import LEVELS, _ranked
+from ppc.runtime.inference.marginals import ranked
+from ppc.runtime.inference.posterior import LEVELS
 from ppc.runtime.inference.sums import Sums
 from ppc.runtime.islands import GROUPS, Plan
 
@@ -44,7 +45,7 @@ def test_selected_quantiles_are_those_of_a_sort(size, has_gaps):
     draws[1, 1::3] = np.nan if has_gaps else np.inf
     rows = [row[~np.isnan(row)] for row in draws]
     expected = [[len(row), row.min(), row.max(), *np.quantile(row, LEVELS, method="inverted_cdf")] for row in rows]
-    assert _ranked(draws).tolist() == expected
+    assert ranked(draws, LEVELS).tolist() == expected
 
 
 @pytest.mark.parametrize("batches", [1, 2, 3, 12, 64, 100, 128])

@@ -1,17 +1,16 @@
 """Runs a circuit's native passes, for many rows of evidence side by side."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 
 from ppc.compiler.circuits.circuit import Circuit, Rows
-from ppc.compiler.circuits.loops import aligned, stoppable
+from ppc.compiler.circuits.loops import stoppable
 from ppc.compiler.circuits.ordering import starts_of
 from ppc.compiler.circuits.passes import ARGUMENTS, passes
 from ppc.compiler.circuits.semirings import LOG_SUM, MAX, PLAIN_SUM, Semiring
 from ppc.compiler.circuits.tables import split
-from ppc.runtime.population import Array, Indices
+from ppc.runtime.population import Array, Indices, aligned
 
 _LANES = 8
 _MAX_STORED_IN_LANES = 2**21
@@ -61,7 +60,10 @@ class _Evaluation:
         layout, sizes = circuit._layout, circuit.elimination.sizes
         self._tables, self._lanes, self._semirings = circuit._tables, lanes, iter(semirings)
         self._sizes, self._starts = sizes, starts_of(sizes)
-        reals = partial(aligned, lanes=lanes)
+
+        def reals(rows: int) -> Array:
+            return aligned(rows, lanes)
+
         self.arrays = {
             **layout.arrays,
             "stop": stop,

@@ -15,7 +15,7 @@ import numpy as np
 from ppc.compiler.circuits.circuit import MAX_STORED
 from ppc.compiler.circuits.estimates import chances, effective_size
 from ppc.compiler.circuits.factors import Beliefs, FactorGraph, Scopes
-from ppc.compiler.circuits.loops import aligned, in_threads
+from ppc.compiler.circuits.loops import in_threads
 from ppc.compiler.circuits.sites import Sites
 from ppc.compiler.circuits.sweeps import ARGUMENTS, LANES, sweeps
 from ppc.compiler.circuits.tables import one_hot
@@ -24,7 +24,7 @@ from ppc.grammar.errors import Error
 from ppc.runtime.inference.posterior import MIN_ESS, MIN_GROUPS
 from ppc.runtime.inference.request import DEFAULT_ESS, Request
 from ppc.runtime.islands import GROUPS, Layout, resample
-from ppc.runtime.population import Array, Indices
+from ppc.runtime.population import Array, Indices, aligned
 
 Result = TypeVar("Result")
 _WORK_BUDGET = 8e9  # for a run with no fixed size, in nominal nanoseconds

@@ -85,13 +85,6 @@ class Functions(NamedTuple):
     named: Mapping[str, Callable[..., int]]
 
 
-def aligned(rows: int, lanes: int) -> Array:
-    """Zeros whose vectors do not straddle cache lines."""
-    spare = np.zeros(rows * lanes + 8)
-    start = -spare.ctypes.data % 64 // 8
-    return spare[start : start + rows * lanes].reshape(rows, lanes)
-
-
 def in_threads(job: Callable[[int, Indices], Result], count: int, threads: int) -> Generator[Result, None, None]:
     """Each job is given its number, and the flag that stops it as an array."""
     return jobs.in_threads(lambda at, stop: job(at, np.asarray(stop).reshape(1)), range(count), threads)

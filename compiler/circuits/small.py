@@ -10,7 +10,7 @@ from ppc.compiler.circuits.factors import Beliefs
 from ppc.compiler.circuits.tables import dense, shape_of
 from ppc.runtime.population import Array
 
-_MAX_SIZE, _MAX_INPUTS = 2**15, 400
+_MAX_SIZE, _MAX_INPUTS = 2**17, 400
 _LOWEST = -1e300  # less than any log but that of 0
 
 

@@ -15,7 +15,7 @@ from ppc.runtime.crowd import Crowd
 from ppc.runtime.evaluator import Context
 from ppc.runtime.islands import Layout
 from ppc.runtime.ops import Kind, Unknown
-from ppc.runtime.population import Array, Column, Indices, Population, Stack
+from ppc.runtime.population import Array, Column, Generation, Indices, Population, Stack, aligned
 from ppc.runtime.values import Choice, Window
 
 FIRST_CAPACITY = 64
@@ -32,7 +32,7 @@ def new_buffers(module: Module, capacity: int, particles: int) -> Array:
     shape = (capacity, len(module.columns), particles)
     if math.prod(shape) > _MAX_BUFFER_NUMBERS:
         raise Unknown(None)
-    return np.zeros(shape)
+    return aligned(*shape)
 
 
 class _Reading(NamedTuple):
@@ -52,9 +52,10 @@ class Workspace:
         self.module, self.output_rows, self.capacity = module, output_rows, capacity
         size = padded(layout.size, module.lanes)
         self.buffers = new_buffers(module, capacity, size if module.keeps_buffers else module.lanes)
-        self.weights, self.outputs = np.zeros(size), np.zeros((len(output_rows), size))
-        self.rows = np.zeros((module.rows, padded(self._island(layout), module.lanes)))
+        self.weights, self.outputs = aligned(size), aligned(len(output_rows), size)
+        self.rows = aligned(module.rows, padded(self._island(layout), module.lanes))
         self.crowd = Crowd(context, layout.size)
+        self._ids = np.arange(size)
         self._readings: dict[tuple[int, int], _Reading] = {}
 
     def adapt(self, layout: Layout, capacity: int) -> bool:
@@ -67,7 +68,7 @@ class Workspace:
         ):
             return False
         if self.crowd.place.size != layout.size:
-            self.crowd.place = Population.whole(layout.size)
+            self.crowd.place = Population(Generation(layout.size), self._ids[: layout.size])
             self._readings.clear()
         return True
 

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ppc.grammar.errors import Error
-from ppc.runtime.inference.draws import Draws, Source, evenly_chosen, kept_draws
+from ppc.runtime.inference.draws import Draws, Source, kept_draws
+from ppc.runtime.inference.marginals import Marginals
 from ppc.runtime.inference.outcomes import Path, names
 from ppc.runtime.inference.tails import HEAVY, distinct, hides_variance, pareto_shape, tail_size
-from ppc.runtime.inference.tallies import MAX_DRAWN_NUMBERS, Tallies
-from ppc.runtime.jobs import in_threads
+from ppc.runtime.inference.tallies import Tallies
 from ppc.runtime.population import Array
 
 if TYPE_CHECKING:
@@ -26,7 +26,6 @@ MIN_GROUPS = 10  # that share the evidence; with fewer, the standard errors are 
 # A heavy tail leaves a few terms with most of a sum of squares. With more than these, no tail is fitted.
 _FEW_WEIGHTS, _FEW_GROUPS = 12, 12
 SKETCH_POINTS = 2_048
-_BLOCK = 2**17  # draws that are ranked at a time
 _FAR_OUT = 6  # in sds; a tail that hides variance has draws beyond
 
 
@@ -172,42 +171,6 @@ def _squares(table: Array) -> Array:
     return np.asarray(np.einsum("ij,ij->i", table, table))
 
 
-def _drawn(tallies: Tallies) -> Array:
-    """A row of equally weighted draws for each value."""
-    most = max(1, 2 * MAX_DRAWN_NUMBERS // max(1, len(tallies.paths)))
-    shape = len(tallies.paths), min(sum(each.entries.shape[1] for each in tallies.kept), most)
-    table = np.empty(shape) if all(len(each.entries) == shape[0] for each in tallies.kept) else np.full(shape, math.nan)
-    for each, own, places in evenly_chosen(tallies, shape[1], 0.5):
-        table[each.rows, places] = each.entries if len(own) == each.entries.shape[1] else each.entries.take(own, axis=1)
-    return table
-
-
-def _ranked(draws: Array) -> Array:
-    """For each row: its count of numbers, the least, the greatest, and its quantiles. This reorders the rows."""
-    size, least = draws.shape[1], draws.min(axis=1)
-    if np.isnan(least).any():
-        draws.sort(axis=1)
-        counts = np.count_nonzero(draws == draws, axis=1)
-        ranks = np.maximum(np.ceil(counts[:, None] * (0, 1, *LEVELS)).astype(np.intp) - 1, 0)
-        return np.column_stack([counts, np.take_along_axis(draws, ranks, axis=1)])
-    low, middle, high = (math.ceil(size * level) - 1 for level in LEVELS)
-    for start, end, rank in ((0, size, middle), (0, middle, low), (middle + 1, size, high)):
-        if start <= rank < end:
-            draws[:, start:end].partition(rank - start, axis=1)  # one at a time is several times faster
-    return np.column_stack(
-        [np.full(len(draws), size), least, draws[:, high:].max(axis=1), draws[:, [low, middle, high]]]
-    )
-
-
-def _rising(table: Array, row: int) -> Array:
-    return np.sort(table[row, table[row] == table[row]])
-
-
-def _sketch(table: Array, row: int) -> Array:
-    step = max(1, table.shape[1] // (2 * SKETCH_POINTS))
-    return _rising(table, row)[step // 2 :: step]
-
-
 class _Table:
     """The estimates of all values at once, in arrays with a row for each."""
 
@@ -223,10 +186,8 @@ class _Table:
         self.errors: list[dict[str, float]] = [{} for _ in tallies.paths]
         present = self._count_labels().sum(axis=1) / total
         self.present = np.where(present > 1 - 1e-12, 1.0, present)
-        self.draws = _drawn(tallies)
-        blocks = np.array_split(self.draws, max(1, min(len(self.draws), self.draws.size // _BLOCK)))
-        ranked = in_threads(lambda block, _: _ranked(block), blocks, threads) if blocks[1:] else map(_ranked, blocks)
-        self.counts, self.least, self.greatest, *self.quantiles = np.concatenate(list(ranked)).T
+        self.marginals = Marginals(tallies)
+        self.counts, self.least, self.greatest, *self.quantiles = self.marginals.ranked(LEVELS, threads).T
         shown = {
             row: path
             for (path, row), is_number, chances in zip(
@@ -278,7 +239,7 @@ class _Table:
                 self.errors[row],
                 present[row],
                 ess[row],
-                partial(_sketch, self.draws, row),
+                partial(self.marginals.sketch, row, SKETCH_POINTS),
             )
             for row, name in self.names.items()
         }
@@ -289,7 +250,7 @@ class _Table:
         row = list(self.names)[int(self.ess[list(self.names)].argmin())]
         centre, mass, first, _ = (each[row] for each in self.tallies.moments)
         means = (centre + first / mass)[mass > mass.max() / 20]
-        count = len(distinct(_rising(self.draws, row))) if has_resampled else 0
+        count = len(distinct(self.marginals.rising(row))) if has_resampled else 0
         is_copied = self.tallies.is_unlisted[row] and 0 < count < self.counts[row] / 4
         reach = (float(means.min()), float(means.max())) if len(means) > 1 else None
         heavy, copies = self._heavy_values(), count if is_copied else None
@@ -297,7 +258,7 @@ class _Table:
         return Symptoms(weight_tail, heavy, self.names[row], copies, reach, wild_sds=wild)
 
     def _distances(self, row: int) -> Array:
-        distances = np.abs(self.draws[row] - self.quantiles[1][row])
+        distances = np.abs(self.marginals.rows(row, row + 1)[0] - self.quantiles[1][row])
         distances.sort()
         return np.asarray(distances[: int(self.counts[row])])
 

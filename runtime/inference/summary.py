@@ -2,9 +2,10 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
+from functools import lru_cache
 
 import numpy as np
 
@@ -123,7 +124,12 @@ def _sorted_out(home: Population, outcome: Value) -> tuple[dict[Path, int], dict
     for path, place, value in fields(home, outcome, _alternatives, Stack):
         places[place.key] = place
         if type(value) is Stack:
-            rows = [paths.setdefault((*path, index), len(paths)) for index in range(len(value))]
+            items = _items(path, len(value), len(paths))
+            if not paths or paths.keys().isdisjoint(items):
+                paths.update(items)
+                rows = list(items.values())
+            else:
+                rows = [paths.setdefault(each, len(paths)) for each in items]
             stacks.append((place.key, _SORTS[value.kind], rows, value))
             continue
         sort, value = (_SORTS[value.kind], value) if isinstance(value, Column) else _sort_of(place, value)
@@ -131,6 +137,12 @@ def _sorted_out(home: Population, outcome: Value) -> tuple[dict[Path, int], dict
         rows.append(paths.setdefault(path, len(paths)))
         values.append(value)
     return paths, places, stacks + [(*key, *found) for key, found in sorts.items()]
+
+
+@lru_cache(maxsize=4)
+def _items(path: Path, size: int, first_row: int) -> Mapping[Path, int]:
+    """Every batch has these paths, and making them would take longer than its sums."""
+    return {(*path, index): first_row + index for index in range(size)}
 
 
 def _alternatives(place: Population, choice: Choice) -> Sequence[tuple[Population, Value]]:
