@@ -221,7 +221,7 @@ class Planner:
 
 
 def _pilot_size(plan: Plan, earlier: Sequence[Trial], engine: str, particles: int | None) -> int:
-    """A dear pilot on the interpreter is cut short. It is not run if it cannot win, or costs more than it can save."""
+    """A dear pilot on the interpreter is cut short, and only one is run: none, if it cannot win or repay its work."""
     size, best = min(particles or PILOT, PILOT), max(earlier, key=lambda trial: trial.rate, default=None)
     if not best or best.engine == plan.engines.interpreter.name:
         return size
@@ -232,6 +232,8 @@ def _pilot_size(plan: Plan, earlier: Sequence[Trial], engine: str, particles: in
     if work < _CHEAP_PILOT:
         return size
     whole_job = best.work * particles if particles else DEFAULT_ESS / max(best.rate, 1e-300)
+    if any(trial.engine == interpreter.name for trial in earlier):
+        return 0
     if best.is_telling and (best.rate * interpreter.probe.work(planned) > planned or whole_job < work):
         return 0
     return min(size, max(_SMALLEST_PILOT, int(size * _CHEAP_PILOT / work)))

@@ -25,6 +25,7 @@ class Crowd(Joining[Population], Merger[Population]):
     def __init__(self, context: Context, size: int, delays: Delays = never) -> None:
         super().__init__(context, Population.whole(size), delays)
         self.operations = 0  # columns made so far
+        self.merged = 0  # values, in all joins so far
         self.entries = 0  # and the numbers in them, with more for those that were dear
 
     def column(self, data: Array, kind: Kind, population: Population | None = None) -> Num:
@@ -92,6 +93,7 @@ class Crowd(Joining[Population], Merger[Population]):
         return self.column(data, kind, home)
 
     def shape(self, value: Value, parts: int) -> object:
+        self.merged += 1
         if type(value) is Memo and parts > _MAX_UNITED_TABLES:
             return (Memo, frozenset(map(identity, value.keys())))
         return shapes.shape(value)

@@ -100,7 +100,7 @@ def test_control_and_state_work_as_on_the_interpreter():
                (do (store :k 1 2) (retrieve :k)) (apply + 1 2 (range 5000)) (apply concat [[1] [2] nil [3]]) (apply vector 1 [2])
                ((fn ([] 0) ([x] 1) ([x y & more] more)) 1 2 3 4) (map :a [{:a 1}]) (map {1 2} [1]) (map [5 6] [1]) (assoc (->Box 2) :size 3)
                (let [v (into [] (range 9)), a (conj v 1), b (conj v 2), c (cons 0 a), d (cons 1 c)] [a b d (cons 2 c)])
-               (frequencies (map-indexed (fn [i x] [(mod i 2) x]) "aaaab")) (sort-by - [1 3 2]) (str "a" 1) (reduce * (range 1 30))
+               (frequencies (map-indexed (fn [i x] [(mod i 2) x]) "aaaab")) (sort-by - [1 3 2]) (str "a" 1) (sort-by second [[1 2.0] [2 1] [3 2] [4 -1]]) (reduce * (range 1 30))
                (count (loop [i 0, kept ()] (if (< i 3000) (recur (inc i) (cons (vec (range 500)) (take 5 kept))) kept)))]"""
     kernel, _ = kernel_of(f"{definitions} (defquery q [] {body})")
     assert pr_str(results(kernel)[0]) == ppc.evaluate(f"{definitions} {body}")
@@ -113,10 +113,13 @@ DISTRIBUTIONS = {
     "(truncated (normal 0 1) 1 2)": "1.5", "(beta 0 1)": "0.0", "(negative-binomial 3 0.4)": "2",
 }  # fmt: skip
 
+OF_ARRAYS = {"(mvn [1 2] [[2 1] [1 3]])": "[0 1]", "(multivariate-t 4 [1 2] [[2 1] [1 3]])": "[0 1]", "(wishart 4 [[2 1] [1 3]])": "[[1 0] [0 2]]"}  # fmt: skip
+ENTRIES = " ".join(f"(second (flatten (sample {dist})))" for dist in OF_ARRAYS)
+
 
 def test_draws_and_densities_are_the_interpreters():
-    draws = f"(conj (mapv sample [{' '.join(DISTRIBUTIONS)}]) (first (sample (dirichlet [1 0.5 2]))))"
-    densities = f"[{' '.join(f'(observe* {dist} {x})' for dist, x in DISTRIBUTIONS.items())}]"
+    draws = f"(conj (mapv sample [{' '.join(DISTRIBUTIONS)}]) (first (sample (dirichlet [1 0.5 2]))) {ENTRIES})"
+    densities = f"[{' '.join(f'(observe* {dist} {x})' for dist, x in (DISTRIBUTIONS | OF_ARRAYS).items())}]"
     assert rounded(results(kernel_of(f"(defquery q [] {densities})")[0])[0]) == rounded(
         kernel_of(f"(defquery q [] {ppc.evaluate(densities)})")[1].source.body.value
     )
@@ -130,7 +133,7 @@ def test_draws_and_densities_are_the_interpreters():
 def test_every_family_of_numbers_has_a_shortcut():
     families = [each for each in standard_library().values() if isinstance(getattr(each, "run", None), Family)]
     slow = {each.name for each in families if not shortcut(each, len(each.run.parameters))}
-    assert slow <= {"mvn", "multivariate-t", "wishart", "multinomial", "truncated", "ppc/point-mass"}
+    assert slow <= {"multinomial", "truncated", "ppc/point-mass"}
 
 
 def test_a_branching_tree_has_its_catalan_posterior_on_any_number_of_threads():

@@ -13,18 +13,21 @@ import numpy as np
 from ppc.compiler.native.builder import POINTER, REAL, WORD, Register
 from ppc.compiler.scalar.collections import equal, find, helper, stretch, tabulated
 from ppc.compiler.scalar.emitter import Body, Emitter, Word
-from ppc.compiler.scalar.numbers import Scalar, boxed, by_type, computed, real, register_of
+from ppc.compiler.scalar.numbers import Scalar, array, boxed, by_type, computed, real, register_of
 from ppc.compiler.scalar.words import ENTRY, FAILURE, NIL, SEQUENCES, Slot, Tag
+from ppc.grammar.values import Value
 from ppc.runtime import ops
 from ppc.runtime.distributions import FAMILIES, Dist, Family
 from ppc.runtime.distributions.continuous import TINY, log_gamma_draw
 from ppc.runtime.distributions.discrete import categorical, discrete
-from ppc.runtime.distributions.multivariate import dirichlet
+from ppc.runtime.distributions.multivariate import dirichlet, wishart
 from ppc.runtime.distributions.processes import categorical_crp, categorical_dp, seat_log_density, urn_log_density
-from ppc.runtime.domains import SHAPE, Interval
+from ppc.runtime.domains import COVARIANCE, REALS, SHAPE, Domain, Interval
 from ppc.runtime.ops import INT_LIMIT, Kind, Num
 
 _BINOMIAL_WORDS = 32  # more than NumPy's sampler keeps between calls
+_WRITTEN_SIZES = (2, 3)
+_RANKS: MappingProxyType[Domain, int] = MappingProxyType({REALS: 1, COVARIANCE: 2})
 
 
 class _Noise:
@@ -92,6 +95,29 @@ def _of_numbers(family: Family) -> _Native:
         return by_type(out, dist.log_density, value, takes_booleans=True)
 
     return _Native(check, lambda out, *args: computed(out, member(out, args).draw, _Noise(out)), density)
+
+
+def _of_arrays(family: Family) -> _Native:
+    """Its formulas are written out for each of a few sizes."""
+    ranks = [_RANKS.get(each.domain, 0) for each in family.parameters]
+
+    def by_size(use: Callable[[list[Value], int], Value], out: Emitter, *args: Word) -> Word:
+        out.need(out.has(args[-1], *SEQUENCES))
+        for size in _WRITTEN_SIZES:
+            with out.code.when(ops.eq(out.field(args[-1], 2), size)):
+                out.give(computed(out, use, [array(out, *each, size) for each in zip(args, ranks, strict=True)], size))
+        return FAILURE
+
+    def check(out: Emitter, *args: Word) -> None:
+        out.call(f"check {family.name}", partial(by_size, lambda params, _: family(*params) and None, out), *args)
+
+    def density(out: Emitter, x: Word, *args: Word) -> Word:
+        rank = 2 if family is wishart else 1
+        return by_size(lambda params, size: Dist(family, params).log_density(array(out, x, rank, size)), out, *args)
+
+    return _Native(
+        check, lambda out, *args: by_size(lambda params, _: Dist(family, params).draw(_Noise(out)), out, *args), density
+    )
 
 
 # Families of any number of options.
@@ -215,6 +241,7 @@ _STRUCTURED = MappingProxyType({
     categorical: _of_options(True),
     categorical_crp: _Native(_check_restaurant, _seat, _seat_density),
     categorical_dp: _Native(_check_urn, _from_urn, _urn_density),
+    **{family: _of_arrays(family) for family in FAMILIES if family.parameters[-1].domain is COVARIANCE},
     dirichlet: _Native(_of_options(False).check, _shares, lambda *_: FAILURE),
 })  # fmt: skip
 

@@ -5,10 +5,11 @@ from functools import partial
 from itertools import product
 
 from ppc.compiler.native.builder import BIT, REAL, WORD, Register
+from ppc.compiler.scalar.collections import literal, stretch
 from ppc.compiler.scalar.emitter import Emitter, Word
-from ppc.compiler.scalar.words import FAILURE, INTEGER_LIMIT, TRUE, Tag
+from ppc.compiler.scalar.words import FAILURE, INTEGER_LIMIT, SEQUENCES, TRUE, Tag
 from ppc.grammar.errors import Error
-from ppc.grammar.values import Seq, Value
+from ppc.grammar.values import Seq, Value, vector
 from ppc.runtime import ops
 from ppc.runtime.ops import Complaint, Kind, Num, Op, Unknown, Varying, kind_of
 from ppc.runtime.values import Quotient
@@ -50,6 +51,8 @@ def boxed(out: Emitter, value: Value) -> Register:
     if isinstance(value, Quotient):
         top, bottom = (code.convert("fptosi", code.real(register_of(part)), WORD) for part in value.parts())
         return out.call("ratio", partial(_ratio, out), top, bottom)
+    if isinstance(value, Seq):
+        return literal(out, SEQUENCES[value.is_vector], [boxed(out, item) for item in value])
     if not isinstance(value, Scalar):
         return out.constant(value)
     if value.kind is Kind.INT:
@@ -108,6 +111,16 @@ def real(out: Emitter, value: Word) -> Scalar:
         return boxed(out, _integer(out, out.field(given, 0)) / _integer(out, out.field(given, 1)))
 
     return _float(out, out.call("real", body, value))
+
+
+def array(out: Emitter, value: Word, rank: int, size: int) -> Value:
+    """A float, a vector of them, or a square matrix."""
+    if not rank:
+        return real(out, value)
+    out.need(out.has(value, *SEQUENCES))
+    first, count = stretch(out, value)
+    out.need(ops.eq(count, size))
+    return vector(array(out, out.load(first + at), rank - 1, size) for at in range(size))
 
 
 _Reading = tuple[Sequence[Tag], Callable[[Emitter, Word], Value]]

@@ -6,10 +6,11 @@ from functools import partial, reduce
 from inspect import signature
 from types import MappingProxyType
 
-from ppc.compiler.native.builder import WORD, Register
+from ppc.compiler.native.builder import REAL, WORD, Register
 from ppc.compiler.scalar import chance, numbers
 from ppc.compiler.scalar.collections import (
     appended,
+    blank,
     column,
     empty,
     entered,
@@ -38,6 +39,7 @@ from ppc.runtime.library.sequences import Reduced
 from ppc.runtime.values import ABSENT, Primitive
 
 _MAX_NUMBERS = 3  # each one doubles the code
+_MAX_SORTED = 2_000  # the time grows as its square
 _MAPS = (Tag.MAP, Tag.RECORD)
 _TESTS_OF_TYPE = frozenset([
     "nil?", "some?", "number?", "integer?", "int?", "float?", "double?", "boolean?", "ratio?", "keyword?", "symbol?",
@@ -181,6 +183,26 @@ def _shortest(out: Emitter, colls: Word) -> Word:
     return out.from_integer(least.get())
 
 
+def _sorted(out: Emitter, keys: Word, coll: Word) -> Word:
+    """Each item goes to its key's rank. Ratios, which floats may confuse, and long sequences are left to the host."""
+    (numbers_, size), items = stretch(out, sequence(out, keys)), stretch(out, sequence(out, coll))
+    out.need(ops.eq(size, items.size) & (size <= _MAX_SORTED))
+
+    def key(at: Register) -> Word:
+        out.need(out.has(given := out.load(numbers_ + at), Tag.FLOAT, Tag.INTEGER))
+        out.need(ops.eq(number := numbers.real(out, given).register, number))
+        return number
+
+    floats, made = stretch(out, tabulated(out, size, key)).first, blank(out, Tag.LIST, 0, size, 0)
+    with out.each(size) as at:
+        own, place = out.load(floats + at, REAL), out.code.variable(stretch(out, made).first, WORD, False)
+        with out.each(size) as other:
+            rival = out.load(floats + other, REAL)
+            place.set(place.get() + out.choose(ops.where(other < at, rival <= own, rival < own), 1, 0))
+        out.store(place.get(), out.load(items.first + at))
+    return made
+
+
 # Tables.
 
 
@@ -220,6 +242,11 @@ def _assoc_one(out: Emitter, coll: Register, key: Register, value: Register) -> 
 def _assoc(out: Emitter, coll: Word, *flat: Word) -> Word:
     out.need(bool(flat) and len(flat) % 2 == 0)
     return reduce(lambda table, entry: _assoc_one(out, table, *entry), zip(flat[::2], flat[1::2], strict=False), coll)
+
+
+def _merge(out: Emitter, table: Word, more: Word) -> Word:
+    out.need(out.has(table, *_MAPS) & out.has(more, Tag.MAP))
+    return _into(out, table, more)
 
 
 def _side(offset: int, out: Emitter, table: Word) -> Word:
@@ -307,6 +334,7 @@ _SHORTCUTS: MappingProxyType[str, Body] = MappingProxyType({
     "ppc/item": lambda out, coll, index: _item_or(out, coll, out.integer(index)),
     "ppc/push": lambda out, coll, item: appended(out, Tag.VECTOR, coll, [item]),
     "ppc/sized": lambda out, coll, size: _as(Tag.LIST, out, coll),
+    "ppc/sort-with-keys": _sorted,
     "ppc/shortest": _shortest,
     **dict.fromkeys(["ppc/column", "ppc/grouped"], lambda out, a, b: NIL),
     "get": lambda out, coll, key, default=NIL: _get_or(out, coll, key, default),
@@ -316,6 +344,7 @@ _SHORTCUTS: MappingProxyType[str, Body] = MappingProxyType({
     **dict.fromkeys(["dissoc", "disj"], lambda out, table, key: without(out, table, key)),
     "hash-map": lambda out, *flat: _assoc(out, NIL, *flat) if flat else empty(out, Tag.MAP),
     "hash-set": lambda out, *members: reduce(partial(_conj, out), members, empty(out, Tag.SET)),
+    "merge": _merge,
     "keys": partial(_side, 0),
     "vals": partial(_side, 1),
     "ppc/method": _method,

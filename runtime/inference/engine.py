@@ -28,6 +28,7 @@ from ppc.runtime.population import Array, Column, Indices, Population
 MAX_HELD_NUMBERS = 2**24  # by one batch
 _MAX_BATCH = 2**14  # columns of this size stay in the cache
 _PROBE_SIZE = 32
+_WORK_PER_MERGE = 4_000
 _WORK_OF_PARTING = 3  # in steps, with rejoining
 _DEEP_SPLITS = 3  # under fewer, few particles mean only a rare arm, which a larger batch takes no more often
 _STEPS_A_LOOK = 64  # at the flag that stops a batch
@@ -129,6 +130,7 @@ class Interpreter:
         place = None if value is None or top == -math.inf else machine.place
         weights = np.exp(machine.log_weights - (top if place else 0))
         work = machine.steps * WORK_PER_STEP + machine.operations * WORK_PER_COLUMN + machine.entries * WORK_PER_ENTRY
+        work += machine.merged * _WORK_PER_MERGE
         return Sample(place, value, weights, top, machine.group_starts, work, machine.has_resampled)
 
     def impossibility(self) -> Error:
@@ -185,7 +187,7 @@ class _Probing(Batch):
         return column
 
     def count_step(self) -> None:
-        if self.splits >= _DEEP_SPLITS:
+        if self.splits + self.away >= _DEEP_SPLITS:
             self.parted_steps[self.place.size] += 1
             self.max_steps -= _WORK_OF_PARTING - 1
         super().count_step()
