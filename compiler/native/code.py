@@ -8,7 +8,7 @@ import numpy as np
 from ppc.compiler.native import jit
 from ppc.compiler.native.lowering import Module
 from ppc.compiler.native.regions import Frame
-from ppc.compiler.native.services import CALLED_BY_KERNELS, services
+from ppc.compiler.native.services import symbols_for
 from ppc.compiler.tracing.terms import Term
 from ppc.grammar.errors import Error
 from ppc.grammar.values import Value
@@ -23,8 +23,7 @@ class Code:
 
     def __init__(self, module: Module, processor: jit.Processor, is_brief: bool = False) -> None:
         self._faults = module.faults
-        is_linked = any(f'@"{name}"' in module.text for name in CALLED_BY_KERNELS)
-        symbols = {**module.symbols, **(services(processor).symbols if is_linked else {})}
+        symbols = {**module.symbols, **symbols_for(module.text, processor)}
         self._library = jit.Library(module.text, symbols, processor, jit.Effort.BRIEF if is_brief else jit.Effort.FULL)
         signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * len(Frame._fields))
         self.run = signature(self._library.address("kernel"))

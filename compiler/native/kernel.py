@@ -24,7 +24,7 @@ from ppc.runtime.jobs import in_threads
 from ppc.runtime.population import Array, Population
 from ppc.runtime.values import Window
 
-_MAX_BATCH, _USUAL_BATCH, _MIN_BATCH, _USUAL_BATCHES = 2**19, 2**17, 2**8, 16
+_MAX_BATCH, _USUAL_BATCH, _MIN_BATCH, _USUAL_BATCHES = 2**20, 2**17, 2**8, 16
 _BATCH_WORK = 4e6  # so much hides what Python does for a batch
 _MAX_SPARE_SPACES = 4
 _WORK_PER_PARTICLE = 4  # in the nominal nanoseconds of `Sample.work`
@@ -63,8 +63,9 @@ class Kernel:
             )
             self._capacity, self._work = space.capacity, self._work_of(layout, report) / layout.size
         numbers = 1 + len(self._output_rows) + has_buffers * len(module.columns) * self._capacity
-        worthwhile = min(_BATCH_WORK / (self._work or math.inf), particles / 2, _MAX_BATCH)
-        size = max(_MIN_BATCH, min(_USUAL_BATCH, particles / _USUAL_BATCHES), worthwhile)
+        worthwhile = _BATCH_WORK / (self._work or math.inf)
+        in_a_long_run = min(max(_USUAL_BATCH, 4 * worthwhile), particles / _USUAL_BATCHES)
+        size = min(_MAX_BATCH, max(_MIN_BATCH, in_a_long_run, min(worthwhile, particles / 2)))
         count = math.ceil(particles / max(1, min(size, MAX_HELD_NUMBERS // numbers)))
         return -(-particles // (1 << (count - 1).bit_length() if count < GROUPS else count))
 

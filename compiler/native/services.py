@@ -6,17 +6,17 @@ from collections.abc import Callable
 import numpy as np
 
 from ppc.compiler.native import jit
-from ppc.compiler.native.support import support_module
+from ppc.compiler.native.support import resampling_module, support_module
 from ppc.runtime.inference.sums import Sums
 from ppc.runtime.once import once
 from ppc.runtime.population import Array, Indices
 
-CALLED_BY_KERNELS = ("fill_words", "fill_uniform", "fill_normal", "resample", "gather")
+CALLED_BY_KERNELS = ("fill_words", "fill_uniform", "fill_normal")
 
 
 class Services(Sums):
     def __init__(self, processor: jit.Processor) -> None:
-        self._library = library = jit.Library(support_module(processor.lanes), {}, processor)
+        self.library = library = jit.Library(support_module(processor.lanes), {}, processor)
         word, real = ctypes.c_int64, ctypes.c_double
         self.symbols = {name: library.address(name) for name in CALLED_BY_KERNELS}
         self._normalise = ctypes.CFUNCTYPE(real, word, word)(library.address("normalise"))
@@ -57,6 +57,18 @@ def _over_rows(
         block = np.ascontiguousarray(block, float)
     arrays = [weights, block, np.asarray(by_row, float), np.concatenate([starts, [len(weights)]]), *results]
     function(*[each.ctypes.data for each in arrays], len(starts), len(block), block.strides[0] // block.itemsize)
+
+
+@once
+def resampling(processor: jit.Processor) -> jit.Library:
+    symbols = {"normalise": services(processor).library.address("normalise")}
+    return jit.Library(resampling_module(processor.lanes), symbols, processor)
+
+
+def symbols_for(text: str, processor: jit.Processor) -> dict[str, int]:
+    """The addresses of the services that a module calls."""
+    found = {name: resampling(processor).address(name) for name in ("resample", "gather") if f'@"{name}"' in text}
+    return found | {name: services(processor).symbols[name] for name in CALLED_BY_KERNELS if f'@"{name}"' in text}
 
 
 @once

@@ -21,12 +21,18 @@ def support_module(lanes: int) -> str:
     code = Builder(lanes, routine)
     define_fills(code)
     code.define("normalise", [_POINTER, _WORD], partial(_normalise, code))
-    code.define("resample", [_POINTER, _WORD, *[_POINTER] * 4, _WORD, _WORD], partial(_resample, code))
-    code.define("gather", [_POINTER, _WORD, _POINTER, _POINTER], partial(_gather, code))
     code.define("moments", [_POINTER] * 6 + [_WORD] * 3, partial(_moments, code))
     code.define("masses", [_POINTER] * 3 + [_WORD], partial(_masses, code))
     code.define("counts", [_POINTER] * 5 + [_WORD] * 3, partial(_counts, code))
     code.define("crossings", [_POINTER] * 2 + [_WORD] * 2 + [(REAL, False)] * 2, partial(_crossings, code))
+    return code.text()
+
+
+def resampling_module(lanes: int) -> str:
+    """It is apart, so that a run that does not resample need not compile it. It calls the other's `normalise`."""
+    code = Builder(lanes, routine)
+    code.define("resample", [_POINTER, _WORD, *[_POINTER] * 4, _WORD, _WORD], partial(_resample, code))
+    code.define("gather", [_POINTER, _WORD, _POINTER, _POINTER], partial(_gather, code))
     return code.text()
 
 
