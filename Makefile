@@ -17,7 +17,7 @@ test: .venv/with-dev
 	$(BIN)/pytest -q -n auto
 
 gallery: .venv/with-dev
-	$(BIN)/pytest -q -m gallery tests/test_gallery.py
+	$(BIN)/pytest -q -m gallery tests/test_gallery.py tests/test_recipes.py
 
 cluster: .venv/with-dev .venv/with-cluster
 	$(BIN)/pytest -q -m cluster tests/test_cluster.py

@@ -46,11 +46,22 @@ def _processes(folder: Path) -> None:
         )
         return _measured("compile", MODELS / f"{name}.clj", "--data", file)
 
-    def filtered(size: int) -> str:
+    def filtered(size: int, particles: float = 2e5) -> str:
         (folder / "returns").write_text(json.dumps({"returns": data.returns(size).tolist()}))
         return _measured(
-            "run", PROGRAMS / "volatility.clj", "--data", folder / "returns", "--particles", 2e5, "--method", "smc"
+            "run",
+            PROGRAMS / "volatility.clj",
+            "--data",
+            folder / "returns",
+            "--particles",
+            particles,
+            "--method",
+            "smc",
         )
+
+    def sampled(name: str, method: str, particles: float) -> str:
+        home = PROGRAMS if name == "static" else MODELS.with_name("wide") / "models"
+        return _measured("run", home / f"{name}.clj", "--particles", particles, "--method", method, "--seed", 1)
 
     table(
         ["Whole process", "small", "ten times that"],
@@ -61,7 +72,11 @@ def _processes(folder: Path) -> None:
             "run `static`, 1e8 particles",
             *(_measured("run", PROGRAMS / "static.clj", "--particles", n, "--threads", THREADS) for n in (1e8, 1e9)),
         ],
-        ["run `volatility`, 2e5 particles, 500 steps", *map(filtered, (500, 5000))],
+        ["run `volatility` by `smc`, 500 steps, with 2e5 particles", *map(filtered, (500, 5000))],
+        ["the same, 2e5 particles, with 500 steps", *(filtered(500, n) for n in (2e5, 2e6))],
+        ["run `outbreak`, a scalar kernel, 2e6 particles", *(sampled("outbreak", "importance", n) for n in (2e6, 2e7))],
+        ["run `schedule` by `lmh`, 1e3 particles", *(sampled("schedule", "lmh", n) for n in (1e3, 1e4))],
+        ["run `static` by `tempered`, 2e4 particles", *(sampled("static", "tempered", n) for n in (2e4, 2e5))],
     )
 
 

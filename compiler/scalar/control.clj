@@ -14,7 +14,8 @@
 (defn ppc/apply
   ([f args] (ppc/spread f (vec args)))
   ([f x args] (ppc/spread f (into [x] args)))
-  ([f x y & more] (ppc/spread f (into (into [x y] (butlast more)) (last more)))))
+  ([f x y args] (ppc/spread f (into [x y] args)))
+  ([f x y z & more] (ppc/spread f (into (into [x y z] (butlast more)) (last more)))))
 
 (defn ppc/call [f] (f))
 

@@ -15,6 +15,7 @@ from ppc.runtime.ops import Num
 
 Word = Num  # a register, or a Python integer
 Body = Callable[..., Word]
+_LOG_WORDS_PER_CALL = 6  # a pass over 64 words takes about as long as a call
 
 
 class Emitter:
@@ -74,8 +75,15 @@ class Emitter:
 
     @contextmanager
     def each(self, count: Word, step: Word = 1) -> Iterator[Register]:
-        with self.code.when(self.word(count) > 0), self.code.counting(count, step) as index:
-            yield index
+        with self.code.when(self.word(count) > 0):
+            self.charge(self.bits("lshr", count, _LOG_WORDS_PER_CALL))
+            with self.code.counting(count, step) as index:
+                yield index
+
+    def charge(self, calls: Word) -> Register:
+        """Count work as so many calls, and give the fuel that is left."""
+        self.store(Slot.FUEL, fuel := self.load(Slot.FUEL) - calls)
+        return self.word(fuel)
 
     # Tags.
 
@@ -140,6 +148,7 @@ class Emitter:
             self.store(start + at, item)
 
     def copy(self, target: Word, source: Word, count: Word) -> None:
+        self.charge(self.bits("lshr", count, _LOG_WORDS_PER_CALL))
         self.move(self.address(target), self.address(source), count)
 
     def move(self, target: Register, source: Register, count: Word) -> None:

@@ -96,7 +96,7 @@ class Machine:
 
     @property
     def work(self) -> float:
-        return WORK_PER_CALL * self.calls + WORK_PER_HOST_CALL * self.host_calls
+        return WORK_PER_CALL * (1 + self._pauses_once_weighed) * self.calls + WORK_PER_HOST_CALL * self.host_calls
 
     def held(self) -> int:
         """The words that the runs can reach."""
@@ -137,7 +137,7 @@ class Machine:
             raise Stopped
         if reached == FAULT:
             self.spare *= 4
-            raise Outgrown
+            raise Outgrown if self.spare <= _MAX_LIVE else Unsupported("one of its calls takes too much memory")
 
     def _check_ends(self, run: int, calls: int) -> None:
         then, depth = self.heap.item((run & PAYLOAD) + 1 + PAUSE_THEN), 0

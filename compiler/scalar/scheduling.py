@@ -41,8 +41,7 @@ def pause_if_due(out: Emitter, number: int, call: Call) -> None:
         out.copy(place + 1 + PAUSE_ARGUMENTS, arguments, count)
         return out.tagged(Tag.BLOCK, place)
 
-    out.store(Slot.FUEL, fuel := out.load(Slot.FUEL) - 1)
-    with out.code.when((fuel < 0) | (out.load(Slot.TOP) > out.load(Slot.LIMIT)), rarely=True):
+    with out.code.when((out.charge(1) < 0) | (out.load(Slot.TOP) > out.load(Slot.LIMIT)), rarely=True):
         out.give(out.attempt("paused", paused, number, *call, notes="noinline"))
 
 

@@ -244,6 +244,10 @@ def _assoc(out: Emitter, coll: Word, *flat: Word) -> Word:
     return reduce(lambda table, entry: _assoc_one(out, table, *entry), zip(flat[::2], flat[1::2], strict=False), coll)
 
 
+def _hash_map(out: Emitter, *flat: Word) -> Word:
+    return _assoc(out, blank(out, Tag.MAP, 0, 0, len(flat) // 2 * ENTRY), *flat) if flat else empty(out, Tag.MAP)
+
+
 def _merge(out: Emitter, table: Word, more: Word) -> Word:
     out.need(out.has(table, *_MAPS) & out.has(more, Tag.MAP))
     return _into(out, table, more)
@@ -342,7 +346,7 @@ _SHORTCUTS: MappingProxyType[str, Body] = MappingProxyType({
     "contains?": _contains,
     "assoc": _assoc,
     **dict.fromkeys(["dissoc", "disj"], lambda out, table, key: without(out, table, key)),
-    "hash-map": lambda out, *flat: _assoc(out, NIL, *flat) if flat else empty(out, Tag.MAP),
+    "hash-map": _hash_map,
     "hash-set": lambda out, *members: reduce(partial(_conj, out), members, empty(out, Tag.SET)),
     "merge": _merge,
     "keys": partial(_side, 0),

@@ -171,11 +171,11 @@ class _Translator:
         if primitive.name in ("vector", "list"):
             tag = Tag.VECTOR if primitive.name == "vector" else Tag.LIST
             return self.resume(call.then, copied(out, tag, call.arguments, call.count))
-        for count in (*_USUAL_COUNTS, 3):
+        for count in _USUAL_COUNTS:
             if definition := stand_in(primitive, count):
                 with code.when(call.count >= count if primitive.name == "apply" else ops.eq(call.count, count)):
                     self.jump_to(out.constant(self.context.value(definition)), call)
-            elif count in _USUAL_COUNTS and shortcut(primitive, count):
+            elif shortcut(primitive, count):
                 with code.when(ops.eq(call.count, count)):
                     args = [out.load(call.arguments + at) for at in range(count)]
                     self.resume(call.then, self.primitive(primitive, call.site, args))
