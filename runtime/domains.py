@@ -10,6 +10,7 @@ from typing import Protocol
 from ppc.grammar.values import Value
 from ppc.runtime import linear, ops
 from ppc.runtime.coercion import is_number, listed, real, reject
+from ppc.runtime.open_maps import OpenMap
 from ppc.runtime.ops import Num, Varying
 
 _ASYMMETRY = 1e-8  # that rounding may leave in a covariance, relative to the sds
@@ -109,6 +110,8 @@ def _are_weights(weights: list[Num]) -> Num:
 
 
 def _weighted_values(value: Value) -> tuple[list[Value], list[Num]]:
+    if isinstance(value, OpenMap) and all(map(is_number, value.writes[1::2])):
+        return list(value.writes[::2]), [ops.where(hidden, 0.0, real(weight)) for _, weight, hidden in value.entries()]
     pairs = [listed(pair) for pair in listed(value)]
     for pair in pairs:
         if pair.size != 2 or not is_number(pair.at(1)):

@@ -6,8 +6,9 @@ import math
 import numpy as np
 import pytest
 from scipy import special, stats
-from support import FALSE_ALARM_RATE, run
+from support import FALSE_ALARM_RATE, Z, run
 
+from ppc.compiler.engines import Engines
 from ppc.compiler.native import jit
 from ppc.compiler.native.builder import POINTER, REAL, Builder
 from ppc.compiler.native.generator import LAYER_AREA, layer_widths
@@ -89,6 +90,26 @@ def test_powers_that_are_exact_come_out_exact():
     bases, exponents = (each.ravel() for each in np.meshgrid(np.arange(-3, 40.0), np.arange(0, 9.0)))
     assert computed(ops.power, bases, exponents).tolist() == (bases**exponents).tolist()
     assert computed(ops.power, [4, 2, 10, 10, 9], [0.5, -3, -1, -3, 1.5]).tolist() == [2, 0.125, 0.1, 0.001, 27]
+
+
+@pytest.mark.parametrize(("base", "same"), [("(normal 0 1)", 0.0), ("(geometric 0.5)", 1 / 3)])
+def test_a_dirichlet_process_has_a_vector_kernel(base, same, monkeypatch):
+    """Its draws are exchangeable, so the last two are equal as often as the first two."""
+    text = f"""(defquery q []
+                 (loop [process (DP 2 {base}) xs ()]
+                   (if (= (count xs) 5)
+                     (if (= (first xs) (second xs)) 1 0)
+                     (let [x (sample (produce process))] (recur (absorb process x) (conj xs x))))))"""
+    monkeypatch.setattr(Engines, "scalar", "this test is of vector kernels")
+    found = run(text, method="importance", engine="native", opt="none")["result"]
+    assert abs(found.mean - (1 + 2 * same) / 3) < Z * found.mcse
+
+
+def test_a_map_with_random_keys_can_still_be_listed_in_a_vector_kernel(monkeypatch):
+    monkeypatch.setattr(Engines, "scalar", "this test is of vector kernels")
+    text = "(count (frequencies (repeatedly 2 #(sample (uniform-discrete 0 6)))))"
+    found = run(text, method="importance", engine="native", opt="none")["result"]
+    assert abs(found.mean - 11 / 6) < Z * found.mcse
 
 
 ROWS = {"rows": [{"x": math.sin(at), "y": 0.1 + at % 7 / 8, "n": at % 5} for at in range(90)]}

@@ -17,7 +17,7 @@ from ppc.compiler.tracing.terms import Draw, Pause, Scope, Term
 from ppc.compiler.tracing.tracer import Exhausted, Tracer
 from ppc.grammar import ir
 from ppc.grammar.namespace import Library
-from ppc.grammar.values import Keyed, Map, Seq, Value, seq
+from ppc.grammar.values import TYPE_KEY, Keyed, Map, Seq, Value, seq
 from ppc.runtime import ops, shapes
 from ppc.runtime.batch import too_large_to_draw
 from ppc.runtime.coercion import floating
@@ -29,6 +29,7 @@ from ppc.runtime.distributions import Dist
 from ppc.runtime.evaluator import CALLER, Context, Env, Steps
 from ppc.runtime.library.catalogue import extended, standard_library
 from ppc.runtime.once import once
+from ppc.runtime.open_maps import OpenMap
 from ppc.runtime.ops import INT_LIMIT, Kind, Num, Unknown, Varying
 from ppc.runtime.values import Closure, Memo, Primitive, Window
 
@@ -37,6 +38,9 @@ _UNROLLING_BUDGETS = (400, 20_000)
 _MAX_TERMS, _MAX_EXITS = 40_000, 32
 _WIDE_TURN = 3_000  # terms of an inner loop that is unrolled so that the loop around it can be rolled
 _MAX_OUTPUTS = 64  # a longer collection is worth a loop
+_FEW_CASES = 4
+_MAX_OPEN_KEYS = 24  # each is compared with all the others
+_OPEN_GET = Primitive("ppc/open-get", True, OpenMap.get, False)
 LARGEST_NORMAL = 9.0
 Machine = TypeVar("Machine", bound="Simulation")
 
@@ -52,8 +56,15 @@ class Trace:
     ledger: Ledger
 
 
+class _NeedsKeys(Exhausted):
+    """An open map will not do, so the trace must start again, and part the particles by their keys."""
+
+
 def trace(body: ir.Node, context: Context, delays: Delays) -> Trace:
-    tracer, value = trace_with(partial(Simulation, context, delays), body, is_filter=True)
+    try:
+        tracer, value = trace_with(partial(Simulation, context, delays, opens_maps=True), body, is_filter=True)
+    except _NeedsKeys:
+        tracer, value = trace_with(partial(Simulation, context, delays), body, is_filter=True)
     found = tracer.finished(value)
     tracer.max_terms += 4 * tracer.count  # what is made now takes the place of other terms
     lighten(found.root, list(shapes.leaves(value)))
@@ -104,16 +115,22 @@ def _is_worth_storing(value: Seq | Keyed) -> bool:
 
 
 class Simulation(Grouping):
-    def __init__(self, context: Context, delays: Delays, max_unrolled: int) -> None:
+    def __init__(self, context: Context, delays: Delays, max_unrolled: int, *, opens_maps: bool = False) -> None:
         super().__init__(context, delays, max_unrolled, _MAX_TERMS)
+        self.opens_maps = opens_maps
         self.last_draw = 0
-        self.has_rolled = self._is_storing = False
+        self.has_rolled = self._is_storing = self._has_open_maps = False
         self._outermost_loop = 0
         self._as_loops: dict[ir.Fn, ir.Fn] = {}
 
     def whole_query(self, body: ir.Node) -> Steps:
-        result = yield self.evaluate(body, {CALLER: None})
-        return self.reportable((yield outcome(self, result)))
+        try:
+            value = yield outcome(self, (yield self.evaluate(body, {CALLER: None})))
+        except Unknown as unknown:
+            self._refuse_open_maps(unknown.value)
+            raise
+        self._refuse_open_maps(value)
+        return self.reportable(value)
 
     def finished(self, value: Value) -> Trace:
         return Trace(self.root, value, self.last_draw, self.count - self.excused, self.ledger)
@@ -152,6 +169,31 @@ class Simulation(Grouping):
 
     def is_worth_peeling(self, before: Sequence[Value], after: Sequence[Value]) -> bool:
         return self.has_delayed or super().is_worth_peeling(before, after)
+
+    def decide(self, primitive: Primitive, args: Sequence[Value], blocker: Value) -> Value:
+        """A map that gets a key of many possible values becomes open. It can then only be read or added to."""
+        table, name = args[0] if args else None, primitive.name
+        if name == "assoc" and len(args) == 3 and self.opens_maps and not self._rolling:
+            if type(table) is Map and not table.entry(TYPE_KEY) and blocker is args[1] and self._is_wide(blocker):
+                table = OpenMap([part for entry in table.entries() for part in entry])
+                self._has_open_maps = True
+            if isinstance(table, OpenMap) and len(table.writes) < 2 * _MAX_OPEN_KEYS:
+                return OpenMap([*table.writes, self.settled(args[1]), args[2]])
+        if name == "get" and blocker is table and isinstance(table, OpenMap):
+            return self.primitive(_OPEN_GET, args)
+        self._refuse_open_maps(seq(args))
+        return super().decide(primitive, args, blocker)
+
+    def _is_wide(self, key: Value) -> bool:
+        """Whether it is a number that can take many values, and not because it comes from the data."""
+        if not isinstance(key, Term) or key.kind is not Kind.INT:
+            return isinstance(key, Term) and key.kind is Kind.FLOAT
+        found = self._possible(key)
+        return not found or (len(found.values) > _FEW_CASES and not found.is_data)
+
+    def _refuse_open_maps(self, value: Value) -> None:
+        if self._has_open_maps and any(isinstance(part, OpenMap) for part in shapes.contents(value)):
+            raise _NeedsKeys("it needs to know the keys of a map")
 
     def enter(self, closure: Closure, args: Sequence[Value]) -> tuple[ir.Node, Env]:
         code = closure.code
