@@ -48,8 +48,8 @@ def sum_product(circuit: Circuit) -> Beliefs:
             joint *= np.einsum(joints[consumers[at]], list(range(len(axes))), [axes.index(each) for each in scope])
         joints[at], marginals[variable] = joint, joint.reshape(len(joint), -1).sum(axis=1)
     log_evidence, found = math.fsum(float(table) for _, table in logs.values()), []
-    for block in circuit.queries:
-        rows = np.reshape([marginals[each] for each in block[:, 0].tolist()], (1, *shape_of(sizes, block)))
+    for scopes in circuit.queries:
+        rows = np.reshape([marginals[each] for each in scopes[:, 0].tolist()], (1, *shape_of(sizes, scopes)))
         found.append(rows / rows.sum(axis=-1, keepdims=True) if log_evidence > -math.inf else 0 * rows)
     return Beliefs("sum-product", log_evidence, found, np.ones(1))
 
