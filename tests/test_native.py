@@ -137,8 +137,7 @@ def test_other_processors(name, processor):
 def test_large_integers_stay_exact():
     text = "(loop [n 1 i (+ 70 (sample (bernoulli 0.5)))] (if (pos? (sinh i)) (recur (* 3 n) (dec i)) (mod n 10)))"
     assert set(run(text, particles=300_000, method="importance", opt="none")["result"].probabilities) == {"7", "9"}
-    with pytest.raises(ppc.Error, match="outgrow"):
-        run(text, engine="native", opt="none")
+    assert set(run(text, particles=100, engine="native", opt="none")["result"].probabilities) == {"7", "9"}
 
 
 def test_a_kernel_runs_only_when_it_pays():

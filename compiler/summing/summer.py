@@ -34,6 +34,7 @@ ENTRY = Op("nth", operator.getitem)  # of a vector that only the running program
 _MAX_UNROLLED, _MAX_UNROLLED_DRAWS = 1_000, 32
 _MAX_EXITS = 200  # of a loop that may go on for ever
 _BASE_EFFORT, _EFFORT_PER_DATUM, _EFFORT_PER_OUTCOME, _EFFORT_PER_WEIGHT = 30_000, 10, 20, 60  # in terms
+_MAX_EARNING_SPLITS = 8
 _MAX_IDLE_TESTS = 24  # on one path, that no finite variable enters
 _LARGEST_COUNT = 2**44  # that a draw is taken to give, which spares arithmetic on it a check for overflow
 
@@ -110,6 +111,10 @@ class Summer(Simulation):
         self._effort_left -= effort
         if self._effort_left < 0:
             raise Exhausted("the cases of its finite variables multiply too fast")
+
+    def _earn(self, effort: int) -> None:
+        """Not deep in branches, or recursion in both arms would pay for its own growth."""
+        self._effort_left += effort if self.splits <= _MAX_EARNING_SPLITS else 0
 
     def cases(self, selector: Varying) -> Iterator[tuple[Value, Path]]:
         self._spend(len(self.place) // 4)
@@ -194,7 +199,7 @@ class Summer(Simulation):
         self._weigh(Observation(self.guard, log_weight, self.site, dist, value))
 
     def _weigh(self, statement: Weigh) -> None:
-        self._effort_left += _EFFORT_PER_WEIGHT
+        self._earn(_EFFORT_PER_WEIGHT)
         self.emit(statement)
         if not self.has_rolled:
             self.watch(statement)
@@ -205,7 +210,7 @@ class Summer(Simulation):
             if dist.family.outcomes and self.has_rolled and is_random(dist):  # a loop may have hidden its bounds
                 self.spoilers.add(None)
             return self._sampled(dist)
-        self._effort_left += _EFFORT_PER_OUTCOME * len(finite.outcomes)
+        self._earn(_EFFORT_PER_OUTCOME * len(finite.outcomes))
         result = self._leave_draw(finite.dist, kind_of(finite.outcomes[0]))
         result.is_random = True
         result.bounds = (finite.outcomes[0], finite.outcomes[-1]) if result.kind is Kind.INT else None
