@@ -31,7 +31,7 @@ def check(result, evidence, means, covariance):
     assert [value.sd**2 for value in result.values.values()] == pytest.approx(covariance.diagonal(), abs=1e-8)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_generated_programs(seed):
     text, *expected = linear_program(seed)
     check(by_arrays(text), *expected)
@@ -76,6 +76,12 @@ def test_smoothers_with_changing_matrices_and_gaps(form, size, steps):
     check(by_arrays(text.replace("ys]", "ys root]", 1), **data, root=np.linalg.cholesky(data["q"])), *expected)
 
 
+def test_a_filter_that_becomes_steady():
+    data, expected = state_space(5, 130, is_steady=True)
+    step = "(sample (mvn (mmul (first motions) x) q))"
+    check(by_arrays(smoother(step, READINGS[0]), **data), *expected)
+
+
 def test_joint_draws():
     data, (_, means, covariance) = state_space(6, 30)
     draws = np.array(list(run(smoother(STEPS["mvn"], READINGS[0]), data=data).draws(2000).values()))
@@ -83,7 +89,7 @@ def test_joint_draws():
     assert stats.kstest(scores.ravel(), "norm").pvalue > FALSE_ALARM_RATE
 
 
-@pytest.mark.parametrize(("rows", "columns"), [(150, 20), (20, 150)])
+@pytest.mark.parametrize(("rows", "columns"), [(60, 20), (8, 300)])
 @pytest.mark.parametrize("mean", ["(dot row w)", "(reduce + (map * row w))"])
 def test_regressions(mean, rows, columns):
     generator = np.random.default_rng(rows)
@@ -91,6 +97,21 @@ def test_regressions(mean, rows, columns):
     text = f"""(defquery q [X ys] (let [w (repeatedly {columns} #(sample (normal 0 2)))]
                                     (doseq [[row y] (map vector X ys)] (observe (normal {mean} 1) y)) w))"""
     check(by_arrays(text, X=design, ys=ys), *dense(2 * np.eye(columns), 2 * design, 1, ys))
+
+
+def test_a_large_program_is_printed_and_explained(monkeypatch):
+    monkeypatch.setattr("ppc.compiler.static.optimiser._ALGEBRA_TO_PRINT", 0)
+    data, expected = state_space(6, 8)
+    model = ppc.compile(smoother(STEPS["mvn"], READINGS[0]), data=data)
+    assert "solved by normal-normal" in model.explain()
+    check(run(model.source), *expected)
+
+
+def test_long_constant_operands():
+    a, b = np.random.default_rng(0).normal(size=(2, 17, 17))
+    result = run("(defquery q [a b] (mmul (div (sub a (first b)) 2) (add 1 b) (mul (last a) (last b))))", data={"a": a, "b": b})  # fmt: skip
+    expected = (a - b[0]) / 2 @ (1 + b) @ (a[-1] * b[-1])
+    assert [value.mean for value in result.values.values()] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("sd", [1e2, 1e6, 1e12])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,12 @@ from ppc.runtime.ops import Kind, Num, Op, Varying
 from ppc.runtime.population import Array, Indices
 
 _MAX_COPIED, _MAX_TERMS = 6, 3
+
+
+@lru_cache(maxsize=64)
+def repeated(number: float, size: int) -> Array:
+    """One array for each, since weights are told apart by identity."""
+    return np.full(size, number)
 
 
 class Form(Varying):
@@ -98,7 +105,7 @@ class Forms(Sequence[Form]):
 
     @classmethod
     def of(cls, offset: Array, variables: Indices) -> "Forms":
-        return cls(offset, [Term(variables, np.ones(len(variables)))], variables)
+        return cls(offset, [Term(variables, repeated(1.0, len(variables)))], variables)
 
     def __len__(self) -> int:
         return len(self.offset)
@@ -116,7 +123,7 @@ class Forms(Sequence[Form]):
         """The variables that it is, apart from its offset."""
         if self.variables is None:
             self.variables = network.add_block(Block(np.zeros(len(self)), self.terms, None))
-            self.terms = [Term(self.variables, np.ones(len(self)))]
+            self.terms = [Term(self.variables, repeated(1.0, len(self)))]
         return self.variables
 
     def transformed(self, weights: Array, network: Network) -> "Forms":

@@ -28,8 +28,8 @@ from ppc.runtime.population import Array, Indices
 from ppc.runtime.values import ABSENT, PREDICTIONS
 
 _MIN_VARIABLES = 16  # fewer cost the specialiser little, and it subtracts nothing
-_STEPS_TO_START, _STEPS_PER_VARIABLE, _MAX_NARROW_STEPS = 1_000, 10, 20_000
-_LONG_DATA, _COST_OF_A_ROW = 4_000, 15
+_STEPS_TO_START, _STEPS_PER_VARIABLE = 1_000, 20
+_LONG_DATA, _DATA_PER_VARIABLE, _COST_OF_A_ROW = 4_000, 10, 15
 _MIN_SD, _MAX_SD = 1e-100, 1e100
 
 
@@ -44,12 +44,15 @@ class Solved(NamedTuple):
 
 class _Hasty(Recorder):
     def out_of_steps(self) -> None:
-        """The specialiser's algebra is cubic in the width, and this costs a constant for each row of that width."""
+        """The specialiser is cubic in the width, but may take rows or turns in bulk. Until then it is the slower."""
         network, data = self.network, self.context.data_size
-        allowed = _STEPS_PER_VARIABLE * (network.size - len(network.observed))
-        allowed = allowed * (data <= _LONG_DATA) if network.observed else allowed + _STEPS_TO_START
+        drawn = network.size - len(network.observed)
         is_wide = self.width**4 > _COST_OF_A_ROW * max(data, _LONG_DATA)
-        if not is_wide and self.steps > min(allowed, _MAX_NARROW_STEPS):
+        if not network.observed:
+            allowed = _STEPS_TO_START + _STEPS_PER_VARIABLE * drawn
+        else:
+            allowed = _STEPS_PER_VARIABLE * drawn if data <= max(_LONG_DATA, _DATA_PER_VARIABLE * drawn) else 0
+        if not is_wide and self.steps > min(allowed, _STEPS_PER_VARIABLE * (data + _STEPS_TO_START)):
             raise Narrow
         super().out_of_steps()
 

@@ -23,6 +23,11 @@ class Block(NamedTuple):
     terms: Sequence[Term]
     noise: Array | None
 
+    @property
+    def is_mixed(self) -> bool:
+        """Whether its entries share noise."""
+        return self.noise is not None and self.noise.ndim == 2
+
 
 class Network:
     """A unit is one variable, or a block of them. An observed one has its value taken off its offset, and is zero.

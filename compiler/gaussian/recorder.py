@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from ppc.compiler.gaussian.forms import Form, Forms
+from ppc.compiler.gaussian.forms import Form, Forms, repeated
 from ppc.compiler.gaussian.network import Block, Network
 from ppc.compiler.tracing.carrying import Unsupported
 from ppc.grammar import ir
@@ -137,7 +137,8 @@ class Recorder(Evaluator[None]):
                 self.width = args[0].size
 
     def _folded(self, combine: Callable[[Value, Value], Value], args: Sequence[Value]) -> Value:
-        if len(args) < 2 or not any(type(arg) is Seq and arg.size >= _MIN_VECTOR for arg in args):
+        vectors = [arg for arg in args if type(arg) is Seq and (arg.size >= _MIN_VECTOR or type(arg.store) is Forms)]
+        if len(args) < 2 or not vectors:
             return None
         return reduce(lambda a, b: None if a is None else combine(a, b), args)
 
@@ -147,7 +148,7 @@ class Recorder(Evaluator[None]):
             a, b = b.T, a
         if not isinstance(a, np.ndarray) or not isinstance(b, Forms) or a.shape[-1] != len(b) or a.ndim > 2:
             return None
-        product = b.transformed(np.atleast_2d(a), self.network)
+        product = b.transformed(a[None] if a.ndim == 1 else a, self.network)
         return product[0] if a.ndim == 1 else _vector(product)
 
     def _scaled(self, first: Value, second: Value) -> Value:
@@ -169,7 +170,7 @@ class Recorder(Evaluator[None]):
         a, b = (a, b) if isinstance(a, Forms) else (b, a)
         if not isinstance(a, Forms) or b is None:
             return None, None
-        b = np.full(len(a), floating(b)) if isinstance(b, int | float) else b
+        b = repeated(floating(b), len(a)) if isinstance(b, int | float) else b
         return a, b if (b.offset if isinstance(b, Forms) else b).shape == a.offset.shape else None
 
     def _operand(self, value: Value) -> Forms | Array | None:

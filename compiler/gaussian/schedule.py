@@ -41,6 +41,9 @@ class Schedule:
         # By variable.
         self.offsets, self.sds = (np.repeat(np.array(each)[order], sizes) for each in (network.offsets, network.sds))
         self.is_observed = np.repeat(is_observed[order], sizes)
+        for unit, block in self.blocks.items():
+            if block.noise is not None and not block.is_mixed:
+                self.sds[self.firsts[unit] : self.firsts[unit + 1]] = block.noise
         self.last_uses = np.arange(network.size)
         np.maximum.at(self.last_uses, self.parents, self.children)
 
@@ -48,7 +51,8 @@ class Schedule:
         """The first unit of each, and the one after its last."""
         ended = np.bincount(self.last_uses, minlength=len(self.last_uses)).cumsum()
         made = self.firsts[1:]
-        latest_starts = (made - np.maximum(_MIN_STAGE, _GROWTH * (made - ended[made - 1]))).tolist()
+        least = np.minimum(_MIN_STAGE, made / 3)  # short at first, so that a vague prior is soon narrowed
+        latest_starts = (made - np.maximum(least, _GROWTH * (made - ended[made - 1]))).tolist()
         cuts, start = [0], 0
         for unit, latest in enumerate(latest_starts[:-1], 1):
             if start <= latest:

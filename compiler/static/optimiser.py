@@ -34,7 +34,7 @@ Found = TypeVar("Found")
 
 _WORTH_REWRITING = 0.8  # with nothing solved, the source stays unless it shrinks to this share
 _WORTH_MOVING_WEIGHTS = 2  # or, where constant weights move into the evidence, grows no more than this
-_ALGEBRA_TO_TRY, _ALGEBRA_PER_DATUM, _ALGEBRA_TO_PRINT = 30_000, 10, 300_000  # in coefficients
+_ALGEBRA_TO_TRY, _ALGEBRA_TO_PRINT = 10_000, 300_000  # in coefficients
 _MAX_PRINTED_DRAWS = 1_000
 
 
@@ -57,6 +57,8 @@ class Optimiser:
         self._kept: dict[ir.Node | ir.Definition | None, str] = {}
         self._run: tuple[Specialiser, Value, dict[int, ir.Var]] | None = None
         self._allowance = math.inf  # of scalar algebra, for each start of the specialiser
+        self._has_tried_arrays = self._is_narrow = False
+        self._solved: Solved | None = None
 
     @cached_property
     def exact(self) -> Posterior | None:
@@ -65,26 +67,25 @@ class Optimiser:
 
     def _or_by_arrays(self, specialising: Callable[[], Found]) -> Found | Solved:
         """A query that is long and narrow goes to the specialiser first, for about as long as arrays would take."""
-        if not isinstance(self._hastily_solved, Narrow):
-            return self._hastily_solved or specialising()
-        self._allow(_ALGEBRA_TO_TRY + _ALGEBRA_PER_DATUM * self.context.data_size)
-        with suppress(TooMuchAlgebra):
-            found = specialising()
-            if None not in self._kept:
-                return found
-        self._run, self._allowance = None, math.inf
-        return self._patiently_solved or specialising()
+        self._try_arrays()
+        if self._is_narrow:
+            self._allow(_ALGEBRA_TO_TRY + self.context.data_size)
+            with suppress(TooMuchAlgebra):
+                found = specialising()
+                if None not in self._kept:
+                    return found
+            self._run, self._allowance, self._is_narrow = None, math.inf, False
+            self._solved = solve(self.source, self.context, is_hasty=False)
+        return self._solved or specialising()
 
-    @cached_property
-    def _hastily_solved(self) -> Solved | Narrow | None:
+    def _try_arrays(self) -> None:
+        if self._has_tried_arrays or self.source.params or self.keeps_params:
+            return
         try:
-            return None if self.source.params or self.keeps_params else solve(self.source, self.context, is_hasty=True)
+            self._solved = solve(self.source, self.context, is_hasty=True)
         except Narrow:
-            return Narrow()
-
-    @cached_property
-    def _patiently_solved(self) -> Solved | None:
-        return solve(self.source, self.context, is_hasty=False)
+            self._is_narrow = True
+        self._has_tried_arrays = True
 
     def _allow(self, work: float) -> None:
         self._allowance = work
@@ -108,7 +109,7 @@ class Optimiser:
         """What arrays can solve stays as source if it is large, since that is both shorter and quicker to run."""
         if not isinstance(solved := self._or_by_arrays(self._rewritten), Solved):
             return solved
-        self._allow(_ALGEBRA_TO_PRINT)
+        self._allow(_ALGEBRA_TO_PRINT + self.context.data_size)
         with suppress(TooMuchAlgebra):
             if len(solved.posterior.values) <= _MAX_PRINTED_DRAWS and (found := self._rewritten()).ledger.rules:
                 return found
