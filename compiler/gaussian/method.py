@@ -30,6 +30,7 @@ from ppc.runtime.values import ABSENT, PREDICTIONS
 _MIN_VARIABLES = 16  # fewer cost the specialiser little, and it subtracts nothing
 _STEPS_TO_START, _STEPS_PER_VARIABLE = 1_000, 20
 _LONG_DATA, _DATA_PER_VARIABLE, _COST_OF_A_ROW = 4_000, 10, 15
+_TERMS_OF_A_DRAW = 15
 _MIN_SD, _MAX_SD = 1e-100, 1e100
 
 
@@ -40,6 +41,7 @@ class Narrow(Exception):
 class Solved(NamedTuple):
     posterior: Posterior
     sites: set[ir.Node]
+    size: int  # about how many terms it would take to write the results out as draws
 
 
 class _Hasty(Recorder):
@@ -66,7 +68,9 @@ def solve(query: ir.Query, context: Context, *, is_hasty: bool) -> Solved | None
             if is_hasty and machine.network.size - len(machine.network.observed) < _MIN_VARIABLES:
                 return None
             values = {path: value for path, _, value in fields(None, outcome, lambda *_: ())}
-            return Solved(_posterior(machine.network, values, query.log_evidence + machine.log_weight), machine.sites)
+            posterior = _posterior(machine.network, values, query.log_evidence + machine.log_weight)
+            most_parents = int(np.diff(machine.network.ends, prepend=0).max(initial=0))
+            return Solved(posterior, machine.sites, len(posterior.values) * max(most_parents, _TERMS_OF_A_DRAW))
     except (Unsupported, Unknown, Error, OverflowError, np.linalg.LinAlgError):
         return None
 

@@ -10,6 +10,7 @@ import numpy as np
 from ppc.compiler.gaussian.forms import Form, Forms, repeated
 from ppc.compiler.gaussian.network import Block, Network
 from ppc.compiler.tracing.carrying import Unsupported
+from ppc.compiler.tracing.tracer import step_budget
 from ppc.grammar import ir
 from ppc.grammar.values import Seq, Value
 from ppc.runtime import shapes
@@ -55,8 +56,8 @@ class Recorder(Evaluator[None]):
         return super().primitive(primitive, args) if value is None else value
 
     def out_of_steps(self) -> None:
-        if len(self.network.parents) + self.network.size > _MAX_ENTRIES:
-            raise Unsupported("its network is too large")
+        if self.steps > step_budget(self.context) or len(self.network.parents) + self.network.size > _MAX_ENTRIES:
+            raise Unsupported("it is too long")
         self.max_steps += _STEPS_BETWEEN_LOOKS
 
     def decide(self, primitive: Primitive, args: Sequence[Value], blocker: Value) -> Value:

@@ -35,7 +35,7 @@ Found = TypeVar("Found")
 _WORTH_REWRITING = 0.8  # with nothing solved, the source stays unless it shrinks to this share
 _WORTH_MOVING_WEIGHTS = 2  # or, where constant weights move into the evidence, grows no more than this
 _ALGEBRA_TO_TRY, _ALGEBRA_TO_PRINT = 10_000, 300_000  # in coefficients
-_MAX_PRINTED_DRAWS = 1_000
+_MAX_PRINTED_SIZE = 15_000
 
 
 @dataclass
@@ -71,9 +71,7 @@ class Optimiser:
         if self._is_narrow:
             self._allow(_ALGEBRA_TO_TRY + self.context.data_size)
             with suppress(TooMuchAlgebra):
-                found = specialising()
-                if None not in self._kept:
-                    return found
+                return specialising()
             self._run, self._allowance, self._is_narrow = None, math.inf, False
             self._solved = solve(self.source, self.context, is_hasty=False)
         return self._solved or specialising()
@@ -111,7 +109,7 @@ class Optimiser:
             return solved
         self._allow(_ALGEBRA_TO_PRINT + self.context.data_size)
         with suppress(TooMuchAlgebra):
-            if len(solved.posterior.values) <= _MAX_PRINTED_DRAWS and (found := self._rewritten()).ledger.rules:
+            if solved.size <= _MAX_PRINTED_SIZE and (found := self._rewritten()).ledger.rules:
                 return found
         ledger = Ledger()
         ledger.rules.update({site: {GAUSSIAN_RULE} for site in solved.sites})

@@ -67,7 +67,7 @@ class Tracer(Joining[Path]):
         self.facts: Path = ()  # the conditions that hold around the innermost rolled loop
         self.long_loops: set[tuple[ir.Loop, ir.Node | None, int]] = set()
         self._slow_loops: set[tuple[ir.Loop, ir.Node | None, int]] = set()
-        self.max_steps = _BASE_STEPS + _STEPS_PER_DATUM * context.data_size
+        self.max_steps = step_budget(context)
         self.max_depth = min(self.max_depth, _BASE_DEPTH + 4 * context.data_size)
         self.traced_definitions: dict[ir.Definition, Value] = {}
         self._open_splits: Counter[ir.Node] = Counter()
@@ -359,6 +359,10 @@ class Tracer(Joining[Path]):
         del self.scope.statements[statements:]
         for destination, count in zip(self._exits(), waiting, strict=True):
             del destination.pieces[count:]
+
+
+def step_budget(context: Context) -> int:
+    return _BASE_STEPS + _STEPS_PER_DATUM * context.data_size
 
 
 def is_param(node: ir.Node) -> bool:
