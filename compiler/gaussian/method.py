@@ -116,7 +116,10 @@ def _draws(
     count: int,
     generator: np.random.Generator,
 ) -> dict[str, Masked]:
-    draws = Sweeps(network, wanted, is_joint=True).draws(count, generator) + offsets[:, None]
+    try:
+        draws = Sweeps(network, wanted, is_joint=True).draws(count, generator) + offsets[:, None]
+    except Unsupported as reason:
+        raise Error(f"this query has no joint draws, as {reason}; return fewer values") from None
     columns: dict[str, Masked] = dict(zip(names, map(np.ma.MaskedArray, draws), strict=True))
     for name, value in constants.items():
         number, label = (floating(value), None) if is_number(value) else (math.nan, label_of(value))
