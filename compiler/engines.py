@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 ENGINES = ("auto", "native", "interpreter")
 
 # In the nominal nanoseconds of `Probe.work`. The cache is not counted on: it must not change which engine answers.
-_WORK_TO_START_LLVM, _WORK_PER_TERM = 5e7, 1.5e5
+_WORK_TO_START_LLVM, _WORK_PER_TERM = 7e7, 1.5e5
 _FAIR_HOST_SHARE = 0.5  # of a scalar kernel's work
 _MAX_PROBE_STEPS, _FIRST_FEW = 1_000, 1_024
 

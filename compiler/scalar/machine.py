@@ -108,7 +108,7 @@ class Machine:
 
     def advance(self, start: int, end: int) -> bool:
         """Take these runs on, until each ends or pauses for resampling. Gives whether any drew."""
-        self.heap[Slot.HAS_DRAWN], since, looked = 0, self.calls, _FUEL
+        self.heap[Slot.HAS_DRAWN], since, looked = 0, (self.calls, self.host_calls), _FUEL
         while start < end:
             self.heap[Slot.FUEL] = _FUEL
             addresses = (each.ctypes.data for each in (self.heap, self.runs, self.log_weights))
@@ -116,9 +116,11 @@ class Machine:
             self.calls += _FUEL - int(self.heap[Slot.FUEL])
             self._check(reached)
             if reached > start:
-                start, since, looked = reached, self.calls, _FUEL
-            elif self.calls - since > looked:
-                self._check_ends(int(self.runs[start]), self.calls - since)
+                start, since, looked = reached, (self.calls, self.host_calls), _FUEL
+            elif self.host_calls - since[1] > self.context.max_turns:  # the interpreter will find if it ends
+                raise Unsupported("a long run leaves too much to the interpreter")
+            elif self.calls - since[0] > looked:
+                self._check_ends(int(self.runs[start]), self.calls - since[0])
                 looked *= 2
             if self.heap[Slot.TOP] > self.heap[Slot.ROOM]:
                 self._collect()
