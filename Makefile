@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test gallery cluster bench programs
+.PHONY: demo test thorough gallery cluster bench programs
 
 demo: .venv/with-base
 	$(BIN)/ppc compile programs/static.clj
@@ -16,8 +16,11 @@ test: .venv/with-dev
 	$(BIN)/ppc compile --check programs/*.clj
 	$(BIN)/pytest -q -n auto
 
+thorough: .venv/with-dev
+	$(BIN)/pytest -q -n auto -m thorough
+
 gallery: .venv/with-dev
-	$(BIN)/pytest -q -m gallery tests/test_gallery.py tests/test_recipes.py
+	$(BIN)/pytest -q -m gallery tests/test_gallery.py
 
 cluster: .venv/with-dev .venv/with-cluster
 	$(BIN)/pytest -q -m cluster tests/test_cluster.py

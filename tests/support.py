@@ -4,6 +4,7 @@ import ctypes
 import math
 
 import numpy as np
+import pytest
 from scipy import stats
 
 import ppc
@@ -14,6 +15,13 @@ FALSE_ALARM_RATE = 1e-6
 Z = stats.t.isf(FALSE_ALARM_RATE / 2, 30)
 
 ENGINES = ("interpreter", "native")
+
+
+def mostly_later(cases, quick):
+    """Only the first few are in `make test`; `make thorough` runs the others."""
+    return [
+        pytest.param(case, marks=[pytest.mark.thorough] * (at >= quick), id=str(at)) for at, case in enumerate(cases)
+    ]
 
 
 def run(text, *, data=(), opt="auto", value=None, **options):

@@ -4,7 +4,7 @@ import random
 import re
 
 import pytest
-from support import ENGINES, run
+from support import ENGINES, mostly_later, run
 
 import ppc
 
@@ -126,7 +126,7 @@ def test_the_deepest_allowed_program_compiles_and_runs():
     assert run(ppc.compile(text).source, particles=500).reliable
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", mostly_later(range(4), 2))
 def test_mutated_programs_give_answers_or_errors(seed):
     text = "(defm f [[a & b] {:keys [c]}] (cond (seq b) (f b {:c a}) :else (sample (normal a (or c 1)))))\n"
     text += '(defquery q [] (let [x (f [1 2.5] nil)] (for [y \'(1 2)] (observe (normal x 1) y)) #{"s" \\c} {:x x}))'

@@ -2,12 +2,12 @@
 
 import pytest
 from generated import Generator
-from support import assert_agree, run
+from support import assert_agree, mostly_later, run
 
 import ppc
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", mostly_later(range(30), 10))
 def test_all_ways_agree(seed):
     generator = Generator(seed)
     text, data, method = generator.program(), generator.data(), ("importance", "smc")[seed % 2]

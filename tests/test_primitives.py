@@ -5,7 +5,7 @@ import random
 import re
 
 import pytest
-from support import ENGINES, run
+from support import ENGINES, mostly_later, run
 
 import ppc
 from ppc.grammar.ir import Builtin, Definition
@@ -58,7 +58,7 @@ def checks(name):
     return found
 
 
-@pytest.mark.parametrize("names", [NAMES[start::16] for start in range(16)], ids=range(16))
+@pytest.mark.parametrize("names", mostly_later([NAMES[start::16] for start in range(16)], 4))
 def test_varying_arguments(names):
     tested = 0
     for name in names:

@@ -26,7 +26,7 @@ print(json.dumps([[each["result"].mean, each["result"].mcse, each.log_evidence, 
 """
 
 
-@pytest.mark.gallery
+@pytest.mark.thorough
 def test_the_recipes_add_a_family_and_a_rule(tmp_path):
     shutil.copytree(ROOT / "ppc", tmp_path / "ppc")
     recipes = re.findall(r"(?ms)^```diff\n--- (.*?)\n(.*?)^```", (ROOT / "docs/architecture.md").read_text())

@@ -32,7 +32,7 @@ _WORK_PER_MERGE = 4_000
 _WORK_OF_PARTING = 3  # in steps, with rejoining
 _DEEP_SPLITS = 3  # under fewer, few particles mean only a rare arm, which a larger batch takes no more often
 _STEPS_A_LOOK = 64  # at the flag that stops a batch
-_BLAMING_SIZE, _BLAMING_STEPS = 256, 20_000
+_BLAMING_SIZE, _BLAMING_STEPS = 256, 4_000
 
 # Counted work is in nominal nanoseconds, so that engines can be compared without a clock.
 WORK_PER_STEP, WORK_PER_COLUMN, WORK_PER_ENTRY = 10_000, 5_000, 3
