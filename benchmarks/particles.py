@@ -43,7 +43,7 @@ def main() -> None:
             compare(f"`{name}`, the same on the interpreter", slow * 20 / size * 1e9, theirs / size * 1e9, "ns")
             rates[name] = theirs / answer["ess"]
     for name, theirs in rates.items():
-        ours, result = warm_run(ppc.load(PROGRAMS / f"{name}.clj"), particles=_MANY)
+        ours, result = warm_run(ppc.load(PROGRAMS / f"{name}.clj"), particles=_MANY, method="importance")
         compare(f"`{name}`, optimised, an effective sample", ours / result.ess * 1e9, theirs * 1e9, "ns")
     command = [Path(sys.executable).with_name("ppc"), "run", PROGRAMS / "static.clj", "--particles", "1e6"]
     ours, theirs = (
