@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from ppc.compiler.native.simulation import Trace, trace
-from ppc.compiler.tracing.carrying import Unsupported
+from ppc.compiler.native.particles import trace
+from ppc.compiler.tracing.simulation import Trace
+from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.runtime.delayed.ledger import Ledger

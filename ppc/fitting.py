@@ -9,14 +9,14 @@ from itertools import combinations, count
 
 import numpy as np
 
-from ppc.compiler.cases import in_sequence
+from ppc.compiler.fitting.cases import in_sequence
+from ppc.compiler.fitting.evidence import END_CASE, NoClosedForm, trace_evidence
 from ppc.compiler.native.density import Density
-from ppc.compiler.native.evidence import END_CASE, NoClosedForm, trace_evidence
 from ppc.compiler.planner import summation_of
-from ppc.compiler.tracing.carrying import Unsupported
 from ppc.compiler.tracing.gradient import gradient
 from ppc.compiler.tracing.terms import Input, Scope
 from ppc.compiler.tracing.tracer import is_param
+from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.errors import Error, Source, Span
 from ppc.grammar.forms import Form

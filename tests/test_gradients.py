@@ -12,15 +12,15 @@ from generated import Generator
 from scipy import special, stats
 
 import ppc
+from ppc.compiler.fitting.evidence import trace_evidence
 from ppc.compiler.native.density import Density
-from ppc.compiler.native.evidence import trace_evidence
 from ppc.compiler.native.kernel import Kernel
-from ppc.compiler.native.simulation import Simulation
-from ppc.compiler.tracing.carrying import Unsupported
 from ppc.compiler.tracing.derivatives import RULES, STEPS, partials
 from ppc.compiler.tracing.gradient import gradient
 from ppc.compiler.tracing.liveness import Liveness, statements_in
+from ppc.compiler.tracing.simulation import Simulation
 from ppc.compiler.tracing.terms import Input, Lookup, Scope
+from ppc.compiler.unsupported import Unsupported
 from ppc.grammar.values import vector
 from ppc.runtime import ops
 from ppc.runtime.delayed.machine import always, never

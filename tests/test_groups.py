@@ -11,9 +11,10 @@ from scipy import stats
 import ppc
 from ppc.compiler.native.density import Density
 from ppc.compiler.native.kernel import Kernel
-from ppc.compiler.native.simulation import Simulation, trace, trace_with
+from ppc.compiler.native.particles import trace
 from ppc.compiler.tracing.gradient import gradient
 from ppc.compiler.tracing.liveness import Liveness
+from ppc.compiler.tracing.simulation import Simulation, trace_with
 from ppc.compiler.tracing.terms import Input
 from ppc.grammar.values import Keyword, Map, Seq, identity
 from ppc.runtime import shapes

@@ -8,7 +8,7 @@ import pytest
 
 import ppc
 from ppc.compiler.native.kernel import Kernel
-from ppc.compiler.native.simulation import trace
+from ppc.compiler.native.particles import trace
 from ppc.compiler.tracing.mirror import Mirror
 from ppc.compiler.tracing.rewriting import new_slot, reopened
 from ppc.compiler.tracing.terms import Scope, Weigh

@@ -10,9 +10,9 @@ import pytest
 from support import assert_agree, assert_right, run
 
 import ppc
-from ppc.compiler.native import jit
-from ppc.compiler.native.builder import POINTER, REAL, Builder
-from ppc.compiler.native.mathematics import routine
+from ppc.compiler.llvm import jit
+from ppc.compiler.llvm.builder import POINTER, REAL, Builder
+from ppc.compiler.llvm.mathematics import routine
 from ppc.runtime import ops
 
 PROCESSORS = {

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import ppc
-from ppc.compiler.native import jit
-from ppc.compiler.native.services import services
+from ppc.compiler.llvm import jit
+from ppc.compiler.llvm.services import services
 from ppc.runtime.inference.marginals import ranked
 from ppc.runtime.inference.posterior import LEVELS
 from ppc.runtime.inference.sums import Sums

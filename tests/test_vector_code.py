@@ -9,11 +9,11 @@ from scipy import special, stats
 from support import FALSE_ALARM_RATE, Z, run
 
 from ppc.compiler.engines import Engines
-from ppc.compiler.native import jit
-from ppc.compiler.native.builder import POINTER, REAL, Builder
-from ppc.compiler.native.generator import LAYER_AREA, layer_widths
-from ppc.compiler.native.mathematics import routine
-from ppc.compiler.native.services import services
+from ppc.compiler.llvm import jit
+from ppc.compiler.llvm.builder import POINTER, REAL, Builder
+from ppc.compiler.llvm.generator import LAYER_AREA, layer_widths
+from ppc.compiler.llvm.mathematics import routine
+from ppc.compiler.llvm.services import services
 from ppc.runtime import ops
 from ppc.runtime.distributions.continuous import normal_below, normal_quantile
 

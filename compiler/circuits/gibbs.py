@@ -19,7 +19,7 @@ from ppc.compiler.circuits.loops import in_threads
 from ppc.compiler.circuits.sites import Sites
 from ppc.compiler.circuits.sweeps import ARGUMENTS, LANES, sweeps
 from ppc.compiler.circuits.tables import one_hot
-from ppc.compiler.native import jit
+from ppc.compiler.llvm import jit
 from ppc.grammar.errors import Error
 from ppc.runtime.inference.posterior import MIN_ESS, MIN_GROUPS
 from ppc.runtime.inference.request import DEFAULT_ESS, Request

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ppc.compiler.native.builder import POINTER, WORD, Builder, Register
-from ppc.compiler.native.mathematics import moderate_exp
+from ppc.compiler.llvm.builder import POINTER, WORD, Builder, Register
+from ppc.compiler.llvm.mathematics import moderate_exp
 from ppc.runtime import jobs
 from ppc.runtime.ops import Num, where
 from ppc.runtime.population import Array, Indices
@@ -69,7 +69,7 @@ class Arguments:
         code.define(name, [(POINTER, False)] * len(self.kinds), whole)
 
     def load(self, code: Builder, names: Sequence[str]) -> "Functions":
-        from ppc.compiler.native import jit
+        from ppc.compiler.llvm import jit
 
         library = jit.Library(code.text(), code.symbols, jit.host())
         signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * len(self.kinds))

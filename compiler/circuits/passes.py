@@ -12,8 +12,8 @@ from typing import Any
 from ppc.compiler.circuits.layout import Record
 from ppc.compiler.circuits.loops import Arguments, Functions, between
 from ppc.compiler.circuits.semirings import Semiring, larger
-from ppc.compiler.native.builder import REAL, WORD, Builder, Register
-from ppc.compiler.native.mathematics import routine
+from ppc.compiler.llvm.builder import REAL, WORD, Builder, Register
+from ppc.compiler.llvm.mathematics import routine
 from ppc.runtime.once import once
 from ppc.runtime.ops import Num, where
 

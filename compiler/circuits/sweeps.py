@@ -9,10 +9,10 @@ from typing import Any
 from ppc.compiler.circuits.loops import Arguments, Functions, between, small_exp
 from ppc.compiler.circuits.semirings import LOG_SUM
 from ppc.compiler.circuits.sites import Site
-from ppc.compiler.native import jit
-from ppc.compiler.native.builder import REAL, WORD, Builder, Register
-from ppc.compiler.native.mathematics import routine
-from ppc.compiler.native.services import services
+from ppc.compiler.llvm import jit
+from ppc.compiler.llvm.builder import REAL, WORD, Builder, Register
+from ppc.compiler.llvm.mathematics import routine
+from ppc.compiler.llvm.services import services
 from ppc.runtime import ops
 from ppc.runtime.once import once
 from ppc.runtime.ops import Num, where

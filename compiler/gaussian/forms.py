@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ppc.compiler.gaussian.network import Block, Network, Term
-from ppc.compiler.tracing.carrying import Unsupported
+from ppc.compiler.unsupported import Unsupported
 from ppc.runtime import ops
 from ppc.runtime.ops import Kind, Num, Op, Varying
 from ppc.runtime.population import Array, Indices

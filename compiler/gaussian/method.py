@@ -12,7 +12,7 @@ from ppc.compiler.gaussian.forms import Form
 from ppc.compiler.gaussian.network import Network
 from ppc.compiler.gaussian.recorder import Recorder
 from ppc.compiler.gaussian.sweeps import Sweeps
-from ppc.compiler.tracing.carrying import Unsupported
+from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.grammar.values import Value, vector

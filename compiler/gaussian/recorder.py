@@ -9,8 +9,8 @@ import numpy as np
 
 from ppc.compiler.gaussian.forms import Form, Forms, repeated
 from ppc.compiler.gaussian.network import Block, Network
-from ppc.compiler.tracing.carrying import Unsupported
 from ppc.compiler.tracing.tracer import step_budget
+from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.values import Seq, Value
 from ppc.runtime import shapes

@@ -13,7 +13,7 @@ from ppc.compiler.gaussian.network import Network
 from ppc.compiler.gaussian.schedule import Schedule
 from ppc.compiler.gaussian.stage import Loads, Stage
 from ppc.compiler.gaussian.triangles import SAFE_TO_SQUARE, factored, forward, norms
-from ppc.compiler.tracing.carrying import Unsupported
+from ppc.compiler.unsupported import Unsupported
 from ppc.runtime.distributions.continuous import HALF_LOG_TAU
 from ppc.runtime.population import Array, Indices
 

@@ -8,13 +8,13 @@ import numpy as np
 
 from ppc.compiler.moving.unconstrained import Unconstrained
 from ppc.compiler.native.analysis import Analysis
-from ppc.compiler.native.simulation import trace_with
 from ppc.compiler.summing.obstacles import Obstacle
 from ppc.compiler.summing.turns import Turns
-from ppc.compiler.tracing.carrying import Unsupported
 from ppc.compiler.tracing.chance import remove_chance
 from ppc.compiler.tracing.liveness import statements_in
+from ppc.compiler.tracing.simulation import trace_with
 from ppc.compiler.tracing.terms import Add, Scope
+from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.runtime.delayed.machine import Delays
 from ppc.runtime.evaluator import Context

@@ -10,7 +10,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from ppc.compiler.moving.links import link_of
-from ppc.compiler.native.simulation import Simulation
+from ppc.compiler.native.folding import Folding
 from ppc.compiler.tracing.liveness import Liveness, statements_in
 from ppc.compiler.tracing.terms import Add, Input, Slot, Statement, Store, Term, Weigh
 from ppc.grammar import ir
@@ -44,7 +44,7 @@ class _Prior(Weigh):
     coordinate: Term
 
 
-class Unconstrained(Simulation):
+class Unconstrained(Folding):
     """The draws at `unweighed` sites are left to noise, as are discrete ones and those that only report."""
 
     def __init__(self, context: Context, delays: Delays, max_unrolled: int, unweighed: frozenset[ir.Node]) -> None:

@@ -1,1 +1,1 @@
-"""Native kernels: a trace lowered to LLVM vector code, compiled, cached and run."""
+"""Vector kernels: a trace lowered to LLVM vector code, and run."""

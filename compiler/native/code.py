@@ -5,10 +5,10 @@ import math
 
 import numpy as np
 
-from ppc.compiler.native import jit
+from ppc.compiler.llvm import jit
+from ppc.compiler.llvm.services import symbols_for
 from ppc.compiler.native.lowering import Module
 from ppc.compiler.native.regions import Frame
-from ppc.compiler.native.services import symbols_for
 from ppc.compiler.tracing.terms import Term
 from ppc.grammar.errors import Error
 from ppc.grammar.values import Value

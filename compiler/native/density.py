@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ppc.compiler.native import jit
+from ppc.compiler.llvm import jit
 from ppc.compiler.native.analysis import WORK_PER_TERM, Analysis
 from ppc.compiler.native.code import Code
 from ppc.compiler.native.lowering import NEEDS_CAPACITY, STOPPED, lower

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from ppc.compiler.native.kernel import Kernel
-from ppc.compiler.native.simulation import Simulation
-from ppc.compiler.tracing.carrying import Unsupported
 from ppc.compiler.tracing.liveness import Liveness
+from ppc.compiler.tracing.simulation import Simulation
 from ppc.compiler.tracing.tracer import Exhausted, Tracer
+from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.values import Value, vector
 from ppc.runtime import shapes
@@ -18,6 +17,13 @@ from ppc.runtime.ops import Num, Unknown
 from ppc.runtime.values import Primitive
 
 _MAX_UNROLLED = 2_000
+
+
+class Folding(Simulation):
+    """A simulation that runs such loops as it meets them."""
+
+    def shortcut(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> list[Value]:
+        return run_natively(self, node, env, values)
 
 
 class _Folder(Simulation):
@@ -40,9 +46,6 @@ class _Folder(Simulation):
     def is_worth_peeling(self, before: Sequence[Value], after: Sequence[Value]) -> bool:
         return False  # the other tracer has taken the first turns
 
-    def shortcut(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> list[Value]:
-        return []
-
     def collect_undrawn(self, args: Sequence[Value]) -> Sequence[Value]:
         raise Exhausted("it collects values that are not drawn")
 
@@ -53,6 +56,8 @@ class _Folder(Simulation):
         raise Exhausted("it draws")
 
     def run_once(self, outcome: Value) -> tuple[Value, float]:
+        from ppc.compiler.native.kernel import Kernel  # LLVM is slow to load
+
         live = Liveness(self.root, list(shapes.leaves(outcome)), (), lambda _: True)
         if any(term.scope.stage is not self for term in live.terms.values()):
             raise Unsupported("it uses a value that is not known")

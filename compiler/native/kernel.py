@@ -7,14 +7,14 @@ from collections import deque
 
 import numpy as np
 
-from ppc.compiler.native import jit
+from ppc.compiler.llvm import jit
+from ppc.compiler.llvm.services import services
 from ppc.compiler.native.analysis import WORK_PER_TERM, Analysis
 from ppc.compiler.native.code import Code
 from ppc.compiler.native.lowering import NEEDS_CAPACITY, STOPPED, lower
-from ppc.compiler.native.services import services
-from ppc.compiler.native.simulation import Trace
 from ppc.compiler.native.workspace import FIRST_CAPACITY, Workspace
 from ppc.compiler.tracing.carrying import Buffer
+from ppc.compiler.tracing.simulation import Trace
 from ppc.grammar.values import Value, seq
 from ppc.runtime import shapes
 from ppc.runtime.evaluator import Context

@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
 
+from ppc.compiler.llvm.builder import BIT, POINTER, REAL, WORD, Builder, Lines, Register
+from ppc.compiler.llvm.mathematics import routine, within
 from ppc.compiler.native.analysis import Analysis
-from ppc.compiler.native.builder import BIT, POINTER, REAL, WORD, Builder, Lines, Register
-from ppc.compiler.native.mathematics import routine, within
 from ppc.compiler.native.regions import POINTER_ARGUMENTS, Extent, Frame, Home, Segment, Segments, Stretch
 from ppc.compiler.native.weights import summands
 from ppc.compiler.tracing.bounds import bounds_of

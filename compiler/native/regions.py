@@ -9,7 +9,7 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ppc.compiler.native.builder import REAL, WORD, Builder, Lines, Register
+from ppc.compiler.llvm.builder import REAL, WORD, Builder, Lines, Register
 from ppc.compiler.native.weights import Weights
 from ppc.runtime.ops import Num, where
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from ppc.compiler.native.builder import REAL, Builder, Register
-from ppc.compiler.native.mathematics import normal_log, outlined_log
+from ppc.compiler.llvm.builder import REAL, Builder, Register
+from ppc.compiler.llvm.mathematics import normal_log, outlined_log
 from ppc.compiler.tracing.simplify import made_by
 from ppc.compiler.tracing.terms import Scope, Term
 from ppc.runtime import ops

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppc.compiler.native.builder import POINTER, REAL, WORD, Register
+from ppc.compiler.llvm.builder import POINTER, REAL, WORD, Register
 from ppc.compiler.scalar.collections import equal, find, helper, stretch, tabulated
 from ppc.compiler.scalar.emitter import Body, Emitter, Word
 from ppc.compiler.scalar.numbers import Scalar, array, boxed, by_type, computed, real, register_of

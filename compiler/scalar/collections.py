@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial, wraps
 from typing import NamedTuple
 
-from ppc.compiler.native.builder import REAL, WORD, Register
+from ppc.compiler.llvm.builder import REAL, WORD, Register
 from ppc.compiler.scalar.emitter import Body, Emitter, Word
 from ppc.compiler.scalar.words import (
     ENTRY,

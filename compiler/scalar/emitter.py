@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from functools import reduce
 from operator import or_
 
-from ppc.compiler.native.builder import POINTER, WORD, Builder, Register
-from ppc.compiler.native.mathematics import routine
+from ppc.compiler.llvm.builder import POINTER, WORD, Builder, Register
+from ppc.compiler.llvm.mathematics import routine
 from ppc.compiler.scalar.heap import Writer
 from ppc.compiler.scalar.words import FAILURE, FALSE, NIL, PAYLOAD, PAYLOAD_BITS, TAG_BASE, Slot, Tag, word
 from ppc.grammar.values import Value

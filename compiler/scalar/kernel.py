@@ -13,7 +13,7 @@ from ppc.compiler.scalar.results import Results
 from ppc.compiler.scalar.scheduling import PAUSE_CODE
 from ppc.compiler.scalar.translation import translate
 from ppc.compiler.scalar.words import NIL, PAYLOAD, Tag
-from ppc.compiler.tracing.carrying import Unsupported
+from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.runtime.crowd import Crowd
 from ppc.runtime.evaluator import Context, too_many_turns

@@ -5,12 +5,12 @@ import math
 
 import numpy as np
 
-from ppc.compiler.native import jit
+from ppc.compiler.llvm import jit
 from ppc.compiler.scalar.heap import Function, Reader, Writer
 from ppc.compiler.scalar.scheduling import FAULT, PAUSE_CODE, PAUSE_SITE, PAUSE_THEN
 from ppc.compiler.scalar.translation import Translation
 from ppc.compiler.scalar.words import FAILURE, FIRST_CONSTANT, NIL, PAYLOAD, Slot
-from ppc.compiler.tracing.carrying import Unsupported
+from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.values import Value
 from ppc.runtime.batch import Batch

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import reduce
 from pathlib import Path
 
-from ppc.compiler.tracing.carrying import Unsupported
+from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.errors import Span
 from ppc.grammar.namespace import Library

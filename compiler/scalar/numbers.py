@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
 
-from ppc.compiler.native.builder import BIT, REAL, WORD, Register
+from ppc.compiler.llvm.builder import BIT, REAL, WORD, Register
 from ppc.compiler.scalar.collections import literal, stretch
 from ppc.compiler.scalar.emitter import Emitter, Word
 from ppc.compiler.scalar.words import FAILURE, INTEGER_LIMIT, SEQUENCES, TRUE, Tag

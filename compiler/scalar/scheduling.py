@@ -4,7 +4,7 @@ import math
 from functools import partial
 from typing import NamedTuple
 
-from ppc.compiler.native.builder import POINTER, REAL, WORD, Register
+from ppc.compiler.llvm.builder import POINTER, REAL, WORD, Register
 from ppc.compiler.scalar.emitter import Emitter, Word
 from ppc.compiler.scalar.words import FAILURE, FIRST_OBJECT, NIL, Slot, Tag
 from ppc.runtime import ops

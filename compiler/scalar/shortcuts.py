@@ -6,7 +6,7 @@ from functools import partial, reduce
 from inspect import signature
 from types import MappingProxyType
 
-from ppc.compiler.native.builder import REAL, WORD, Register
+from ppc.compiler.llvm.builder import REAL, WORD, Register
 from ppc.compiler.scalar import chance, numbers
 from ppc.compiler.scalar.collections import (
     appended,

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from ppc.compiler.native.builder import POINTER, REAL, WORD, Register
+from ppc.compiler.llvm.builder import POINTER, REAL, WORD, Register
 from ppc.compiler.scalar import chance, scheduling
 from ppc.compiler.scalar.collections import copied, empty, stretch, value_or
 from ppc.compiler.scalar.emitter import Emitter, Word
@@ -29,7 +29,7 @@ from ppc.compiler.scalar.normal_form import (
 from ppc.compiler.scalar.scheduling import Call
 from ppc.compiler.scalar.shortcuts import shortcut
 from ppc.compiler.scalar.words import FAILURE, FIRST_CONSTANT, MAX_ARGUMENTS, NIL, Slot, Tag
-from ppc.compiler.tracing.carrying import Unsupported
+from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.runtime import ops

@@ -14,8 +14,8 @@ from ppc.compiler.static.exact import exact_posterior
 from ppc.compiler.static.residual import Notes, Residual
 from ppc.compiler.static.specialiser import Specialiser
 from ppc.compiler.static.tidy import tidy
-from ppc.compiler.tracing.carrying import Unsupported
 from ppc.compiler.tracing.terms import Term
+from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.grammar.values import Keyed, Seq, Value

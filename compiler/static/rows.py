@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ppc.compiler.static.pooling import linear_form
-from ppc.compiler.tracing.carrying import Unsupported
 from ppc.compiler.tracing.joins import Table
 from ppc.compiler.tracing.terms import Term
+from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.grammar.values import Seq, Value, seq

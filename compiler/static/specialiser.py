@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from ppc.compiler.native.simulation import run_natively
+from ppc.compiler.native.folding import run_natively
 from ppc.compiler.static import pooling, rows
 from ppc.compiler.static.draws import HUGE, extent, holds_but_for_rounding, shape_of_draw
 from ppc.compiler.static.effects import Build, Deferred, Keep, Result, Wait

@@ -8,9 +8,10 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 
 from ppc.compiler.static.effects import Build, Effect, Keep, Result, standard_call, truthy
-from ppc.compiler.tracing.carrying import Carrier, Unsupported
+from ppc.compiler.tracing.carrying import Carrier
 from ppc.compiler.tracing.terms import Scope, Term
 from ppc.compiler.tracing.tracer import Tracer
+from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.grammar.values import Seq, Value, seq

@@ -11,12 +11,13 @@ from ppc.compiler.static.tidy import tidy
 from ppc.compiler.summing.factoring import conjuncts, without
 from ppc.compiler.summing.summer import Summer, is_random, leave_call, windows_in
 from ppc.compiler.summing.turns import Turns
-from ppc.compiler.tracing.carrying import Buffer, Unsupported
+from ppc.compiler.tracing.carrying import Buffer
 from ppc.compiler.tracing.joins import ByCondition
 from ppc.compiler.tracing.liveness import Liveness, statements_in
 from ppc.compiler.tracing.rewriting import is_inside, new_slot, reopened
 from ppc.compiler.tracing.simplify import made_by
 from ppc.compiler.tracing.terms import Lookup, Pick, Read, Row, Scope, Slot, Store, Term
+from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.values import Value, seq, vector
 from ppc.runtime import ops, shapes

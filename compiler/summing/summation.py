@@ -20,8 +20,8 @@ from ppc.compiler.summing.record import Record, outline
 from ppc.compiler.summing.rewriting import rewritten
 from ppc.compiler.summing.summer import Strategy, Summer
 from ppc.compiler.summing.turns import Turns
-from ppc.compiler.tracing.carrying import Unsupported
 from ppc.compiler.tracing.tracer import Exhausted
+from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.grammar.values import Value

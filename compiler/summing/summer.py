@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from ppc.compiler.native.simulation import Simulation
+from ppc.compiler.native.folding import Folding
 from ppc.compiler.static.draws import HUGE, extent, holds_but_for_rounding, shape_of_draw
 from ppc.compiler.static.effects import Effect, Result, standard_call
 from ppc.compiler.tracing.bounds import Bounds, bounds_of
-from ppc.compiler.tracing.carrying import Unsupported
 from ppc.compiler.tracing.joins import ByCondition
 from ppc.compiler.tracing.liveness import statements_in
 from ppc.compiler.tracing.terms import Check, Scope, Term, Weigh
 from ppc.compiler.tracing.tracer import Exhausted, Path
+from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.errors import Span
 from ppc.grammar.values import Seq, Value, seq, vector
@@ -88,7 +88,7 @@ def is_random(value: Value) -> bool:
     return any(leaf.is_random for leaf in shapes.leaves(value))
 
 
-class Summer(Simulation):
+class Summer(Folding):
     """`watch` sees each weight outside loops as it is made, so that a hopeless trace can be given up early."""
 
     def __init__(self, context: Context, strategy: Strategy, text_size: int) -> None:

@@ -11,6 +11,7 @@ from ppc.runtime.population import Array
 
 Bounds = tuple[float, float] | None  # None if the number may be NaN, or may be no number
 
+LARGEST_NORMAL = 9.0  # no standard normal draw is larger
 _RISING = (ops.exp, ops.floor, ops.ceil, ops.rint, ops.to_float, ops.to_int, ops.minimum, ops.maximum, ops.atan)
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from typing import Any
 
-from ppc.compiler.tracing.carrying import Unsupported
 from ppc.compiler.tracing.terms import Slot, Term
+from ppc.compiler.unsupported import Unsupported
 from ppc.grammar.values import Map, Seq, Value, vector
 from ppc.runtime import shapes
 from ppc.runtime.coercion import floating

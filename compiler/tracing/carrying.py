@@ -12,6 +12,7 @@ from ppc.compiler.tracing.bounds import bounds_of_entries
 from ppc.compiler.tracing.joins import ByCondition
 from ppc.compiler.tracing.labels import GrowingMap
 from ppc.compiler.tracing.terms import Lookup, Read, Scope, Slot, Store, Term, as_kind
+from ppc.compiler.unsupported import Unsupported
 from ppc.grammar.values import Map, Seq, Value, seq, vector
 from ppc.runtime import ops, shapes
 from ppc.runtime.delayed.expressions import Delayed
@@ -21,10 +22,6 @@ from ppc.runtime.population import Array
 from ppc.runtime.values import Choice, Window
 
 _ZEROS = {Kind.BOOL: False, Kind.INT: 0, Kind.FLOAT: 0.0}
-
-
-class Unsupported(Exception):
-    """Why a program, or one loop of it, cannot be traced."""
 
 
 class HandsOn(Unsupported):

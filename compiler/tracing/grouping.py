@@ -5,12 +5,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
-from ppc.compiler.tracing.carrying import Buffer, Carrier, Unsupported
+from ppc.compiler.tracing.carrying import Buffer, Carrier
 from ppc.compiler.tracing.foresight import Possible, Rehearsal, Unforeseen, possible
 from ppc.compiler.tracing.joins import KeyedTable, Table
 from ppc.compiler.tracing.labels import GrowingMap, Label
 from ppc.compiler.tracing.terms import Check, Scope, Slot, Statement, Store, Term
 from ppc.compiler.tracing.tracer import Exhausted, Mark, Tracer
+from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.grammar.values import Keyed, Map, Seq, Value, seq, vector

@@ -8,9 +8,10 @@ from operator import and_, or_
 from typing import NamedTuple
 
 from ppc.compiler.tracing.carried_graph import CarriedGraph
-from ppc.compiler.tracing.carrying import Carrier, Unsupported
+from ppc.compiler.tracing.carrying import Carrier
 from ppc.compiler.tracing.joins import ByCondition, Table
 from ppc.compiler.tracing.terms import Check, Scope, Statement, Store, Term, Weigh
+from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.grammar.values import Seq, Value, vector

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from ppc.compiler.native.builder import POINTER, REAL, WORD, Builder, Register, Variable
-from ppc.compiler.native.generator import Generator, define_fills
-from ppc.compiler.native.mathematics import moderate_exp, normal_log, routine
+from ppc.compiler.llvm.builder import POINTER, REAL, WORD, Builder, Register, Variable
+from ppc.compiler.llvm.generator import Generator, define_fills
+from ppc.compiler.llvm.mathematics import moderate_exp, normal_log, routine
 from ppc.runtime import ops
 from ppc.runtime.islands import RESAMPLE_BELOW, RESAMPLE_WARILY_BELOW
 from ppc.runtime.ops import Num, where

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import partial
 from types import MappingProxyType
 
-from ppc.compiler.native.builder import REAL, WORD, Builder, Register
+from ppc.compiler.llvm.builder import REAL, WORD, Builder, Register
 from ppc.compiler.tracing.bounds import Bounds
-from ppc.compiler.tracing.carrying import Unsupported
+from ppc.compiler.unsupported import Unsupported
 from ppc.runtime import ops
 from ppc.runtime.distributions.continuous import normal_below, normal_quantile
 from ppc.runtime.ops import Num, Op, Special, where

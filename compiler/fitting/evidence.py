@@ -3,10 +3,10 @@
 import sys
 from collections.abc import Callable, Sequence
 
-from ppc.compiler.native.simulation import Simulation
-from ppc.compiler.tracing.carrying import Unsupported
+from ppc.compiler.native.folding import Folding
 from ppc.compiler.tracing.chance import remove_chance
 from ppc.compiler.tracing.terms import Scope, Term, Weigh
+from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.grammar.values import Value, vector
@@ -56,7 +56,7 @@ def trace_evidence(body: ir.Node, context: Context, parameters: Parameters) -> S
     raise obstacles[0]
 
 
-class _Evidence(Simulation):
+class _Evidence(Folding):
     """One that `is_forgetful` collects noise in place of undrawn values, hoping that only the result has them."""
 
     def __init__(self, context: Context, parameters: Parameters, max_unrolled: int, is_forgetful: bool) -> None:

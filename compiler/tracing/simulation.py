@@ -1,23 +1,23 @@
-"""Traces a query for a kernel: draws come from standard noise, and places to resample are marked."""
+"""Traces a whole query: draws come from standard noise, and places to resample are marked."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from ppc.compiler.native.tail_calls import loops_from_tail_calls
-from ppc.compiler.tracing.carrying import Buffer, HandsOn, Unsupported
+from ppc.compiler.tracing.bounds import LARGEST_NORMAL
+from ppc.compiler.tracing.carrying import Buffer, HandsOn
 from ppc.compiler.tracing.grouping import Grouping
 from ppc.compiler.tracing.joins import is_in_memory
 from ppc.compiler.tracing.labels import StoredMap
-from ppc.compiler.tracing.lightening import lighten
+from ppc.compiler.tracing.tail_calls import loops_from_tail_calls
 from ppc.compiler.tracing.terms import Draw, Pause, Scope, Term
-from ppc.compiler.tracing.tracer import Exhausted, Tracer
+from ppc.compiler.tracing.tracer import Exhausted
+from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.namespace import Library
-from ppc.grammar.values import TYPE_KEY, Keyed, Map, Seq, Value, seq
+from ppc.grammar.values import Keyed, Map, Seq, Value, seq
 from ppc.runtime import ops, shapes
 from ppc.runtime.batch import too_large_to_draw
 from ppc.runtime.coercion import floating
@@ -29,7 +29,6 @@ from ppc.runtime.distributions import Dist
 from ppc.runtime.evaluator import CALLER, Context, Env, Steps
 from ppc.runtime.library.catalogue import extended, standard_library
 from ppc.runtime.once import once
-from ppc.runtime.open_maps import OpenMap
 from ppc.runtime.ops import INT_LIMIT, Kind, Num, Unknown, Varying
 from ppc.runtime.values import Closure, Memo, Primitive, Window
 
@@ -38,10 +37,6 @@ _UNROLLING_BUDGETS = (400, 20_000)
 _MAX_TERMS, _MAX_EXITS = 40_000, 32
 _WIDE_TURN = 3_000  # terms of an inner loop that is unrolled so that the loop around it can be rolled
 _MAX_OUTPUTS = 64  # a longer collection is worth a loop
-_FEW_CASES = 4
-_MAX_OPEN_KEYS = 24  # each is compared with all the others
-_OPEN_GET = Primitive("ppc/open-get", True, OpenMap.get, False)
-LARGEST_NORMAL = 9.0
 Machine = TypeVar("Machine", bound="Simulation")
 
 
@@ -54,21 +49,6 @@ class Trace:
     last_draw: int
     size: int
     ledger: Ledger
-
-
-class _NeedsKeys(Exhausted):
-    """An open map will not do, so the trace must start again, and part the particles by their keys."""
-
-
-def trace(body: ir.Node, context: Context, delays: Delays) -> Trace:
-    try:
-        tracer, value = trace_with(partial(Simulation, context, delays, opens_maps=True), body, is_filter=True)
-    except _NeedsKeys:
-        tracer, value = trace_with(partial(Simulation, context, delays), body, is_filter=True)
-    found = tracer.finished(value)
-    tracer.max_terms += 4 * tracer.count  # what is made now takes the place of other terms
-    lighten(found.root, list(shapes.leaves(value)))
-    return found
 
 
 def trace_with(make: Callable[[int], Machine], body: ir.Node, *, is_filter: bool = False) -> tuple[Machine, Value]:
@@ -86,12 +66,6 @@ def trace_with(make: Callable[[int], Machine], body: ir.Node, *, is_filter: bool
         else:
             break
     return tracer, ends[0].value if ends else None
-
-
-def run_natively(machine: Tracer, node: ir.Loop, env: Env, values: Sequence[Value]) -> list[Value]:
-    from ppc.compiler.native import folding  # LLVM is slow to load
-
-    return folding.run_natively(machine, node, env, values)
 
 
 @once
@@ -115,22 +89,15 @@ def _is_worth_storing(value: Seq | Keyed) -> bool:
 
 
 class Simulation(Grouping):
-    def __init__(self, context: Context, delays: Delays, max_unrolled: int, *, opens_maps: bool = False) -> None:
+    def __init__(self, context: Context, delays: Delays, max_unrolled: int) -> None:
         super().__init__(context, delays, max_unrolled, _MAX_TERMS)
-        self.opens_maps = opens_maps
         self.last_draw = 0
-        self.has_rolled = self._is_storing = self._has_open_maps = False
+        self.has_rolled = self._is_storing = False
         self._outermost_loop = 0
         self._as_loops: dict[ir.Fn, ir.Fn] = {}
 
     def whole_query(self, body: ir.Node) -> Steps:
-        try:
-            value = yield outcome(self, (yield self.evaluate(body, {CALLER: None})))
-        except Unknown as unknown:
-            self._refuse_open_maps(unknown.value)
-            raise
-        self._refuse_open_maps(value)
-        return self.reportable(value)
+        return self.reportable((yield outcome(self, (yield self.evaluate(body, {CALLER: None})))))
 
     def finished(self, value: Value) -> Trace:
         return Trace(self.root, value, self.last_draw, self.count - self.excused, self.ledger)
@@ -164,36 +131,8 @@ class Simulation(Grouping):
     def turns(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
         return self.roll(node, env, values) if self._is_storing else super().turns(node, env, values)
 
-    def shortcut(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> list[Value]:
-        return run_natively(self, node, env, values)
-
     def is_worth_peeling(self, before: Sequence[Value], after: Sequence[Value]) -> bool:
         return self.has_delayed or super().is_worth_peeling(before, after)
-
-    def decide(self, primitive: Primitive, args: Sequence[Value], blocker: Value) -> Value:
-        """A map that gets a key of many possible values becomes open. It can then only be read or added to."""
-        table, name = args[0] if args else None, primitive.name
-        if name == "assoc" and len(args) == 3 and self.opens_maps and not self._rolling:
-            if type(table) is Map and not table.entry(TYPE_KEY) and blocker is args[1] and self._is_wide(blocker):
-                table = OpenMap([part for entry in table.entries() for part in entry])
-                self._has_open_maps = True
-            if isinstance(table, OpenMap) and len(table.writes) < 2 * _MAX_OPEN_KEYS:
-                return OpenMap([*table.writes, self.settled(args[1]), args[2]])
-        if name == "get" and blocker is table and isinstance(table, OpenMap):
-            return self.primitive(_OPEN_GET, args)
-        self._refuse_open_maps(seq(args))
-        return super().decide(primitive, args, blocker)
-
-    def _is_wide(self, key: Value) -> bool:
-        """Whether it is a number that can take many values, and not because it comes from the data."""
-        if not isinstance(key, Term) or key.kind is not Kind.INT:
-            return isinstance(key, Term) and key.kind is Kind.FLOAT
-        found = self._possible(key)
-        return not found or (len(found.values) > _FEW_CASES and not found.is_data)
-
-    def _refuse_open_maps(self, value: Value) -> None:
-        if self._has_open_maps and any(isinstance(part, OpenMap) for part in shapes.contents(value)):
-            raise _NeedsKeys("it needs to know the keys of a map")
 
     def enter(self, closure: Closure, args: Sequence[Value]) -> tuple[ir.Node, Env]:
         code = closure.code

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from ppc.compiler.native.builder import BIT, POINTER, REAL, WORD, Builder, Register
-from ppc.compiler.native.mathematics import ONE_BITS, from_bits, moderate_exp, normal_log
-from ppc.compiler.native.simulation import LARGEST_NORMAL
+from ppc.compiler.llvm.builder import BIT, POINTER, REAL, WORD, Builder, Register
+from ppc.compiler.llvm.mathematics import ONE_BITS, from_bits, moderate_exp, normal_log
+from ppc.compiler.tracing.bounds import LARGEST_NORMAL
 from ppc.runtime import ops
 from ppc.runtime.ops import Num, where
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ppc.compiler.native import jit
-from ppc.compiler.native.support import resampling_module, support_module
+from ppc.compiler.llvm import jit
+from ppc.compiler.llvm.support import resampling_module, support_module
 from ppc.runtime.inference.sums import Sums
 from ppc.runtime.once import once
 from ppc.runtime.population import Array, Indices

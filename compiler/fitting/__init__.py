@@ -1,0 +1,1 @@
+"""The evidence of many cases, as one trace over their parameters."""

@@ -1,0 +1,1 @@
+"""What all native code shares: writing LLVM assembly, mathematics, random numbers, compiling and caching."""
