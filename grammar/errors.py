@@ -1,6 +1,6 @@
 """Places in source text, and errors that point at them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 _EXCERPT_WIDTH = 160
@@ -10,6 +10,14 @@ class Source(NamedTuple):
     name: str
     text: str
     is_library: bool = False
+
+    def rewritten(self, texts: "Mapping[Span, str]") -> str:
+        """The text with some spans replaced. They must not overlap."""
+        pieces, done = [], 0
+        for span in sorted(texts, key=lambda span: span.start):
+            pieces += [self.text[done : span.start], texts[span]]
+            done = span.end
+        return "".join([*pieces, self.text[done:]])
 
 
 class Span(NamedTuple):

@@ -6,14 +6,13 @@ from typing import Any, Protocol
 
 from ppc.grammar import ir
 from ppc.grammar.errors import Error, Span, counted, is_arity_fault
-from ppc.grammar.forms import CORE, MAX_NESTING, OWN, TOO_DEEP, Form, build, hidden, unqualified
+from ppc.grammar.forms import CONSTRUCTORS, CORE, MAX_NESTING, OWN, TOO_DEEP, Form, build, hidden, unqualified
 from ppc.grammar.macros import MACROS, binding_pairs, with_conditions
 from ppc.grammar.patterns import destructure, remaining, whole
 from ppc.grammar.records import reify
 from ppc.grammar.values import identity, seq
 
 Scope = ChainMap[str, ir.Var]
-_CONSTRUCTORS = {"vector": "vector", "map": "hash-map", "set": "hash-set"}
 _SPECIAL_FORMS = ("if", "let", "fn", "loop", "recur", "quote", "catch", "predict", "reify", "conditional")
 SYNTAX = frozenset([*_SPECIAL_FORMS, *MACROS])
 
@@ -103,7 +102,7 @@ class Expander:
         constants = [Form("atom", item.span, item.value) for item in items if isinstance(item, ir.Const)]
         if len(constants) == len(items):
             return ir.Const(form.span, Form(form.kind, form.span, items=constants).quoted())
-        return ir.Call(form.span, self.expand(build(_CONSTRUCTORS[form.kind], form.span), scope), items)
+        return ir.Call(form.span, self.expand(build(CONSTRUCTORS[form.kind], form.span), scope), items)
 
     def _body(self, forms: Sequence[Form], span: Span, scope: Scope) -> ir.Node:
         *effects, result = self._all(forms, scope) or [ir.Const(span, None)]

@@ -10,6 +10,8 @@ from ppc.grammar.values import Keyword, Map, Symbol, Value, seq, set_of, vector
 MAX_NESTING = 500
 TOO_DEEP = f"forms are nested more than {MAX_NESTING} deep (each clause of a cond, case, and or or is a level)"
 CORE, OWN = "clojure.core/", "user/"
+CLOSERS = {"(": ")", "[": "]", "{": "}"}
+CONSTRUCTORS = {"list": "list", "vector": "vector", "map": "hash-map", "set": "hash-set"}
 
 Kind = Literal["atom", "list", "vector", "map", "set"]
 

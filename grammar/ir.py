@@ -345,3 +345,8 @@ def walk_program(root: Node) -> Iterator[Node]:
     yield from walk(root)
     for definition in needed_definitions(root):
         yield from walk(definition.node)
+
+
+def constants(root: Node) -> Iterator[Value]:
+    """Those of `walk_program`, bound data included."""
+    return (node.value for node in walk_program(root) if isinstance(node, Const))

@@ -35,6 +35,10 @@ class Group:
 Doc: TypeAlias = str | Group
 
 
+def paired(left: Doc, right: Doc) -> Group:
+    return Group("", [left, right], "", "pair")
+
+
 def render(doc: Doc) -> str:
     pieces: list[str] = []
     _write(doc, 0, pieces)

@@ -5,8 +5,8 @@ from functools import partial
 from types import MappingProxyType
 
 from ppc.grammar.errors import Error
-from ppc.grammar.forms import MAX_NESTING, OWN, TOO_DEEP, Form, hidden, pairs, unqualified
-from ppc.grammar.values import Keyword, Symbol
+from ppc.grammar.forms import CONSTRUCTORS, MAX_NESTING, OWN, TOO_DEEP, Form, hidden, pairs, unqualified
+from ppc.grammar.values import Symbol, method_key
 
 _NEVER_QUALIFIED = ("&", "if", "do", "def", "recur", "quote", "var", "catch", "throw", "try", "new")
 
@@ -159,8 +159,7 @@ def _syntax_quote(form: Form, quoted: Form) -> object:
     pieces = [
         item.items[-1] if item.head == "unquote-splicing" else [_syntax_quote(form, item)] for item in quoted.items
     ]
-    makers = {"list": "list", "vector": "vector", "map": "hash-map", "set": "hash-set"}
-    return ("apply", makers[quoted.kind], ("concat", *pieces))
+    return ("apply", CONSTRUCTORS[quoted.kind], ("concat", *pieces))
 
 
 def _assert(form: Form, test: Form, message: Form | None = None) -> object:
@@ -194,7 +193,7 @@ def _member(form: Form, owner: Form, member: Form, *args: Form) -> object:
 def _satisfies(form: Form, protocol: Form, value: Form) -> object:
     """Anglican's own protocols are known by a method."""
     method = {"distribution": "sample*", "random-process": "produce"}.get(unqualified(protocol.symbol or ""))
-    return ("ppc/satisfies?", Keyword("method/" + method) if method else protocol, value)
+    return ("ppc/satisfies?", method_key(method) if method else protocol, value)
 
 
 def with_conditions(conditions: Form, body: Sequence[Form]) -> object:

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from ppc.grammar import ir, records, toplevel, usermacros
-from ppc.grammar.errors import Error, Source, Span, suggestion
-from ppc.grammar.expander import Expander, Scope, declare
+from ppc.grammar.errors import Error, Span, suggestion
+from ppc.grammar.expander import Expander
 from ppc.grammar.forms import MAX_NESTING, Form, build, unqualified
 from ppc.grammar.imports import Imports
-from ppc.grammar.macros import binding_pairs, query_parts
-from ppc.grammar.patterns import destructure, whole
+from ppc.grammar.macros import binding_pairs
+from ppc.grammar.patterns import destructure
 from ppc.grammar.skimming import complete
 from ppc.grammar.toplevel import as_query, code_in, is_declaration, mentions, name_of, top_level
 from ppc.grammar.values import Symbol, Value
@@ -104,8 +104,8 @@ class Namespace:
         if any(is_declaration(part) or part in self.declaring_calls for part in deciding):
             self.declaring_calls.add(given)
 
-    def _view(self) -> "_View":
-        return _View(self, self._position, self.imports.space)
+    def _view(self) -> "View":
+        return View(self, self._position, self.imports.space)
 
     def _share(self, let: Form, outer: Locals | None) -> Locals:
         """Make one definition of a let's values, so that the definitions inside it see the same draws."""
@@ -178,7 +178,7 @@ class Namespace:
                 return
         if head == "defonce" and name in self.definitions:
             return
-        for each in toplevel.names_of(form, name) if head in toplevel.RECORD_HEADS else [name]:
+        for each in toplevel.names_of(form, name):
             version = self._register(each, form, partial(Namespace._write, self, each, outer), head == "defquery")
             if head == "defmacro":
                 self.macros.add(version)
@@ -199,14 +199,14 @@ class Namespace:
         return version
 
     def _write(self, name: str, outer: Locals | None, version: Version) -> ir.Node:
-        return self.expand_definition(version.form, name, _View(self, version.position, version.space), outer)
+        return self.expand_definition(version.form, name, View(self, version.position, version.space), outer)
 
     def expression(self, forms: Sequence[Form], span: Span) -> ir.Node:
         forms = [form for form in forms if form not in self.declaring_calls]
-        return Expander(_View(self, self.horizon, self.space or self.imports.space)).top_level(forms, span, ChainMap())
+        return Expander(View(self, self.horizon, self.space or self.imports.space)).top_level(forms, span, ChainMap())
 
     def expand_definition(
-        self, form: Form, name: str, view: "_View | None" = None, outer: Locals | None = None
+        self, form: Form, name: str, view: "View | None" = None, outer: Locals | None = None
     ) -> ir.Node:
         form = complete(form)
         parts = list(form.items[2:])
@@ -233,7 +233,7 @@ class Namespace:
 
 
 @dataclass
-class _View:
+class View:
     """The global names as one top-level form sees them."""
 
     namespace: Namespace
@@ -274,7 +274,7 @@ class _View:
         names = [name for name in names if name in namespace.definitions]
         known = [name for name in names if (own := self._version(name, True)) and own not in namespace.macros]
         table = ("hash-map", *[part for name in known for part in (("quote", Symbol(name)), Symbol(name))])
-        view = _View(namespace, max(self.position, namespace.horizon), self.space)
+        view = View(namespace, max(self.position, namespace.horizon), self.space)
         return Expander(view).top_level([build(("partial", "ppc/eval-with", table), span)], span, ChainMap())
 
     def _versions(self, name: str) -> list[Version]:
@@ -318,69 +318,8 @@ class _View:
         return imports.why_unknown(name) or f"unknown name {name}{imports.doubt()}{suggestion(name, known)}"
 
 
-@dataclass(frozen=True)
-class Program:
-    """One query of a file, with the namespace in which `--value` is evaluated."""
-
-    query: ir.Query
-    namespace: Namespace
-
-    def unpacker(self, argument: Sequence[Form], span: Span) -> ir.Node:
-        """Code that gives the parameters' values, in order, when `argument` is the query's value."""
-        names = [Form("atom", span, Symbol(var.name)) for var in self.query.params]
-        pattern = self.query.pattern or build([], span)
-        return self.namespace.expression([build(("let", [pattern, ("do", *argument)], names), span)], span)
-
-
 def _readable_parts(form: Form) -> list[Form]:
     try:
         return list(complete(form).walk())
     except Error:  # the query may not need it
         return []
-
-
-def select_query(source: Source, forms: Sequence[Form], library: Library, name: str | None) -> Program:
-    forms = [form for form in top_level(forms) if not toplevel.is_nameless(form)]
-    namespace = Namespace(forms, library)
-    queries = namespace.queries
-    listed = ", ".join(queries)
-    if not queries:
-        near = [form for form in forms if form.head and suggestion(form.head, ["defquery"])]
-        raise Error("there is no defquery in this file", near[0].items[0].span if near else Span(source, 0, 0))
-    if name is None and len(queries) > 1:
-        raise Error(f"choose a query with --query: {listed}", list(queries.values())[1].items[1].span)
-    if name is not None and name not in queries:
-        raise Error(f"{source.name} has no query named {name}; it has {listed}")
-    name = name or listed
-    form = queries[name]
-    namespace.horizon = position = namespace.positions[form]
-    version = latest(namespace.versions[name], position + 1)
-    assert version
-    if form in namespace.refused:
-        version.expand()
-    is_last = all(versions[-1].position <= position for versions in namespace.versions.values())
-    if not is_last and (run := toplevel.first_run(forms, name, form.span.start)):
-        namespace.horizon = namespace.positions[run]
-    namespace.space = version.space
-    view = _View(namespace, position, version.space, runs_later=True)
-    return Program(_query(name, complete(form), view), namespace)
-
-
-def _query(name: str, form: Form, view: _View) -> ir.Query:
-    inner = as_query(form) if form.head == "def" else None
-    pattern, parts = query_parts(inner.items[1:] if inner else form.items[2:])
-    scope: Scope = ChainMap()
-    for each, _ in destructure(pattern, whole(pattern)) if pattern else ():
-        declare(each, scope)
-    params = [var for var in scope.values() if var.is_named]
-    body = Expander(view).top_level(parts, form.span, scope)
-    return ir.Query(name, form.items[1].span, params, body, pattern, _log_evidence(form.items[1]))
-
-
-def _log_evidence(name: Form) -> float:
-    for key, value in name.meta.pairs("metadata") if name.meta else ():
-        if key.keyword == "log-evidence":
-            if type(value.value) not in (int, float) or not abs(value.value) < 1e308:
-                raise Error(":log-evidence must be a finite number", value.span)
-            return float(value.value)
-    return 0.0

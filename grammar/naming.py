@@ -8,29 +8,10 @@ from ppc.grammar import ir
 from ppc.grammar.forms import CORE
 
 # The forms that the printer itself writes.
-_RESERVED = frozenset(
-    [
-        "if",
-        "when",
-        "when-not",
-        "cond",
-        "and",
-        "or",
-        "let",
-        "do",
-        "fn",
-        "loop",
-        "doseq",
-        "recur",
-        "catch",
-        "quote",
-        "predict",
-        "conditional",
-        "_",
-        "&",
-        "keyword",
-    ]
-)
+_RESERVED = frozenset([
+    "if", "when", "when-not", "cond", "and", "or", "let", "do", "fn", "loop", "doseq", "recur", "catch", "quote",
+    "predict", "conditional", "_", "&", "keyword",
+])  # fmt: skip
 
 Named = ir.Var | ir.Builtin | ir.Definition
 

@@ -8,11 +8,10 @@ from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedInput, Unexp
 from lark.visitors import Transformer_NonRecursive
 
 from ppc.grammar.errors import Error, Source, Span
-from ppc.grammar.forms import Form
+from ppc.grammar.forms import CLOSERS, Form
 from ppc.grammar.values import Value
 
 Build = Callable[[str, str, Span, Sequence[Form]], Form | list[Form]]  # from a rule, its first token, and its forms
-_CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 
 def parse(source: Source, start: int, end: int, build: Build) -> list[Form]:
@@ -51,7 +50,7 @@ def _syntax_error(source: Source, fault: UnexpectedInput) -> Error:
     if not opened:
         return Error("a form must follow this" if at_end else f"{token} closes nothing", here)
     opener = _place(source, suspect if at_end and suspect else opened[-1])
-    closer = _CLOSERS[opener.text[-1]]
+    closer = CLOSERS[opener.text[-1]]
     if at_end:
         return Error(f"this {opener.text} is never closed: a {closer} is missing", opener)
     if token == closer:

@@ -7,7 +7,7 @@ from itertools import islice
 
 from ppc.grammar import ir
 from ppc.grammar.forms import CORE
-from ppc.grammar.layout import Doc, Group, render, width
+from ppc.grammar.layout import Doc, Group, paired, render, width
 from ppc.grammar.naming import Names
 from ppc.grammar.text import pr_str
 from ppc.grammar.values import Keyed, Keyword, Map, Seq, Symbol, Value
@@ -39,16 +39,12 @@ def _block(head: Sequence[Doc], body: Sequence[Doc], must_break: bool = True) ->
     return Group("(", [*head, *body], ")", "block", len(head), must_break)
 
 
-def _pair(left: Doc, right: Doc) -> Group:
-    return Group("", [left, right], "", "pair")
-
-
 def _bindings(pairs: Sequence[Group]) -> Group:
     return Group("[", pairs, "]", "column", must_break=len(pairs) > 1)
 
 
 def _map(items: Sequence[Doc]) -> Group:
-    return Group("{", [_pair(key, value) for key, value in zip(items[::2], items[1::2], strict=True)], "}", "column")
+    return Group("{", [paired(key, value) for key, value in zip(items[::2], items[1::2], strict=True)], "}", "column")
 
 
 def _is_nil(node: ir.Node) -> bool:
@@ -167,7 +163,7 @@ class _Printer:
                     waiting, pairs = _leading_bindings(node.body), []
                     for var, init in zip(node.params, node.inits, strict=True):
                         value = self.expression(init)
-                        pairs.append(_pair(self.pattern(var, waiting), value))
+                        pairs.append(paired(self.pattern(var, waiting), value))
                     return _block(["loop", _bindings(pairs)], self.body(_with_bindings(node.body, waiting)))
         forms = self.body(node)
         return forms[0] if len(forms) == 1 else _block(["do"], forms)
@@ -186,7 +182,7 @@ class _Printer:
             while waiting:
                 var, init = waiting.popleft()
                 value = self.expression(init)
-                pairs.append(_pair(self.pattern(var, waiting), value))
+                pairs.append(paired(self.pattern(var, waiting), value))
             after = [*(self.effect(init) for _, init in node.bindings[last:]), self.expression(node.body)]
         return [*before, _block(["let", _bindings(pairs)], after)] if pairs else after
 
@@ -200,7 +196,7 @@ class _Printer:
             return self.expression(node)
         waiting, coll = _leading_bindings(body), self.expression(colls[0])
         with self.names.scope(body):
-            pair = _pair(self.pattern(params[0], waiting), coll)
+            pair = paired(self.pattern(params[0], waiting), coll)
             forms = self.body(_with_bindings(body, waiting))
         return _block(["doseq", _bindings([pair])], forms[:-1] if forms[-1] == "nil" else forms)
 
@@ -224,9 +220,9 @@ class _Printer:
             clauses = []
             rest: ir.Node = node
             while isinstance(rest, ir.If):
-                clauses.append(_pair(*self.all([rest.test, rest.then])))
+                clauses.append(paired(*self.all([rest.test, rest.then])))
                 rest = rest.otherwise
-            return _block(["cond"], [*clauses, _pair(":else", self.expression(rest))])
+            return _block(["cond"], [*clauses, paired(":else", self.expression(rest))])
         test = self.expression(node.test)
         if _is_nil(node.otherwise) or _is_nil(node.then):
             head, arm = ("when", node.then) if _is_nil(node.otherwise) else ("when-not", node.otherwise)

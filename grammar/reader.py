@@ -8,7 +8,7 @@ from fractions import Fraction
 from typing import cast
 
 from ppc.grammar.errors import Error, Source, Span, is_arity_fault
-from ppc.grammar.forms import MAX_NESTING, TOO_DEEP, Form, Kind, build
+from ppc.grammar.forms import CLOSERS, MAX_NESTING, TOO_DEEP, Form, Kind, build
 from ppc.grammar.text import CHAR_NAMES, STRING_ESCAPES
 from ppc.grammar.values import Char, Keyword, Symbol, Value
 
@@ -20,7 +20,6 @@ _PREFIXES = {
     "'": "quote", "`": "syntax-quote", "~": "unquote", "~@": "unquote-splicing",
     "@": "deref", "#'": "var", "#=": "read-eval",
 }  # fmt: skip
-_CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _COMMON_TOKEN = re.compile(
     r"""(?s)(?:[\s,]+|;[^\r\n]*)*+(?:(?P<atom>[^\s,";@^`~()\[\]{}\\#'][^\s,";@^`~()\[\]{}\\]*|##[-A-Za-z]+)"""
     r"""|(?P<collection>#?[({]|\[)|(?P<closer>[)\]}])|(?P<string>"[^"\\]*+(?:\\.[^"\\]*+)*+")"""
@@ -57,7 +56,7 @@ def _read_common(source: Source, start: int, end: int) -> list[Form] | None:
             opened.append((rule, token, begin, forms))
             forms = []
             continue
-        if rule == "closer" and opened and _CLOSERS.get(opened[-1][1][-1]) == token:
+        if rule == "closer" and opened and CLOSERS.get(opened[-1][1][-1]) == token:
             parts, (rule, token, begin, forms) = forms, opened.pop()
         elif rule not in ("atom", "string"):
             return forms if rule == "end" and not opened else None

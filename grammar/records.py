@@ -11,15 +11,11 @@ from ppc.grammar.errors import Error
 from ppc.grammar.forms import Form, build, hidden, unqualified
 from ppc.grammar.macros import binding_pairs
 from ppc.grammar.patterns import destructure, whole
-from ppc.grammar.values import TYPE_KEY, Keyword, Symbol
+from ppc.grammar.values import TYPE_KEY, Keyword, Symbol, method_key
 
 Template = Callable[[Form], object]  # gives a definition's value from the form that declares it
 
 _OLD_NAMES = {"sample": "sample*", "observe": "observe*"}
-
-
-def method_key(name: str) -> Keyword:
-    return Keyword("method/" + name)
 
 
 def _protocol_key(name: str) -> Keyword:

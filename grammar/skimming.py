@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 from ppc.grammar.errors import Error, Source, Span
 from ppc.grammar.forms import Form
@@ -29,10 +30,8 @@ def skim(source: Source) -> list[Form]:
     if (at := source.text.find("<<<<<<< ")) >= 0 and (conflict := _CONFLICT.search(source.text, at)):
         raise Error("this file has an unresolved merge conflict; keep one side of it", Span(source, *conflict.span(1)))
     if len(source.text) >= _MIN_SKIMMED:
-        try:
+        with suppress(Error):
             return list(_skimmed(source))
-        except Error:
-            pass
     return read(source)
 
 

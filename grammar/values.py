@@ -35,6 +35,10 @@ class Char:
 TYPE_KEY = Keyword("method/ppc.type")
 
 
+def method_key(name: str) -> Keyword:
+    return Keyword("method/" + name)
+
+
 def is_method_key(key: object) -> bool:
     return isinstance(key, Keyword) and key.name.startswith("method/")
 

@@ -4,23 +4,23 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from ppc.evaluation import evaluate
     from ppc.grammar.errors import Error
     from ppc.loading import compile, load  # noqa: A004
-    from ppc.model import Fit, Model
-    from ppc.outputs.report import Result, Unreliable
+    from ppc.model import Model
+    from ppc.outputs.report import Fit, Result, Unreliable
     from ppc.outputs.rows import Row
-    from ppc.program import evaluate
 
 __all__ = ["Error", "Fit", "Model", "Result", "Row", "Unreliable", "compile", "evaluate", "load"]
 _HOMES = {
     "Error": "grammar.errors",
-    "Fit": "model",
+    "Fit": "outputs.report",
     "Model": "model",
     "Result": "outputs.report",
     "Row": "outputs.rows",
     "Unreliable": "outputs.report",
     "compile": "loading",
-    "evaluate": "program",
+    "evaluate": "evaluation",
     "load": "loading",
 }
 

@@ -22,10 +22,10 @@ from ppc.grammar.errors import Error, Source, Span
 from ppc.grammar.forms import Form
 from ppc.grammar.reader import read
 from ppc.grammar.text import pr_str
-from ppc.grammar.toplevel import top_level
+from ppc.grammar.toplevel import code_in, top_level
 from ppc.grammar.values import Keyword, Value, vector
 from ppc.inputs.conversion import from_python, size_of
-from ppc.model import Fit
+from ppc.outputs.report import Fit
 from ppc.runtime.coercion import is_number
 from ppc.runtime.context import Context
 from ppc.runtime.delayed.machine import always
@@ -66,7 +66,7 @@ def fit(queries: Sequence[ir.Query], context: Context, source: Source, digits: i
     if found.doubt:
         warnings.append(found.doubt + ("" if found.culprit is None else f" (see :{parameters.owners[found.culprit]})"))
     numbers = point.tolist()
-    return Fit(rewritten(source, parameters.texts(numbers)), parameters.values(numbers), log_evidence, warnings)
+    return Fit(source.rewritten(parameters.texts(numbers)), parameters.values(numbers), log_evidence, warnings)
 
 
 def given(query: ir.Query, row: Mapping[str, object]) -> ir.Query:
@@ -75,15 +75,6 @@ def given(query: ir.Query, row: Mapping[str, object]) -> ir.Query:
         raise Error(f"no column gives {', '.join(missing)}; add one, or pass --data", query.span)
     bindings = [(var, ir.Const(query.span, from_python(row[var.name]))) for var in query.params]
     return replace(query, params=[], body=ir.let(query.body.span, bindings, query.body))
-
-
-def rewritten(source: Source, texts: Mapping[Span, str]) -> str:
-    """The source's text with some spans replaced. They must not overlap."""
-    pieces, done = [], 0
-    for span in sorted(texts, key=lambda span: span.start):
-        pieces += [source.text[done : span.start], texts[span]]
-        done = span.end
-    return "".join([*pieces, source.text[done:]])
 
 
 def _impossibility(queries: Sequence[ir.Query], context: Context, parameters: "_Parameters") -> Error:
@@ -120,16 +111,13 @@ def _rounded(point: Array, start: Array, digits: int) -> Array:
     return np.where(point == start, start, [float(f"{number:.{digits}g}") for number in point])
 
 
-def _data_size(query: ir.Query) -> int:
-    return size_of(node.value for node in ir.walk_program(query.body) if isinstance(node, ir.Const))
-
-
 class _Evidence:
     """The log evidence and its gradient. All the queries share one kernel, if they fit in one."""
 
     def __init__(self, queries: Sequence[ir.Query], context: Context, parameters: "_Parameters") -> None:
         self._span, self._parameters, self._constant = queries[0].span, parameters, 0.0
-        self._context = context if len(queries) == 1 else Context(sum(map(_data_size, queries)))
+        data = (value for query in queries for value in ir.constants(query.body))
+        self._context = context if len(queries) == 1 else Context(size_of(data))
         self._kernels: list[Density] = []
         try:
             self._add(queries)
@@ -236,14 +224,9 @@ class _Parameters:
 
 def _param_forms(forms: Iterable[Form], query: Span) -> Iterator[Form]:
     """Those in the query, and outside all queries."""
-    waiting = [form for form in forms if form.head != "defquery" or form.span.start <= query.start < form.span.end]
-    waiting.reverse()
-    while waiting:
-        form = waiting.pop()
-        if form.head == "param" and len(form.items) == 3 and form.items[1].keyword:
-            yield form
-        if form.head not in ("comment", "quote"):
-            waiting += reversed(form.items)
+    own = (form for form in forms if form.head != "defquery" or form.span.start <= query.start < form.span.end)
+    parts = (part for form in own for part in code_in(form))
+    return (part for part in parts if part.head == "param" and len(part.items) == 3 and part.items[1].keyword)
 
 
 def _leaves(literal: Form) -> list[Form]:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -14,21 +14,18 @@ from ppc.compiler.planner import OPTIMISATIONS, Planner, summation_of
 from ppc.compiler.static.optimiser import Optimiser
 from ppc.compiler.tracing.tracer import is_param
 from ppc.grammar import ir
-from ppc.grammar.errors import Error, Source, Span, counted
-from ppc.grammar.namespace import Namespace, select_query
+from ppc.grammar.errors import Error, Source, listed, suggestion
 from ppc.grammar.printer import print_query
-from ppc.grammar.reader import read
+from ppc.grammar.queries import select_query
 from ppc.grammar.skimming import skim
-from ppc.grammar.text import pr_str
-from ppc.grammar.toplevel import is_declaration, top_level
 from ppc.grammar.values import Seq, Value
 from ppc.inputs.binding import bind
 from ppc.inputs.data import Binder, Data, keywords_of
-from ppc.inputs.names import listed
-from ppc.model import Fit, Model, check_choice, deep, exclusive, usable_cores
-from ppc.outputs.report import Result, result_of
-from ppc.runtime.context import Context
-from ppc.runtime.delayed.ledger import Ledger
+from ppc.inputs.tables import Record, Table
+from ppc.model import Model, deep, exclusive
+from ppc.options import check_choice
+from ppc.outputs.report import Fit, Result, result_of
+from ppc.outputs.rows import Answers, one_by_one
 from ppc.runtime.delayed.machine import never
 from ppc.runtime.inference.diagnostics import besides_tails, with_closed_forms
 from ppc.runtime.inference.draws import Masked
@@ -40,7 +37,6 @@ from ppc.runtime.values import locate
 
 if TYPE_CHECKING:
     from ppc.compiler.summing.answers import Closed
-    from ppc.outputs.explanation import Explanation
 
 
 class Program(Model):
@@ -105,14 +101,21 @@ class Program(Model):
             summed = planner.summed
         return summed.query if summed and not summed.loses_rules else query
 
-    def _run(self, request: Request) -> Result:
+    def _run(self, request: Request, only: Collection[str]) -> Result:
         self._require_data()
         try:
-            return self._answer(request)
+            result = self._answer(request)
         except Lost:
             raise
         except Error as error:  # what has no place of its own is a fault of the query's result
             raise locate(error, ir.tails(self._query.body)[-1]) from None
+        return _narrowed(result, only)
+
+    def _rows(self, table: Table, request: Request, only: Collection[str]) -> Answers:
+        def answer(record: Record) -> Result:
+            return self.with_data(table.bindings(record))._run_alone(request, only)
+
+        return Answers(table, one_by_one(table, answer), request)
 
     def _answer(self, request: Request) -> Result:
         began, planner = time.perf_counter(), self._planner
@@ -177,10 +180,10 @@ class Program(Model):
     def _columns(self) -> Sequence[str]:
         return [var.name for var in self._query.params]
 
-    def _fit(self, rows: Sequence[Mapping[str, object]] | None, digits: int | None) -> Fit:
+    def _fit(self, table: Table | None, digits: int | None) -> Fit:
         from ppc.fitting import fit, given
 
-        queries = [self._query] if rows is None else [given(self._query, row) for row in rows]
+        queries = [self._query] if table is None else [given(self._query, row) for row in table.all_bindings()]
         if not queries:
             raise Error("there are no rows to fit to")
         if any(query.params for query in queries):
@@ -198,45 +201,26 @@ class Program(Model):
 
     def _explain(self, particles: int | None, picture: str | None) -> tuple[str, str]:
         from ppc.outputs import drawing
+        from ppc.outputs.explanation import explained
 
         if picture:
             self._require_data()
-        explanation = self._explanation(particles)
+        explanation = explained(self._query, self._planner, self.opt, self._is_static, particles)
         if picture in (None, "model"):
             return explanation.text(), drawing.before_and_after(explanation, self._context) if picture else ""
         if not explanation.summing or not picture:
             raise Error(f"there is no picture of {picture}, since no finite variable is summed out", self._query.span)
         return explanation.text(), explanation.summing.picture(picture)
 
-    def _explanation(self, particles: int | None) -> "Explanation":
-        from ppc.compiler.circuits.circuit import Circuit
-        from ppc.outputs.explanation import Explanation, Summing
 
-        planner, optimiser = self._planner, self._planner.optimiser
-        is_exact = self._is_static and optimiser.exact is not None and optimiser.exact.exact
-        summation = planner.summation if self._is_static and not is_exact else None
-        if summation and (closed := summation.closed):
-            summing = Summing(closed.graph, closed.circuit, closed.record, None, closed.is_enumerated)
-            return Explanation(self._query, optimiser.optimised, Ledger(), None, (), True, summing)
-        if is_exact or self._query.params:
-            return Explanation(
-                self._query, optimiser.optimised if self._is_static else None, Ledger(), None, (), is_exact
-            )
-        plan, trials = planner.choose(self.opt, "auto", "auto", particles, usable_cores())
-        found = Explanation(
-            self._query, optimiser.optimised if plan.is_static else None, plan.engines.ledger, plan, trials, False
-        )
-        smoothest = planner.smoothest(self.opt, "auto") or planner.plainest(self.opt)
-        if isinstance(smooth := smoothest.engines.smooth, str):
-            found.moves = f"the moves are on traces, as {smooth}"
-        else:
-            size = counted(smooth.dimensions, "dimension")
-            found.moves = f"the moves are Hamiltonian, in about {size}, on the plan {smoothest.name}"
-        if summed := plan.summed:
-            found.summing = Summing(summed.outline, Circuit(summed.outline, []), summed.record, summed.query)
-        elif summation and summation.has_finite_draws:
-            found.why_unsummed = "another plan is better" if planner.summed else summation.reason
-        return found
+def _narrowed(result: Result, only: Collection[str]) -> Result:
+    values = {}
+    for name in only:
+        found = {key: value for key, value in result.values.items() if key == name or key.startswith(name + "[")}
+        if not found:
+            raise Error(f"no value is named {name}{suggestion(name, result.values)}")
+        values.update(found)
+    return replace(result, values=values) if only else result
 
 
 def _bound(unbound: Callable[[], Program], data: Mapping[str, Value], value: str | None) -> Program:
@@ -247,18 +231,3 @@ def _bound(unbound: Callable[[], Program], data: Mapping[str, Value], value: str
 
 def _planner_of(recipe: Callable[[], Program]) -> Planner:
     return recipe()._planner
-
-
-@deep
-def evaluate(text: str, *, seed: int | None = None) -> str:
-    """Run forms once, and give the last one's value as `pr-str` prints it."""
-    source = Source("<eval>", text)
-    forms = list(top_level(read(source)))
-    expressions = [form for form in forms if not is_declaration(form)]
-    node = Namespace(forms, standard_library()).expression(expressions, Span(source, 0, len(text)))
-    ir.needed_definitions(node)
-    value = Context(len(text)).evaluate_once(node, seed)
-    try:
-        return pr_str(value)
-    except Error as error:
-        raise locate(error, node) from None

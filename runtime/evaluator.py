@@ -239,15 +239,15 @@ class Evaluator(Generic[Place]):
         code = closure.code
         self.count_step()
         for arity in code.arities:
-            fixed = len(arity.params) - arity.is_variadic
-            if len(args) == fixed or (arity.is_variadic and len(args) > fixed):
+            if arity.takes(len(args)):
                 break
         else:
             raise Error(f"{code.name} takes {_arities(code)}, but got {len(args)}")
         env = dict(zip(code.free, closure.captured, strict=True))
         env[CALLER] = self.site if code.span.source.is_library else None
         if arity.is_variadic:
-            args = [*args[:fixed], seq(args[fixed:]) if len(args) > fixed else None]
+            rest = args[arity.fixed :]
+            args = [*args[: arity.fixed], seq(rest) if rest else None]
         env.update(zip(arity.params, args, strict=True))
         if code.itself:
             env[code.itself] = closure.itself or closure
@@ -396,11 +396,8 @@ def _selector(args: Sequence[Value], blocker: Value) -> Num:
 
 
 def _arities(code: ir.Fn) -> str:
-    counts = [f"at least {len(a.params) - 1}" if a.is_variadic else str(len(a.params)) for a in code.arities]
-    if (
-        counts[0].isdigit()
-        and code.arities[-1].is_variadic
-        and int(counts[0]) + len(counts) >= len(code.arities[-1].params)
-    ):
+    counts = ["at least " * arity.is_variadic + str(arity.fixed) for arity in code.arities]
+    first, last = code.arities[0], code.arities[-1]
+    if not first.is_variadic and last.is_variadic and first.fixed + len(counts) > last.fixed:
         counts = [f"at least {counts[0]}"]
     return " or ".join(counts) + (" argument" if counts == ["1"] else " arguments")

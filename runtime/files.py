@@ -1,18 +1,8 @@
 """Writing files so that nothing is lost."""
 
 import os
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-
-
-def is_among(file: str | os.PathLike[str], others: Iterable[str | os.PathLike[str]]) -> bool:
-    """Under any name. A dash is standard input."""
-    for each in others:
-        with suppress(OSError, ValueError):  # either may not be a file
-            if os.path.samestat(os.stat(file), os.fstat(0) if each == "-" else os.stat(each)):
-                return True
-    return False
 
 
 def write_atomically(file: Path, content: bytes) -> None:

@@ -13,7 +13,7 @@ from scipy import integrate, stats
 from support import FALSE_ALARM_RATE, assert_near, run
 
 import ppc
-from ppc.outputs.report import check_outputs
+from ppc.outputs.files import check_outputs
 
 SIZE = 4_000
 # Given s, which is uniform, a and b are Gaussians that the observation ties together.

@@ -9,7 +9,6 @@ import pytest
 from scipy import optimize, special, stats
 
 import ppc
-from ppc.fitting import rewritten
 from ppc.grammar.errors import Source, Span
 from ppc.grammar.reader import read
 
@@ -120,7 +119,7 @@ def test_only_the_numbers_change():
     assert found.source == template.format(s=0.75, m=2.5)
     assert found.log_evidence == pytest.approx(stats.norm(2.5, 1.5).logpdf([1, 4]).sum())
     source = Source("", "abcdef")
-    assert rewritten(source, {Span(source, 4, 5): "", Span(source, 0, 2): "xyz"}) == "xyzcdf"
+    assert source.rewritten({Span(source, 4, 5): "", Span(source, 0, 2): "xyz"}) == "xyzcdf"
 
 
 def test_rows_are_independent_cases():

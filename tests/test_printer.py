@@ -9,8 +9,8 @@ from test_language import FORMS, FUNCTIONS, READING
 import ppc
 from ppc.grammar import ir
 from ppc.grammar.errors import Source, Span
-from ppc.grammar.namespace import select_query
 from ppc.grammar.printer import print_query
+from ppc.grammar.queries import select_query
 from ppc.grammar.reader import read
 from ppc.grammar.text import pr_str
 from ppc.grammar.values import identity

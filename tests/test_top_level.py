@@ -4,8 +4,8 @@ import pytest
 
 import ppc
 from ppc.grammar.errors import Error, Source
-from ppc.grammar.namespace import select_query
 from ppc.grammar.printer import print_query
+from ppc.grammar.queries import select_query
 from ppc.grammar.skimming import skim
 from ppc.grammar.text import pr_str
 from ppc.runtime.context import Context

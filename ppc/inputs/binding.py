@@ -6,7 +6,7 @@ from dataclasses import replace
 from ppc.compiler.static.effects import standard_call
 from ppc.grammar import ir
 from ppc.grammar.errors import Error, Source, Span
-from ppc.grammar.namespace import Program
+from ppc.grammar.queries import Selected
 from ppc.grammar.reader import read
 from ppc.grammar.values import Value
 from ppc.inputs.conversion import size_of
@@ -16,7 +16,7 @@ from ppc.runtime.values import is_data
 Bindings = list[tuple[ir.Var | None, ir.Node]]
 
 
-def bind(program: Program, data: Mapping[str, Value], value: str | None) -> tuple[ir.Query, Context]:
+def bind(program: Selected, data: Mapping[str, Value], value: str | None) -> tuple[ir.Query, Context]:
     """The query with its data as constants, and a context sized for it."""
     query, context = program.query, Context()
     bindings: Bindings = [(var, ir.Const(query.span, data[var.name])) for var in query.params if var.name in data]
@@ -28,11 +28,11 @@ def bind(program: Program, data: Mapping[str, Value], value: str | None) -> tupl
     left = [var for var in query.params if var not in bound]
     body = ir.let(query.body.span, bindings, query.body)
     query = replace(query, params=left, body=body, pattern=None if bound else query.pattern)
-    context.data_size = size_of(node.value for node in ir.walk_program(body) if isinstance(node, ir.Const))
+    context.data_size = size_of(ir.constants(body))
     return query, context
 
 
-def _from_value(program: Program, text: str, context: Context) -> Bindings:
+def _from_value(program: Selected, text: str, context: Context) -> Bindings:
     source = Source("--value", text)
     span, params = Span(source, 0, len(text)), program.query.params
     code = program.unpacker(read(source), span)

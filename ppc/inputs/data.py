@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from ppc.grammar import ir
-from ppc.grammar.errors import Error, Source, counted
+from ppc.grammar.errors import Error, Source, counted, listed
 from ppc.grammar.values import Keyword, Map, Seq, Value
 from ppc.inputs.celltypes import MISSING
 from ppc.inputs.columns import Sheet
 from ppc.inputs.conversion import RowMaps, frame_columns, from_python, is_frame, whole
-from ppc.inputs.names import Matcher, listed, with_near_match
+from ppc.inputs.names import Matcher, with_near_match
 from ppc.inputs.notations import read_edn, read_json
 from ppc.inputs.respelling import Respeller
 
@@ -47,10 +47,9 @@ def read_source(path: str | PathLike[str]) -> Source:
 
 
 def keywords_of(query: ir.Query) -> list[str]:
-    constants = (node.value for node in ir.walk_program(query.body) if isinstance(node, ir.Const))
     parts = (
         part
-        for value in constants
+        for value in ir.constants(query.body)
         for part in (value if isinstance(value, Seq) and value.size <= _MAX_KEYS else [value])
     )
     return sorted({part.name for part in parts if isinstance(part, Keyword)})

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 
-from ppc.grammar.errors import Error, suggestion
-from ppc.grammar.errors import listed as listed
+from ppc.grammar.errors import Error, listed, suggestion
 
 
 def with_near_match(name: str, parameters: Sequence[str]) -> str:

@@ -3,9 +3,10 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 
+from ppc.grammar.errors import listed
 from ppc.grammar.values import Keyword, Map, Seq, Value
 from ppc.inputs.conversion import Deferred, RowMaps
-from ppc.inputs.names import Matcher, listed, with_near_match
+from ppc.inputs.names import Matcher, with_near_match
 
 _MAX_COMPARED = 200  # keys; a map with more is a lookup table
 

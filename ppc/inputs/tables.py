@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppc.grammar.errors import Error, counted
+from ppc.grammar.errors import Error, counted, listed
 from ppc.inputs.celltypes import cell_value, doubt_of_points
 from ppc.inputs.conversion import frame_columns, from_python, is_frame
-from ppc.inputs.names import Matcher, listed, with_near_match
+from ppc.inputs.names import Matcher, with_near_match
 
 Rows = str | PathLike[str] | Iterable[Mapping[str, object]]  # a file, dictionaries, or a data frame
 

@@ -85,7 +85,7 @@ def batch_size(sizes: Indices, work: int) -> int:
     return max(8, min(_CELLS_AT_ONCE // int(sizes.sum() + 32), _WORK_AT_ONCE // (work + 1)) // 8 * 8)
 
 
-def in_order(work: Callable[[Item], Done], items: Iterable[Item], threads: int) -> Iterator[Done]:
+def threaded_map(work: Callable[[Item], Done], items: Iterable[Item], threads: int) -> Iterator[Done]:
     """As `map`, on threads that stay only a little ahead of the reader."""
     items = iter(items)
     yield from map(work, islice(items, 1 if threads > 1 else None))  # the first compiles what the others share

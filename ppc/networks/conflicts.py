@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from ppc.inputs.names import listed
+from ppc.grammar.errors import listed
 from ppc.networks.evidence import Evidence, described
 from ppc.networks.structure import Structure
 from ppc.outputs.rows import Impossible

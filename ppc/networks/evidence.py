@@ -8,12 +8,11 @@ from os import PathLike
 import numpy as np
 
 from ppc.compiler.circuits.factors import FactorGraph, Factors
-from ppc.grammar.errors import Error, Span
+from ppc.grammar.errors import Error, Span, listed
 from ppc.grammar.text import pr_str
 from ppc.grammar.values import Map, Seq, Value
 from ppc.inputs.conversion import from_python
 from ppc.inputs.data import Binder, Data, read_source
-from ppc.inputs.names import listed
 from ppc.networks.structure import Structure, unknown_state
 from ppc.networks.uai import read_evidence
 from ppc.runtime.population import Array, Indices

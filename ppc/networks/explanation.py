@@ -4,8 +4,7 @@ from itertools import combinations, islice
 
 from ppc.compiler.circuits import pictures
 from ppc.compiler.circuits.circuit import Circuit, TooWide
-from ppc.grammar.errors import counted
-from ppc.inputs.names import listed
+from ppc.grammar.errors import counted, listed
 from ppc.networks.evidence import Evidence, described, sliced
 from ppc.networks.structure import Structure
 

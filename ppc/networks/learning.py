@@ -13,14 +13,14 @@ import numpy as np
 
 from ppc.compiler.circuits.circuit import Circuit
 from ppc.compiler.circuits.factors import FactorGraph, Factors
-from ppc.compiler.circuits.ordering import joined
-from ppc.fitting import rewritten
+from ppc.compiler.circuits.ragged import joined
 from ppc.grammar.errors import Error
-from ppc.model import Fit, usable_cores
-from ppc.networks.cases import UNSEEN, Cases, batch_size, in_order, indicators
+from ppc.networks.cases import UNSEEN, Cases, batch_size, indicators, threaded_map
 from ppc.networks.conflicts import conflict
 from ppc.networks.evidence import Evidence, ancestors, by_shape
 from ppc.networks.structure import Structure, is_rounded, items
+from ppc.options import usable_cores
+from ppc.outputs.report import Fit
 from ppc.runtime.population import Array, Indices
 
 _ROUNDS, _STEPS = 12, 100  # each round scales the unknowns afresh
@@ -82,7 +82,7 @@ class Likelihood:
         circuit = self._circuit.with_tables([logs[places] for _, places in self._blocks])
         size = batch_size(circuit.graph.sizes, circuit.size)
         batches = [slice(start, start + size) for start in range(0, len(self._codes), size)]
-        parts = list(in_order(partial(self._summed, circuit), batches, usable_cores() if len(batches) > 1 else 1))
+        parts = list(threaded_map(partial(self._summed, circuit), batches, usable_cores() if len(batches) > 1 else 1))
         if not self.structure.is_bayesian:
             everything = circuit.sum_product_rows(wants_gradients=True)
             if everything.log_evidence[0] == -math.inf:
@@ -217,7 +217,7 @@ def _rewritten(likelihood: Likelihood, numbers: Array, digits: int | None) -> st
                     zip(own.tolist(), _rounded(numbers[row].tolist(), digits, structure.is_bayesian), strict=True)
                 )
         texts.update({spans[at]: repr(new) for at, new in changes.items() if new != float(spans[at].text)})
-    return rewritten(structure.source, texts)
+    return structure.source.rewritten(texts)
 
 
 def _rounded(row: Sequence[float], digits: int | None, must_sum_to_one: bool) -> list[float]:

@@ -1,21 +1,22 @@
 """A network with its evidence."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from os import PathLike
 
 from ppc.compiler.circuits.methods import METHODS
 from ppc.grammar.errors import Error, Source
 from ppc.inputs.data import Data
 from ppc.inputs.tables import Record, Table
-from ppc.model import Fit, Model
+from ppc.model import Model
 from ppc.networks.bif import read_bif
 from ppc.networks.cases import Cases
 from ppc.networks.evidence import Evidence, Observations, gathered
 from ppc.networks.printing import as_program
 from ppc.networks.question import Question
 from ppc.networks.uai import read_uai
-from ppc.outputs.report import Result
+from ppc.outputs.report import Fit, Result
 from ppc.outputs.rows import Answers, one_by_one
 from ppc.runtime.inference.request import Request
 
@@ -39,6 +40,9 @@ class Network(Model):
     def _rebind(self, data: Sequence[Data]) -> None:
         self._evidence, self.notes = gathered(self._structure, data, (), None, self._evidence)
 
+    def _recipe(self) -> Callable[[], Model]:
+        return partial(_restored, {name: each for name, each in vars(self).items() if name != "_lock"})
+
     def _text(self, digits: int | None) -> str:
         return as_program(self._structure, self._evidence, digits)
 
@@ -51,17 +55,14 @@ class Network(Model):
     def _columns(self) -> Sequence[str]:
         return self._structure.names
 
-    def _fit_to(self, table: Table | None, digits: int | None) -> Fit:
+    def _fit(self, table: Table | None, digits: int | None) -> Fit:
         from ppc.networks.learning import learned
 
         if table is None:
             raise Error("a network's tables are fitted to cases; give a CSV file with --rows")
         return learned(Cases(self._structure, self._evidence, table), self._evidence, digits)
 
-    def _run(self, request: Request) -> Result:
-        return self._run_only(request, ())
-
-    def _run_only(self, request: Request, only: Collection[str]) -> Result:
+    def _run(self, request: Request, only: Collection[str]) -> Result:
         return self._question(request, only, self._evidence).result()
 
     def _question(self, request: Request, only: Collection[str], evidence: Evidence) -> Question:
@@ -85,3 +86,10 @@ class Network(Model):
 
         parts = blocks or one_by_one(table, single)
         return Answers(table, parts, request, outcomes, is_exact=blocks is not None)
+
+
+def _restored(attributes: Mapping[str, object]) -> Model:
+    model = object.__new__(Network)
+    Model.__init__(model)
+    vars(model).update(attributes)
+    return model

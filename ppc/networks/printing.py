@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from itertools import product
 
-from ppc.grammar.layout import Doc, Group, render
+from ppc.grammar.layout import Doc, Group, paired, render
 from ppc.grammar.text import pr_str
 from ppc.networks.evidence import Evidence
 from ppc.networks.structure import Structure, Table
@@ -23,10 +23,6 @@ def as_program(structure: Structure, evidence: Evidence, digits: int | None) -> 
 
 def _call(*parts: Doc) -> Group:
     return Group("(", parts, ")", "block", header=1) if len(parts) == 2 else Group("(", parts, ")", "call")
-
-
-def _pair(left: Doc, right: Doc) -> Group:
-    return Group("", [left, right], "", "pair")
 
 
 def _vector(items: Sequence[Doc]) -> Group:
@@ -71,15 +67,15 @@ class _Printer:
         for variable, law in laws.items():
             symbol, finding = self.symbols[variable], self.evidence.get(variable)
             if isinstance(finding, int):
-                bindings.append(_pair(symbol, self.states[variable][finding]))
+                bindings.append(paired(symbol, self.states[variable][finding]))
                 weights += [_call("observe", law, symbol)] if structure.is_bayesian else []
                 continue
-            bindings.append(_pair(symbol, _call("sample", law)))
+            bindings.append(paired(symbol, _call("sample", law)))
             log_constant += 0 if structure.is_bayesian else math.log(structure.sizes[variable])
             if finding is not None:
                 weights.append(_call("factor", _call("log", _call("get", self._row(variable, finding), symbol))))
         values = [
-            _pair(f":{name}" if _PLAIN.fullmatch(name) else pr_str(name), each if plain else _call("symbol", each))
+            paired(f":{name}" if _PLAIN.fullmatch(name) else pr_str(name), each if plain else _call("symbol", each))
             for name, each, plain in zip(structure.names, self.symbols, self.is_numbered, strict=True)
         ]
         head: list[Doc] = ["let", Group("[", bindings, "]", "column", must_break=len(bindings) > 1)]
@@ -95,7 +91,7 @@ class _Printer:
         numbers = list(map(self._number, values.tolist()))
         if self.is_numbered[variable]:
             return _vector(numbers)
-        return Group("{", list(map(_pair, self.states[variable], numbers)), "}", "fill")
+        return Group("{", list(map(paired, self.states[variable], numbers)), "}", "fill")
 
     def _law(self, table: Table) -> Doc:
         *parents, child = table.scope
@@ -104,7 +100,7 @@ class _Printer:
         if parents:
             labels = [*product(*(self.states[parent] for parent in parents)), [self.symbols[at] for at in parents]]
             *keys, key = (_vector(label) if len(label) > 1 else label[0] for label in labels)
-            chosen = _call("get", Group("{", list(map(_pair, keys, rows)), "}", "column", must_break=True), key)
+            chosen = _call("get", Group("{", list(map(paired, keys, rows)), "}", "column", must_break=True), key)
         return _call("discrete" if self.is_numbered[child] else "categorical", chosen)
 
     def _factor(self, table: Table) -> Doc:

@@ -14,7 +14,7 @@ from ppc.compiler.circuits.factors import Beliefs
 from ppc.compiler.circuits.methods import answer
 from ppc.grammar.errors import Error
 from ppc.inputs.tables import Record
-from ppc.networks.cases import UNSEEN, Cases, batch_size, in_order, indicators
+from ppc.networks.cases import UNSEEN, Cases, batch_size, indicators, threaded_map
 from ppc.networks.conflicts import Flags, conflict, culprits
 from ppc.networks.evidence import Evidence, sliced
 from ppc.networks.structure import Structure
@@ -145,7 +145,7 @@ class Question:
         if self._sliced.log_constant + circuit.sum_product().log_evidence == -math.inf:
             raise self._impossibility()
         batches = cases.batches(batch_size(self.structure.sizes, circuit.size))
-        return in_order(partial(self._block, circuit, cases), batches, self.request.threads)
+        return threaded_map(partial(self._block, circuit, cases), batches, self.request.threads)
 
     def _block(self, circuit: Circuit, cases: Cases, records: Sequence[Record]) -> Block:
         codes, faults = cases.codes(records)

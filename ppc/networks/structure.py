@@ -3,15 +3,14 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 import numpy as np
 
-from ppc.grammar.errors import Error, Source, Span, suggestion
-from ppc.inputs.names import listed
+from ppc.grammar.errors import Error, Source, Span, listed, suggestion
 from ppc.runtime.population import Array, Indices
 
 COMMENT = r"//[^\r\n]*+|/\*(?s:.*?)\*/"
@@ -143,7 +142,7 @@ def bayesian(structure: Structure, declarations: Sequence[Span]) -> Structure:
     for variable, span in enumerate(declarations):
         if variable not in tables:
             raise Error(f"{structure.names[variable]} has no table of probabilities", span)
-    checked = Structure(structure.name, structure.source, structure.names, structure.states, [*tables.values()], True)
+    checked = replace(structure, tables=[*tables.values()], is_bayesian=True)
     checked.parents_first()
     return checked
 

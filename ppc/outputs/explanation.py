@@ -8,11 +8,12 @@ from ppc.compiler.circuits import pictures
 from ppc.compiler.circuits.circuit import Circuit, TooWide
 from ppc.compiler.circuits.factors import FactorGraph
 from ppc.compiler.engines import Engines
-from ppc.compiler.planner import Plan, Trial
+from ppc.compiler.planner import Plan, Planner, Trial
 from ppc.compiler.static.optimiser import Optimised
 from ppc.compiler.summing.record import Record
 from ppc.grammar import ir
-from ppc.grammar.errors import Span, listed
+from ppc.grammar.errors import Span, counted, listed
+from ppc.options import usable_cores
 from ppc.outputs.report import aligned
 from ppc.runtime.delayed.ledger import Ledger
 
@@ -195,6 +196,32 @@ class Explanation:
                 )
             kernel = _engine_text(self.plan.engines)
             yield f"The plan is {self.plan.name}. {kernel}\nIf it must be tempered, {self.moves}."
+
+
+def explained(query: ir.Query, planner: Planner, opt: str, is_static: bool, particles: int | None) -> Explanation:
+    optimiser = planner.optimiser
+    is_exact = is_static and optimiser.exact is not None and optimiser.exact.exact
+    summation = planner.summation if is_static and not is_exact else None
+    if summation and (closed := summation.closed):
+        summing = Summing(closed.graph, closed.circuit, closed.record, None, closed.is_enumerated)
+        return Explanation(query, optimiser.optimised, Ledger(), None, (), True, summing)
+    if is_exact or query.params:
+        return Explanation(query, optimiser.optimised if is_static else None, Ledger(), None, (), is_exact)
+    plan, trials = planner.choose(opt, "auto", "auto", particles, usable_cores())
+    found = Explanation(
+        query, optimiser.optimised if plan.is_static else None, plan.engines.ledger, plan, trials, False
+    )
+    smoothest = planner.smoothest(opt, "auto") or planner.plainest(opt)
+    if isinstance(smooth := smoothest.engines.smooth, str):
+        found.moves = f"the moves are on traces, as {smooth}"
+    else:
+        size = counted(smooth.dimensions, "dimension")
+        found.moves = f"the moves are Hamiltonian, in about {size}, on the plan {smoothest.name}"
+    if summed := plan.summed:
+        found.summing = Summing(summed.outline, Circuit(summed.outline, []), summed.record, summed.query)
+    elif summation and summation.has_finite_draws:
+        found.why_unsummed = "another plan is better" if planner.summed else summation.reason
+    return found
 
 
 def _engine_text(engines: Engines) -> str:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ppc.model import save
 from ppc.outputs.cells import cell, distinct
 from ppc.outputs.families import Family, families, outcomes
+from ppc.outputs.files import save
 from ppc.outputs.report import Result
 from ppc.runtime.inference.draws import Draws, Masked, as_floats
 from ppc.runtime.inference.posterior import check_range

@@ -16,8 +16,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from ppc.grammar.errors import counted
-from ppc.model import save
 from ppc.outputs.families import Axis, Family, families, outcomes
+from ppc.outputs.files import save
 from ppc.outputs.report import Result
 from ppc.outputs.sketches import Sketches, bulk, caption, printable
 from ppc.runtime.inference.posterior import LEVELS, Estimate

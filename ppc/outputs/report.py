@@ -1,17 +1,17 @@
-"""A run's result, as Python values, as a table and as JSON."""
+"""A run's result, as Python values, as a table and as JSON; and a fit's."""
 
 import html
 import json
 import math
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
+from ppc.extras import require_extra
 from ppc.grammar.errors import Error, counted, suggestion
+from ppc.outputs.files import File, check_outputs
 from ppc.outputs.sketches import Sketches, bar, caption, histogram
 from ppc.runtime.inference.draws import Draws
 from ppc.runtime.inference.posterior import DEFAULT_DRAWS, LEVELS, Estimate, Posterior
@@ -19,8 +19,6 @@ from ppc.runtime.inference.posterior import DEFAULT_DRAWS, LEVELS, Estimate, Pos
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-File = str | os.PathLike[str]
-DRAWS_FORMATS, PLOT_FORMATS = (".csv", ".nc"), (".png", ".svg", ".pdf")
 _MAX_LISTED_LABELS = 12
 _MAX_SKETCHED = 100  # values that a notebook lists, and that a terminal gives histograms
 _MAX_INDENTED = 1_000  # more values get a line each, which is several times faster to write
@@ -51,7 +49,7 @@ class Result(Posterior):
 
     def to_arviz(self, count: int = DEFAULT_DRAWS) -> Any:
         """What `arviz.from_netcdf` gives for the file of `save_draws`."""
-        _require("to_arviz", "arviz", "arviz", "xarray")
+        require_extra("to_arviz", "arviz", "arviz", "xarray")
         from ppc.outputs import exports
 
         return exports.to_arviz(self, count)
@@ -59,7 +57,7 @@ class Result(Posterior):
     def plot(self, path: File | None = None) -> "Figure":
         """A picture of the values, which is also saved if a .png, .svg or .pdf file is named."""
         check_outputs(plot=path)
-        _require("a plot", "plot", "matplotlib")
+        require_extra("a plot", "plot", "matplotlib")
         from ppc.outputs import plots
 
         return plots.plot(self, None if path is None else Path(path))
@@ -156,36 +154,23 @@ class Result(Posterior):
         return f"; {counted(self.rejected, 'point')} rejected for a fault" if self.rejected else ""
 
 
+@dataclass(frozen=True)
+class Fit:
+    """`source` is the model's text with only the fitted numbers changed. `values` has those numbers, by name."""
+
+    source: str
+    values: Mapping[str, object]
+    log_evidence: float
+    warnings: Sequence[str] = ()
+    notes: Sequence[str] = ()  # on columns that were not used
+
+
 class Unreliable(Error):
     """The `Result` or the `Fit` in `result` cannot be trusted."""
 
     def __init__(self, result: Any) -> None:
         super().__init__("the answer is unreliable: " + "; ".join(result.warnings))
         self.result = result
-
-
-def check_outputs(draws: File | None = None, plot: File | None = None) -> None:
-    """Refuse, before a long run, files that could not be written after it."""
-    for what, path, formats in (("draws", draws, DRAWS_FORMATS), ("a plot", plot, PLOT_FORMATS)):
-        if path is None:
-            continue
-        file = Path(path)
-        if file.suffix.lower() not in formats:
-            raise Error(f"cannot write {what} to {file}: its name must end in {' or '.join(formats)}")
-        if os.path.isdir(file):
-            raise Error(f"cannot write {file}: it is a folder")
-        if not os.path.isdir(file.parent):
-            raise Error(f"cannot write {file}: there is no folder {file.parent}")
-        if file.suffix.lower() == ".nc":
-            _require("a NetCDF file", "arviz", "xarray", "h5netcdf", "h5py")
-    if plot is not None:
-        _require("a plot", "plot", "matplotlib")
-
-
-def _require(purpose: str, extra: str, *modules: str) -> None:
-    for module in modules:
-        if find_spec(module) is None:
-            raise Error(f"{purpose} needs {module}; install it with: pip install 'ppc-lang[{extra}]'")
 
 
 def result_of(posterior: Posterior, query: str, seed: int, plan: str, seconds: Mapping[str, float]) -> Result:

@@ -176,7 +176,7 @@ class _Csv:
     def __init__(
         self, others: Sequence[str], outcomes: Outcomes | None, first: Sequence[Result], wants_map: bool, is_exact: bool
     ) -> None:
-        self._wants_map, self._is_exact, self._is_open = wants_map, is_exact, outcomes is None
+        self._wants_map, self._is_open = wants_map, outcomes is None
         pairs = [(name, state) for name, states in (outcomes or {}).items() for state in states]
         names = [name if wants_map else f"{name}={state}" for name, state in pairs]
         self._values = dict.fromkeys([*names, *(name for result in first for name in _flat(result, wants_map))])

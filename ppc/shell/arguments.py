@@ -48,10 +48,10 @@ class Method(Listed):
     """It also takes Anglican's names."""
 
     def __init__(self) -> None:
-        super().__init__("ppc.model", "all_methods")
+        super().__init__("ppc.options", "all_methods")
 
     def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
-        from ppc.model import method_named
+        from ppc.options import method_named
 
         try:
             return method_named(value)
@@ -60,7 +60,7 @@ class Method(Listed):
 
 
 def count(text: str) -> int:
-    from ppc.model import MAX_PARTICLES
+    from ppc.options import MAX_PARTICLES
 
     return _whole(text, MAX_PARTICLES)
 
@@ -72,7 +72,7 @@ def seed(text: str) -> int:
 
 
 def threads(text: str) -> int:
-    from ppc.model import MAX_THREADS
+    from ppc.options import MAX_THREADS
 
     return _whole(text, MAX_THREADS)
 

@@ -106,15 +106,14 @@ def _warn(notes: Sequence[str], topic: str = "") -> None:
 
 def _spare(option: str, output: Path | None, options: dict[str, Any], *others: str | None) -> None:
     """Refuse an output that is also a file of data, or one of `others`."""
-    from ppc.model import files_among
-    from ppc.runtime.files import is_among
+    from ppc.outputs.files import files_among, is_among
 
     if output and is_among(output, files_among([*others, options["evidence"], *options["data"]])):
         raise click.UsageError(f"{option} would overwrite {output}, which is an input")
 
 
 def _put(text: str, output: Path | None) -> None:
-    from ppc.model import save
+    from ppc.outputs.files import save
 
     return save(output, text.encode()) if output else click.echo(text, nl=False)
 
@@ -246,7 +245,7 @@ def run(
     if rows == model == "-":
         raise click.UsageError("the model and the rows cannot both come from standard input")
     if draws or plot:
-        from ppc.outputs.report import check_outputs
+        from ppc.outputs.files import check_outputs
 
         if rows is not None or options["map"]:
             raise click.UsageError("--draws and --plot show one posterior, so they do not go with --rows or --map")
@@ -305,7 +304,7 @@ def _stream(answers: "Answers", is_json: bool, was_seed_drawn: bool) -> int:
 @click.argument("model", type=INPUT)
 @_model_options
 @click.option("--graph", type=OUTPUT, help="Draw a picture, as .dot, .svg or .png.")
-@click.option("--picture", type=Listed("ppc.model", "PICTURES"), help="What --graph draws.  [default: model]")
+@click.option("--picture", type=Listed("ppc.options", "PICTURES"), help="What --graph draws.  [default: model]")
 @click.option("--particles", type=arguments.count, metavar="N", help="Plan for a run of this size.")
 def explain(model: str, graph: Path | None, picture: str | None, particles: int | None, **options: Any) -> None:
     """Say what happens to each random variable, and why."""

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from ppc.evaluation import printed
 from ppc.grammar import ir
 from ppc.grammar.errors import Error, Source, suggestion
 from ppc.grammar.forms import Form
@@ -17,7 +18,7 @@ from ppc.grammar.values import Value, identity
 from ppc.model import deep
 from ppc.runtime.context import Context
 from ppc.runtime.library.catalogue import standard_library
-from ppc.runtime.values import is_data, locate
+from ppc.runtime.values import is_data
 
 _MAX_LITERAL = 200_000  # characters; every query reads them again
 
@@ -37,7 +38,8 @@ class Session:
         """Evaluate a form, and give what to print. One that fails changes nothing."""
         parts = list(top_level([form]))
         if not any(map(is_declaration, parts)) and not self._is_declaring_call(form):
-            return self._printed(self._namespace.expression([form], form.span))
+            node = self._namespace.expression([form], form.span)
+            return printed(self._value(node), node)
         if form.head == "do":
             return [self.enter(part) for part in parts][-1]
         if form.head == "defonce" and name_of(form) in self._namespace.definitions:
@@ -90,12 +92,6 @@ class Session:
     def _value(self, node: ir.Node) -> Value:
         ir.needed_definitions(node)
         return self._context.evaluate_once(node, int(self._seeds.integers(2**63)))
-
-    def _printed(self, node: ir.Node) -> str:
-        try:
-            return pr_str(self._value(node))
-        except Error as error:
-            raise locate(error, node) from None
 
 
 def _literal(value: Value) -> str | None:

@@ -2,7 +2,7 @@
 
 import logging
 
-from ppc.outputs.report import _require
+from ppc.extras import require_extra
 from ppc.runtime.jobs import Pool
 from ppc.spreading.processes import Processes
 
@@ -10,7 +10,7 @@ from ppc.spreading.processes import Processes
 def pool_of(scheduler: object, threads: int) -> Pool:
     if scheduler is None:
         return Processes(threads)
-    _require("a cluster", "cluster", "dask", "distributed")
+    require_extra("a cluster", "cluster", "dask", "distributed")
     from ppc.spreading.cluster import Cluster
 
     return Cluster(scheduler)

@@ -105,8 +105,13 @@ def _t_log_density(x: Num, nu: Num, loc: Num, scale: Num) -> Num:
     return constant - 0.5 * (nu + 1) * ops.log1p(z * z / nu) - log(scale)
 
 
+def t_stretch(noise: Noise, nu: Num) -> Num:
+    """The factor that makes a normal draw a t draw."""
+    return exp(0.5 * (log(0.5 * nu) - noise.log_gamma(0.5 * nu)))
+
+
 def _t_draw(noise: Noise, nu: Num, loc: Num, scale: Num) -> Num:
-    return loc + scale * noise.normal() * exp(0.5 * (log(0.5 * nu) - noise.log_gamma(0.5 * nu)))
+    return loc + scale * noise.normal() * t_stretch(noise, nu)
 
 
 def _gamma_log_density(x: Num, shape: Num, rate: Num) -> Num:

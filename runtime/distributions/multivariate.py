@@ -9,7 +9,7 @@ from ppc.grammar.errors import Error
 from ppc.grammar.values import Seq, Value, vector
 from ppc.runtime import linear, ops
 from ppc.runtime.coercion import decided, floating, is_number, listed, real, whole
-from ppc.runtime.distributions.continuous import TINY, log_gamma_draw, normal
+from ppc.runtime.distributions.continuous import TINY, log_gamma_draw, normal, t_stretch
 from ppc.runtime.distributions.family import Dist, Family, Noise, Parameter
 from ppc.runtime.domains import COUNT, COVARIANCE, REALS, SHAPE, WEIGHTS, Covariance
 from ppc.runtime.linear import Matrix, Vector
@@ -70,6 +70,10 @@ def _t_log_density(value: Value, nu: Num, mean: Vector, scale: Covariance) -> Nu
         lgamma(0.5 * nu + half) - lgamma(0.5 * nu) - half * log(math.pi * nu) - linear.half_log_determinant(scale.lower)
     )
     return constant - (0.5 * nu + half) * ops.log1p(_squared_distance(value, mean, scale) / nu)
+
+
+def _t_draw(noise: Noise, nu: Num, mean: Vector, scale: Covariance) -> Seq:
+    return _mvn_draw(noise, mean, scale, t_stretch(noise, nu))
 
 
 def _dirichlet_log_density(value: Value, shapes: Vector) -> Num:
@@ -159,49 +163,22 @@ def _padded(lower: Matrix) -> Matrix:
 _MEAN, _NU = Parameter("mean", "mean", REALS), Parameter("nu", "number of degrees of freedom", SHAPE)
 
 mvn = Family(
-    "mvn",
-    [_MEAN, Parameter("cov", "covariance", COVARIANCE)],
-    Kind.ANY,
-    None,
-    _mvn_log_density,
-    _mvn_draw,
-    check=_same_size("mvn"),
-)
+    "mvn", [_MEAN, Parameter("cov", "covariance", COVARIANCE)], Kind.ANY, None,
+    _mvn_log_density, _mvn_draw, check=_same_size("mvn"),
+)  # fmt: skip
 multivariate_t = Family(
-    "multivariate-t",
-    [_NU, _MEAN, Parameter("sigma", "scale", COVARIANCE)],
-    Kind.ANY,
-    None,
-    _t_log_density,
-    lambda noise, nu, mean, scale: _mvn_draw(
-        noise, mean, scale, ops.exp(0.5 * (log(0.5 * nu) - noise.log_gamma(0.5 * nu)))
-    ),
-    check=_same_size("multivariate-t"),
-)
+    "multivariate-t", [_NU, _MEAN, Parameter("sigma", "scale", COVARIANCE)], Kind.ANY, None,
+    _t_log_density, _t_draw, check=_same_size("multivariate-t"),
+)  # fmt: skip
 dirichlet = Family(
-    "dirichlet",
-    [Parameter("alpha", "concentrations", WEIGHTS)],
-    Kind.ANY,
-    None,
-    _dirichlet_log_density,
-    _dirichlet_draw,
-    moments=_dirichlet_moments,
-)
+    "dirichlet", [Parameter("alpha", "concentrations", WEIGHTS)], Kind.ANY, None,
+    _dirichlet_log_density, _dirichlet_draw, moments=_dirichlet_moments,
+)  # fmt: skip
 multinomial = Family(
-    "multinomial",
-    [Parameter("n", "number of trials", COUNT), Parameter("weights", "weights", WEIGHTS)],
-    Kind.ANY,
-    None,
-    _multinomial_log_density,
-    _multinomial_draw,
-)
+    "multinomial", [Parameter("n", "number of trials", COUNT), Parameter("weights", "weights", WEIGHTS)],
+    Kind.ANY, None, _multinomial_log_density, _multinomial_draw,
+)  # fmt: skip
 wishart = Family(
-    "wishart",
-    [Parameter("n", "number of degrees of freedom", SHAPE), Parameter("V", "scale", COVARIANCE)],
-    Kind.ANY,
-    None,
-    _wishart_log_density,
-    _wishart_draw,
-    check=_wishart_check,
-    moments=_wishart_moments,
-)
+    "wishart", [_NU._replace(key="n"), Parameter("V", "scale", COVARIANCE)], Kind.ANY, None,
+    _wishart_log_density, _wishart_draw, check=_wishart_check, moments=_wishart_moments,
+)  # fmt: skip

@@ -22,15 +22,8 @@ from ppc.runtime.ops import Undecided, Unknown
 from ppc.runtime.values import Closure, Primitive, describe, is_data
 
 _MODULES = (arithmetic, associative, atoms, effects, matrices, sequences, strings)
-_UNSEEN_BY_EVAL = (
-    "observe",
-    "factor",
-    "store",
-    "retrieve",
-    "predict",
-    "throw",
-    "reduced",
-)  # the compiler looks for these
+# The compiler looks for these.
+_UNSEEN_BY_EVAL = ("observe", "factor", "store", "retrieve", "predict", "throw", "reduced")
 
 
 @once

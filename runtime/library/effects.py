@@ -4,8 +4,7 @@ import math
 from typing import Any
 
 from ppc.grammar.errors import Error
-from ppc.grammar.records import method_key
-from ppc.grammar.values import TYPE_KEY, Keyword, Map, Value, is_method_key
+from ppc.grammar.values import TYPE_KEY, Keyword, Map, Value, is_method_key, method_key
 from ppc.runtime import ops
 from ppc.runtime.batch import Batch
 from ppc.runtime.coercion import decided, has_option, listed, real, reject

@@ -39,7 +39,7 @@ from ppc.runtime.coercion import (
     sequence,
     whole,
     window,
-)  # fmt: skip
+)
 from ppc.runtime.library import arithmetic
 from ppc.runtime.library.declare import primitive, primitives
 from ppc.runtime.ops import Num, Varying

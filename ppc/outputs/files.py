@@ -1,0 +1,54 @@
+"""The files that a user names as outputs: checks before the work, and writing after it."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from ppc.extras import require_extra
+from ppc.grammar.errors import Error
+from ppc.runtime.files import write_atomically
+
+File = str | os.PathLike[str]
+
+_DRAWS_FORMATS, _PLOT_FORMATS = (".csv", ".nc"), (".png", ".svg", ".pdf")
+
+
+def check_outputs(draws: File | None = None, plot: File | None = None) -> None:
+    """Refuse, before a long run, files that could not be written after it."""
+    for what, path, formats in (("draws", draws, _DRAWS_FORMATS), ("a plot", plot, _PLOT_FORMATS)):
+        if path is None:
+            continue
+        file = Path(path)
+        if file.suffix.lower() not in formats:
+            raise Error(f"cannot write {what} to {file}: its name must end in {' or '.join(formats)}")
+        if os.path.isdir(file):
+            raise Error(f"cannot write {file}: it is a folder")
+        if not os.path.isdir(file.parent):
+            raise Error(f"cannot write {file}: there is no folder {file.parent}")
+        if file.suffix.lower() == ".nc":
+            require_extra("a NetCDF file", "arviz", "xarray", "h5netcdf", "h5py")
+    if plot is not None:
+        require_extra("a plot", "plot", "matplotlib")
+
+
+def files_among(inputs: Iterable[object]) -> list[str]:
+    """The texts that may name files, also in the form NAME=FILE."""
+    texts = [str(each) for each in inputs if isinstance(each, str | os.PathLike)]
+    return [*texts, *(each.partition("=")[2] for each in texts if "=" in each)]
+
+
+def is_among(file: File, others: Iterable[File]) -> bool:
+    """Under any name. A dash is standard input."""
+    for each in others:
+        with suppress(OSError, ValueError):  # either may not be a file
+            if os.path.samestat(os.stat(file), os.fstat(0) if each == "-" else os.stat(each)):
+                return True
+    return False
+
+
+def save(file: Path, content: bytes) -> None:
+    try:
+        write_atomically(file, content)
+    except OSError as fault:
+        raise Error(f"cannot write {file}: {fault.strerror}") from None
