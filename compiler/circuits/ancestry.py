@@ -3,7 +3,7 @@
 import numpy as np
 
 from ppc.compiler.circuits.factors import FactorGraph, Factors
-from ppc.compiler.circuits.ordering import joined, ragged
+from ppc.compiler.circuits.ragged import joined, ragged
 from ppc.compiler.circuits.tables import family
 from ppc.runtime.population import Array, Indices
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from ppc.compiler.circuits.circuit import Circuit, Rows
 from ppc.compiler.circuits.loops import stoppable
-from ppc.compiler.circuits.ordering import starts_of
 from ppc.compiler.circuits.passes import ARGUMENTS, passes
+from ppc.compiler.circuits.ragged import starts_of
 from ppc.compiler.circuits.semirings import LOG_SUM, MAX, PLAIN_SUM, Semiring
 from ppc.compiler.circuits.tables import split
 from ppc.runtime.population import Array, Indices, aligned

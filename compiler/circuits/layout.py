@@ -4,7 +4,8 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from ppc.compiler.circuits.ordering import Elimination, Ragged, starts_of
+from ppc.compiler.circuits.ordering import Elimination
+from ppc.compiler.circuits.ragged import Ragged, axis_strides, starts_of
 from ppc.runtime.population import Array, Indices
 
 Field = TypeVar("Field")
@@ -87,13 +88,3 @@ def lay_out(elimination: Elimination, table_starts: Indices, tables_end: int) ->
         "jumps": jumps,
     }
     return Layout(arrays, queries_start, queries_start + int(entries[tables:given].sum()), int(counts.max()))
-
-
-def axis_strides(scopes: Ragged, sizes: Indices) -> Indices:
-    """For each member of each scope, in a table whose last axis is contiguous."""
-    strides, ends, lengths = np.ones(len(scopes.members), np.intp), np.cumsum(scopes.lengths), scopes.lengths
-    for back in range(2, lengths.max(initial=0) + 1):
-        ends, lengths = ends[lengths >= back], lengths[lengths >= back]
-        after = ends - back + 1
-        strides[after - 1] = strides[after] * sizes[scopes.members[after]]
-    return strides

@@ -3,18 +3,20 @@
 import ctypes
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ppc.compiler.llvm.builder import POINTER, WORD, Builder, Register
-from ppc.compiler.llvm.mathematics import moderate_exp
+from ppc.compiler.llvm import jit
+from ppc.compiler.llvm.builder import POINTER, REAL, WORD, Builder, Register
 from ppc.runtime import jobs
-from ppc.runtime.ops import Num, where
+from ppc.runtime.ops import Num
 from ppc.runtime.population import Array, Indices
 
 Result = TypeVar("Result")
+WORDS, REALS, VECTORS = (WORD, False), (REAL, False), (REAL, True)  # kinds of argument
 _BRIEF = 2**22  # work that is over before anyone could ask to stop it
 
 
@@ -23,11 +25,6 @@ def between(code: Builder, start: Num, end: Num) -> Iterator[Register]:
     """A loop that may not run at all."""
     with code.when(start < end), code.counting(end - start) as index:
         yield start + index
-
-
-def small_exp(code: Builder, x: Register, degree: int = 12) -> Num:
-    """exp of a number that is not positive. It is 0 for NaN, which is what -inf less -inf gives."""
-    return where(x > -700, moderate_exp(code, x, degree), 0.0)
 
 
 class Memory:
@@ -50,27 +47,24 @@ class Arguments:
     """The arrays that native functions take, by name: the type of each one's entries, and whether they are vectors."""
 
     def __init__(self, **kinds: tuple[str, bool]) -> None:
-        self.kinds = {"stop": (WORD, False), **kinds}
+        self.kinds = {"stop": WORDS, **kinds}
 
-    def define(self, code: Builder, name: str, body: Callable[[Any], Num]) -> None:
-        """A function that returns a word. `body` gets an object with a `Memory` for each name, and `poll`."""
+    def compiled(self, code: Builder, writer: Callable[[Any], object], names: Sequence[str]) -> "Functions":
+        """A function for each of these methods of the `writer`, which gets a `Memory` for each array, and `poll`.
 
-        def whole(*bases: Register) -> Register:
-            def poll() -> None:
-                with code.when(code.emit(WORD, False, f"load volatile i64, {bases[0]}") > 0, rarely=True):
-                    code.finish(code.register(0, WORD, False))
+        A function returns 1, unless it finishes early.
+        """
 
+        def body(method: str, *bases: Register) -> Register:
             arrays = {
                 name: Memory(code, base, element, is_vector and code.lanes > 1)
                 for (name, (element, is_vector)), base in zip(self.kinds.items(), bases, strict=True)
             }
-            return code.register(body(SimpleNamespace(poll=poll, **arrays)), WORD, False)
+            getattr(writer(SimpleNamespace(poll=partial(code.poll, bases[0], 0), **arrays)), method)()
+            return code.word(1)
 
-        code.define(name, [(POINTER, False)] * len(self.kinds), whole)
-
-    def load(self, code: Builder, names: Sequence[str]) -> "Functions":
-        from ppc.compiler.llvm import jit
-
+        for name in names:
+            code.define(name, [(POINTER, False)] * len(self.kinds), partial(body, name))
         library = jit.Library(code.text(), code.symbols, jit.host())
         signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * len(self.kinds))
         return Functions(library, {name: signature(library.address(name)) for name in names})

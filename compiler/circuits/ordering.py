@@ -2,16 +2,17 @@
 
 import heapq
 import math
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain, pairwise
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from ppc.compiler.circuits.factors import Scopes
-from ppc.runtime.population import Array, Indices
+from ppc.compiler.circuits.ragged import Ragged, joined, ragged
+from ppc.runtime.population import Indices
 
 _HOPELESS_SIZE, _HOPELESS_DEGREE = 2**44, 64
 _PATIENCE = 300_000  # the work spent on a hopeless order, only to learn its width
@@ -27,55 +28,6 @@ class Step(NamedTuple):
     variable: int
     scope: tuple[int, ...]
     inputs: tuple[int, ...]
-
-
-class Ragged(NamedTuple):
-    """Rows of differing lengths, end to end."""
-
-    members: Indices
-    lengths: Indices
-
-    @property
-    def starts(self) -> Indices:
-        return starts_of(self.lengths)
-
-    @property
-    def owners(self) -> Indices:
-        """The row of each member."""
-        return np.repeat(np.arange(len(self.lengths)), self.lengths)
-
-    def reduce(self, operation: np.ufunc, values: Array, empty: float) -> Array:
-        """Combine, row by row, a value for each member."""
-        result, has_members = np.full(len(self.lengths), empty, values.dtype), self.lengths > 0
-        result[has_members] = operation.reduceat(values, self.starts[has_members])
-        return result
-
-    def chosen(self, rows: Array) -> "Ragged":
-        """By a mask or by numbers."""
-        return Ragged(self.members[stretches(self.starts[rows], self.lengths[rows])], self.lengths[rows])
-
-    def rows(self) -> Iterator[tuple[int, ...]]:
-        members = self.members.tolist()
-        return (tuple(members[start:end]) for start, end in pairwise([0, *np.cumsum(self.lengths).tolist()]))
-
-
-def starts_of(lengths: Indices) -> Indices:
-    return np.cumsum(lengths) - lengths
-
-
-def stretches(starts: Indices, lengths: Indices) -> Indices:
-    """The ranges with these starts and lengths, end to end."""
-    return np.repeat(starts - starts_of(lengths), lengths) + np.arange(lengths.sum())
-
-
-def joined(arrays: Iterable[Array], dtype: type = np.intp) -> Array:
-    """The entries of any number of arrays, end to end."""
-    return np.concatenate([np.empty(0, dtype), *(np.ravel(each) for each in arrays)], dtype=dtype, casting="unsafe")
-
-
-def ragged(scopes: Sequence[Scopes]) -> Ragged:
-    arities = np.array([block.shape[1] for block in scopes], np.intp)
-    return Ragged(joined(scopes), np.repeat(arities, np.array([len(block) for block in scopes], np.intp)))
 
 
 @dataclass(frozen=True)

@@ -10,20 +10,19 @@ from functools import partial
 from typing import Any
 
 from ppc.compiler.circuits.layout import Record
-from ppc.compiler.circuits.loops import Arguments, Functions, between
+from ppc.compiler.circuits.loops import REALS, VECTORS, WORDS, Arguments, Functions, between
 from ppc.compiler.circuits.semirings import Semiring, larger
 from ppc.compiler.llvm.builder import REAL, WORD, Builder, Register
 from ppc.compiler.llvm.mathematics import routine
 from ppc.runtime.once import once
 from ppc.runtime.ops import Num, where
 
-_WORDS, _REALS, _LANES = (WORD, False), (REAL, False), (REAL, True)
 _UNDERFLOW = 1e-280
 ARGUMENTS = Arguments(
-    steps=_WORDS, scopes=_WORDS, radices=_WORDS, starts=_WORDS, strides=_WORDS, jumps=_WORDS,
-    likelihoods=_LANES, values=_LANES, adjoints=_LANES, log_evidence=_LANES,
-    terms=_LANES, offsets=_WORDS, digits=_WORDS,
-    option=_WORDS, reals=_REALS, assignments=_WORDS,
+    steps=WORDS, scopes=WORDS, radices=WORDS, starts=WORDS, strides=WORDS, jumps=WORDS,
+    likelihoods=VECTORS, values=VECTORS, adjoints=VECTORS, log_evidence=VECTORS,
+    terms=VECTORS, offsets=WORDS, digits=WORDS,
+    option=WORDS, reals=REALS, assignments=WORDS,
 )  # fmt: skip
 
 
@@ -31,13 +30,7 @@ ARGUMENTS = Arguments(
 def passes(semiring: Semiring, lanes: int) -> Functions:
     code = Builder(lanes, routine)
     names = ("forward", "backward") if lanes > 1 else ("forward", "backward", "shares", "draw")
-    for name in names:
-        ARGUMENTS.define(code, name, partial(_write, name, code, semiring))
-    return ARGUMENTS.load(code, names)
-
-
-def _write(name: str, code: Builder, semiring: Semiring, arrays: Any) -> Num:
-    return getattr(_Passes(code, semiring, arrays), name)()
+    return ARGUMENTS.compiled(code, partial(_Passes, code, semiring), names)
 
 
 class _Passes:
@@ -46,7 +39,7 @@ class _Passes:
         self.real = partial(code.variable, element=REAL, is_vector=code.lanes > 1)
         self.least = self.real(1.0)
 
-    def forward(self) -> Num:
+    def forward(self) -> None:
         """Fill in the messages and the log evidence. It returns 0 if it stopped, or if anything underflowed."""
         code, arrays, semiring = self.code, self.arrays, self.semiring
         log_evidence = self.real(0.0)
@@ -56,15 +49,14 @@ class _Passes:
                 arrays.values[step.message + entry] = value = self._sum(step)[0]
                 top.set(larger(value, top.get()))
             with code.when(code.any(self.least.get() < _UNDERFLOW), rarely=True):
-                code.finish(code.register(0, WORD, False))
+                code.finish(code.word(0))
             scale, log_top = semiring.rescaling(code, top.get())
             log_evidence.set(log_evidence.get() + log_top)
             with code.counting(step.entries) as entry:
                 arrays.values[step.message + entry] = semiring.times(arrays.values[step.message + entry], scale)
         arrays.log_evidence[0] = log_evidence.get()
-        return 1
 
-    def backward(self) -> Num:
+    def backward(self) -> None:
         """Hand each message's marginals on to its step's inputs: to the tables too if `option` is set."""
         code, arrays = self.code, self.arrays
         with self._steps(is_reversed=True) as step:
@@ -78,9 +70,8 @@ class _Passes:
                         offset, stride = arrays.offsets[each], arrays.strides[self._row(step, each) + step.width]
                         with code.counting(step.states) as state:
                             arrays.adjoints[offset + state * stride] += scale * arrays.terms[state]
-        return 1
 
-    def shares(self) -> Num:
+    def shares(self) -> None:
         """Write the shares of every sum node to `reals`, last step first."""
         code, arrays = self.code, self.arrays
         written = code.variable(0, WORD, False)
@@ -90,9 +81,8 @@ class _Passes:
             with code.counting(step.states) as state:
                 arrays.reals[written.get() + state] = where(total > 0, arrays.terms[state] / total, even)
             written.set(written.get() + step.states)
-        return 1
 
-    def draw(self) -> Num:
+    def draw(self) -> None:
         """Turn `option` rows of uniform `reals` into rows of `assignments`, with a column for each step."""
         code, arrays = self.code, self.arrays
         with code.counting(arrays.option[0]) as draw, self._steps(is_reversed=True) as step:
@@ -109,7 +99,6 @@ class _Passes:
                 chosen.set(where((below.get() <= level) & (arrays.terms[state] > 0), state, chosen.get()))
                 below.set(below.get() + arrays.terms[state])
             arrays.assignments[row + step.variable] = chosen.get()
-        return 1
 
     @contextmanager
     def _steps(self, *, is_reversed: bool) -> Iterator[Record[Register]]:

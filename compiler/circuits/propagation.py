@@ -9,7 +9,8 @@ import numpy as np
 
 from ppc.compiler.circuits.circuit import MAX_STORED, Circuit, TooWide
 from ppc.compiler.circuits.factors import Beliefs, FactorGraph, Factors, Scopes
-from ppc.compiler.circuits.ordering import Ragged, is_forest, joined, starts_of
+from ppc.compiler.circuits.ordering import is_forest
+from ppc.compiler.circuits.ragged import Ragged, joined, starts_of
 from ppc.compiler.circuits.tables import dense, dense_size, one_hot, shape_of
 from ppc.grammar.errors import Error
 from ppc.runtime.inference.request import Request

@@ -6,9 +6,9 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 
-from ppc.compiler.circuits.loops import Memory, small_exp
+from ppc.compiler.circuits.loops import Memory
 from ppc.compiler.llvm.builder import REAL, Builder, Register, Variable
-from ppc.compiler.llvm.mathematics import normal_log
+from ppc.compiler.llvm.mathematics import normal_log, small_exp
 from ppc.runtime import ops
 from ppc.runtime.ops import Num, where
 from ppc.runtime.population import Array

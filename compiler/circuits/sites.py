@@ -14,8 +14,7 @@ import numpy as np
 
 from ppc.compiler.circuits.ancestry import conditional_factors
 from ppc.compiler.circuits.factors import FactorGraph, Scopes
-from ppc.compiler.circuits.layout import axis_strides
-from ppc.compiler.circuits.ordering import Ragged, joined, ragged, starts_of, stretches
+from ppc.compiler.circuits.ragged import Ragged, axis_strides, joined, ragged, starts_of, stretches
 from ppc.compiler.circuits.tables import packed, shape_of, split, table_starts
 from ppc.grammar.errors import Error
 from ppc.runtime.population import Array, Indices

@@ -6,41 +6,33 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from ppc.compiler.circuits.loops import Arguments, Functions, between, small_exp
+from ppc.compiler.circuits.loops import REALS, VECTORS, WORDS, Arguments, Functions, between
 from ppc.compiler.circuits.semirings import LOG_SUM
 from ppc.compiler.circuits.sites import Site
 from ppc.compiler.llvm import jit
 from ppc.compiler.llvm.builder import REAL, WORD, Builder, Register
-from ppc.compiler.llvm.mathematics import routine
+from ppc.compiler.llvm.mathematics import routine, small_exp
 from ppc.compiler.llvm.services import services
 from ppc.runtime import ops
 from ppc.runtime.once import once
 from ppc.runtime.ops import Num, where
 
 LANES = 8
-_WORDS, _REALS, _LANES = (WORD, False), (REAL, False), (REAL, True)
 ARGUMENTS = Arguments(
-    counts=_WORDS, bounds=_WORDS, members=_WORDS, strides=_WORDS, starts=_WORDS, targets=_WORDS, outcomes=_WORDS,
-    sites=_WORDS, links=_WORDS, defined=_WORDS, touched=_WORDS,
-    base=_REALS, priors=_REALS, logs=_REALS, biases=_REALS, couplings=_REALS,
-    generator=_WORDS, uniforms=_LANES, terms=_LANES, scores=_LANES,
-    states=(WORD, True), score=_LANES, log_weights=_LANES,
-    seeks_best=_WORDS, options=_WORDS, powers=_REALS, conditionals=_LANES, tallies=_REALS,
+    counts=WORDS, bounds=WORDS, members=WORDS, strides=WORDS, starts=WORDS, targets=WORDS, outcomes=WORDS,
+    sites=WORDS, links=WORDS, defined=WORDS, touched=WORDS,
+    base=REALS, priors=REALS, logs=REALS, biases=REALS, couplings=REALS,
+    generator=WORDS, uniforms=VECTORS, terms=VECTORS, scores=VECTORS,
+    states=(WORD, True), score=VECTORS, log_weights=VECTORS,
+    seeks_best=WORDS, options=WORDS, powers=REALS, conditionals=VECTORS, tallies=REALS,
 )  # fmt: skip
 
 
 @once
 def sweeps() -> Functions:
-    code, names = Builder(LANES, routine), ("evaluate", "anneal", "gather")
+    code = Builder(LANES, routine)
     code.symbols["fill_uniform"] = services(jit.host()).symbols["fill_uniform"]
-    for name in names:
-        ARGUMENTS.define(code, name, partial(_write, name, code))
-    return ARGUMENTS.load(code, names)
-
-
-def _write(name: str, code: Builder, arrays: Any) -> Num:
-    getattr(_Sweeps(code, arrays), name)()
-    return 1
+    return ARGUMENTS.compiled(code, partial(_Sweeps, code), ("evaluate", "anneal", "gather"))
 
 
 class _Sweeps:
@@ -70,7 +62,7 @@ class _Sweeps:
         weight = small_exp(code, arrays.log_weights[0])
         with code.counting(arrays.options[0]):
             with code.counting(arrays.options[1]):
-                self._sweep(code.register(1.0, REAL, False), weight)
+                self._sweep(code.real(1.0), weight)
             self._define_all()
             with between(code, arrays.counts[2], arrays.counts[3]) as row:
                 cells = self._index(row)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppc.compiler.circuits.factors import Definitions, FactorGraph, Factors, Scopes
-from ppc.compiler.circuits.ordering import Ragged, joined, starts_of, stretches
+from ppc.compiler.circuits.ragged import Ragged, joined, starts_of, stretches
 from ppc.runtime.population import Array, Indices
 
 

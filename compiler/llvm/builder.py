@@ -107,6 +107,9 @@ class Builder:
     def real(self, value: Num) -> Register:
         return self.register(value, REAL, False)
 
+    def word(self, value: Num) -> Register:
+        return self.register(value, WORD, False)
+
     def bit(self, value: Num) -> Register:
         return self.register(value, BIT, False)
 
@@ -175,7 +178,7 @@ class Builder:
     def lane(self, value: Register, index: Num) -> Register:
         if not value.is_vector:
             return value
-        return self.emit(value.type, False, f"extractelement {value}, {self.register(index, WORD, False)}")
+        return self.emit(value.type, False, f"extractelement {value}, {self.word(index)}")
 
     def lane_numbers(self) -> Register:
         return Register(self, "<" + ", ".join(f"i64 {lane}" for lane in range(self.lanes)) + ">", WORD, True)
@@ -198,7 +201,7 @@ class Builder:
         return variable
 
     def offset(self, base: Register, words: Num) -> Register:
-        index = self.register(words, WORD, False)
+        index = self.word(words)
         return self.emit(POINTER, index.is_vector, f"getelementptr i64, {base}, {index}")
 
     def load(self, address: Register, element: str, is_vector: bool) -> Register:
@@ -263,10 +266,7 @@ class Builder:
     @contextmanager
     def when(self, test: Num, *, rarely: bool = False) -> Iterator[None]:
         inside, after = self.fresh(), self.fresh()
-        self.lines += [
-            f"br {self.register(test, BIT, False)}, label %{inside}, label %{after}{_RARELY * rarely}",
-            f"{inside}:",
-        ]
+        self.lines += [f"br {self.bit(test)}, label %{inside}, label %{after}{_RARELY * rarely}", f"{inside}:"]
         yield
         self.lines += [f"br label %{after}", f"{after}:"]
 
@@ -285,7 +285,7 @@ class Builder:
 
     def repeat_while(self, test: Num, start: str) -> None:
         after = self.fresh()
-        self.lines += [f"br {self.register(test, BIT, False)}, label %{start}, label %{after}", f"{after}:"]
+        self.lines += [f"br {self.bit(test)}, label %{start}, label %{after}", f"{after}:"]
 
     @contextmanager
     def counting(self, end: Num, step: Num = 1) -> Iterator[Register]:
@@ -299,6 +299,11 @@ class Builder:
 
     def finish(self, value: Register) -> None:
         self.lines += [f"ret {value}", f"{self.fresh()}:"]
+
+    def poll(self, stop: Register, status: int) -> None:
+        """Finish with `status` if another thread has set the word at `stop`."""
+        with self.when(self.emit(WORD, False, f"load volatile i64, {stop}") > 0, rarely=True):
+            self.finish(self.word(status))
 
     def define(
         self, name: str, params: Sequence[tuple[str, bool]], body: Callable[..., Register], notes: str = ""

@@ -116,7 +116,7 @@ def _settle(code: Builder, state: Register, words: Register) -> Register:
     code.repeat_while(code.any(waiting.get()), again)
     code.store(words, draws.get())
     generator.save()
-    return code.register(0, WORD, False)
+    return code.word(0)
 
 
 def _curve(code: Builder, x: Num) -> Num:

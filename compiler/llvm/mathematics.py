@@ -73,6 +73,11 @@ def moderate_exp(code: Builder, x: Register, degree: int = 12) -> Register:
     return from_bits(code, bits(code, near_one) + code.binary("shl", bits(code, shifted), 52))
 
 
+def small_exp(code: Builder, x: Register, degree: int = 12) -> Num:
+    """exp of a number that is not positive. It is 0 for NaN, which is what -inf less -inf gives."""
+    return where(x > -700, moderate_exp(code, x, degree), 0.0)
+
+
 def _any_exp(code: Builder, x: Register) -> Num:
     half = moderate_exp(code, where(x < -1400, -700.0, where(x > 1400, 700.0, 0.5 * x)))
     return where(ops.eq(x, x), where(abs(x) < 700, moderate_exp(code, x), half * half), x)

@@ -6,7 +6,7 @@ from functools import partial
 
 from ppc.compiler.llvm.builder import POINTER, REAL, WORD, Builder, Register, Variable
 from ppc.compiler.llvm.generator import Generator, define_fills
-from ppc.compiler.llvm.mathematics import moderate_exp, normal_log, routine
+from ppc.compiler.llvm.mathematics import moderate_exp, normal_log, routine, small_exp
 from ppc.runtime import ops
 from ppc.runtime.islands import RESAMPLE_BELOW, RESAMPLE_WARILY_BELOW
 from ppc.runtime.ops import Num, where
@@ -58,7 +58,7 @@ def _normalise(code: Builder, log_weights: Register, size: Register) -> Register
     with code.counting(size, code.lanes) as at:
         address = code.offset(log_weights, at)
         relative = code.load(address, REAL, True) - top
-        code.store(address, where(relative > -700, moderate_exp(code, relative), 0.0))
+        code.store(address, small_exp(code, relative))
     return top
 
 
@@ -84,7 +84,7 @@ def _resample(code: Builder, *args: Register) -> Register:
     log_weights, size, state, ancestors, shares, starts, groups, wariness = args
     count, is_wary = code.convert("sitofp", size, REAL), wariness > 0
     with code.when(ops.invert(_is_uneven(code, log_weights, size, is_wary))):
-        code.finish(code.register(0, WORD, False))
+        code.finish(code.word(0))
     with code.counting(size, code.lanes) as at:
         code.store(code.offset(shares, at), code.load(code.offset(log_weights, at), REAL, True))
     top = code.call("normalise", [shares, size], REAL)
@@ -124,7 +124,7 @@ def _resample(code: Builder, *args: Register) -> Register:
     with code.counting(size, code.lanes) as at:
         kept = where(is_wary, code.load(code.offset(log_weights, at), REAL, True), top)
         code.store(code.offset(log_weights, at), where(code.lane_numbers() + at < size, kept + mean, -math.inf))
-    return code.register(1, WORD, False)
+    return code.word(1)
 
 
 def _share_evenly(code: Builder, log_weights: Register, shares: Register, size: Register) -> None:

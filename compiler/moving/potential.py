@@ -11,7 +11,7 @@ from ppc.compiler.moving.smooth import Smooth
 from ppc.compiler.moving.unconstrained import FIRST_COORDINATE, INVERSE_POWER, WANTS_ROLES, Role
 from ppc.compiler.native.density import Density
 from ppc.compiler.native.kernel import Kernel
-from ppc.compiler.tracing.carrying import Buffer
+from ppc.compiler.tracing.carrying import buffers_in
 from ppc.compiler.tracing.gradient import gradient
 from ppc.compiler.tracing.liveness import Liveness, statements_in
 from ppc.compiler.tracing.terms import Add, Check, Scope, Statement, Store, Weigh
@@ -20,7 +20,6 @@ from ppc.runtime import shapes
 from ppc.runtime.inference.engine import MAX_HELD_NUMBERS
 from ppc.runtime.inference.tempering import Draws
 from ppc.runtime.population import Array, Indices
-from ppc.runtime.values import Window
 
 _WORK_PER_COORDINATE = 30  # of the leapfrog and the metric
 _VALUES, _EXTRAS = slice(FIRST_COORDINATE, None, 2), slice(FIRST_COORDINATE + 1, None, 2)
@@ -116,10 +115,9 @@ class Potential:
 
 def _drop_idle_loops(root: Scope, outcome: Value, known_to_end: Collection[Statement]) -> None:
     """Without its weights, a loop over the data usually does nothing."""
-    sources = [part.source for part in shapes.contents(outcome) if isinstance(part, Window)]
-    needed = list(shapes.leaves(seq([outcome, *(each.template for each in sources if isinstance(each, Buffer))])))
+    needed = list(shapes.leaves(seq([outcome, *(each.template for each in buffers_in(outcome))])))
     needed += [operand for _, each in statements_in(root) if isinstance(each, Store) for operand in each.operands]
-    exports = Liveness(root, needed, (), lambda _: True).exports
+    exports = Liveness(root, needed).exports
     for scope, loop in reversed(list(statements_in(root))):
         if isinstance(loop, Scope) and loop in known_to_end and not loop.statements and not exports[loop]:
             scope.statements.remove(loop)

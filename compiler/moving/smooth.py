@@ -11,7 +11,7 @@ from ppc.compiler.native.analysis import Analysis
 from ppc.compiler.summing.obstacles import Obstacle
 from ppc.compiler.summing.turns import Turns
 from ppc.compiler.tracing.chance import remove_chance
-from ppc.compiler.tracing.liveness import statements_in
+from ppc.compiler.tracing.liveness import loops_in, statements_in
 from ppc.compiler.tracing.simulation import trace_with
 from ppc.compiler.tracing.terms import Add, Scope
 from ppc.compiler.unsupported import Unsupported
@@ -33,7 +33,7 @@ class Smooth:
         if idle := machine.idle_sites():
             machine, self.outcome = trace_with(partial(Unconstrained, context, delays, unweighed=idle), body)
         self.machine, root = machine, machine.root
-        scopes = [root, *(each for _, each in statements_in(root) if isinstance(each, Scope))]
+        scopes = [root, *loops_in(root)]
         self.whole = {scope: scope.statements for scope in scopes}
         if chance := remove_chance(root):
             raise Unsupported(f"the weight on line {chance[1].site.span.line} depends on a discrete draw")

@@ -7,8 +7,7 @@ import numpy as np
 
 from ppc.compiler.llvm import jit
 from ppc.compiler.llvm.services import symbols_for
-from ppc.compiler.native.lowering import Module
-from ppc.compiler.native.regions import Frame
+from ppc.compiler.native.module import Frame, Module
 from ppc.compiler.tracing.terms import Term
 from ppc.grammar.errors import Error
 from ppc.grammar.values import Value

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from ppc.compiler.llvm import jit
 from ppc.compiler.native.analysis import WORK_PER_TERM, Analysis
 from ppc.compiler.native.code import Code
-from ppc.compiler.native.lowering import NEEDS_CAPACITY, STOPPED, lower
+from ppc.compiler.native.lowering import lower
+from ppc.compiler.native.module import NEEDS_CAPACITY, STOPPED
 from ppc.compiler.native.workspace import FIRST_CAPACITY, new_buffers, padded
 from ppc.compiler.tracing.terms import Scope
 from ppc.runtime.inference.engine import Stopped

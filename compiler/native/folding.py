@@ -58,7 +58,7 @@ class _Folder(Simulation):
     def run_once(self, outcome: Value) -> tuple[Value, float]:
         from ppc.compiler.native.kernel import Kernel  # LLVM is slow to load
 
-        live = Liveness(self.root, list(shapes.leaves(outcome)), (), lambda _: True)
+        live = Liveness(self.root, list(shapes.leaves(outcome)))
         if any(term.scope.stage is not self for term in live.terms.values()):
             raise Unsupported("it uses a value that is not known")
         return Kernel(self.finished(outcome), False, self.context).run_one()

@@ -11,9 +11,10 @@ from ppc.compiler.llvm import jit
 from ppc.compiler.llvm.services import services
 from ppc.compiler.native.analysis import WORK_PER_TERM, Analysis
 from ppc.compiler.native.code import Code
-from ppc.compiler.native.lowering import NEEDS_CAPACITY, STOPPED, lower
+from ppc.compiler.native.lowering import lower
+from ppc.compiler.native.module import NEEDS_CAPACITY, STOPPED
 from ppc.compiler.native.workspace import FIRST_CAPACITY, Workspace
-from ppc.compiler.tracing.carrying import Buffer
+from ppc.compiler.tracing.carrying import buffers_in
 from ppc.compiler.tracing.simulation import Trace
 from ppc.grammar.values import Value, seq
 from ppc.runtime import shapes
@@ -22,7 +23,6 @@ from ppc.runtime.inference.engine import MAX_HELD_NUMBERS, Sample, Stopped
 from ppc.runtime.islands import GROUPS, Layout
 from ppc.runtime.jobs import in_threads
 from ppc.runtime.population import Array, Population
-from ppc.runtime.values import Window
 
 _MAX_BATCH, _USUAL_BATCH, _MIN_BATCH, _USUAL_BATCHES = 2**20, 2**17, 2**8, 16
 _BATCH_WORK = 4e6  # so much hides what Python does for a batch
@@ -38,8 +38,7 @@ class Kernel:
     def __init__(self, trace: Trace, resamples: bool, context: Context, is_brief: bool = False) -> None:
         self._processor = processor = jit.host()
         self._context, self._outcome = context, trace.outcome
-        sources = [part.source for part in shapes.contents(trace.outcome) if isinstance(part, Window)]
-        buffers = [source for source in sources if isinstance(source, Buffer)]
+        buffers = buffers_in(trace.outcome)
         leaves = shapes.leaves(seq([trace.outcome, *(each.template for each in buffers)]))
         kept = {slot.number: slot for each in buffers for slot in each.items.slots}
         outputs = list({leaf.number: leaf for leaf in leaves if leaf.number not in kept}.values())

@@ -7,43 +7,14 @@ there is one segment, and everything stays in registers.
 
 import math
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from ppc.compiler.llvm.builder import REAL, WORD, Builder, Lines, Register
+from ppc.compiler.native.module import Frame
 from ppc.compiler.native.weights import Weights
 from ppc.runtime.ops import Num, where
 
 _VECTORS_PER_FILL = 32
 _COINS_PER_WORD = 52
-
-
-class Frame(NamedTuple):
-    """A kernel's arguments. It runs one island. Strides are in words."""
-
-    weights: Register  # the log weights, which it writes
-    outputs: Register  # a row for each number of the outcome
-    buffers: Register  # a row for each column of each item that loops collect
-    rows: Register  # two rows for resampling, then the values that cross it
-    tables: Register  # the addresses of constant arrays
-    generator: Register
-    group_starts: Register
-    report: Register  # the terms that loops computed, whether it resampled, then the values that a fault quotes
-    stop: Register  # set from outside, to end the run early
-    points: Register  # a row for each input
-    slopes: Register  # a row for each input, to which the gradient is added
-    rejections: Register  # each particle's fault, where faults reject
-    size: Register
-    groups: Register
-    output_stride: Register
-    buffer_stride: Register
-    row_stride: Register
-    capacity: Register  # of each buffer, in items
-    max_turns: Register
-    dimensions: Register  # of a point
-    rejects: Register  # whether a fault only takes its particle's weight away
-
-
-POINTER_ARGUMENTS = Frame._fields.index("size")
 
 
 class Noise:
@@ -66,7 +37,7 @@ class Noise:
         with code.writing(setup):
             used = code.variable(size, WORD, False)
         with code.when(used.get() >= size, rarely=True):
-            code.call(f"fill_{self.name}", [frame.generator, stock, code.register(size, WORD, False)], WORD)
+            code.call(f"fill_{self.name}", [frame.generator, stock, code.word(size)], WORD)
             used.set(0)
         code.lines.append(f"{self.address.text} = getelementptr i64, {stock}, {used.get()}")
         used.set(used.get() + words)

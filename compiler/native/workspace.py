@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppc.compiler.native.lowering import Module
+from ppc.compiler.native.module import Module
 from ppc.compiler.tracing.carrying import Buffer
-from ppc.compiler.tracing.terms import Term
+from ppc.compiler.tracing.terms import PLAIN_TYPES, Term
 from ppc.grammar.values import Seq, Value
 from ppc.runtime import shapes
 from ppc.runtime.crowd import Crowd
@@ -20,7 +20,6 @@ from ppc.runtime.values import Choice, Window
 
 FIRST_CAPACITY = 64
 _MAX_BUFFER_NUMBERS = 2**27
-_PLAIN: Mapping[Kind, type] = {Kind.FLOAT: float, Kind.INT: int, Kind.BOOL: bool}
 
 
 def padded(size: int, lanes: int) -> int:
@@ -143,7 +142,7 @@ class Workspace:
         if isinstance(value, Term):
             row = self.output_rows.get(value.number)
             data = self.buffers[items, self.module.columns[value.number], 0] if row is None else self.outputs[row, 0]
-            return list(map(_PLAIN[value.kind], np.broadcast_to(data, len(items)).tolist()))
+            return list(map(PLAIN_TYPES[value.kind], np.broadcast_to(data, len(items)).tolist()))
         if isinstance(value, Choice):
             tags = self.read_first(value.tag, items)
             found = {tag: iter(self.read_first(value.options[tag], items[np.equal(tags, tag)])) for tag in set(tags)}

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from ppc.compiler.static.effects import Result
 from ppc.compiler.summing.factoring import Factoring
 from ppc.compiler.summing.obstacles import NotClosed, Obstacle
-from ppc.compiler.summing.summer import is_random, windows_in
+from ppc.compiler.summing.summer import is_random
 from ppc.compiler.summing.tables import Table
-from ppc.compiler.tracing.carrying import Buffer
+from ppc.compiler.tracing.carrying import Buffer, buffers_in
 from ppc.compiler.tracing.joins import ByCondition
 from ppc.compiler.tracing.rewriting import reopened
 from ppc.compiler.tracing.terms import Scope, Store, Term, in_order
@@ -45,7 +45,7 @@ class Items(NamedTuple):
 
 
 def wanted_terms(outcome: Value) -> list[Term]:
-    items = [each.source.at(each.source.size) for each in windows_in(outcome) if isinstance(each.source, Buffer)]
+    items = [each.at(each.size) for each in buffers_in(outcome)]
     return [leaf for value in (outcome, *items) for leaf in shapes.leaves(value)]
 
 

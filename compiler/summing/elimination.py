@@ -5,17 +5,17 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
-from operator import and_
 from typing import NamedTuple
 
 import numpy as np
 
 from ppc.compiler.circuits.ordering import eliminate
-from ppc.compiler.summing.factoring import Factor, Factoring, Role, conjuncts, without
+from ppc.compiler.summing.factoring import Factor, Factoring, Role, without
 from ppc.compiler.summing.obstacles import Obstacle
 from ppc.compiler.summing.summer import is_random
 from ppc.compiler.summing.tables import Table, Variable, added, computed, mapped, sites_of, table_of, union
 from ppc.compiler.tracing.rewriting import new_slot, reopened
+from ppc.compiler.tracing.simplify import all_of, conjuncts
 from ppc.compiler.tracing.terms import Scope, Statement, Term, Weigh
 from ppc.runtime import ops
 from ppc.runtime.ops import Kind, Num, Op
@@ -173,7 +173,7 @@ class Eliminator:
         if scope.parent and (is_in_end if goes_on else is_in_turn):
             return [Placed(position, idle)] if factor.variable else []
         settled = again if goes_on else [ops.invert(scope.again)]
-        holds = reduce(and_, without(path, settled), True)
+        holds = all_of(without(path, settled))
         if holds is True:
             return [Placed(position, factor.table)]
         self.factoring.tabulator.spend([factor.table, table_of((), [holds], Kind.BOOL)])

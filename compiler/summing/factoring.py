@@ -5,9 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from functools import reduce
 from itertools import product
-from operator import and_
 from typing import TypeVar
 
 import numpy as np
@@ -19,7 +17,7 @@ from ppc.compiler.summing.tables import Table, Variable, Variables, added, sites
 from ppc.compiler.summing.tabulator import Tabulator, reached, sources
 from ppc.compiler.tracing.liveness import statements_in
 from ppc.compiler.tracing.rewriting import reopened
-from ppc.compiler.tracing.simplify import made_by
+from ppc.compiler.tracing.simplify import all_of, conjuncts, made_by
 from ppc.compiler.tracing.terms import Check, Scope, Statement, Store, Term, Weigh
 from ppc.grammar import ir
 from ppc.runtime import ops
@@ -54,17 +52,6 @@ class Plate:
     variables: list[Variable] = field(default_factory=list)
 
 
-def conjuncts(condition: Num) -> list[Num]:
-    found, waiting = [], [condition]
-    while waiting:
-        each = waiting.pop()
-        if parts := made_by(ops.both, each):
-            waiting += parts[::-1]
-        elif each is not True:
-            found.append(each)
-    return found
-
-
 def without(conditions: Sequence[Num], known: Sequence[Num]) -> list[Num]:
     return [each for each in conditions if not any(each is other for other in known)]
 
@@ -73,7 +60,7 @@ def parted(guard: Num, scope: Scope) -> tuple[list[Num], Num]:
     """The conditions of a statement that no finite variable enters, and the others, with those of the loops around."""
     around = [each for loop in [*scope.outward()][::-1] for each in conjuncts(loop.guard) if is_random(each)]
     own = conjuncts(guard)
-    return [each for each in own if not is_random(each)], reduce(and_, [*around, *filter(is_random, own)], True)
+    return [each for each in own if not is_random(each)], all_of([*around, *filter(is_random, own)])
 
 
 class Factoring:
@@ -129,7 +116,7 @@ class Factoring:
     def _prior(self, scope: Scope, draw: Effect) -> Iterator[Factor]:
         result = draw.result
         if summand := self.machine.summands.get(result.number):
-            path, guard = parted(reduce(and_, draw.path, True), scope)
+            path, guard = parted(all_of(draw.path), scope)
             [variable] = self.tabulator.table(result).variables
             self.drawn[result.number], first = variable, summand.finite.outcomes[0]
             is_first = ops.invert(result) if first is False else ops.eq(result, first)

@@ -1,17 +1,15 @@
 """Joins a loop that draws finite variables to the one that uses them, item by item, so that each turn sums its own."""
 
 from collections.abc import Callable, Sequence
-from functools import reduce
-from operator import and_
 
 from ppc.compiler.static.effects import Effect
-from ppc.compiler.summing.factoring import conjuncts
 from ppc.compiler.summing.obstacles import Obstacle
-from ppc.compiler.summing.summer import Construction, Observation, Summer, windows_in
+from ppc.compiler.summing.summer import Construction, Observation, Summer
 from ppc.compiler.summing.turns import Turns
-from ppc.compiler.tracing.carrying import Buffer
-from ppc.compiler.tracing.liveness import Liveness, statements_in
+from ppc.compiler.tracing.carrying import buffers_in
+from ppc.compiler.tracing.liveness import Liveness, loops_in, statements_in
 from ppc.compiler.tracing.rewriting import is_inside, reopened
+from ppc.compiler.tracing.simplify import all_of, conjuncts
 from ppc.compiler.tracing.terms import Check, Read, Scope, Statement, Store, Term, Weigh, in_order
 from ppc.grammar.values import Value, seq
 from ppc.runtime import shapes
@@ -20,17 +18,17 @@ from ppc.runtime.ops import Num
 
 def fuse_loops(machine: Summer, outcome: Value) -> None:
     root = machine.root
-    buffers = [each.source for each in windows_in(outcome)]
-    columns = [slot for each in buffers if isinstance(each, Buffer) for slot in each.items.slots]
+    buffers = buffers_in(outcome)
+    columns = [slot for each in buffers for slot in each.items.slots]
     outputs = [*shapes.leaves(outcome), *(each.log_prior for each in machine.summands.values())]
     for reader in [each for each in root.statements if isinstance(each, Scope)]:
-        terms = list(Liveness(root, outputs, columns, lambda _: True).terms.values())
+        terms = list(Liveness(root, outputs, columns).terms.values())
         reads = [each for each in terms if isinstance(each, Read) and is_inside(each, reader)]
         for writer in dict.fromkeys(each.op.scope for each in reads if each.op.is_random):
             own = [each for each in reads if each.op.scope is writer]
             if writer.parent is root and writer is not reader and (values := _written(root, writer, reader, own)):
                 _fuse(machine, writer, reader, values, terms)
-                for buffer in (each for each in buffers if isinstance(each, Buffer) and each.items.loop is writer):
+                for buffer in (each for each in buffers if each.items.loop is writer):
                     buffer.items.loop = reader
 
 
@@ -59,9 +57,8 @@ def _needs(statements: Sequence[Statement], writer: Scope, replaced: dict[int, N
     """Whether they use anything else of the writer's, which would now come too late."""
     roots = [number for each in statements for number in each.operands]
     for loop in (each for each in statements if isinstance(each, Scope)):
-        inner = [each for _, each in statements_in(loop)]
-        roots += [number for each in inner for number in each.operands]
-        for scope in (loop, *(each for each in inner if isinstance(each, Scope))):
+        roots += [number for _, each in statements_in(loop) for number in each.operands]
+        for scope in (loop, *loops_in(loop)):
             roots += [scope.again, *(number for slot in scope.slots for _, number in slot.inputs())]
     seen = set(replaced)
     for term in in_order(roots, lambda each: each.number in seen):
@@ -82,7 +79,7 @@ def _fuse(machine: Summer, writer: Scope, reader: Scope, values: dict[int, Num],
         term.scope, term.args = reader if term.scope is writer else term.scope, [new(arg) for arg in term.args]
     machine.root.statements.remove(writer)
     reader.statements, reader.slots = writer.statements + reader.statements, writer.slots + reader.slots
-    for scope in (reader, *(each for _, each in statements_in(reader) if isinstance(each, Scope))):
+    for scope in (reader, *loops_in(reader)):
         for slot in scope.slots:
             slot.initial, slot.next = new(slot.initial), new(slot.next)
         with reopened(scope):
@@ -102,4 +99,4 @@ def _replace_in(statement: Statement, new: Callable[[Value], Value]) -> None:
     if isinstance(statement, Weigh):
         statement.log_weight = new(statement.log_weight)
     if isinstance(statement, Weigh | Check | Store | Scope):
-        statement.guard = reduce(and_, map(new, conjuncts(statement.guard)), True)
+        statement.guard = all_of(map(new, conjuncts(statement.guard)))

@@ -3,20 +3,19 @@
 import operator
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import reduce
 
 from ppc.compiler.static.effects import Effect, standard_call
 from ppc.compiler.static.residual import Residual, is_needed
 from ppc.compiler.static.tidy import tidy
-from ppc.compiler.summing.factoring import conjuncts, without
-from ppc.compiler.summing.summer import Summer, is_random, leave_call, windows_in
+from ppc.compiler.summing.factoring import without
+from ppc.compiler.summing.summer import Summer, is_random, leave_call
 from ppc.compiler.summing.turns import Turns
-from ppc.compiler.tracing.carrying import Buffer
+from ppc.compiler.tracing.carrying import Buffer, buffers_in, windows_in
 from ppc.compiler.tracing.joins import ByCondition
-from ppc.compiler.tracing.liveness import Liveness, statements_in
+from ppc.compiler.tracing.liveness import Liveness, loops_in, statements_in
 from ppc.compiler.tracing.rewriting import is_inside, new_slot, reopened
-from ppc.compiler.tracing.simplify import made_by
-from ppc.compiler.tracing.terms import Lookup, Pick, Read, Row, Scope, Slot, Store, Term
+from ppc.compiler.tracing.simplify import all_of, conjuncts, made_by
+from ppc.compiler.tracing.terms import PLAIN_TYPES, Lookup, Pick, Read, Row, Scope, Slot, Store, Term
 from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.values import Value, seq, vector
@@ -25,7 +24,6 @@ from ppc.runtime.ops import Hint, Kind, Op
 from ppc.runtime.values import ABSENT, Choice, Composite, Window
 
 _CONJ = Op("conj", operator.add)
-_CONSTRUCTORS = {Kind.BOOL: bool, Kind.INT: int, Kind.FLOAT: float}
 
 
 class _Collected(Composite):
@@ -41,8 +39,7 @@ class _Collected(Composite):
 
 def program_of(machine: Summer, outcome: Value, site: ir.Node) -> ir.Node:
     root = machine.root
-    buffers = [each.source for each in windows_in(outcome)]
-    kept = [slot for buffer in buffers if isinstance(buffer, Buffer) for slot in buffer.items.slots]
+    kept = [slot for buffer in buffers_in(outcome) for slot in buffer.items.slots]
     vectors = _buffers_as_vectors(root, _without_dead_loops(root, list(shapes.leaves(outcome)), kept))
 
     def collected(window: Window) -> Value:
@@ -108,7 +105,7 @@ def _without_dead_loops(root: Scope, outputs: Sequence[Term], kept: Sequence[Slo
 def _buffers_as_vectors(root: Scope, live: Liveness) -> dict[int, Term]:
     """Each column's vector after its loop. A `Read` gets the vector that it reads as its second operand."""
     stores: defaultdict[int, list[tuple[Scope, Store]]] = defaultdict(list)
-    for scope in [root, *(each for _, each in statements_in(root) if isinstance(each, Scope))]:
+    for scope in [root, *loops_in(root)]:
         for each in scope.statements:
             if isinstance(each, Store) and each.column.number in live.columns:
                 stores[each.column.number].append((scope, each))
@@ -124,7 +121,7 @@ def _buffers_as_vectors(root: Scope, live: Liveness) -> dict[int, Term]:
             for store in (each for scope, each in writes if scope is loop):
                 path = conjuncts(store.guard)
                 is_all_in_turns &= not without(again, path)
-                guard = reduce(operator.and_, without(path, again), True)
+                guard = all_of(without(path, again))
                 longer = Term.of(Kind.ANY, _CONJ, [slot.next, store.value])
                 slot.next = longer if guard is True else Term.of(Kind.ANY, ops.select, [guard, longer, slot.next])
         finished[column] = slot if is_all_in_turns else slot.next
@@ -138,10 +135,10 @@ def _buffers_as_vectors(root: Scope, live: Liveness) -> dict[int, Term]:
 class _Printer(Residual):
     def operation(self, term: Term, args: Sequence[ir.Node]) -> ir.Node:
         """A term is also computed where it is not used, so an index that is out of range must give a number."""
-        default = ir.Const(self.span, _CONSTRUCTORS.get(term.kind, bool)())
+        default = ir.Const(self.span, PLAIN_TYPES.get(term.kind, bool)())
         if isinstance(term, Lookup):
             if id(term.op) not in self.shared:
-                data = ir.Const(self.span, vector(map(_CONSTRUCTORS[term.kind], term.op.tolist())))
+                data = ir.Const(self.span, vector(map(PLAIN_TYPES[term.kind], term.op.tolist())))
                 self.shared[id(term.op)] = self.bind(self.machine.root, Hint("data"), data, True)
             return self.call("nth", [self.shared[id(term.op)], args[0], default])
         if isinstance(term, Pick | Read):

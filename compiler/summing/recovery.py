@@ -12,7 +12,7 @@ from ppc.compiler.summing.factoring import Factoring
 from ppc.compiler.summing.obstacles import Obstacle
 from ppc.compiler.summing.summer import ENTRY, is_random, leave_call
 from ppc.compiler.summing.tables import Table, Variable, Variables
-from ppc.compiler.tracing.liveness import statements_in
+from ppc.compiler.tracing.liveness import loops_in, statements_in
 from ppc.compiler.tracing.mirror import Mirror
 from ppc.compiler.tracing.rewriting import is_inside, new_slot, reopened, substituted
 from ppc.compiler.tracing.terms import Read, Scope, Slot, Statement, Store, Term
@@ -106,7 +106,7 @@ class Recovery:
     def _is_needed(self, statement: Statement) -> bool:
         if isinstance(statement, Scope):
             inner = [each for _, each in statements_in(statement)]
-            loops = [statement, *(each for each in inner if isinstance(each, Scope))]
+            loops = [statement, *loops_in(statement)]
             return any(slot.number in self.needed for loop in loops for slot in loop.slots) or any(
                 self._is_needed(each) for each in inner if not isinstance(each, Scope)
             )

@@ -4,13 +4,11 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import reduce
-from operator import and_
 
 from ppc.compiler.static.effects import Effect
 from ppc.compiler.summing.cases import wanted_terms
 from ppc.compiler.summing.elimination import Eliminator
-from ppc.compiler.summing.factoring import Factor, Factoring, Role, conjuncts, factored, without
+from ppc.compiler.summing.factoring import Factor, Factoring, Role, factored, without
 from ppc.compiler.summing.fusion import fuse_loops
 from ppc.compiler.summing.obstacles import Obstacle
 from ppc.compiler.summing.printing import program_of, require_whole_windows
@@ -19,6 +17,7 @@ from ppc.compiler.summing.summer import Construction, Observation, Summer, is_ra
 from ppc.compiler.summing.tables import sites_of, table_of
 from ppc.compiler.summing.turns import Turns
 from ppc.compiler.tracing.liveness import statements_in
+from ppc.compiler.tracing.simplify import all_of, conjuncts
 from ppc.compiler.tracing.terms import Check, Scope, Statement, Term, Weigh
 from ppc.grammar import ir
 from ppc.grammar.values import Value, seq
@@ -65,7 +64,7 @@ def rewritten(query: ir.Query, machine: Summer, outcome: Value, cannot_fail: boo
 
 
 def _unconditional(guard: Num) -> Num:
-    return reduce(and_, [each for each in conjuncts(guard) if not is_random(each)], True)
+    return all_of([each for each in conjuncts(guard) if not is_random(each)])
 
 
 def _is_summed(scope: Scope, statement: Statement) -> bool:

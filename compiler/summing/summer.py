@@ -80,10 +80,6 @@ def leave_call(
     return effect
 
 
-def windows_in(value: Value) -> list[Window]:
-    return [part for part in shapes.contents(value) if isinstance(part, Window)]
-
-
 def is_random(value: Value) -> bool:
     return any(leaf.is_random for leaf in shapes.leaves(value))
 

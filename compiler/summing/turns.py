@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ppc.compiler.static.effects import Result
-from ppc.compiler.summing.factoring import conjuncts
 from ppc.compiler.summing.obstacles import NotClosed, Obstacle
 from ppc.compiler.summing.summer import is_random
 from ppc.compiler.summing.tables import Table, positions
 from ppc.compiler.tracing.mirror import step_of
 from ppc.compiler.tracing.rewriting import is_inside
+from ppc.compiler.tracing.simplify import conjuncts
 from ppc.compiler.tracing.terms import Lookup, Pick, Read, Row, Scope, Slot, Term, in_order
 from ppc.runtime.ops import Kind, Num
 from ppc.runtime.population import Array, Indices

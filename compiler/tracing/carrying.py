@@ -17,7 +17,7 @@ from ppc.grammar.values import Map, Seq, Value, seq, vector
 from ppc.runtime import ops, shapes
 from ppc.runtime.delayed.expressions import Delayed
 from ppc.runtime.library.sequences import Appended
-from ppc.runtime.ops import INT_LIMIT, Kind, Num, kind_of
+from ppc.runtime.ops import Kind, Num
 from ppc.runtime.population import Array
 from ppc.runtime.values import Choice, Window
 
@@ -154,9 +154,7 @@ class Carrier:
             slot.is_random = self.has_widened = True
 
     def _slot(self, initial: Num, kind: Kind | None = None) -> Slot:
-        kind = kind or kind_of(initial)
-        slot = Slot(self.loop, kind, bounds=(-INT_LIMIT + 1, INT_LIMIT - 1) if kind is Kind.INT else None)
-        slot.initial, slot.next = initial, slot
+        slot = Slot.starting(self.loop, initial, kind)
         self._note_randomness(slot, shapes.leaves(initial))
         self.slots.append(slot)
         self._numbers.add(slot.number)
@@ -166,7 +164,7 @@ class Carrier:
     def _detached(self, value: Value) -> Value:
         """A template for a shape that first appears inside the loop."""
         self.has_widened = True
-        if any(isinstance(part, Window) and not _is_lasting(part.source) for part in shapes.contents(value)):
+        if not all(_is_lasting(each.source) for each in windows_in(value)):
             raise HandsOn("a loop hands a long sequence of its own making to its next turn")
 
         def detach(leaf: Term) -> Term:
@@ -207,6 +205,14 @@ class Carrier:
             raise Unsupported("a loop collects vectors that grow")
         self.has_widened |= buffer.items.has_widened
         return stores
+
+
+def windows_in(value: Value) -> list[Window]:
+    return [part for part in shapes.contents(value) if isinstance(part, Window)]
+
+
+def buffers_in(value: Value) -> list[Buffer]:
+    return [each.source for each in windows_in(value) if isinstance(each.source, Buffer)]
 
 
 def _is_lasting(source: object) -> bool:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from ppc.compiler.tracing.liveness import Liveness, statements_in
+from ppc.compiler.tracing.liveness import Liveness, loops_in, statements_in
 from ppc.compiler.tracing.terms import Draw, Pause, Read, Scope, Statement, Store, Term, Weigh
 
 
@@ -12,7 +12,7 @@ def remove_chance(root: Scope) -> tuple[Draw, Weigh] | None:
     for _, statement in statements_in(root):
         if isinstance(statement, Weigh) and statement in origins:
             return origins[statement], statement
-    for scope in [root, *(loop for _, loop in statements_in(root) if isinstance(loop, Scope))]:
+    for scope in [root, *loops_in(root)]:
         scope.statements = [each for each in scope.statements if each not in origins and not isinstance(each, Pause)]
     return None
 

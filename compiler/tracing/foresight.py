@@ -11,7 +11,7 @@ import numpy as np
 from ppc.compiler.tracing.carrying import Buffer
 from ppc.compiler.tracing.liveness import statements_in
 from ppc.compiler.tracing.mirror import step_of
-from ppc.compiler.tracing.simplify import made_by
+from ppc.compiler.tracing.simplify import conjuncts
 from ppc.compiler.tracing.terms import Lookup, Scope, Slot, Store, Term, as_kind, in_order
 from ppc.grammar.values import Value
 from ppc.runtime import ops, shapes
@@ -64,7 +64,7 @@ def possible(value: Value, facts: Sequence[Term]) -> Possible | None:
     leaves = list({leaf.number: leaf for leaf in shapes.leaves(value)}.values())
     if not leaves:
         return Possible(0, [value], 1, True)
-    facts = _conjuncts(facts)
+    facts = [each for fact in facts for each in conjuncts(fact)]
     roots = _roots(leaves, facts)
     if not roots:
         return None
@@ -92,16 +92,6 @@ def possible(value: Value, facts: Sequence[Term]) -> Possible | None:
     ]
     code = Lookup.of(Kind.INT, table, [index], (0, len(values) - 1)) if len(values) > 1 else 0
     return Possible(code, values, len(codes), all(_counts_turns(root) for root, _ in roots))
-
-
-def _conjuncts(facts: Sequence[Num]) -> list[Term]:
-    found, waiting = [], list(facts)
-    while waiting:
-        if parts := made_by(ops.both, fact := waiting.pop()):
-            waiting += parts
-        else:
-            found.append(fact)
-    return found
 
 
 def _counts_turns(index: Term) -> bool:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ppc.compiler.tracing.activity import Activity
 from ppc.compiler.tracing.bounds import bounds_of
 from ppc.compiler.tracing.derivatives import partials
-from ppc.compiler.tracing.liveness import statements_in
+from ppc.compiler.tracing.liveness import loops_in
 from ppc.compiler.tracing.mirror import Mirror
 from ppc.compiler.tracing.rewriting import is_inside, new_slot, reopened
 from ppc.compiler.tracing.simplify import made_by
@@ -41,7 +41,7 @@ def gradient(root: Scope, inputs: Sequence[Term] = ()) -> list[Num]:
 def _shadow_columns(root: Scope, activity: Activity) -> dict[int, Slot]:
     """A column of adjoints for each active column. An item's adjoint is set to zero when the item is stored."""
     shadows: dict[int, Slot] = {}
-    for scope in [root, *(loop for _, loop in statements_in(root) if isinstance(loop, Scope))]:
+    for scope in [root, *loops_in(root)]:
         statements: list[Statement] = []
         for each in scope.statements:
             statements.append(each)

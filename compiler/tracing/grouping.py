@@ -242,13 +242,12 @@ class Grouping(Tracer):
         super().close(loop, carrier, before, start)
         if not self.looks_ahead:
             return
-        try:
+        rehearsal = None
+        with suppress(Unforeseen):
             rehearsal = Rehearsal(loop)
-        except Unforeseen:
-            rehearsal = None
-        for buffer in carrier.buffers if rehearsal else ():
-            assert rehearsal
-            rehearsal.fill(buffer, before)
+        if rehearsal:
+            for buffer in carrier.buffers:
+                rehearsal.fill(buffer, before)
 
         def ended(value: Value) -> Value:
             value = shapes.map_leaves(value, rehearsal.last) if rehearsal else value

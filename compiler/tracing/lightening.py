@@ -62,7 +62,7 @@ class _Data(NamedTuple):
 
 class _Lightener:
     def __init__(self, root: Scope, outputs: Sequence[Num]) -> None:
-        live = Liveness(root, outputs, (), lambda _: True).terms.values()
+        live = Liveness(root, outputs).terms.values()
         exact = [*outputs, *(each for term in live for each in _touchy(term))]
         self._exact = Liveness(root, exact, (), lambda each: not isinstance(each, Weigh)).terms
         quotients = (made_by(ops.div, term) for term in live)

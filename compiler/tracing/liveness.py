@@ -14,6 +14,11 @@ def statements_in(scope: Scope) -> Iterator[tuple[Scope, Statement]]:
             yield from statements_in(statement)
 
 
+def loops_in(scope: Scope) -> list[Scope]:
+    """At any depth, each before those inside it."""
+    return [each for _, each in statements_in(scope) if isinstance(each, Scope)]
+
+
 def loops_left(term: Term, user: Scope) -> list[Scope]:
     """The loops that end between a term and its use."""
     if term.scope is user or term.scope.depth == 0:
@@ -26,7 +31,11 @@ class Liveness:
     """Needed are the `outputs`, the `kept` buffer columns, and the operands of each statement that `counts`."""
 
     def __init__(
-        self, root: Scope, outputs: Sequence[Num], kept: Sequence[Slot], counts: Callable[[Statement], bool]
+        self,
+        root: Scope,
+        outputs: Sequence[Num],
+        kept: Sequence[Slot] = (),
+        counts: Callable[[Statement], bool] = lambda _: True,
     ) -> None:
         self.terms: dict[int, Term] = {}
         self.uses = Counter[int]()

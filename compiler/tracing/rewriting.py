@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from ppc.compiler.tracing.terms import Lookup, Pick, Row, Scope, Slot, Term, as_kind, in_order
-from ppc.runtime.ops import INT_LIMIT, Kind, Num, Op, kind_of
+from ppc.runtime.ops import Kind, Num, Op
 
 
 def rebuilt(term: Term, args: Sequence[Num]) -> Num:
@@ -55,10 +55,8 @@ def reopened(scope: Scope) -> Iterator[None]:
 
 
 def new_slot(loop: Scope, initial: Num, kind: Kind | None = None) -> Slot:
-    """One more number for a loop to carry. It stays the same until its `next` is set."""
-    kind = kind or kind_of(initial)
-    slot = Slot(loop, kind, bounds=(-INT_LIMIT + 1, INT_LIMIT - 1) if kind is Kind.INT else None)
-    slot.initial, slot.next = initial, slot
+    """One more number for a loop to carry."""
+    slot = Slot.starting(loop, initial, kind)
     slot.is_random = isinstance(initial, Term) and initial.is_random
     loop.slots.append(slot)
     return slot

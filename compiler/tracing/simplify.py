@@ -1,6 +1,8 @@
 """Small identities, applied as each term is made. None of them changes a result."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from operator import and_
 
 from ppc.compiler.tracing.bounds import verdict
 from ppc.runtime import ops
@@ -10,6 +12,21 @@ from ppc.runtime.ops import Kind, Num, Op, Varying, kind_of
 def made_by(op: Op, number: Num) -> Sequence[Num]:
     """The operands, if `number` is a term of this operation."""
     return number.args if getattr(number, "op", None) is op else ()
+
+
+def all_of(conditions: Iterable[Num]) -> Num:
+    return reduce(and_, conditions, True)
+
+
+def conjuncts(condition: Num) -> list[Num]:
+    found, waiting = [], [condition]
+    while waiting:
+        each = waiting.pop()
+        if parts := made_by(ops.both, each):
+            waiting += parts[::-1]
+        elif each is not True:
+            found.append(each)
+    return found
 
 
 def simplify(op: Op, args: Sequence[Num], kind: Kind) -> Num | None:

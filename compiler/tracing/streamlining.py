@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 from ppc.compiler.tracing.derivatives import STEPS
-from ppc.compiler.tracing.liveness import statements_in
+from ppc.compiler.tracing.liveness import loops_in
 from ppc.compiler.tracing.rewriting import is_inside, rebuilt, reopened
 from ppc.compiler.tracing.simplify import made_by
 from ppc.compiler.tracing.terms import Check, Scope, Term, Weigh, in_order
@@ -24,7 +24,7 @@ _MAX_DEPTH, _BLOCK = 16, 4
 
 def streamline(root: Scope) -> Shortcuts:
     shortcuts: Shortcuts = {}
-    for loop in [each for _, each in statements_in(root) if isinstance(each, Scope)]:
+    for loop in loops_in(root):
         rewriter = _Rewriter(loop, shortcuts)
         with reopened(loop):
             for statement in loop.statements:

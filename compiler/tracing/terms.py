@@ -6,7 +6,7 @@ each under a guard, so there are no branches to represent: a branch's value is a
 """
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -15,7 +15,9 @@ from ppc.compiler.tracing.simplify import simplify
 from ppc.grammar import ir
 from ppc.grammar.values import Seq, Value, seq
 from ppc.runtime import ops, shapes
-from ppc.runtime.ops import Complaint, Kind, Num, Op, Varying
+from ppc.runtime.ops import INT_LIMIT, Complaint, Kind, Num, Op, Varying, kind_of
+
+PLAIN_TYPES: Mapping[Kind, type] = {Kind.BOOL: bool, Kind.INT: int, Kind.FLOAT: float}
 
 
 class Stage(Protocol):
@@ -151,6 +153,14 @@ class Slot(Term):
     initial: Value
     next: Value
 
+    @classmethod
+    def starting(cls, loop: Scope, initial: Num, kind: Kind | None = None) -> "Slot":
+        """It stays the same until its `next` is set."""
+        kind = kind or kind_of(initial)
+        slot = cls(loop, kind, bounds=(-INT_LIMIT + 1, INT_LIMIT - 1) if kind is Kind.INT else None)
+        slot.initial, slot.next = initial, slot
+        return slot
+
     def inputs(self) -> list[tuple[Scope, Num]]:
         assert self.scope.parent
         places = ((self.scope.parent, self.initial), (self.scope, self.next))
@@ -259,7 +269,7 @@ class Pause(Statement):
 
 
 def as_kind(kind: Kind, number: float) -> Num:
-    return bool(number) if kind is Kind.BOOL else int(number) if kind is Kind.INT else float(number)
+    return PLAIN_TYPES.get(kind, float)(number)
 
 
 def in_order(roots: Iterable[Num], is_done: Callable[[Term], bool]) -> Iterator[Term]:

@@ -4,12 +4,13 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
-from operator import and_, or_
+from operator import or_
 from typing import NamedTuple
 
 from ppc.compiler.tracing.carried_graph import CarriedGraph
 from ppc.compiler.tracing.carrying import Carrier
 from ppc.compiler.tracing.joins import ByCondition, Table
+from ppc.compiler.tracing.simplify import all_of
 from ppc.compiler.tracing.terms import Check, Scope, Statement, Store, Term, Weigh
 from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
@@ -102,7 +103,7 @@ class Tracer(Joining[Path]):
 
     @property
     def guard(self) -> Num:
-        return _all(self.place)
+        return all_of(self.place)
 
     @property
     def is_certain(self) -> bool:
@@ -181,7 +182,7 @@ class Tracer(Joining[Path]):
             (at for at, step in enumerate(zip(*paths, strict=False)) if step.count(step[0]) < len(step)), None
         )
         shared = min(map(len, paths)) if shared is None else shared
-        conditions = [_all(path[shared:]) for path in paths]
+        conditions = [all_of(path[shared:]) for path in paths]
         if not is_whole:
             anywhere = reduce(or_, conditions)
             home = paths[0][:shared] + ((anywhere,) if isinstance(anywhere, Term) else ())
@@ -368,10 +369,6 @@ def step_budget(context: Context) -> int:
 
 def is_param(node: ir.Node) -> bool:
     return isinstance(node, ir.Global) and isinstance(node.target, ir.Builtin) and node.target.name == "param"
-
-
-def _all(conditions: Sequence[Num]) -> Num:
-    return reduce(and_, conditions, True)
 
 
 def _outline(value: Value) -> object:
