@@ -21,7 +21,8 @@ from ppc.grammar.skimming import skim
 from ppc.grammar.values import Seq, Value
 from ppc.inputs.binding import bind
 from ppc.inputs.data import Binder, Data, keywords_of
-from ppc.inputs.tables import Record, Table
+from ppc.inputs.records import Record
+from ppc.inputs.tables import Table
 from ppc.model import Model, deep, exclusive
 from ppc.options import check_choice
 from ppc.outputs.report import Fit, Result, result_of

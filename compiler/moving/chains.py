@@ -12,7 +12,7 @@ from ppc.compiler.moving.flights import Flights
 from ppc.compiler.moving.jumps import Jumps
 from ppc.compiler.moving.potential import Heights, Potential
 from ppc.compiler.moving.terrain import Terrain
-from ppc.runtime.inference.tempering import Draws
+from ppc.runtime.inference.tempering import Outcomes
 from ppc.runtime.population import Array, Indices
 from ppc.runtime.traces.fits import Fit
 
@@ -100,7 +100,7 @@ class Chains:
         self.terrain.is_centred |= is_due
         return self.terrain.heights(points, self.power)
 
-    def draws(self, sweeps: int) -> Iterator[Draws]:
+    def draws(self, sweeps: int) -> Iterator[Outcomes]:
         kept: list[Array] = []
         self._evidence = None
         most = self.potential.sweeps_in_a_batch(self.positions, self.terrain.is_centred)

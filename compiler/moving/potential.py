@@ -18,7 +18,7 @@ from ppc.compiler.tracing.terms import Add, Check, Scope, Statement, Store, Weig
 from ppc.grammar.values import Value, seq
 from ppc.runtime import shapes
 from ppc.runtime.inference.engine import MAX_HELD_NUMBERS
-from ppc.runtime.inference.tempering import Draws
+from ppc.runtime.inference.tempering import Outcomes
 from ppc.runtime.population import Array, Indices
 
 _WORK_PER_COORDINATE = 30  # of the leapfrog and the metric
@@ -107,10 +107,10 @@ class Potential:
         most = self._outcomes.batch_size(2**20, self._points(coordinates[:, :8], is_centred, 1.0))
         return max(1, min(most, MAX_HELD_NUMBERS // 4 // self.dimensions) // int(coordinates.shape[1]))
 
-    def outcomes(self, sweeps: list[Array], is_centred: Array, generator: np.random.Generator) -> Draws:
+    def outcomes(self, sweeps: list[Array], is_centred: Array, generator: np.random.Generator) -> Outcomes:
         coordinates = np.stack(sweeps, -1).reshape(self.dimensions, -1)
         seed, points = np.random.SeedSequence(generator.integers(2**63)), self._points(coordinates, is_centred, 1.0)
-        return Draws(*self._outcomes.outcome_at(points, seed), len(sweeps))
+        return Outcomes(*self._outcomes.outcome_at(points, seed), len(sweeps))
 
 
 def _drop_idle_loops(root: Scope, outcome: Value, known_to_end: Collection[Statement]) -> None:

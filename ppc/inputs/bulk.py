@@ -17,6 +17,7 @@ from pyarrow import csv
 from ppc.inputs.celltypes import (
     MAY_BE_TYPED,
     MISSING,
+    SURE_COMMA,
     TYPED_STARTS,
     WORD_ENDS,
     WORD_STARTS,
@@ -26,7 +27,7 @@ from ppc.inputs.celltypes import (
     padded,
 )
 from ppc.inputs.conversion import Mask, deferred, from_array
-from ppc.inputs.tables import Header
+from ppc.inputs.records import Header
 from ppc.runtime.jobs import in_threads
 
 _LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n|$)")
@@ -240,7 +241,7 @@ class _Cells:
             return None
         cells, is_comma = present.cells, separator != "," and content == ord(",")
         if has_commas := bool(np.any(is_comma)):
-            if has_points or (separator != ";" and not present._has_sure_comma()):
+            if has_points or (separator != ";" and not present.has(SURE_COMMA)):
                 return None
             cells = _strings(content + np.uint8(ord(".") - ord(",")) * is_comma, present.offsets)
         kind = np.float64 if has_letters or has_points or has_commas else np.int64
@@ -252,9 +253,6 @@ class _Cells:
             numbers, known = np.zeros(len(missing), kind), numbers
             numbers[~missing] = known
         return Column(from_array(numbers, missing), "," if has_commas else "." * bool(has_points))
-
-    def _has_sure_comma(self) -> bool:
-        return bool(_mask(pc.match_substring_regex(self.cells[:_SAMPLE], ",(?:[0-9]{1,2}|[0-9]{4,})$")).any())
 
     def _padded(self) -> Mask:
         """The cells that are padded with zeros, as 007 is."""

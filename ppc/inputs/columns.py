@@ -15,7 +15,7 @@ from ppc.grammar.values import Seq
 from ppc.inputs.celltypes import SURE_POINT, UNSURE_POINT, BadCell, Column, column_of, doubt_of_points, unsure_point
 from ppc.inputs.conversion import Mask
 from ppc.inputs.names import Matcher
-from ppc.inputs.tables import ROW_NAMES, Header, Record, read_csv, squared
+from ppc.inputs.records import ROW_NAMES, Header, Record, read_csv, squared
 from ppc.runtime.jobs import in_threads
 
 BULK_FROM = 200_000  # bytes; a smaller file is read in less time than it takes to import Arrow

@@ -10,7 +10,8 @@ import numpy as np
 from ppc.grammar.errors import Error
 from ppc.inputs.celltypes import MISSING
 from ppc.inputs.conversion import from_python
-from ppc.inputs.tables import Record, Table
+from ppc.inputs.records import Record
+from ppc.inputs.tables import Table
 from ppc.networks.evidence import Evidence, state_of
 from ppc.networks.structure import Structure
 from ppc.runtime.jobs import in_threads

@@ -8,7 +8,8 @@ from os import PathLike
 from ppc.compiler.circuits.methods import METHODS
 from ppc.grammar.errors import Error, Source
 from ppc.inputs.data import Data
-from ppc.inputs.tables import Record, Table
+from ppc.inputs.records import Record
+from ppc.inputs.tables import Table
 from ppc.model import Model
 from ppc.networks.bif import read_bif
 from ppc.networks.cases import Cases

@@ -13,7 +13,7 @@ from ppc.compiler.circuits.circuit import Circuit, TooWide
 from ppc.compiler.circuits.factors import Beliefs
 from ppc.compiler.circuits.methods import answer
 from ppc.grammar.errors import Error
-from ppc.inputs.tables import Record
+from ppc.inputs.records import Record
 from ppc.networks.cases import UNSEEN, Cases, batch_size, indicators, threaded_map
 from ppc.networks.conflicts import Flags, conflict, culprits
 from ppc.networks.evidence import Evidence, sliced

@@ -9,7 +9,8 @@ from typing import Literal
 import numpy as np
 
 from ppc.grammar.errors import Error
-from ppc.inputs.tables import Record, Table
+from ppc.inputs.records import Record
+from ppc.inputs.tables import Table
 from ppc.outputs.cells import cell, distinct
 from ppc.outputs.decimals import Template
 from ppc.outputs.report import Result

@@ -13,7 +13,8 @@ import numpy as np
 
 from ppc.grammar.errors import Error
 from ppc.inputs.conversion import from_python
-from ppc.inputs.tables import Record, Table
+from ppc.inputs.records import Record
+from ppc.inputs.tables import Table
 from ppc.outputs.report import Result
 from ppc.outputs.rows import Answers, Block, Single
 from ppc.runtime.inference.draws import Masked, Source

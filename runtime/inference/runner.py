@@ -13,7 +13,8 @@ import numpy as np
 
 from ppc.grammar.errors import Error
 from ppc.runtime.inference.engine import Engine, Interpreter
-from ppc.runtime.inference.posterior import Posterior, from_summary
+from ppc.runtime.inference.estimation import from_summary
+from ppc.runtime.inference.posterior import Posterior
 from ppc.runtime.inference.request import Progress
 from ppc.runtime.inference.summary import Summary, summarise
 from ppc.runtime.inference.tallies import Kept

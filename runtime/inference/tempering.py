@@ -16,8 +16,9 @@ from ppc.grammar.errors import Error
 from ppc.grammar.values import Value
 from ppc.runtime.inference.diagnostics import heavy_tails
 from ppc.runtime.inference.engine import Sample
+from ppc.runtime.inference.estimation import from_summary
 from ppc.runtime.inference.kinship import Families
-from ppc.runtime.inference.posterior import MIN_ESS, MIN_GROUPS, Posterior, from_summary
+from ppc.runtime.inference.posterior import MIN_ESS, MIN_GROUPS, Posterior
 from ppc.runtime.inference.request import DEFAULT_ESS, Request
 from ppc.runtime.inference.summary import Summary, summarise
 from ppc.runtime.islands import GROUPS, Layout, offspring
@@ -36,7 +37,7 @@ _MORE_FOR_A_TAIL = 6  # one that looks heavy in a small sample may end in a larg
 _MAX_MISSED_SHARE, _MISSED_BY_LUCK = 0.01, 15  # the second is in particles
 
 
-class Draws(NamedTuple):
+class Outcomes(NamedTuple):
     """The outcomes of some sweeps: all those of the first walker, then all those of the second, and so on."""
 
     place: Population
@@ -66,7 +67,7 @@ class Walkers(Protocol):
     def move(self, power: float) -> None:
         """One sweep that leaves the law with this power of the likelihood as it is. It may also tune itself."""
 
-    def draws(self, sweeps: int) -> Iterator[Draws]:
+    def draws(self, sweeps: int) -> Iterator[Outcomes]:
         """Sweeps at the posterior, with no more tuning."""
 
     def log_evidence(self) -> tuple[float, float]:
@@ -318,7 +319,7 @@ class _Run:
             if ess >= wanted or is_stalled or is_sized or sweeps < 0.1 * done or not found.values:
                 return self._judged(found)
 
-    def _summary(self, draws: Draws, batch: int, wanted: float) -> Summary:
+    def _summary(self, draws: Outcomes, batch: int, wanted: float) -> Summary:
         size, top = self.size * draws.sweeps, float(self.log_weights.max())
         weights = np.exp(self.log_weights - top) if self.has_families else np.ones(self.size)
         starts = self.families.starts if self.has_families else self.layout.group_starts

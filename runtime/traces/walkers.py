@@ -12,7 +12,7 @@ from ppc.grammar import ir
 from ppc.runtime.delayed.machine import Delays, never
 from ppc.runtime.evaluator import Context
 from ppc.runtime.inference.engine import WORK_PER_COLUMN, WORK_PER_ENTRY, WORK_PER_STEP, Interpreter
-from ppc.runtime.inference.tempering import Draws
+from ppc.runtime.inference.tempering import Outcomes
 from ppc.runtime.population import Array, Indices
 from ppc.runtime.traces.foresight import Foreseeing, Guide, Loop, Scouting
 from ppc.runtime.traces.proposals import Move, Proposer
@@ -140,7 +140,7 @@ class TraceWalkers:
         self.runs = max(2, min(_MAX_RUNS_A_SWEEP if self.long_sweeps else self._runs_needed(), int(affordable)))
         self.long_sweeps = max(self.long_sweeps - 1, 0)
 
-    def draws(self, sweeps: int) -> Iterator[Draws]:
+    def draws(self, sweeps: int) -> Iterator[Outcomes]:
         self._copy(np.arange(self.size))
         for _ in range(sweeps):
             before = self.traces.noise.copy()
@@ -156,7 +156,7 @@ class TraceWalkers:
                     continue
                 finally:
                     self.work += _work_of(machine)
-            yield Draws(machine.place, outcome, 1)
+            yield Outcomes(machine.place, outcome, 1)
 
     def log_evidence(self) -> tuple[float, float]:
         return math.nan, math.nan
