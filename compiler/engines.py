@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING
 
 from ppc.compiler.native.particles import trace
@@ -13,7 +13,7 @@ from ppc.grammar.errors import Error
 from ppc.runtime.delayed.ledger import Ledger
 from ppc.runtime.delayed.machine import Delays, never
 from ppc.runtime.evaluator import Context
-from ppc.runtime.inference.engine import Engine, Interpreter, Probe
+from ppc.runtime.inference.engine import WORK_PER_STEP, Engine, Interpreter, Probe
 from ppc.runtime.inference.posterior import Posterior
 from ppc.runtime.inference.runner import Runner
 from ppc.runtime.inference.tempering import kept_share
@@ -26,7 +26,7 @@ ENGINES = ("auto", "native", "interpreter")
 
 # In the nominal nanoseconds of `Probe.work`. The cache is not counted on: it must not change which engine answers.
 _WORK_TO_START_LLVM, _WORK_PER_TERM = 7e7, 1.5e5
-_FAIR_HOST_SHARE = 0.5  # of a scalar kernel's work
+_SHARE_TO_PROBE, _MAX_LONG_PROBE_STEPS = 0.01, 50_000
 _MAX_PROBE_STEPS, _FIRST_FEW = 1_000, 1_024
 
 
@@ -39,6 +39,7 @@ class Engines:
         self.context = context
         self.interpreter = Interpreter(query.body, context, delays)
         self.why_not_integrated: str | None = None  # once `auto` has tried, which no seed would change
+        self._long_probe = cache(self.interpreter.try_probe)
         self._kernels: dict[bool, Engine] = {}
 
     @cached_property
@@ -83,7 +84,7 @@ class Engines:
     def is_short(self) -> bool:
         return self._probe is not None
 
-    @property
+    @cached_property
     def _is_ragged(self) -> bool:
         """Whether its particles go their own ways, as far as a probe shows."""
         return bool(self._probe.parted_steps) if self._probe else self.interpreter.has_parted
@@ -112,7 +113,9 @@ class Engines:
         if saved > 0 and (isinstance(traced := self.traced, str) or saved > _WORK_PER_TERM * traced.size):
             if isinstance(traced, Trace):
                 yield self._kernel(traced, resamples)
-            if not isinstance(self.scalar, str) and (choice == "native" or self._is_faster(self.scalar, particles)):
+            if not isinstance(self.scalar, str) and (
+                choice == "native" or self._suits(self.scalar, particles, resamples)
+            ):
                 yield self.scalar
         if choice == "native":
             reason = self.scalar if isinstance(self.scalar, str) else "some runs need the interpreter"
@@ -120,11 +123,14 @@ class Engines:
             raise Error(f"this program cannot be a native kernel: {reason}; use --engine auto", self.query.span)
         yield self.interpreter
 
-    def _is_faster(self, kernel: "ScalarKernel", particles: int) -> bool:
-        """Than the interpreter. A long program is not probed there, unless the kernel leaves much to the host."""
-        if not self.is_short and kernel.host_share < _FAIR_HOST_SHARE:
-            return True
-        return kernel.work_per_particle * particles < self.interpreter.probe.work(particles)
+    def _suits(self, kernel: "ScalarKernel", particles: int, resamples: bool) -> bool:
+        """Better than the interpreter, which is probed only for a small part of the kernel's work."""
+        if resamples and not kernel.keeps_step:
+            return False
+        work = kernel.work_per_particle * particles
+        steps = min(_SHARE_TO_PROBE * work / WORK_PER_STEP, _MAX_LONG_PROBE_STEPS)
+        probe = self._probe or (self._long_probe(1 << int(steps).bit_length()) if steps > _MAX_PROBE_STEPS else None)
+        return not probe or work < probe.work(particles)
 
     def _kernel(self, traced: Trace, resamples: bool) -> Engine:
         from ppc.compiler.native.kernel import Kernel  # LLVM is slow to load

@@ -100,7 +100,7 @@ def test_control_and_state_work_as_on_the_interpreter():
                (do (store :k 1 2) (retrieve :k)) (apply + 1 2 (range 5000)) (apply concat [[1] [2] nil [3]]) (apply vector 1 [2])
                ((fn ([] 0) ([x] 1) ([x y & more] more)) 1 2 3 4) (map :a [{:a 1}]) (map {1 2} [1]) (map [5 6] [1]) (assoc (->Box 2) :size 3)
                (let [v (into [] (range 9)), a (conj v 1), b (conj v 2), c (cons 0 a), d (cons 1 c)] [a b d (cons 2 c)])
-               (frequencies (map-indexed (fn [i x] [(mod i 2) x]) "aaaab")) (sort-by - [1 3 2]) (str "a" 1) (sort-by second [[1 2.0] [2 1] [3 2] [4 -1]]) (reduce * (range 1 30))
+               (frequencies (map-indexed (fn [i x] [(mod i 2) x]) "aaaab")) (sort-by - [1 3 2]) (str "a" 1) (map {{:a 1 :b [2]} 1, #{1 2} 2} [(assoc {:b '(2)} :a 1) (conj #{2} 1)]) (sort-by second [[1 2.0] [2 1] [3 2] [4 -1]]) (reduce * (range 1 30))
                (count (loop [i 0, kept ()] (if (< i 3000) (recur (inc i) (cons (vec (range 500)) (take 5 kept))) kept)))]"""
     kernel, _ = kernel_of(f"{definitions} (defquery q [] {body})")
     assert pr_str(results(kernel)[0]) == ppc.evaluate(f"{definitions} {body}")
@@ -155,6 +155,18 @@ def test_a_filter_resamples_paused_runs():
     result = run(text, data={"ys": ys}, method="smc", **NATIVE)
     assert result.ess > 1000
     assert_right(result, np.log(joint.sum(axis=1)).sum(), result=joint[-1] @ n / joint[-1].sum())
+
+
+@pytest.mark.parametrize("weigh", ["(observe d y)", "(factor (observe* d y))"])
+@pytest.mark.parametrize("chance", [0.5, 0.01])
+def test_particles_that_lag_in_the_data_do_not_take_over(weigh, chance):
+    text = f"""{STOP} (defm see [d y] {weigh})
+               (defquery q [ys] (let [is-faulty (sample (flip {chance}))]
+                 (doseq [y ys] (when is-faulty (see (flip 0.98) true)) (see (poisson (inc (stop))) y))
+                 (if is-faulty 1 0)))"""
+    odds = chance / (1 - chance) * 0.98**30
+    result = run(text, data={"ys": [1, 0, 4] * 10}, method="smc", opt="none")
+    assert_right(result, result=odds / (1 + odds))
 
 
 def test_results_of_every_shape_are_summarised_as_on_the_interpreter():

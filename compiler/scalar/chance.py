@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppc.compiler.llvm.builder import POINTER, REAL, WORD, Register
-from ppc.compiler.scalar.collections import equal, find, helper, stretch, tabulated
+from ppc.compiler.scalar.collections import equal, find, hashed, helper, mixed, stretch, tabulated
 from ppc.compiler.scalar.emitter import Body, Emitter, Word
 from ppc.compiler.scalar.numbers import Scalar, array, boxed, by_type, computed, real, register_of
 from ppc.compiler.scalar.words import ENTRY, FAILURE, NIL, SEQUENCES, Slot, Tag
@@ -295,6 +295,18 @@ def log_density(out: Emitter, dist: Word, value: Word) -> Word:
 def observe(out: Emitter, dist: Word, value: Word) -> Word:
     out.need(ops.invert(out.has(value, Tag.NIL)))
     return factor(out, out.checked(log_density(out, dist, value)))
+
+
+def record(out: Emitter, site: Word, then: Word, value: Word) -> None:
+    """Note what a run is weighed by. If that is nil or a boolean, which says little, note where instead."""
+
+    def body(site: Register, then: Register, value: Register) -> Word:
+        place = mixed(out, site, out.field(then, 0))
+        datum = out.choose(out.has(value, Tag.NIL, Tag.BOOLEAN), place + value, hashed(out, value, 0))
+        out.store(Slot.HISTORY, mixed(out, out.load(Slot.HISTORY) + 1, datum))
+        return NIL
+
+    out.attempt("record", body, site, then, value)
 
 
 def factor(out: Emitter, log_weight: Word) -> Word:

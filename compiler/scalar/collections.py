@@ -149,17 +149,25 @@ def empty(out: Emitter, tag: Tag) -> Word:
 
 
 @helper
-def _hash(out: Emitter, key: Register, depth: Register) -> Word:
+def hashed(out: Emitter, key: Register, depth: Register) -> Word:
     with out.code.when(out.has(key, Tag.FLOAT)):  # adding zero gives both zeros one hash
         out.give(out.code.convert("bitcast", out.code.convert("bitcast", key, REAL) + 0.0, WORD))
     out.give_if(out.tag(key) < Tag.FOREIGN, lambda: key)
-    out.give_if(ops.invert(out.has(key, *SEQUENCES)), lambda: 0)
+    out.give_if(ops.invert(out.has(key, *SEQUENCES, Tag.MAP, Tag.SET)), lambda: 0)
     out.need(depth < _MAX_NESTING)
     total, (first, size) = out.code.variable(1, WORD, False), stretch(out, key)
+    with out.code.when(out.has(key, Tag.MAP, Tag.SET)):  # by a sum, as the order of entries must not matter
+        with out.each(size, ENTRY) as at:
+            value = hashed(out, out.load(first + at + 2), depth + 1)
+            total.set(total.get() + mixed(out, mixed(out, 1, out.load(first + at)), value))
+        out.give(out.bits("and", total.get(), HASH_BITS))
     with out.each(size) as index:
-        each = _hash(out, out.load(first + index), depth + 1)
-        total.set(out.bits("and", total.get() * HASH_FACTOR + each + out.bits("ashr", each, 40), HASH_BITS))
+        total.set(mixed(out, total.get(), hashed(out, out.load(first + index), depth + 1)))
     return total.get()
+
+
+def mixed(out: Emitter, total: Word, more: Word) -> Word:
+    return out.bits("and", out.word(total) * HASH_FACTOR + more + out.bits("ashr", more, 40), HASH_BITS)
 
 
 def equal(out: Emitter, a: Word, b: Word, depth: Word = 0) -> Register:
@@ -209,7 +217,7 @@ def _search(out: Emitter, table: Register, code: Register, key: Register, depth:
 @helper
 def find(out: Emitter, table: Register, key: Register) -> Word:
     """The place of the key's value, or 0."""
-    return _search(out, table, _hash(out, key, 0), key, 0)
+    return _search(out, table, hashed(out, key, 0), key, 0)
 
 
 def value_or(out: Emitter, table: Word, key: Word, default: Word) -> Word:
@@ -219,7 +227,7 @@ def value_or(out: Emitter, table: Word, key: Word, default: Word) -> Word:
 
 @helper
 def entered(out: Emitter, table: Register, key: Register, value: Register) -> Word:
-    code = _hash(out, key, 0)
+    code = hashed(out, key, 0)
     place = _search(out, table, code, key, 0)
     out.give_if(place > 0, lambda: replaced(out, table, place - stretch(out, table).first, value))
     is_typed = out.has(table, Tag.MAP) & ops.eq(key, out.constant(TYPE_KEY))

@@ -130,16 +130,16 @@ class Emitter:
     def fields(self, value: Word) -> Register:
         return self.load(self.payload(value))
 
-    def allocate(self, fields: Word, *, is_checked: bool = True) -> Register:
-        """The place of a new object. The heap has room past its end for what one call makes unchecked."""
+    def allocate(self, fields: Word) -> Register:
+        """The place of a new object."""
         place = self.load(Slot.TOP)
         self.store(Slot.TOP, top := place + fields + 1)
-        self.need(not is_checked or top <= self.load(Slot.END))
+        self.need(top <= self.load(Slot.END))
         self.store(place, fields)
         return place
 
-    def new(self, tag: Word, fields: Sequence[Word], *, is_checked: bool = True) -> Register:
-        place = self.allocate(len(fields), is_checked=is_checked)
+    def new(self, tag: Word, fields: Sequence[Word]) -> Register:
+        place = self.allocate(len(fields))
         self.fill(place + 1, fields)
         return self.tagged(tag, place)
 

@@ -93,6 +93,8 @@ class Writer:
         """As the kernel's."""
         if isinstance(key, Seq):
             return words.mixed(map(self.hash, key))
+        if type(key) in (Map, Set) and not key.entry(TYPE_KEY):
+            return 1 + sum(words.mixed(map(self.hash, entry)) for entry in key.entries()) & words.HASH_BITS
         own = self.word(key + 0.0 if type(key) is float else key)
         return own if tag_of(own) < Tag.FOREIGN else 0
 

@@ -10,9 +10,8 @@ import numpy as np
 from ppc.compiler.scalar.heap import tags_of
 from ppc.compiler.scalar.machine import WORK_PER_HOST_CALL, Image, Machine, Outgrown
 from ppc.compiler.scalar.results import Results
-from ppc.compiler.scalar.scheduling import PAUSE_CODE
 from ppc.compiler.scalar.translation import translate
-from ppc.compiler.scalar.words import NIL, PAYLOAD, Tag
+from ppc.compiler.scalar.words import NIL, Tag
 from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.runtime.crowd import Crowd
@@ -25,7 +24,7 @@ from ppc.runtime.values import locate
 
 _MAX_BATCH, _MIN_BATCH, _MIN_BATCHES = 2**16, 2**8, 16
 _PROBE_SIZE, _MAX_PROBE_WORK, _SCOUTS = 32, 1e8, 8
-_WORK_TO_TUNE_A_LINE = 5e4
+_WORK_TO_TUNE_A_LINE = 3e4
 
 
 class ScalarKernel:
@@ -36,12 +35,14 @@ class ScalarKernel:
 
     def __init__(self, body: ir.Node, context: Context) -> None:
         self._image, self._context, self._local = Image(translate(body, context)), context, threading.local()
-        machine = self._machine
+        machine, self.keeps_step = self._machine, False
         with suppress(Stopped):
             self._run(Layout(_PROBE_SIZE), np.random.SeedSequence(0), ctypes.c_int64(0), _MAX_PROBE_WORK)
         begun = max(1, int(np.sum(machine.runs[:_PROBE_SIZE] != self._image.translation.start)))
         self.work_per_particle = machine.work / begun
-        self.host_share = WORK_PER_HOST_CALL * machine.host_calls / max(1, machine.work)  # of that work
+        self._own_work = (machine.work - WORK_PER_HOST_CALL * machine.host_calls) / begun
+        ended = machine.histories[:_PROBE_SIZE][tags_of(machine.runs[:_PROBE_SIZE]) == Tag.OUTCOME]
+        self.keeps_step = len(set(ended.tolist())) <= 1  # its particles meet the same observations, so it can resample
         self.left_to_host = list(machine.served)
         self._planned = 0.0  # native work, in all runs so far
         self._held = machine.held() / begun
@@ -54,10 +55,10 @@ class ScalarKernel:
         return machine
 
     def batch_size(self, particles: int) -> int:
-        self._planned += particles * self.work_per_particle * (1 - self.host_share)
+        self._planned += particles * self._own_work
         if self._planned > _WORK_TO_TUNE_A_LINE * self._image.translation.text.count("\n"):
             self._image.tune()
-        fitting = int(MAX_HELD_NUMBERS / 8 / (1 + self._held))
+        fitting = int(MAX_HELD_NUMBERS / 4 / (1 + self._held))
         return max(1, min(_MAX_BATCH, fitting, max(_MIN_BATCH, particles // _MIN_BATCHES)))
 
     def simulate(self, layout: Layout, seed: np.random.SeedSequence, stop: ctypes.c_int64) -> Sample:
@@ -80,14 +81,17 @@ class ScalarKernel:
         """Where the groups start at the end, and whether it resampled."""
         while True:
             generator = np.random.Generator(np.random.SFC64(seed))
-            self._machine.begin(layout.size + _SCOUTS, generator, stop, layout.resamples, max_work)
+            self._machine.begin(layout.size + _SCOUTS, generator, stop, layout.resamples and self.keeps_step, max_work)
             with suppress(Outgrown), np.errstate(all="ignore"):
                 return _filter(self._machine, layout, generator)
 
 
 def _filter(machine: Machine, layout: Layout, generator: np.random.Generator) -> tuple[Indices, bool]:
-    """All runs go on until they are weighed, and are then resampled, if they are about to draw."""
-    size, starts, has_resampled, is_wary = layout.size, layout.group_starts, False, False
+    """All runs go on until they are weighed, and are then resampled, if they are about to draw.
+
+    A run that had met other data than the rest might only seem better, and would then take their place for good.
+    """
+    size, starts, has_resampled = layout.size, layout.group_starts, False
     runs, log_weights = machine.runs[:size], machine.log_weights[:size]
     machine.runs[size:] = NIL
     for _ in range(machine.context.max_turns):
@@ -95,11 +99,13 @@ def _filter(machine: Machine, layout: Layout, generator: np.random.Generator) ->
         paused = runs[tags_of(runs) == Tag.BLOCK]
         if not len(paused):
             return starts, has_resampled
-        codes = machine.heap[(paused & PAYLOAD) + 1 + PAUSE_CODE]
-        is_wary |= bool(codes.min() < codes.max() or len(paused) < np.count_nonzero(runs != NIL))
-        ancestors = resample(evened := log_weights.copy(), layout, generator, is_wary)
+        histories = machine.histories[:size][runs != NIL]
+        if histories.min() < histories.max():
+            raise Unsupported("its particles fall out of step")
+        ancestors = resample(evened := log_weights.copy(), layout, generator, is_wary=False)
         if ancestors is not None and _will_draw(machine, paused[:: -(-len(paused) // _SCOUTS)]):
             runs[:], log_weights[:] = runs[ancestors], evened
+            machine.histories[:size] = histories[0]
             starts, has_resampled = ancestors.searchsorted(starts), True
     raise locate(too_many_turns(machine.context.max_turns), machine.paused_at(runs[tags_of(runs) == Tag.BLOCK].item(0)))
 

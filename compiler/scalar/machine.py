@@ -21,7 +21,7 @@ from ppc.runtime.population import Array
 from ppc.runtime.values import Primitive, locate
 
 # In words. A heap has spare room for what one call makes; the part that no run touches takes no memory.
-_LEAST_ROOM, _FIRST_SPARE, _UNCHECKED_SPARE, _MAX_LIVE = 2**18, 2**22, 2**18, 2**27
+_LEAST_ROOM, _FIRST_SPARE, _MAX_LIVE = 2**18, 2**22, 2**27
 _FUEL = 2**20
 WORK_PER_CALL, WORK_PER_HOST_CALL = 40, 50_000  # in the nominal nanoseconds of `Sample.work`
 _CALLS_PER_TURN = 200  # a run is given up as endless after so many for each turn that a loop may take
@@ -80,7 +80,8 @@ class Machine:
         pauses_once_weighed: bool,
         max_work: float,
     ) -> None:
-        self.runs, self.log_weights = np.full(size, self.image.translation.start), np.zeros(size)
+        self.runs, scores = np.full(size, self.image.translation.start), np.zeros((size, 2))
+        self.log_weights, self.histories = scores[:, 0], scores.view(np.int64)[:, 1]
         self.atoms.keep_first(len(self.image.translation.constants.atoms.values))
         self.interpreter, self.stop = Batch(self.context, Layout(1), generator), stop
         self.calls = self.host_calls = 0
@@ -155,7 +156,7 @@ class Machine:
     def _with_room(self, heap: Array, live: int) -> Array:
         """A heap with the constants in it, that can take this many words and grow from there."""
         first = self.image.first_free
-        size = first + live + _room_beside(live) + self.spare + _UNCHECKED_SPARE
+        size = first + live + _room_beside(live) + self.spare
         if len(heap) < size:
             heap = np.empty(size + live, np.int64)
             heap[FIRST_CONSTANT:first] = self.image.words

@@ -69,8 +69,14 @@ class Results:
         return (store & PAYLOAD) + STORE_HEAD + start, size
 
     def _sequence(self, place: Population, first: Indices, sizes: Indices) -> Value:
-        items, members = [], np.arange(place.size)
-        for index in range(sizes.max()):
+        members, shared = np.arange(place.size), np.arange(sizes.min())
+        block = self.heap[first + shared[:, None]]  # what all have, most often floats, is read at once
+        are_floats = ~tags_of(block).any(axis=1)
+        items = [
+            self._alike(Tag.FLOAT, place, row) if is_float else self.read(place, None, row)
+            for row, is_float in zip(block, are_floats.tolist(), strict=True)
+        ]
+        for index in range(len(shared), sizes.max()):
             members = members[sizes[members] > index]
             items.append(self.read(place, members, self.heap[first[members] + index]))
         return vector(items)

@@ -51,21 +51,24 @@ def define(out: Emitter, pieces: int) -> None:
     out.define("collect", 4, partial(_collect, out))
 
 
-def _advance(out: Emitter, runs: Register, log_weights: Register, start: Register, end: Register) -> Word:
+def _advance(out: Emitter, runs: Register, scores: Register, start: Register, end: Register) -> Word:
     """Take each paused run on, until it ends or is weighed. Gives where to go on from, if the host must act first."""
     code = out.code
     with out.each(end - start) as step:
         index = start + step
-        home, weight = (code.offset(code.convert("inttoptr", each, POINTER), index) for each in (runs, log_weights))
+        home = code.offset(code.convert("inttoptr", runs, POINTER), index)
+        weight, history = (code.offset(code.convert("inttoptr", scores, POINTER), 2 * index + at) for at in (0, 1))
         run = code.load(home, WORD, False)
         with code.when(out.has(run, Tag.BLOCK)):
             out.store(Slot.LOG_WEIGHT, code.load(weight, REAL, False))
+            out.store(Slot.HISTORY, code.load(history, WORD, False))
             out.store(Slot.LIMIT, out.load(Slot.ROOM))
             out.store(Slot.STATE, out.field(run, PAUSE_STATE))
             function, then, site = (out.field(run, at) for at in (PAUSE_FUNCTION, PAUSE_THEN, PAUSE_SITE))
             call = Call(function, then, out.fields(run) - PAUSE_ARGUMENTS, out.payload(run) + 1 + PAUSE_ARGUMENTS, site)
             result = code.invoke(_piece(out, out.field(run, PAUSE_CODE)), [out.heap, *call])
             code.store(weight, log_weight := out.load(Slot.LOG_WEIGHT, REAL))
+            code.store(history, out.load(Slot.HISTORY))
             is_alive = log_weight > -math.inf
             out.give_if(ops.eq(result, FAILURE) & is_alive, lambda: FAULT)
             code.store(home, out.choose(is_alive, result, NIL))

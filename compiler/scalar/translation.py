@@ -42,6 +42,7 @@ Env = dict[ir.Var, Word]
 
 MAX_NODES = 20_000
 _NEXT = ir.Var("continuation")
+_WEIGHERS = ("observe", "factor")
 _USUAL_COUNTS = (1, 2)  # of the arguments with which a primitive that is passed around gets called
 
 
@@ -168,6 +169,8 @@ class _Translator:
     def write_primitive(self, primitive: Primitive, call: Call) -> None:
         out, code = self.out, self.out.code
         self.note(primitive.run if isinstance(primitive.run, Family) else None)
+        if primitive.name in _WEIGHERS:
+            chance.record(out, call.site, call.then, NIL)
         if primitive.name in ("vector", "list"):
             tag = Tag.VECTOR if primitive.name == "vector" else Tag.LIST
             return self.resume(call.then, copied(out, tag, call.arguments, call.count))
@@ -220,7 +223,7 @@ class _Translator:
             self.tail(rest, inner | ({var: call.then} if var else {}))
 
         fields = [self.piece(object(), rest, write), *(env[each] for each in kept)]
-        return self.out.new(Tag.BLOCK, fields, is_checked=False)
+        return self.out.new(Tag.BLOCK, fields)
 
     def resume(self, continuation: Word, value: Word) -> None:
         scheduling.jump(self.out, self.out.field(continuation, 0), Call(continuation, value, 0, 0, 0))
@@ -275,7 +278,7 @@ class _Translator:
                 return out.constant(self.defined(node))
             case ir.Fn():
                 code = 0 if node.itself in self.normaliser.loops else self.entry(node)
-                return out.new(Tag.CLOSURE, [code, NIL, *(env[var] for var in node.free)], is_checked=False)
+                return out.new(Tag.CLOSURE, [code, NIL, *(env[var] for var in node.free)])
             case ir.Let():
                 for var, init in node.bindings:
                     self.bind(var, init, env)
@@ -293,7 +296,10 @@ class _Translator:
         assert isinstance(node, ir.Call) and isinstance(builtin, Primitive)
         self.note(family_called(node), user)
         args = [self.value(arg, env, "" if at else builtin.name) for at, arg in enumerate(node.args)]
-        return self.primitive(builtin, self.site(node, env), args)
+        site = self.site(node, env)
+        if builtin.name in _WEIGHERS:
+            chance.record(out, site, env[_NEXT], args[1] if len(args) > 1 else NIL)
+        return self.primitive(builtin, site, args)
 
     def bind(self, var: ir.Var | None, init: ir.Node, env: Env) -> None:
         value = self.value(init, env)

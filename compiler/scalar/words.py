@@ -60,7 +60,8 @@ class Slot(IntEnum):
     CELLS = 9
     GENERATOR = 10
     HOST = 11
-    ARGUMENTS = 12
+    HISTORY = 12  # a hash of what the run has observed
+    ARGUMENTS = 13
 
 
 FIRST_CONSTANT = Slot.ARGUMENTS + MAX_ARGUMENTS
