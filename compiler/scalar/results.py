@@ -71,7 +71,7 @@ class Results:
     def _sequence(self, place: Population, first: Indices, sizes: Indices) -> Value:
         members, shared = np.arange(place.size), np.arange(sizes.min())
         block = self.heap[first + shared[:, None]]  # what all have, most often floats, is read at once
-        are_floats = ~tags_of(block).any(axis=1)
+        are_floats = tags_of(block).max(axis=1) == Tag.FLOAT
         items = [
             self._alike(Tag.FLOAT, place, row) if is_float else self.read(place, None, row)
             for row, is_float in zip(block, are_floats.tolist(), strict=True)
