@@ -15,7 +15,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from support import run
+from scipy import stats
+from support import assert_near, run
 from test_processes import LONG, PROGRAMS, assert_same
 
 import ppc
@@ -109,11 +110,11 @@ def test_large_data_reaches_the_workers(cluster):
         assert_same(run(text, scheduler=cluster.address, **options), run(text, **options))
 
 
-def test_an_integer_that_outgrows_a_kernel_moves_to_the_interpreter(cluster):
+def test_an_integer_that_outgrows_a_kernel_moves_to_the_next_engine(cluster):
     text = "(let [n (sample (poisson 3))] (> (* n n n n n n n n n n n n n n) 1e9))"
     options = {"particles": 4e6, "opt": "none", "method": "importance"}
     there = run(text, scheduler=cluster.client, **options)
-    assert there.engine == "interpreter"
+    assert_near(there["result"].probabilities["true"], 4e6**-0.5, stats.poisson.sf(4, 3))
     assert_same(there, run(text, threads=1, **options))
 
 
