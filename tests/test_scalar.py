@@ -1,6 +1,7 @@
 """Scalar kernels, against the interpreter and against sums done by hand."""
 
 import ctypes
+import gc
 import itertools
 import math
 import random
@@ -23,6 +24,7 @@ from ppc.runtime.coercion import equal
 from ppc.runtime.distributions import Family
 from ppc.runtime.islands import Layout
 from ppc.runtime.library.catalogue import standard_library
+from ppc.runtime.population import Population
 from ppc.runtime.values import Primitive
 
 VALUES = [
@@ -206,3 +208,15 @@ def test_what_only_the_interpreter_can_do_is_left_to_it():
 def test_a_heap_grows_for_a_large_collection(monkeypatch):
     monkeypatch.setattr(machine, "_FIRST_SPARE", 1000)
     assert results(kernel_of("(defquery q [] (count (reverse (range 1000000))))")[0]) == [1_000_000]
+
+
+def test_batches_leave_nothing_for_the_cycle_collector():
+    kernel, _ = kernel_of(f"{STOP} (defquery q [] (range (stop)))")
+    gc.collect()
+    gc.disable()
+    try:
+        for _ in range(20):
+            kernel.simulate(Layout(999), np.random.SeedSequence(1), ctypes.c_int64(0))
+        assert sum(type(each) is Population and each.size == 999 for each in gc.get_objects()) == 1
+    finally:
+        gc.enable()

@@ -19,7 +19,7 @@ from ppc.runtime.evaluator import Context, too_many_turns
 from ppc.runtime.inference.engine import MAX_HELD_NUMBERS, Sample, Stopped
 from ppc.runtime.islands import Layout, resample
 from ppc.runtime.ops import Unknown
-from ppc.runtime.population import Indices
+from ppc.runtime.population import Indices, Population
 from ppc.runtime.values import locate
 
 _MAX_BATCH, _MIN_BATCH, _MIN_BATCHES = 2**16, 2**8, 16
@@ -51,6 +51,7 @@ class ScalarKernel:
     def _machine(self) -> Machine:
         if not hasattr(self._local, "machine"):
             self._local.machine = Machine(self._image, self._context)
+            self._local.crowd = Crowd(self._context, 1)  # it is in a cycle, so one for each batch would pile up
         machine: Machine = self._local.machine
         return machine
 
@@ -66,7 +67,8 @@ class ScalarKernel:
             starts, has_resampled = self._run(layout, seed, stop, math.inf)
         except Unsupported:
             raise Unknown(None) from None
-        machine, crowd = self._machine, Crowd(self._context, layout.size)
+        machine, crowd = self._machine, self._local.crowd
+        crowd.place = Population.whole(layout.size)
         log_weights = machine.log_weights[: layout.size]
         top, alive = float(log_weights.max()), np.flatnonzero(log_weights > -math.inf)
         if not len(alive):

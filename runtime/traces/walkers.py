@@ -1,5 +1,6 @@
 """A population of traces for tempered SMC. One run of the interpreter judges a proposal for every walker."""
 
+import gc
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -227,6 +228,7 @@ class TraceWalkers:
         self.changes = np.pad(self.changes, more) + is_changed.sum(axis=1)
 
     def _machine(self, script: Script) -> Foreseeing:
+        gc.collect(1)  # the last machine is in a cycle with its tables
         machine = Foreseeing(self.target.context, self.plan.delays, self.generator, self.addresses, script)
         machine.guides = self.plan.guides
         return machine
