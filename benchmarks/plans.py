@@ -1,5 +1,7 @@
 """Effective samples a second under each --opt."""
 
+import math
+
 import ppc
 from benchmarks import data
 from benchmarks.timing import MODELS, PROGRAMS, table, warm_run
@@ -24,14 +26,13 @@ def main() -> None:
     rows = [["Model", "particles", *(f"`{opt}`" for opt in _OPTS), "`auto` / best", "gain"]]
     for file, values, particles in _CASES:
         runs = {opt: warm_run(ppc.load(file, data=values, opt=opt), particles=particles) for opt in _OPTS}
-        rates = {opt: result.ess / seconds for opt, (seconds, result) in runs.items()}
-        cells = [f"{rates[opt]:.2g}" + "*" * (not runs[opt][1].reliable) for opt in _OPTS]
+        rates = {opt: math.inf if result.exact else result.ess / seconds for opt, (seconds, result) in runs.items()}
+        cells = [f"{rates[opt]:.2g}".replace("inf", "exact") + "*" * (not runs[opt][1].reliable) for opt in _OPTS]
         plain, delayed = (
             warm_run(ppc.load(file, data=values, opt=opt), 1, particles=particles, method="importance")[1]
             for opt in ("none", "dynamic")
         )
-        gain = delayed.ess / plain.ess
-        rows.append(
-            [f"`{file.stem}`", f"{particles:.0e}", *cells, f"{rates['auto'] / max(rates.values()):.2f}", f"{gain:.2g}"]
-        )
+        gain, best = delayed.ess / plain.ess, max(rates.values())
+        merit = 1 if rates["auto"] == best else rates["auto"] / best
+        rows.append([f"`{file.stem}`", f"{particles:.0e}", *cells, f"{merit:.2f}", f"{gain:.2g}"])
     table(*rows)

@@ -38,7 +38,7 @@ def warm_run(model: ppc.Model, repeats: int = 5, **options: Any) -> tuple[float,
 
     run()
     seconds, _ = fastest(run, repeats)
-    return seconds, replace(results[0], ess=harmonic_mean([result.ess for result in results]))
+    return seconds, replace(results[0], ess=results[0].ess and harmonic_mean([result.ess for result in results]))
 
 
 def table(*rows: Sequence[str]) -> None:

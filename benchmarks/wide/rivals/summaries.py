@@ -8,9 +8,10 @@ THREADS, LEVELS, MAX_KEPT = 2, (0.05, 0.5, 0.95), 2**23
 
 
 def split(particles, most):
-    """The number of blocks for each thread, and their size."""
+    """The number of blocks for each thread, and their size. XLA is several times slower on some odd sizes."""
     blocks = math.ceil(particles / THREADS / most)
-    return blocks, particles // THREADS // blocks
+    size = particles // THREADS // blocks
+    return blocks, size - size % 16 if size > 4096 else size
 
 
 def kept_blocks(values, size):
