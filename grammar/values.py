@@ -163,7 +163,7 @@ class _Row:
 
     __slots__ = ("_columns", "_row")
 
-    def __init__(self, columns: Sequence[tuple[Keyword, Sequence[Value]]], row: int) -> None:
+    def __init__(self, columns: Sequence[tuple[Keyword, Seq]], row: int) -> None:
         self._columns, self._row = columns, row
 
     def __len__(self) -> int:
@@ -171,21 +171,18 @@ class _Row:
 
     def __getitem__(self, at: int | slice) -> Any:
         if isinstance(at, slice):
-            return [(key, cells[self._row]) for key, cells in self._columns[at]]
+            return [(key, cells.at(self._row)) for key, cells in self._columns[at]]
         key, cells = self._columns[at]
-        return key, cells[self._row]
+        return key, cells.at(self._row)
 
 
-def row_maps(keys: Sequence[Keyword], columns: Sequence[Seq], size: int) -> list[Map]:
-    """They share the columns and one index of the keys, since a million of their own would take gigabytes."""
-    first = Map(zip(keys, map(list, columns), strict=True))
-    entries, maps = first.entries(), []
-    for row in range(size):
-        each: Any = object.__new__(Map)
-        each._log, each._writes = _Row(entries, row), first._writes
-        each._version = each.size = first.size
-        maps.append(each)
-    return maps
+def row_of(table: Map, row: int) -> Map:
+    """Of a new map of columns. Rows share its index of the keys, since a million of their own would take gigabytes."""
+    each: Any = object.__new__(Map)
+    each._log, each._writes = _Row(table._log, row), table._writes
+    each._version = each.size = table.size
+    made: Map = each
+    return made
 
 
 def set_of(members: Iterable[Value]) -> Set:

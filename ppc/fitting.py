@@ -11,6 +11,7 @@ import numpy as np
 
 from ppc.compiler.fitting.cases import in_sequence
 from ppc.compiler.fitting.evidence import END_CASE, NoClosedForm, trace_evidence
+from ppc.compiler.llvm import jit
 from ppc.compiler.native.density import Density
 from ppc.compiler.planner import summation_of
 from ppc.compiler.tracing.gradient import gradient
@@ -24,17 +25,17 @@ from ppc.grammar.reader import read
 from ppc.grammar.text import pr_str
 from ppc.grammar.toplevel import code_in, top_level
 from ppc.grammar.values import Keyword, Value, vector
-from ppc.inputs.conversion import from_python, size_of
+from ppc.inputs.conversion import from_python
 from ppc.outputs.report import Fit
 from ppc.runtime.coercion import is_number
 from ppc.runtime.context import Context
 from ppc.runtime.delayed.machine import always
 from ppc.runtime.inference.engine import Interpreter
-from ppc.runtime.maximising import Maximum, Objective, maximise
+from ppc.runtime.maximising import Maximum, maximise
 from ppc.runtime.ops import Unknown
 from ppc.runtime.population import Array
+from ppc.runtime.stores import size_of
 
-_LANES = 2  # the optimiser asks about one point at a time
 _DIGITS = 8  # by default; more would only show the optimiser's last steps
 _NO_LOSS = 1e-11  # of the log evidence
 
@@ -47,7 +48,7 @@ def fit(queries: Sequence[ir.Query], context: Context, source: Source, digits: i
     parameters = _Parameters(source, span)
     evidence = _Evidence(queries, context, parameters)
     start = np.array(parameters.start)
-    if evidence(start, rejects=False)[0] == -math.inf:
+    if evidence(start, rejects=False) == -math.inf:
         raise _impossibility(queries, context, parameters)
     if not len(start):
         raise Error("there is nothing to fit: with this data, the program never comes to a param's number", span)
@@ -57,11 +58,11 @@ def fit(queries: Sequence[ir.Query], context: Context, source: Source, digits: i
         if min(start[row].min(), best[row].min()) >= 0 < best[row].sum():
             scaled = best.copy()
             scaled[row] = best[row] / best[row].sum() * start[row].sum()
-            best = scaled if abs(evidence(scaled)[0] - found.value) < _NO_LOSS * (1 + abs(found.value)) else best
+            best = scaled if abs(evidence(scaled) - found.value) < _NO_LOSS * (1 + abs(found.value)) else best
     point = _rounded(best, start, digits or _DIGITS)
-    if not digits and not evidence(point)[0] > found.value - _NO_LOSS * (1 + abs(found.value)):
+    if not digits and not evidence(point) > found.value - _NO_LOSS * (1 + abs(found.value)):
         point = best
-    log_evidence = evidence(point)[0]
+    log_evidence = evidence(point)
     warnings = [] if log_evidence > -math.inf else ["the rounded values are not allowed; give more --digits"]
     if found.doubt:
         warnings.append(found.doubt + ("" if found.culprit is None else f" (see :{parameters.owners[found.culprit]})"))
@@ -81,7 +82,7 @@ def _impossibility(queries: Sequence[ir.Query], context: Context, parameters: "_
     """Names the first case, and the place in it, that the starting values cannot give."""
 
     def is_impossible(last: int) -> bool:
-        return _Evidence(queries[: last + 1], context, parameters)(np.array(parameters.start))[0] == -math.inf
+        return _Evidence(queries[: last + 1], context, parameters)(np.array(parameters.start)) == -math.inf
 
     first = bisect_left(range(len(queries) - 1), True, key=is_impossible)
     error = Interpreter(queries[first].body, context, always).impossibility()
@@ -89,21 +90,23 @@ def _impossibility(queries: Sequence[ir.Query], context: Context, parameters: "_
     return Error(f"{case} impossible at the params' starting values: {error.message}", error.span or queries[0].span)
 
 
-def _maximise_with_ties(evidence: Objective, start: Array, pairs: Iterable[tuple[int, int, float]]) -> Maximum:
+def _maximise_with_ties(evidence: "_Evidence", start: Array, pairs: Iterable[tuple[int, int, float]]) -> Maximum:
     """Two numbers move as one if the program allows only that, as it does across a covariance's diagonal."""
     leaders = np.arange(len(start))
     for above, below, scale in pairs:
         alone, together = start.copy(), start.copy()
         together[[above, below]] = alone[above] = start[above] + 1e-4 * scale
-        if evidence(alone)[0] == -math.inf < evidence(together)[0]:
+        if evidence(alone) == -math.inf < evidence(together):
             leaders[below] = above
     free, places = np.unique(leaders, return_inverse=True)
 
-    def objective(point: Array) -> tuple[float, Array]:
-        value, slopes = evidence(point[places])
-        return value, np.bincount(places, slopes).astype(float)
+    def heights(points: Array) -> tuple[Array, Array]:
+        values, slopes = evidence.heights(points[places])
+        gradients = np.zeros(points.shape)
+        np.add.at(gradients, places, slopes)
+        return values, gradients
 
-    point, value, doubt, culprit = maximise(objective, start[free])
+    point, value, doubt, culprit = maximise(heights, start[free])
     return Maximum(point[places], value, doubt, None if culprit is None else int(free[culprit]))
 
 
@@ -142,16 +145,20 @@ class _Evidence:
                 obstacle.message += f" (it cannot be summed out, as {summation.reason})"
             raise
         gradient(root)
-        self._kernels.append(Density(root, self._context.max_turns, lanes=_LANES))
+        self._kernels.append(Density(root, self._context.max_turns, lanes=jit.host().lanes // 2))
         self._constant += whole.log_evidence
 
-    def __call__(self, point: Array, rejects: bool = True) -> tuple[float, Array]:
+    def __call__(self, point: Array, rejects: bool = True) -> float:
+        return float(self.heights(point[:, None], rejects)[0][0])
+
+    def heights(self, points: Array, rejects: bool = True) -> tuple[Array, Array]:
+        """A kernel's vectors fill one register, so a few points take no longer than one."""
         try:
-            parts = [kernel(point[:, None], rejects=rejects) for kernel in self._kernels]
+            parts = [kernel(points, rejects=rejects) for kernel in self._kernels]
         except Unknown:
             raise Error("this program cannot be fitted: its loops remember too many numbers", self._span) from None
-        slopes = np.sum([part.gradients[:, 0] for part in parts], axis=0)
-        return self._constant + sum(float(part.log_weights[0]) for part in parts), slopes
+        values, gradients = zip(*[(part.log_weights, part.gradients) for part in parts], strict=True)
+        return self._constant + np.sum(values, axis=0), np.sum(gradients, axis=0)
 
 
 class _Parameters:

@@ -1,7 +1,8 @@
 """Finds a local maximum of a log evidence, with no bounds or scales declared.
 
-Each round probes along every axis, which finds the scales and escapes plateaus, and then runs L-BFGS in coordinates
-that keep it inside the walls. It has converged when neither that nor a start from nearby gains anything.
+A concave hill is left to Newton's method. Otherwise each round probes along every axis, which finds the scales and
+escapes plateaus, and then runs L-BFGS in coordinates that keep it inside the walls. It has converged when neither that
+nor a start from nearby gains anything.
 Probes rescue a badly scaled start but are greedy, so there are two searches: one begins with them, and one does not.
 """
 
@@ -13,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ppc.runtime.newton import Heights, summit
 from ppc.runtime.population import Array
 
 Objective = Callable[[Array], tuple[float, Array]]  # the value, which is -inf at a rejected point, and the gradient
@@ -49,9 +51,16 @@ class _Point(NamedTuple):
     has_overflowed: bool = False
 
 
-def maximise(objective: Objective, start: Array) -> Maximum:
-    """The objective must be finite at the start."""
+def maximise(heights: Heights, start: Array) -> Maximum:
+    """The height must be finite at the start."""
+
+    def objective(point: Array) -> tuple[float, Array]:
+        values, gradients = heights(point[:, None])
+        return float(values[0]), gradients[:, 0]
+
     with np.errstate(all="ignore"):
+        if found := summit(heights, start):
+            return Maximum(*found)
         search = _Search(objective, np.array(start, float))
         best = _better(search.run(True), _Search(objective, search.start.x).run(False))
         for _ in range(_SCATTERED_STARTS * search.is_symmetric):

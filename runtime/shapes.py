@@ -6,6 +6,7 @@ from typing import Any
 
 from ppc.grammar.values import Keyed, Keyword, Map, Seq, Set, Value, identity
 from ppc.runtime.ops import INT_LIMIT, Kind, Varying
+from ppc.runtime.stores import is_plain
 from ppc.runtime.values import ABSENT, Choice, Composite, Memo, Quotient, Window, chosen, ratio
 
 Rebuild = Callable[[Sequence[Value]], Value]
@@ -93,7 +94,7 @@ def is_leaf(value: Value) -> bool:
 
 def _inner(value: Value) -> Sequence[Value]:
     """The parts, unless they are all plain atoms, as in most data."""
-    inner = () if type(value) is Seq and value.is_packed else parts(value)
+    inner = () if type(value) is Seq and is_plain(value) else parts(value)
     return () if len(inner) > 8 and _ATOMS.issuperset(map(type, inner)) else inner
 
 

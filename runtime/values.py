@@ -11,6 +11,7 @@ from ppc.grammar.errors import Error
 from ppc.grammar.text import pr_str
 from ppc.grammar.values import Char, Keyed, Keyword, Map, Seq, Set, Symbol, Value
 from ppc.runtime.ops import Num, Undecided, Unknown, Varying
+from ppc.runtime.stores import is_plain
 
 _DESCRIPTION_WIDTH = 60
 _LITERAL_TYPES = frozenset([int, float, bool, str, Fraction, Keyword, Symbol, Char, type(None)])
@@ -207,7 +208,7 @@ def is_data(value: Value) -> bool:
     while waiting:
         part = waiting.pop()
         if isinstance(part, Seq):
-            waiting += () if part.is_packed or _LITERAL_TYPES.issuperset(map(type, part)) else part
+            waiting += () if is_plain(part) or _LITERAL_TYPES.issuperset(map(type, part)) else part
         elif type(part) in (Map, Set):
             waiting += [each for entry in part.entries() for each in entry]
         elif type(part) not in _LITERAL_TYPES:

@@ -98,6 +98,21 @@ def test_conjugate_variables_are_integrated():
     assert found.log_evidence == pytest.approx(-best.fun)
 
 
+@pytest.mark.parametrize("scales", [(1, 1, 1), (1e-3, 1, 1e4)])
+def test_a_concave_fit_needs_no_search(scales, monkeypatch):
+    monkeypatch.delattr("ppc.runtime.maximising._Search")
+    generator = np.random.default_rng(0)
+    design = np.column_stack([np.ones(500), generator.normal(size=(500, 2))])
+    counts = generator.poisson(np.exp(design @ [5, 0.5, -0.3]))
+    best = optimize.root(lambda w: design.T @ (counts - np.exp(design @ w)), [5, 0.5, -0.3], tol=1e-13).x
+    text = (
+        "(defquery q [X ys] (doseq [[x y] (map vector X ys)] (observe (poisson (exp (dot x (param :w [0 0 0])))) y)))"
+    )
+    found = fit(text, {"X": design * scales, "ys": counts})
+    assert found.values["w"] == pytest.approx(best / scales, rel=1e-7)
+    assert found.log_evidence == pytest.approx(stats.poisson.logpmf(counts, np.exp(design @ best)).sum())
+
+
 def test_a_symmetric_start_is_left():
     noise = np.random.default_rng(3)
     ys = noise.choice([-5, 0, 7], 2000, p=[0.2, 0.3, 0.5]) + noise.normal(size=2000)

@@ -1,6 +1,6 @@
 """Two ways in which a trace makes one value of many: by conditions, and by an index."""
 
-from array import array
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -16,7 +16,8 @@ from ppc.compiler.tracing.terms import Input, Lookup, Pick, Read, Row, Scope, Te
 from ppc.grammar.values import Keyword, Map, Seq, Value, seq
 from ppc.runtime import ops, shapes
 from ppc.runtime.merging import Merger
-from ppc.runtime.ops import INT_LIMIT, Kind, Num, Varying
+from ppc.runtime.ops import INT_LIMIT, Kind, Num, Varying, kind_of
+from ppc.runtime.stores import Matrix, columns_of, numbers_in
 from ppc.runtime.values import Choice, Window, chosen
 
 _MAX_SEPARATE_COLUMNS = 64  # longer rows of a table are laid end to end
@@ -49,11 +50,24 @@ class Table(Merger[Sequence[int]]):
 
     def __post_init__(self) -> None:
         self._columns: set[int] = set()
-        items = self.items
-        if isinstance(items.store, array) and items.step == 1:
-            self.template = self._column(np.frombuffer(items.store)[items.start : items.start + items.size], Kind.FLOAT)
-        else:
-            self.template = self.merge(range(items.size), list(zip(range(items.size))), list(items))
+        self.template = self._merged(self.items)
+
+    def _merged(self, items: Seq) -> Value:
+        """Data that are in arrays or columns already need not be looked at."""
+        numbers = numbers_in(items)
+        first: Value = items.at(0) if items.size else None
+        if numbers is not None and numbers.ndim == 1 and items.size:
+            column = self._column(np.ascontiguousarray(numbers, float), kind := kind_of(first))
+            low, high = column.bounds or (-math.inf, math.inf)
+            if kind is Kind.FLOAT or max(-low, high) < INT_LIMIT:
+                return first if low == high else column
+        if isinstance(store := items.store, Matrix) and items.size > 1 and store.width > self.widest_row(first):
+            starts = (items.start + items.step * np.arange(float(items.size))) * store.width
+            return Window(store.flat, self._column(starts, Kind.INT), store.width, True)
+        is_narrow = isinstance(first, Map) or (isinstance(first, Seq) and first.size <= self.widest_row(first))
+        if is_narrow and (columns := columns_of(items)) and len(columns) == first.size:
+            return shapes.with_parts(first, list(map(self._merged, columns)))
+        return self.merge(range(items.size), list(zip(range(items.size))), list(items))
 
     def at(self, index: Term) -> Value:
         return shapes.map_leaves(

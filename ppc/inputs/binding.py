@@ -9,8 +9,8 @@ from ppc.grammar.errors import Error, Source, Span
 from ppc.grammar.queries import Selected
 from ppc.grammar.reader import read
 from ppc.grammar.values import Value
-from ppc.inputs.conversion import size_of
 from ppc.runtime.context import Context
+from ppc.runtime.stores import size_of
 from ppc.runtime.values import is_data
 
 Bindings = list[tuple[ir.Var | None, ir.Node]]

@@ -4,53 +4,24 @@ import datetime
 import math
 import sys
 from array import array
-from collections.abc import Callable, Iterable, Mapping, Sequence, ValuesView
+from collections.abc import Callable, Mapping, Sequence, ValuesView
 from collections.abc import Set as AbstractSet
 from decimal import Decimal
-from fractions import Fraction
-from functools import cached_property, partial
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ppc.grammar.errors import Error
-from ppc.grammar.values import Char, Keyed, Keyword, Map, Seq, Symbol, Value, row_maps, set_of, vector
+from ppc.grammar.values import Char, Keyed, Keyword, Map, Seq, Symbol, Value, set_of, vector
+from ppc.runtime.stores import ATOMS, Atoms, Matrix, Numbers, RowMaps, whole
 
 Mask = NDArray[np.bool_]
 
 _MIN_PACKED = 100
 _MAX_EXACT = 2**53
-_ATOMS = frozenset([float, int, bool, str, type(None), Fraction])
-
-
-class Deferred(Sequence[Value]):
-    """A store whose items stay in arrays until one is needed as a Python object. They hold `inner` items in all."""
-
-    def __init__(self, size: int, make: Callable[[], list[Value]], inner: int = 0) -> None:
-        self._size, self._make, self.inner = size, make, inner
-
-    @cached_property
-    def _items(self) -> list[Value]:
-        return self._make()
-
-    def __len__(self) -> int:
-        return self._size
-
-    def __getitem__(self, index: Any) -> Any:
-        return self._items[index]
-
-
-class RowMaps(Deferred):
-    """The store of a table's rows, which stay in columns until one is needed as a map."""
-
-    def __init__(self, names: Sequence[str], columns: Sequence[Seq], size: int) -> None:
-        super().__init__(size, partial(row_maps, [Keyword(name) for name in names], columns, size), size_of(columns))
-        self.names, self.columns = names, columns
-
-
-def whole(store: Sequence[Value]) -> Seq:
-    return Seq(store, True, 0, len(store), 1)
 
 
 def from_array(items: NDArray[Any], missing: Mask | None = None) -> Seq:
@@ -62,11 +33,13 @@ def from_array(items: NDArray[Any], missing: Mask | None = None) -> Seq:
             packed = array("d")
             packed.frombytes(items.view(np.uint8).data)
             return whole(packed)
+    elif items.dtype.kind in "iub" and len(items) > _MIN_PACKED and (missing is None or not missing.any()):
+        return whole(Numbers(items))
     return deferred(len(items), partial(_boxed, items, missing))
 
 
 def deferred(size: int, make: Callable[[], list[Value]]) -> Seq:
-    return whole(Deferred(size, make) if size > _MIN_PACKED else make())
+    return whole(Atoms(size, make) if size > _MIN_PACKED else make())
 
 
 def _boxed(items: NDArray[Any], missing: Mask | None) -> list[Value]:
@@ -92,7 +65,7 @@ def frame_columns(frame: Any) -> list[tuple[str, object]]:
 
 def from_python(value: object) -> Value:
     """Lists and arrays become vectors, a dictionary's string keys keywords, and a data frame row maps."""
-    if type(value) in _ATOMS or isinstance(value, Seq | Keyed | Keyword | Symbol | Char):
+    if type(value) in ATOMS or isinstance(value, Seq | Keyed | Keyword | Symbol | Char):
         return None if value != value else value
     if isinstance(value, list | tuple | range):
         return _from_list(value)
@@ -118,7 +91,11 @@ def _from_list(items: Sequence[Any]) -> Seq:
     types = set(map(type, items))
     if len(items) > _MIN_PACKED and types <= {float, np.float64}:
         return from_array(np.array(items))
-    if not types <= _ATOMS:
+    if len(items) > _MIN_PACKED and types == {list} and len(set(map(len, items))) == 1:
+        flat = list(chain.from_iterable(items))
+        if ATOMS.issuperset(map(type, flat)):
+            return whole(Matrix(_from_list(flat), len(items), len(items[0])))
+    if not types <= ATOMS:
         return vector([from_python(item) for item in items])
     return vector([item if item == item else None for item in items] if float in types else items)
 
@@ -135,18 +112,13 @@ def _from_numpy(items: NDArray[Any]) -> Value:
             np.asarray(items).flatten(), np.ma.getmaskarray(items).flatten() if hasattr(items, "mask") else None
         )
         for axis in range(items.ndim - 1, 0, -1):
-            size = math.prod(items.shape[:axis])
-            flat = whole(Deferred(size, partial(_rows, flat.store, size, items.shape[axis]), size_of([flat])))
+            flat = whole(Matrix(flat, math.prod(items.shape[:axis]), items.shape[axis]))
         return flat
     if items.dtype.kind == "M" and items.ndim == 1:
         return from_array(np.datetime_as_string(items, "auto"), np.isnat(items))
     if items.dtype.kind in "mM":
         raise Error(f"a {items.dtype} array cannot be data; give numbers, in the unit that the model uses")
     return _from_list(items.tolist())
-
-
-def _rows(store: Sequence[Value], size: int, width: int) -> list[Seq]:
-    return [whole(store[row * width : (row + 1) * width]) for row in range(size)]
 
 
 def _from_other(value: Any) -> Value:
@@ -185,19 +157,3 @@ def _from_pandas(series: Any) -> Value:
         plain = series.dtype.numpy_dtype
         return from_array(series.to_numpy(plain, copy=True, na_value=plain.type(0)), np.array(series.isna()))
     return _from_list(np.where(series.isna(), np.array(None), np.asarray(series.astype(object))).tolist())
-
-
-def size_of(values: Iterable[Value]) -> int:
-    """How many items there are, at all depths."""
-    size, waiting = 0, list(values)
-    while waiting:
-        value = waiting.pop()
-        if isinstance(value, Seq) and value.is_packed:
-            size += value.size
-        elif isinstance(value, Seq) and isinstance(value.store, Deferred):
-            size += value.size + value.store.inner
-        elif isinstance(value, Seq | Keyed):
-            items = list(value) if isinstance(value, Seq) else [item for _, item in value.entries()]
-            size += len(items)
-            waiting += () if _ATOMS.issuperset(map(type, items)) else items
-    return size

@@ -14,10 +14,11 @@ from ppc.grammar.errors import Error, Source, counted, listed
 from ppc.grammar.values import Keyword, Map, Seq, Value
 from ppc.inputs.celltypes import MISSING
 from ppc.inputs.columns import Sheet
-from ppc.inputs.conversion import RowMaps, frame_columns, from_python, is_frame, whole
+from ppc.inputs.conversion import frame_columns, from_python, is_frame
 from ppc.inputs.names import Matcher, with_near_match
 from ppc.inputs.notations import read_edn, read_json
 from ppc.inputs.respelling import Respeller
+from ppc.runtime.stores import RowMaps, whole
 
 
 class Frame(Protocol):

@@ -5,15 +5,15 @@ from functools import cached_property
 
 from ppc.grammar.errors import listed
 from ppc.grammar.values import Keyword, Map, Seq, Value
-from ppc.inputs.conversion import Deferred, RowMaps
 from ppc.inputs.names import Matcher, with_near_match
+from ppc.runtime.stores import RowMaps, is_plain
 
 _MAX_COMPARED = 200  # keys; a map with more is a lookup table
 
 
 def _items(value: Seq) -> Sequence[Value]:
     """Those that are Python objects already. The others are numbers, text or a table's rows."""
-    return () if value.is_packed or isinstance(value.store, Deferred) else list(value)
+    return () if is_plain(value) else list(value)
 
 
 def _labels(values: Iterable[Value]) -> Iterator[str]:

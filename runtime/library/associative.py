@@ -10,6 +10,7 @@ from ppc.runtime.distributions import Dist
 from ppc.runtime.library.declare import primitive, primitives
 from ppc.runtime.library.sequences import nth
 from ppc.runtime.ops import Num, Varying
+from ppc.runtime.stores import RowMaps, Zipped, columns_of
 from ppc.runtime.values import Primitive, Window, describe, is_data, item
 
 _MAX_COMPARED_KEYS, _MIN_ROWS = 64, 100
@@ -107,6 +108,9 @@ def _column(function: Value, rows: Value) -> Seq | None:
         return _applied(function, [*others, rows])
     if others or rows.is_packed:
         return None
+    if type(function) is Keyword and type(rows.store) is RowMaps and (columns := columns_of(rows)):
+        named = Map(zip(map(Keyword, rows.store.names), columns, strict=True))
+        return named.get(function) or seq([None] * rows.size)
     if type(function) is Keyword and set(map(type, rows)) == {Map}:
         return seq([row.get(function) for row in rows])
     position = _POSITIONS.get(function.name) if type(function) is Primitive else None
@@ -120,6 +124,8 @@ def _applied(function: Primitive, colls: list[Value]) -> Seq | None:
         return None
     if function.name in ("vector", "list"):
         is_vector = function.name == "vector"
+        if all(map(is_data, colls)):
+            return Seq(store := Zipped(colls, is_vector), False, 0, len(store), 1)
         return seq([Seq(row, is_vector, 0, len(colls), 1) for row in map(list, zip(*colls, strict=False))])
     try:
         return seq(map(function.run, *colls)) if all(map(is_data, colls)) else None

@@ -17,6 +17,7 @@ from ppc.runtime.library.declare import Function, primitives
 from ppc.runtime.library.sequences import allowed, flatten, nth
 from ppc.runtime.ops import Num, Varying
 from ppc.runtime.population import Array
+from ppc.runtime.stores import numbers_in
 from ppc.runtime.values import Window
 
 _MIN_PACKED = 16  # shorter vectors are quicker as lists
@@ -26,8 +27,8 @@ def as_array(value: Value, *, floats_only: bool = True) -> Array | None:
     """A vector or matrix of constants as an array, which must not be changed."""
     if type(value) is not Seq or not value.size:
         return None
-    if type(store := value.store) is array and store.typecode == "d" and value.step == 1:
-        return np.frombuffer(store, float, value.size, value.start * store.itemsize)
+    if (numbers := numbers_in(value)) is not None and numbers.size and numbers.dtype.kind != "b":
+        return np.asarray(numbers, float) if numbers.dtype.kind == "f" or not floats_only else None
     if type(value.at(0)) is Seq:
         rows = [as_array(row, floats_only=floats_only) for row in value]
         shapes = {None if row is None else row.shape for row in rows}
