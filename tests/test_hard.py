@@ -59,6 +59,23 @@ def test_a_hierarchical_logistic_regression():
     assert_right(result, **on_grid(log_density, mu=(-1.5, 3, 24), tau=(0, 3, 30), b=(-0.2, 2.4, 16)))
 
 
+@pytest.mark.parametrize(("groups", "seed"), [(300, 1), *[pytest.param(1000, seed, marks=pytest.mark.thorough) for seed in (1, 2)]])  # fmt: skip
+def test_hundreds_of_groups(groups, seed):
+    generator = np.random.default_rng(1)
+    cures = generator.binomial(40, expit(generator.normal(0.3, 1, groups)))
+    model = ppc.compile("""(defquery q [cures]
+        (let [centre (sample (normal 0 1.5)) spread (sample (half-normal 1))]
+          (doseq [n cures] (observe (binomial 40 (/ 1 (+ 1 (exp (- (sample (normal centre spread))))))) n))
+          {:centre centre :spread spread}))""", data={"cures": cures})  # fmt: skip
+    (centres, spreads), effects = np.mgrid[-0.2:0.8:0.02, 0.6:1.4:0.02], np.arange(-8, 8, 0.1)
+    chances = 0.1 * stats.norm.pdf(effects, centres[..., None], spreads[..., None])
+    logs = np.log(chances @ stats.binom.pmf(cures, 40, expit(effects)[:, None])).sum(-1)
+    logs += stats.norm.logpdf(centres, 0, 1.5) + stats.halfnorm.logpdf(spreads) + 2 * np.log(0.02)
+    weights = np.exp(logs - logsumexp(logs))
+    result = model.run(seed=seed, ess=1_000)
+    assert_right(result, logsumexp(logs), centre=(weights * centres).sum(), spread=(weights * spreads).sum())
+
+
 def test_a_funnel():
     ys = np.array([0.3, -0.2, 0.1, 0.4, -0.5, 0.0, 0.2, -0.1, 0.6])
     text = """(let [v (sample (normal 0 3))]
@@ -244,7 +261,7 @@ def test_a_bridge_counts_centred_coordinates():
 
 
 def test_too_many_dimensions_give_an_answer_but_no_evidence():
-    body = "(last (map #(let [x (sample (normal 0 30))] (observe (normal x 0.1) %) x) (repeat 400 1)))"
+    body = "(last (map #(let [x (sample (normal 0 30))] (observe (normal x 0.1) %) x) (repeat 1300 1)))"
     result = run(body, opt="none", method="tempered", particles=64)
     assert result.reliable and np.isnan(result.log_evidence) and "not estimated" in str(result)
     assert_near(result["result"].mean, result["result"].mcse, 1.0)

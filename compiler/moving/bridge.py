@@ -8,7 +8,7 @@ import numpy as np
 from ppc.runtime.population import Array
 from ppc.runtime.traces.fits import Fit
 
-MAX_DIMENSIONS = 300
+MAX_DIMENSIONS = 1_200
 _DRAWS_PER_DIMENSION = 40  # fewer would fit the correlations mostly to noise
 _SMALL_ERROR, _MAX_ERROR = 0.02, 0.15  # beyond the second, the laws overlap too little for the error to be believed
 _ITERATIONS, _SETTLED = 20, 1e-9

@@ -42,7 +42,7 @@ class Smooth:
         self._analysis = Analysis(root, [machine.rows], (), None)
         if self._analysis.varies(machine.rows, root):
             raise Unsupported("the number of its draws varies")
-        self.is_sequential = machine.draws_after_weights()
+        self.is_sequential = machine.is_sequential(self._analysis.live.terms.values())
         self.dimensions, self.cost = self._sizes()
 
     def _sizes(self) -> tuple[int, float]:

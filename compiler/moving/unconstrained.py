@@ -4,7 +4,7 @@ A draw is `centre + spread * coordinate`, through its link, and a weight makes u
 host can also centre a coordinate: it is then the linked number itself, and the kernel adds its first law.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ppc.compiler.moving.links import link_of
 from ppc.compiler.native.folding import Folding
 from ppc.compiler.tracing.liveness import Liveness, statements_in
-from ppc.compiler.tracing.terms import Add, Input, Slot, Statement, Store, Term, Weigh
+from ppc.compiler.tracing.terms import Add, Input, Read, Slot, Statement, Store, Term, Weigh
 from ppc.grammar import ir
 from ppc.grammar.values import Value
 from ppc.runtime import ops
@@ -135,13 +135,15 @@ class Unconstrained(Folding):
                 waiting += term.args
         return False
 
-    def draws_after_weights(self) -> bool:
-        """Whether a particle filter could resample on the way."""
+    def is_sequential(self, live: Iterable[Term]) -> bool:
+        """Whether a particle filter could gain by resampling on the way. It cannot among many separate groups."""
         kinds = [(scope, type(each)) for scope, each in statements_in(self.root) if type(each) in (Weigh, Add)]
-        first = next((at for at, (_, kind) in enumerate(kinds) if kind is Weigh), len(kinds))
         weighing = {loop for scope, kind in kinds if kind is Weigh for loop in scope.outward() if loop.parent}
-        last = max((at for at, (_, kind) in enumerate(kinds) if kind is Weigh), default=0)
-        return any(kind is Add and (first < at < last or scope in weighing) for at, (scope, kind) in enumerate(kinds))
+        if drawing := {loop for scope, kind in kinds if kind is Add for loop in scope.outward()} & weighing:
+            carried = (term.op if isinstance(term, Read) else term for term in live if term.is_random)
+            return any(isinstance(each, Slot) and each.scope in drawing for each in carried)
+        weights = [at for at, (_, kind) in enumerate(kinds) if kind is Weigh]
+        return bool(weights) and any(kind is Add for _, kind in kinds[weights[0] : weights[-1]])
 
     def idle_sites(self) -> frozenset[ir.Node]:
         """Those whose draws no weight depends on."""

@@ -33,6 +33,9 @@ _MAX_MOVES, _MAX_STEPS = 12, 2_000
 _ENOUGH_FAMILIES, _MAX_DRIFT = 14, 4.5
 _ESS_OF_AGREEING_CHAINS = 400
 _SWEEPS_AT_A_GIVEN_SIZE, _SWEEPS_TO_FORGET = 4, 30
+_SWEEPS_TO_BURN_IN, _FORGETTINGS_TO_BURN_IN = 60, 3
+_DIMENSIONS_TO_SHAPE = 200  # in more, the usual population is too small to show correlations
+_HOPELESS = 50  # in logs
 _MORE_FOR_A_TAIL = 6  # one that looks heavy in a small sample may end in a larger one
 _MAX_MISSED_SHARE, _MISSED_BY_LUCK = 0.01, 15  # the second is in particles
 
@@ -172,6 +175,7 @@ class _Run:
         self.is_chains = size < _LEAST_WITH_FAMILIES
         self.layout = Layout(size, _ISLANDS_OF_CHAINS if self.is_chains else 1, GROUPS)
         self._points = self.walkers if isinstance(self.walkers, Points) and not self.is_chains else None
+        self._is_vast = self._points is not None and len(self._points.positions) > _DIMENSIONS_TO_SHAPE
         self.families = Families(self.layout.group_starts, size, self._points.positions if self._points else None)
         self.log_weights = np.zeros(size)
         self.steps = 0
@@ -193,6 +197,8 @@ class _Run:
             self._resample()
             memory = self._mix(power, 1 if is_late else 3 if self.is_chains else _MAX_MOVES)
             self._test_memory()
+            if self._is_vast and self._drifts[-1] > _MAX_DRIFT:
+                self._thin()
             is_fresh = max(memory, self.families.memory) < _FAINT_MEMORY
             self._report(round(-1000 / math.log(power / math.e)), 2000)
         self._settle()
@@ -231,13 +237,14 @@ class _Run:
             self._thin()
 
     def _thin(self) -> None:
-        """Back to the usual size, when more particles would only be more copies of the same few."""
-        if self.size > USUAL_SIZE and not self.request.particles:
-            kept = ((np.arange(USUAL_SIZE) + self.generator.random()) * (self.size / USUAL_SIZE)).astype(np.intp)
+        """To fewer particles, when more would only be copies of the same few, or will be treated as chains."""
+        size = _LEAST_WITH_FAMILIES if self._is_vast else USUAL_SIZE
+        if self.size > size and not self.request.particles:
+            kept = ((np.arange(size) + self.generator.random()) * (self.size / size)).astype(np.intp)
             self.walkers.select(kept)
             self.families.follow(kept)
             self.log_weights = self.log_weights[kept]
-            self.size, self.layout = USUAL_SIZE, Layout(USUAL_SIZE, 1, GROUPS)
+            self.size, self.layout = size, Layout(size, 1, GROUPS)
 
     def _mix(self, power: float, most: int) -> float:
         """Move until the particles have forgotten their likelihoods, or forget no more, and have stopped drifting.
@@ -270,6 +277,10 @@ class _Run:
             self.request.progress("tempered", done, total)
 
     @property
+    def _has_collapsed(self) -> bool:
+        return self._fewest < self.size / 16
+
+    @property
     def has_families(self) -> bool:
         return not self.has_lagged and self.families.fewest(self.log_weights) >= MIN_GROUPS
 
@@ -281,13 +292,35 @@ class _Run:
             return 1.0
         return max(2.0, min(30 / kept, 8.0), 40 * self.steps / self.size)
 
+    def _replace_strays(self) -> None:
+        """A chain that is far below the best island, both in its weight and in its likelihood, may never get out."""
+        logs, top = self.walkers.log_likelihoods, self.log_weights.max()
+        is_stray = (self.log_weights < top - _HOPELESS) & (logs < logs[self.log_weights == top].min() - _HOPELESS)
+        if is_stray.any():
+            ancestors = np.arange(self.size)
+            ancestors[is_stray] = self.generator.choice(ancestors[~is_stray], is_stray.sum())
+            self.walkers.select(ancestors)
+
+    def _burn_in(self) -> None:
+        """Move until the particles have forgotten their kin. If many differ, their places can show when that is."""
+        walkers, began, forgettings = self.walkers, self.walkers.work, 0
+        points = None if self._has_collapsed else self._points
+        past = Families(self.layout.group_starts, self.size, points.positions if points else None)
+        for _ in range(_SWEEPS_TO_BURN_IN):
+            if forgettings == _FORGETTINGS_TO_BURN_IN or walkers.work - began >= self.budget / 8:
+                break
+            walkers.move(1.0)
+            if points:
+                past.test_memory(points.positions)
+                forgettings += past.memory == 0
+
     def sample(self, wanted: float) -> Posterior:
-        walkers, began = self.walkers, self.walkers.work
+        walkers = self.walkers
         if not self.has_families:
             self._thin()
-        for _ in range(0 if self.has_families and self._fewest >= self.size / 16 else 60):  # to forget their kin
-            if walkers.work - began < self.budget / 8:
-                walkers.move(1.0)
+            self._replace_strays()
+        if not self.has_families or self._has_collapsed:
+            self._burn_in()
         summary, batches, began = Summary(), count(), walkers.work
         most_wanted = wanted * _MORE_FOR_A_TAIL**2
         done, sweeps = 0, _SWEEPS_AT_A_GIVEN_SIZE if self.request.particles else math.ceil(wanted / self.size)
