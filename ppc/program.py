@@ -28,7 +28,7 @@ from ppc.options import check_choice
 from ppc.outputs.report import Fit, Result, result_of
 from ppc.outputs.rows import Answers, one_by_one
 from ppc.runtime.delayed.machine import never
-from ppc.runtime.inference.diagnostics import besides_tails, with_closed_forms
+from ppc.runtime.inference.diagnostics import besides_tails, with_closed_forms, with_sds_checked
 from ppc.runtime.inference.draws import Masked
 from ppc.runtime.inference.engine import Interpreter
 from ppc.runtime.inference.request import DEFAULT_ESS, Request
@@ -140,7 +140,7 @@ class Program(Model):
         if posterior.source is None and not request.wants_map:
             posterior = replace(posterior, source=partial(self._fresh_draws, request, posterior.exact))
         seconds = {"read": self._seconds_to_read, "compile": compiled - began, "run": time.perf_counter() - compiled}
-        return result_of(posterior, self._query.name, request.seed, plan, seconds)
+        return result_of(with_sds_checked(posterior), self._query.name, request.seed, plan, seconds)
 
     @exclusive
     def _fresh_draws(

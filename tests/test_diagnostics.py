@@ -108,3 +108,15 @@ def test_an_sd_that_is_infinite_or_made_by_the_tail_is_owned(value):
 )
 def test_a_long_tail_whose_sd_a_sample_can_show(value):
     assert [run(value, **PLAIN, particles=60_000, seed=seed).warnings for seed in range(3)] == [[]] * 3
+
+
+@pytest.mark.parametrize("opt", ["auto", "none"])
+@pytest.mark.parametrize("draw", ["(normal 3 1)", "(gamma 2 1)"])
+@pytest.mark.parametrize("unit", [1e-200, 1e-140, 1e140, 1e200])
+def test_an_sd_is_right_or_owned_up_to_at_any_scale(unit, draw, opt):
+    plain, scaled = (run(f"(* {each} (sample {draw}))", opt=opt) for each in (1.0, unit))
+    assert scaled["result"].quantiles[0.95] / unit == pytest.approx(plain["result"].quantiles[0.95])
+    if 1e-150 < unit < 1e150:
+        assert scaled.reliable and scaled["result"].sd / unit == pytest.approx(plain["result"].sd)
+    else:
+        assert "change its unit" in scaled.warnings[-1]

@@ -1,5 +1,6 @@
 """Results that are still undrawn are summarised from their laws."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -8,6 +9,7 @@ from ppc.grammar.values import Seq, Value, vector
 from ppc.runtime import ops, shapes
 from ppc.runtime.coercion import floating
 from ppc.runtime.delayed.expressions import Affine, Delayed, Power
+from ppc.runtime.delayed.graph import Gaussian
 from ppc.runtime.delayed.machine import Delaying
 from ppc.runtime.distributions import Dist
 from ppc.runtime.distributions.continuous import beta, normal, student_t
@@ -17,6 +19,8 @@ from ppc.runtime.ops import Num, Unknown, kind_of
 from ppc.runtime.values import ABSENT, PREDICTIONS, Choice, Composite
 
 Report = Callable[[Delayed], Value]
+
+_LARGEST_SLOPE = 1e100  # so that its square, and that of its inverse, are numbers
 
 
 @dataclass(eq=False)
@@ -56,13 +60,15 @@ class Marginal(Composite):
 def marginal_of(machine: Delaying[Place], number: Delayed) -> Value:
     """A `Marginal`, or the number if it is known. It raises `Unknown` if the number must be drawn."""
     if isinstance(number, Affine):
-        law = machine.graph.resolved(machine.graph.marginal(machine.graph.resolved(number.as_law())))
-        if law.is_known:
-            return floating(law.offset)
-        if law.precision is None:
-            return Marginal(Dist(normal, (0, 1)), floating(law.offset), ops.sqrt(law.variance))
-        shape, rate = law.precision.law.dist.params
-        return Marginal(Dist(student_t, (2 * shape,)), floating(law.offset), ops.sqrt(law.variance * rate / shape))
+        law = machine.graph.resolved(number.as_law())
+        unit = max((abs(each) if type(each) is float else 1.0 for each in law.slopes.values()), default=1.0)
+        if 1 / _LARGEST_SLOPE < unit < _LARGEST_SLOPE or not 0 < unit < math.inf:
+            return _gaussian_marginal(machine, law)
+        slopes = {variable: slope / unit for variable, slope in law.slopes.items()}
+        found = _gaussian_marginal(machine, law._replace(offset=0.0, slopes=slopes))
+        if not isinstance(found, Marginal):
+            return law.offset + unit * found
+        return Marginal(found.dist, law.offset + unit * found.offset, unit * found.scale)
     assert isinstance(number, Power)
     dist, _, is_drawn = number.variable.law
     if is_drawn is not False or dist.family is wishart:
@@ -73,6 +79,16 @@ def marginal_of(machine: Delaying[Place], number: Delayed) -> Value:
             return 1.0
         dist = Dist(beta, (shapes_[at], sum(shapes_[:at]) + sum(shapes_[at + 1 :])))
     return Marginal(dist, 0.0, floating(number.scale), number.exponent)
+
+
+def _gaussian_marginal(machine: Delaying[Place], law: Gaussian) -> Value:
+    law = machine.graph.resolved(machine.graph.marginal(law))
+    if law.is_known:
+        return floating(law.offset)
+    if law.precision is None:
+        return Marginal(Dist(normal, (0, 1)), floating(law.offset), ops.sqrt(law.variance))
+    shape, rate = law.precision.law.dist.params
+    return Marginal(Dist(student_t, (2 * shape,)), floating(law.offset), ops.sqrt(law.variance * rate / shape))
 
 
 def with_predictions(machine: Delaying[Place], result: Value) -> Value:

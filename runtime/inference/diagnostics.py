@@ -12,6 +12,7 @@ from ppc.runtime.islands import GROUPS
 
 _REMEDY = "try --method tempered, or more --particles"
 _MAX_NAMED, _MAX_QUOTED = 3, 50
+_LEAST_SD = 1e-150
 
 
 def judged(posterior: Posterior, wanted_ess: float | None = None, interpreter: Interpreter | None = None) -> Posterior:
@@ -73,6 +74,23 @@ def heavy_tails(posterior: Posterior) -> list[str]:
             "out in the tail, so they are probably too small"
         )
     return [f"{fault}; use the quantiles, or return a log or a comparison" for fault in faults]
+
+
+def with_sds_checked(posterior: Posterior) -> Posterior:
+    """An sd comes from squares, which leave the range of floats long before the value does."""
+
+    def is_lost(value: Estimate) -> bool:
+        if value.mean is None or not math.isfinite(value.mean):
+            return False
+        points = [value.mean, *value.quantiles.values()]
+        spread, size = max(points) - min(points), max(map(abs, points))
+        return 1e-9 * size < spread < _LEAST_SD if math.isfinite(value.sd or 0) else size > 1 / _LEAST_SD
+
+    values = posterior.values.items()
+    if lost := [name for name, each in values if not _LEAST_SD < (each.sd or 0) < math.inf and is_lost(each)]:
+        fault = f"the sd and mcse of {listed(lost, _MAX_NAMED)} cannot be trusted, as its square is out of range"
+        return replace(posterior, warnings=[*posterior.warnings, f"{fault}; return its log, or change its unit"])
+    return posterior
 
 
 def besides_tails(posterior: Posterior) -> list[str]:
