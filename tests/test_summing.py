@@ -84,6 +84,7 @@ def forward_backward(start, moves, log_emissions):
 
 CHAINS = {
     "peek": "(rest (reduce (fn [xs y] (conj xs (step (peek xs) y))) [0] ys))",
+    "subvec": "(subvec (reduce (fn [xs y] (conj xs (step (peek xs) y))) [2 1 0] ys) 3)",
     "rest": "(loop [ys ys s 0 xs []] (if (empty? ys) xs (let [s (step s (first ys))] (recur (rest ys) s (conj xs s)))))",
     "index": "(rest (loop [i 0 xs [0]] (if (< i (count ys)) (recur (inc i) (conj xs (step (nth xs i) (nth ys i)))) xs)))",
     "later": """(let [xs (rest (reductions (fn [s _] (sample (discrete (nth moves s)))) 0 ys))]

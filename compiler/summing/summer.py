@@ -131,6 +131,9 @@ class Summer(Folding):
             value = ByCondition().merge(True, [ops.eq(value.size, length) for length in lengths], options)
         return super().reportable(value)
 
+    def can_report(self, start: Num) -> bool:
+        return type(start) is int and start == 0
+
     def pause(self, fork: Num = None) -> None:
         pass
 

@@ -113,13 +113,17 @@ class Simulation(Grouping):
                     if is_map
                     else stored.view(0, stored.size, value.is_vector)
                 )
-        if isinstance(value, Window) and not (isinstance(value.source, Buffer) and type(value.start) is int):
+        if isinstance(value, Window) and not (isinstance(value.source, Buffer) and self.can_report(value.start)):
             if value.is_endless:
                 value.refuse()
             value = self.settled(self._call("map", standard_library()["identity"], value))
         if isinstance(value, Window) or not any(map(_may_need_buffer, shapes.contents(value))):
             return value
         return shapes.with_parts(value, [self.reportable(part) for part in shapes.parts(value)])
+
+    def can_report(self, start: Num) -> bool:
+        """Whether a buffer can be read from this place on."""
+        return type(start) is int
 
     def _stored(self, items: Seq) -> Value:
         self._is_storing = True
