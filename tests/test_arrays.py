@@ -8,7 +8,9 @@ from support import FALSE_ALARM_RATE, run
 from test_gaussian import linear_program
 
 import ppc
+from ppc.compiler.gaussian import recorder
 from ppc.compiler.gaussian.method import solve
+from ppc.compiler.gaussian.rest import Rest
 
 
 def by_arrays(text, **data):
@@ -130,3 +132,66 @@ def test_a_vague_prior_loses_no_digits(sd):
 @pytest.mark.parametrize("use", ["(* x x)", "(if (> x 0) 1 2)", "(sample (normal 0 x))", "(observe (normal 0 1) x)", "(sample (flip 0.5))", "(sample (normal x -1))"])  # fmt: skip
 def test_anything_else_is_left_alone(use):
     assert by_arrays(f"(defquery q (let [x (sample (normal 0 1))] [x {use}]))") is None
+
+
+WALK = "(sample (normal x 1))"
+ROLLED = {
+    "trend": """(loop [ys ys x (sample (normal 0 9)) v (sample (normal 0 1)) xs []]
+                  (if (empty? ys) xs
+                      (do (observe (normal x 2) (first ys))
+                          (recur (rest ys) (sample (normal (+ x v) 0.5)) (sample (normal v 0.1)) (conj xs x)))))""",
+    "reductions": f"(reductions (fn [x y] (observe (normal (- 1 x) 2) y) {WALK}) 0.5 ys)",
+    "next": f"(loop [[y & more] ys xs [0.0]] (if y (let [x (peek xs)] (observe (normal x 1) y) (recur more (conj xs {WALK}))) xs))",
+    "sums": "(reductions (fn [x y] (observe (normal x 1) y) (+ (/ x 2) y (* 3 (sample (normal 0 1))))) 0.0 ys)",
+    "gaps": f"(reduce (fn [xs {{:keys [y]}}] (let [x (peek xs) x {WALK}] (when y (observe (normal x 1) y)) (conj xs x))) [0.0] rows)",
+    "uneven times": """(loop [rows rows before 0.0 x 0.0 xs []]
+                         (if-let [{:keys [t g]} (first rows)]
+                           (let [x (sample (normal (* x (exp (- before t))) (sqrt (- t before))))]
+                             (observe (normal x 1) g)
+                             (recur (rest rows) t x (conj xs {:t t :g g :x x :twice (* 2 x)})))
+                           xs))""",
+    "groups": """(let [m (sample (normal 0 1)) effects (vec (repeatedly 7 #(sample (normal m 1))))]
+                   (mapv (fn [{:keys [t g]}] (let [e (sample (normal (+ (effects g) (* t m)) 1))] (observe (normal e 1) t) e)) rows))""",
+    "resets": f"(reductions (fn [x y] (let [x (if (> y 1) 0.0 (if (< y 0) {WALK} x))] (observe (normal x 1) y) x)) 0.0 ys)",
+    "second order": """(loop [i 0 a 0.0 b 0.0]
+                         (if (= i 40) [a b]
+                             (do (observe (normal a 1) (ys i)) (factor (- (ys i))) (predict :a a)
+                                 (recur (inc i) (sample (normal (- a (* 0.5 b)) 1)) a))))""",
+    "some kept": f"(loop [i 0 x 0.0 xs []] (if (< i 40) (let [x {WALK}] (observe (normal x 1) (ys i)) (recur (inc i) x (if (pos? (ys i)) (conj xs x) xs))) xs))",
+    "pairs": "(reductions (fn [xs y] (let [xs (mapv #(sample (normal % 1)) xs)] (observe (normal (reduce + xs) 1) y) xs)) [0.0 1.0] ys)",
+    "early end": f"(reduce (fn [x [i y]] (observe (normal x 1) y) (if (= i 33) (reduced x) {WALK})) 0.0 (map vector (range 99) ys))",
+    "prior": "(repeatedly 40 #(sample (normal 1 2)))",
+}  # fmt: skip
+UNROLLED = {
+    "a running float": f"(reduce (fn [[t x] y] (observe (normal x t) y) [(+ t 0.1) {WALK}]) [1.0 0.0] ys)",
+    "mem": "(let [f (mem (fn f [i] (sample (normal (if (zero? i) 0 (f (dec i))) 1))))] (dotimes [i 40] (observe (normal (f i) 1) (ys i))) (f 9))",
+    "a pick of new draws": "(mapv (fn [{:keys [g]}] (sample (normal (nth (repeatedly 7 #(sample (normal 0 1))) g) 1))) rows)",
+    "a late square": f"(reduce (fn [x i] (if (= i 30) (sample (normal (* x x) 1)) {WALK})) 0.0 (range 40))",
+    "a late fault": "(reduce (fn [x i] (sample (normal x (- 30 i)))) 0.0 (range 40))",
+    "a late nil": f"(reduce (fn [x y] (observe (normal x 1) y) {WALK}) 0.0 (assoc ys 30 nil))",
+    "a late NaN": "(reduce (fn [x i] (sample (normal (* x (sqrt (- 30 i))) 1))) 0.0 (range 40))",
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", [*ROLLED, *UNROLLED])
+def test_a_rolled_loop_records_what_its_turns_would(name, monkeypatch):
+    generator = np.random.default_rng(0)
+    ys, times = generator.normal(size=40), generator.exponential(size=40).cumsum()
+    rows = [{"t": t, "g": at * at % 7, "y": None if at % 3 == 1 else y} for at, (t, y) in enumerate(zip(times, ys, strict=True))]  # fmt: skip
+    text, rests = f"(defquery q [ys rows] {(ROLLED | UNROLLED)[name]})", []
+    expected = by_arrays(text, ys=ys, rows=rows)
+    monkeypatch.setattr(recorder, "_TURNS_BEFORE_ROLLING", 9)
+    monkeypatch.setattr(recorder, "Rest", lambda *args: rests.append(Rest(*args)) or rests[-1])
+    found = by_arrays(text, ys=ys, rows=rows)
+    assert bool(rests) == (name in ROLLED) and (found is None) == (expected is None) == name.startswith("a late")
+    if expected:
+        assert list(found.values) == list(expected.values)
+        assert [each.probabilities for each in found.values.values()] == [each.probabilities for each in expected.values.values()]  # fmt: skip
+        means, sds = np.array([(each.mean, each.sd) for each in expected.values.values()]).T
+        check(found, expected.log_evidence, means, np.diag(sds**2))
+
+
+def test_a_long_smoother():
+    ys, loads = np.random.default_rng(0).normal(size=700).cumsum(), np.tri(700)
+    text = f"(defquery q [ys] (rest (reductions (fn [x y] (let [x {WALK}] (observe (normal x 2) y) x)) 0 ys)))"
+    check(run(text, data={"ys": ys}), *dense(loads, loads, 4, ys))

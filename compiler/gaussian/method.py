@@ -45,18 +45,27 @@ class Solved(NamedTuple):
 
 
 class _Hasty(Recorder):
+    """The specialiser is cubic in the width, but may take rows or turns in bulk. Until then it is the slower."""
+
     def out_of_steps(self) -> None:
-        """The specialiser is cubic in the width, but may take rows or turns in bulk. Until then it is the slower."""
         network, data = self.network, self.context.data_size
         drawn = network.size - len(network.observed)
-        is_wide = self.width**4 > _COST_OF_A_ROW * max(data, _LONG_DATA)
         if not network.observed:
             allowed = _STEPS_TO_START + _STEPS_PER_VARIABLE * drawn
         else:
             allowed = _STEPS_PER_VARIABLE * drawn if data <= max(_LONG_DATA, _DATA_PER_VARIABLE * drawn) else 0
-        if not is_wide and self.steps > min(allowed, _STEPS_PER_VARIABLE * (data + _STEPS_TO_START)):
+        if self.steps > allowed and self._is_narrow:
             raise Narrow
         super().out_of_steps()
+
+    def check_length(self, steps: int) -> None:
+        if steps > _STEPS_PER_VARIABLE * (self.context.data_size + _STEPS_TO_START) and self._is_narrow:
+            raise Narrow
+        super().check_length(steps)
+
+    @property
+    def _is_narrow(self) -> bool:
+        return self.width**4 <= _COST_OF_A_ROW * max(self.context.data_size, _LONG_DATA)
 
 
 def solve(query: ir.Query, context: Context, *, is_hasty: bool) -> Solved | None:

@@ -54,6 +54,14 @@ class Network:
         self.size += 1
         return self.size - 1
 
+    def add_variables(self, offsets: Array, sds: Array, counts: Indices, are_observed: Array) -> None:
+        """Many at once. They share out the parents added since the last unit, by their `counts`."""
+        self.observed.frombytes((len(self.ends) + np.flatnonzero(are_observed)).tobytes())
+        self.ends.frombytes((len(self.parents) - counts.sum() + counts.cumsum()).tobytes())
+        self.offsets.frombytes(offsets.tobytes())
+        self.sds.frombytes(sds.tobytes())
+        self.size += len(offsets)
+
     def add_block(self, block: Block) -> Indices:
         for term in block.terms:
             self.add_parents(term.variables, np.zeros(len(term.variables)))

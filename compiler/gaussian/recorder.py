@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial, reduce
 from typing import TypeVar
 
@@ -9,6 +10,9 @@ import numpy as np
 
 from ppc.compiler.gaussian.forms import Form, Forms, repeated
 from ppc.compiler.gaussian.network import Block, Network
+from ppc.compiler.gaussian.rest import Rest
+from ppc.compiler.gaussian.rolling import rolled
+from ppc.compiler.tracing.foresight import Unforeseen
 from ppc.compiler.tracing.tracer import step_budget
 from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
@@ -18,16 +22,17 @@ from ppc.runtime.coercion import floating
 from ppc.runtime.distributions import Dist
 from ppc.runtime.distributions.continuous import normal
 from ppc.runtime.distributions.multivariate import mvn
-from ppc.runtime.evaluator import Context, Evaluator, Piece
+from ppc.runtime.evaluator import CALLER, Context, Env, Evaluator, Piece, Steps
 from ppc.runtime.library.matrices import as_array
-from ppc.runtime.ops import Num
+from ppc.runtime.ops import Num, Unknown
 from ppc.runtime.population import Array
-from ppc.runtime.values import Primitive
+from ppc.runtime.values import Again, Primitive
 
 Found = TypeVar("Found")
 
 _STEPS_BETWEEN_LOOKS, _MAX_ENTRIES = 100, 2**25
 _MAX_REMEMBERED = 16
+_TURNS_BEFORE_ROLLING, _MAX_ROLLED_PARENTS = 128, 64  # the second is for each turn
 _MIN_VECTOR = 5  # NumPy's overhead is more than shorter ones cost as numbers
 _PRODUCTS, _SCALINGS = ("mmul", "dot", "inner-product"), ("mul", "emul", "scale")
 
@@ -39,6 +44,7 @@ class Recorder(Evaluator[None]):
         self.log_weight = 0.0  # of what depends on no variable
         self.sites: set[ir.Node] = set()  # that made a variable, or observed one
         self.width = 0  # the most variables in one mean, or in one collection that grew between observations
+        self._unrolled: set[tuple[ir.Loop, ir.Node | None]] = set()  # that are not worth another try
         self._remembered: dict[tuple[object, ...], tuple[Seq, Value]] = {}
         self._shortcuts: dict[str, Callable[[Sequence[Value]], Value]] = {
             "normal": self._normal,
@@ -56,9 +62,39 @@ class Recorder(Evaluator[None]):
         return super().primitive(primitive, args) if value is None else value
 
     def out_of_steps(self) -> None:
-        if self.steps > step_budget(self.context) or len(self.network.parents) + self.network.size > _MAX_ENTRIES:
+        self.check_length(self.steps)
+        self.max_steps = self.steps + _STEPS_BETWEEN_LOOKS
+
+    def check_length(self, steps: int) -> None:
+        if steps > step_budget(self.context) or len(self.network.parents) + self.network.size > _MAX_ENTRIES:
             raise Unsupported("it is too long")
-        self.max_steps += _STEPS_BETWEEN_LOOKS
+
+    def turns(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
+        network, turns = self.network, 0
+        steps, size, parents, blocks = self.steps, network.size, len(network.parents), len(network.blocks)
+        while type(outcome := (yield self.turn(node, env, values))) is Again:
+            values, turns = outcome.values, turns + 1
+            is_due = turns == _TURNS_BEFORE_ROLLING and len(network.blocks) == blocks and network.size > size
+            if is_due and len(network.parents) - parents <= _MAX_ROLLED_PARENTS * turns:
+                more, values = self._rest(node, env, values, (self.steps - steps) // turns)
+                turns += more
+            self.limit_turns(turns, node, env)
+        return outcome
+
+    def _rest(self, node: ir.Loop, env: Env, values: Sequence[Value], steps: int) -> tuple[int, Sequence[Value]]:
+        """Take all but the last turn at once, if that can be done. Gives how many, and the values after them."""
+        key, state = (node, env[CALLER]), self.state
+        turn = None if key in self._unrolled else rolled(self.context, node, env, values, state)
+        if turn and turn.turns >= _TURNS_BEFORE_ROLLING and self.state is state:
+            self.check_length(self.steps + steps * turn.turns)
+            with suppress(Unforeseen, Unknown):
+                rest = Rest(turn, self.network)
+                self.state, *values = rest.values
+                self.steps, self.sites = self.steps + steps * turn.turns, self.sites | turn.sites
+                self.weigh(rest.log_weight)
+                return turn.turns, values
+        self._unrolled.add(key)
+        return 0, values
 
     def decide(self, primitive: Primitive, args: Sequence[Value], blocker: Value) -> Value:
         raise Unsupported("it needs the value of a variable")

@@ -41,18 +41,23 @@ class Stage:
         blocks = [(start - first, block) for start, _, block in self._pieces if block]
         return numbers, [(at, id(block.noise), [id(term.weights) for term in block.terms]) for at, block in blocks]
 
-    def means(self, inherited: Array) -> Array:
+    def means(self, inherited: Array, gains: dict[int, Array] | None) -> Array:
+        """Stages of one pattern share their `gains`, which take a run's offsets and all earlier means to its own."""
         means = np.concatenate([inherited, self._plan.offsets[self.own]])
-        for start, end, block in self._pieces:
-            own = means[self._places(start, end)]
+        for at, (start, end, block) in enumerate(self._pieces):
+            places = self._places(start, end)
+            own = means[places]
             if block:
                 own += block.offset
                 for parents, weights in self._terms(start, block):
                     own += weights * means[parents] if weights.ndim == 1 else weights @ means[parents]
+            elif gains and at in gains:
+                own[:] = gains[at] @ means[: places.stop]
             elif (slopes := self._slopes(start, end)) is not None:
-                own[:] = _through(
-                    slopes[:, -len(own) :], own + slopes[:, : -len(own)] @ means[: slopes.shape[1] - len(own)]
-                )
+                earlier = slopes[:, : places.start]
+                own[:] = _through(slopes[:, places], own + earlier @ means[: places.start])
+                if gains is not None:
+                    gains[at] = _through(slopes[:, places], np.hstack([earlier, np.eye(len(own))]))
         return means
 
     def loads(self, inherited: Array) -> "Loads":

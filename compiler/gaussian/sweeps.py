@@ -58,6 +58,7 @@ class Sweeps:
         self.log_evidence = 0.0
         live, centre, root = np.zeros(0, np.int64), np.zeros(0), np.zeros((0, 0))
         pattern: object = None
+        gains: dict[int, Array] | None = None
         earlier, rotation = root, _Rotation(root, root, centre, None, None)
         for first, last in plan.stages():
             stage = Stage(plan, first, last, live)
@@ -67,7 +68,8 @@ class Sweeps:
             previous, pattern = pattern, (stage.pattern(), [each.tobytes() for each in places], bool(self._steps))
             if pattern != previous or not _is_steady(earlier, root):
                 rotation = self._rotate(stage.loads(root), root.shape[1], *places)
-            fixing, means = rotation.fixing, stage.means(centre)
+            gains = None if pattern != previous else {} if gains is None else gains
+            fixing, means = rotation.fixing, stage.means(centre, gains)
             surprises = forward(fixing[: fixing.shape[1]], -means[is_observed])
             log_pivots = np.log(np.abs(fixing.diagonal()))
             self.log_evidence -= float((0.5 * surprises**2 + log_pivots).sum()) + len(surprises) * HALF_LOG_TAU

@@ -17,7 +17,7 @@ from ppc.grammar.values import Map, Seq, Value, seq, vector
 from ppc.runtime import ops, shapes
 from ppc.runtime.delayed.expressions import Delayed
 from ppc.runtime.library.sequences import Appended
-from ppc.runtime.ops import Kind, Num
+from ppc.runtime.ops import INT_LIMIT, Kind, Num
 from ppc.runtime.population import Array
 from ppc.runtime.values import Choice, Window
 
@@ -186,7 +186,9 @@ class Carrier:
             return old
         if isinstance(old, Seq):
             items = Carrier(self.loop)
-            self.buffers.append(Buffer(old, items, items._detached(added[0]), self._slot(old.size)))
+            template, size = items._detached(added[0]), self._slot(old.size)
+            size.bounds = (old.size, INT_LIMIT - 1)
+            self.buffers.append(Buffer(old, items, template, size))
             for value in (*old, *added):
                 self._write(self.buffers[-1], True, 0, value)
             return Window(self.buffers[-1], 0, self.buffers[-1].size, True)

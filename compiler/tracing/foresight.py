@@ -1,9 +1,10 @@
 """Works out, while tracing, what the data alone decide: the keys that a turn may meet, and how a loop ends."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from heapq import heapify, heappop, heappush
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from ppc.runtime.ops import Kind, Num, Op, Special
 from ppc.runtime.population import Array
 
 _MAX_TERMS, _MAX_PRODUCT, _MAX_TURNS = 200, 2**18, 2**24
-_FIRST_TURNS = 256
+_FIRST_TURNS, _MAX_GUESSES = 256, 3
 
 
 class Unforeseen(Exception):
@@ -153,46 +154,73 @@ def _span(term: Term, table_size: float, facts: Sequence[Term]) -> range | None:
 
 
 class Rehearsal:
-    """All the turns of a closed loop, as far as its counters and the data decide them. It may raise `Unforeseen`."""
+    """All the `turns` of a closed loop, as far as the data decide them. It may raise `Unforeseen`."""
 
     def __init__(self, loop: Scope) -> None:
-        self._loop = loop
-        steps = [(slot, step_of(slot)) for slot in loop.slots if type(slot.initial) is int]
-        counters, turns = [(slot, step) for slot, step in steps if type(step) is int], _FIRST_TURNS
-        while True:
-            self._known = {slot.number: slot.initial + step * np.arange(float(turns)) for slot, step in counters}
-            goes_on = np.broadcast_to(foreseen(loop.again, self._known), turns)
-            if not goes_on.all():
-                break
-            turns *= 8
-            if turns > _MAX_TURNS:
+        self._loop, self.turns = loop, _FIRST_TURNS
+        self.known: dict[int, Array] = {}  # the courses of its slots, by their numbers
+        while (last := self._guess()) is None:
+            self.turns *= 4
+            if self.turns > _MAX_TURNS:
                 raise Unforeseen
-        self._turns = int(goes_on.argmin()) + 1
-        self._known = {slot.number: self._known[slot.number][: self._turns] for slot, _ in counters}
+        self.turns = last + 1
+        self.known = {number: course[: self.turns] for number, course in self.known.items()}
+
+    def _guess(self) -> int | None:
+        """Mend a guess at each slot's course until every turn leads to the next. Gives the last turn, if in sight."""
+        self.known, unsure = {}, dict[int, tuple[Slot, bool]]()
+        for slot in (each for each in self._loop.slots if not each.is_random and type(each.initial) in (int, float)):
+            if type(step := step_of(slot)) is int:
+                self.known[slot.number] = slot.initial + step * np.arange(float(self.turns))
+            elif not (is_running := _depends_on(slot.next, slot)) or slot.kind is Kind.INT:
+                self.known[slot.number], unsure[slot.number] = (
+                    np.full(self.turns, float(slot.initial)),
+                    (slot, is_running),
+                )
+        for attempt in count():
+            found, is_right = dict(self.known), True
+            goes_on = self.each_turn(self._loop.again, found)
+            last = self.turns - 1 if goes_on.all() else int(goes_on.argmin())
+            for slot, is_running in list(unsure.values()):
+                course = found[slot.number]
+                with suppress(Unforeseen):
+                    nexts = self.each_turn(slot.next, found)[:-1]
+                    if (nexts[:last] == course[1 : last + 1]).all():
+                        continue
+                    if attempt < _MAX_GUESSES:
+                        nexts = course[0] + (nexts - course[:-1]).cumsum() if is_running else nexts
+                        self.known[slot.number], is_right = np.append(course[0], nexts), False
+                        continue
+                del self.known[slot.number], unsure[slot.number]
+                is_right = False
+            if is_right:
+                break
+        return None if goes_on.all() else last
 
     def last(self, term: Term) -> Num:
         """An integer of the loop as a constant, if it can be."""
         if term.scope is self._loop and term.kind is Kind.INT:
             with suppress(Unforeseen):
-                return int(self._each_turn(term, self._known)[-1])
+                return int(self.each_turn(term, dict(self.known))[-1])
         return term
 
     def fill(self, buffer: Buffer, before: Sequence[Store]) -> None:
         """Tell a buffer of the loop about those of its columns that are constant."""
-        size = buffer.size
-        try:
-            gains = self._each_turn(size.next, {**self._known, size.number: np.zeros(self._turns)})
-        except Unforeseen:
-            return
-        self._known[size.number] = sizes = size.initial + np.cumsum(gains) - gains
+        size = int(self.known[buffer.size.number][-1]) if buffer.size.number in self.known else 0
         stores = [*before, *(each for _, each in statements_in(self._loop) if isinstance(each, Store))]
-        for column in buffer.items.slots if sizes[-1] else ():
-            entries = np.zeros(int(sizes[-1]))
+        for column in buffer.items.slots if size else ():
+            entries = np.zeros(size)
             with suppress(Unforeseen):
                 for store in (each for each in stores if each.column is column):
-                    holds, index, value = (self._each_turn(each, self._known) for each in store.operands)
+                    holds, index, value = (self.each_turn(each, dict(self.known)) for each in store.operands)
                     entries[index[holds].astype(np.intp)] = value[holds]
                 buffer.constants[column.number] = entries
 
-    def _each_turn(self, number: Num, known: Mapping[int, Array]) -> Array:
-        return np.broadcast_to(foreseen(number, dict(known)), self._turns)
+    def each_turn(self, number: Num, known: dict[int, Array]) -> Array:
+        return np.broadcast_to(foreseen(number, known), self.turns)
+
+
+def _depends_on(number: Num, slot: Slot) -> bool:
+    seen: set[int] = set()
+    seen.update(term.number for term in in_order([number], lambda each: each.number in seen))
+    return slot.number in seen

@@ -49,8 +49,8 @@
   (let [size (ppc/shortest [items])]
     (loop [i start, total init]
       (if (if size (< i size) true)
-        (let [total (f total (ppc/item items i))]
-          (if (reduced? total) (unreduced total) (recur (inc i) total)))
+        (let [outcome (f total (ppc/item items i)), total (unreduced outcome)]
+          (if (reduced? outcome) total (recur (inc i) total)))
         total))))
 
 (defn reductions

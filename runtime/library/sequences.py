@@ -86,6 +86,10 @@ def _is_reduced(value: Value) -> Num:
     return has_option(value, lambda option: isinstance(option, Reduced))
 
 
+def _unreduced(value: Value) -> Value:
+    return value.value if _is_reduced(value) is not False and isinstance(decided(value), Reduced) else value
+
+
 def allowed(size: Num) -> Num:
     def complaint(size: int) -> Error:
         return Error(f"a collection of {size:,} items is past the limit of {MAX_ITEMS:,}")
@@ -135,7 +139,8 @@ def _seq(coll: Value) -> Value:
 
 def _last(coll: Value) -> Value:
     items = _finite(coll)
-    return item_or(items, items.size - 1, None)
+    has_any = items.size > 0
+    return None if has_any is False else choose(has_any, item(items, items.size - 1), None)
 
 
 def _drop_last(first: Value, *more: Value) -> Value:
@@ -332,7 +337,7 @@ TABLE = primitives({
     "ppc/sort-with-keys": _sort_with_keys,
     "reduced": Reduced,
     "reduced?": _is_reduced,
-    "unreduced": lambda value: value.value if isinstance(decided(value), Reduced) else value,
+    "unreduced": _unreduced,
     "empty?": lambda coll: ops.invert(sequence(coll).size > 0),
     "not-empty": lambda coll: choose(sequence(coll).size > 0, coll, None),
     "empty": _empty,
