@@ -8,6 +8,7 @@ from ppc.compiler.llvm import jit
 from ppc.compiler.llvm.services import services
 from ppc.runtime.inference.marginals import ranked
 from ppc.runtime.inference.posterior import LEVELS
+from ppc.runtime.inference.summary import _largest
 from ppc.runtime.inference.sums import Sums
 from ppc.runtime.islands import GROUPS, Plan
 
@@ -87,3 +88,11 @@ def test_loops_over_long_data_give_the_same_rows(form, row):
     data = {"xs": list(range(5000)), "ys": [-float(x) for x in range(5000)]}
     result = ppc.compile(f"(defquery q [xs ys] (let [rows {form}] [(nth rows 7) (nth rows 4998)]))", data=data).run()
     assert [each.mean for each in result.values.values()] == [*row(7), *row(4998)]
+
+
+@pytest.mark.parametrize("order", ["shuffled", "rising", "every 64th is large", "ties"])
+def test_the_largest_weights_are_found_among_many(order):
+    numbers = np.random.default_rng(0).random(50_000)
+    numbers[::64] += order == "every 64th is large"
+    numbers = np.sort(numbers) if order == "rising" else numbers.round(1) if order == "ties" else numbers
+    assert np.array_equal(np.sort(_largest(numbers, 70)), np.sort(numbers)[-70:])

@@ -183,6 +183,10 @@ class Builder:
     def lane_numbers(self) -> Register:
         return Register(self, "<" + ", ".join(f"i64 {lane}" for lane in range(self.lanes)) + ">", WORD, True)
 
+    def rotated(self, value: Register, shift: int) -> Register:
+        places = ", ".join(f"i32 {(lane + shift) % self.lanes}" for lane in range(self.lanes))
+        return self.emit(value.type, True, f"shufflevector {value}, {value}, <{self.lanes} x i32> <{places}>")
+
     def any(self, mask: Num) -> Num:
         if not isinstance(mask, Register) or not mask.is_vector:
             return mask

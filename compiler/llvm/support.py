@@ -37,11 +37,11 @@ def resampling_module(lanes: int) -> str:
 
 
 def _across(code: Builder, variable: Variable, op: ops.Op) -> Num:
-    whole = variable.get()
-    total = code.lane(whole, 0)
-    for lane in range(1, code.lanes):
-        total = op(total, code.lane(whole, lane))
-    return total
+    """By halves, so that few steps wait for each other."""
+    whole, shift = variable.get(), code.lanes
+    while shift := shift // 2:
+        whole = op(whole, code.rotated(whole, shift))
+    return code.lane(whole, 0)
 
 
 def _highest(code: Builder, log_weights: Register, size: Register) -> Num:

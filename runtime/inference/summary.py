@@ -25,6 +25,7 @@ from ppc.runtime.values import Choice, Quotient
 
 _MAX_DRAWS = 2**16
 _BLOCK = 2**18  # numbers: a block of columns stays in the cache
+_STRIDE = 64
 _MAX_MIXED = 8  # options of a choice between numbers that is read as one column
 _CALM_SQUARES = 200  # a batch with this many weights about as large as its largest shows no heavy tail
 
@@ -66,6 +67,9 @@ class Summary:
 
 
 def _largest(numbers: Array, count: int) -> Array:
+    if len(numbers) > _STRIDE * max(count, 64):  # a few of them give a floor that most are under
+        high = numbers[numbers >= np.partition(numbers[::_STRIDE], -(rank := 8 + 2 * count // _STRIDE))[-rank]]
+        numbers = high if len(high) >= count else numbers
     return numbers if len(numbers) <= count else np.partition(numbers, -count)[-count:]
 
 
