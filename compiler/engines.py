@@ -28,6 +28,7 @@ ENGINES = ("auto", "native", "interpreter")
 _WORK_TO_START_LLVM, _WORK_PER_TERM = 7e7, 1.5e5
 _SHARE_TO_PROBE, _MAX_LONG_PROBE_STEPS = 0.01, 50_000
 _MAX_PROBE_STEPS, _FIRST_FEW = 1_000, 1_024
+_WORTH_OF_A_KERNEL = 2  # it has threads, and a large population takes more ways than a probe sees
 
 
 class Engines:
@@ -130,7 +131,7 @@ class Engines:
         work = kernel.work_per_particle * particles
         steps = min(_SHARE_TO_PROBE * work / WORK_PER_STEP, _MAX_LONG_PROBE_STEPS)
         probe = self._probe or (self._long_probe(1 << int(steps).bit_length()) if steps > _MAX_PROBE_STEPS else None)
-        return not probe or work < probe.work(particles)
+        return not probe or work < _WORTH_OF_A_KERNEL * probe.work(particles)
 
     def _kernel(self, traced: Trace, resamples: bool) -> Engine:
         from ppc.compiler.native.kernel import Kernel  # LLVM is slow to load

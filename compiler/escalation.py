@@ -15,6 +15,7 @@ from ppc.compiler.switches import checked
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.runtime.inference.diagnostics import besides_tails, judged, sampling_fault
+from ppc.runtime.inference.methods import METHODS as SAMPLERS
 from ppc.runtime.inference.methods import PILOT, falls_short, infer
 from ppc.runtime.inference.posterior import Posterior
 from ppc.runtime.inference.request import DEFAULT_ESS, Request
@@ -30,7 +31,8 @@ _GOOD_SHARE, _HOPELESS_SHARE = 0.1, 0.005
 _GRADIENT_BUDGET, _TRACE_BUDGET = 2 * WORK_BUDGET, WORK_BUDGET / 30  # for moves on a population of a given size
 _ESS_OF_A_CHECK = 400
 _WORTH_OF_A_SUM = 4  # trace moves leave a sum to sampling if it makes a run so many times dearer
-_FAIR_ESS = 1_000  # of a run whose size is given
+_FAIR_ESS, _TELLING_ESS = 1_000, 30
+_WALKERS_FOR_A_SAMPLE = 2  # about what an effective sample costs by trace moves
 
 
 class Answer(NamedTuple):
@@ -69,6 +71,8 @@ class Escalation:
         if not moved:
             if self._is_enough(sampled) or sampled.posterior.log_evidence == -math.inf:
                 return sampled
+            if (larger := self._enlarged(sampled)) and larger.posterior.reliable:
+                return larger
             moved = self._by_any_moves(sampled.posterior)
             if moved and moved.posterior.symptoms.missed:
                 sampled = self.from_the_prior(gradients_remain=False)
@@ -88,13 +92,26 @@ class Escalation:
         return (found.reliable or has_only_tails) and (found.ess or 0) >= wanted
 
     def _by_any_moves(self, sampled: Posterior) -> Answer | None:
-        """Trace moves are slow, so they are tried only on a poor sample."""
         if self._smooth and self._affords(self._smooth[0], _GRADIENT_BUDGET):
             return self._checked(self._by_gradients())
-        is_poor = not sampled.reliable or (not self.request.particles and (sampled.ess or 0) < _FAIR_ESS / 2)
-        if is_poor and self._affords(self._traces[0], _TRACE_BUDGET):
+        if self._is_poor(sampled) and self._affords(self._traces[0], _TRACE_BUDGET):
             return self._checked(self._by_trace_moves())
         return None
+
+    def _is_poor(self, sampled: Posterior) -> bool:
+        """Trace moves are slow, so they are tried only then."""
+        return not sampled.reliable or (not self.request.particles and (sampled.ess or 0) < _FAIR_ESS / 2)
+
+    def _enlarged(self, sampled: Answer) -> Answer | None:
+        """A poor sampler that still does better than trace moves would gets some of their budget."""
+        found, ess = sampled.posterior, sampled.posterior.ess or 0
+        if self.request.particles or self.request.ess or self._smooth or not _TELLING_ESS <= ess < _FAIR_ESS / 2:
+            return None
+        growth = min(_FAIR_ESS / ess, WORK_BUDGET / 3 / found.work)
+        if growth < 2 or found.work / ess > _WALKERS_FOR_A_SAMPLE * self._traces[0].work_per_walker:
+            return None
+        larger = SAMPLERS[found.method](self._runner(sampled.plan), math.ceil(growth * found.particles))
+        return sampled._replace(posterior=judged(larger))
 
     def _checked(self, moved: Answer) -> Answer:
         if self.is_a_check:
@@ -135,11 +152,17 @@ class Escalation:
     def from_the_prior(self, gradients_remain: bool = True) -> Answer:
         request = self.request
         plan = self.planner.choose(self.opt, request.method, request.engine, request.particles, request.threads)[0]
-        engines = partial(plan.engines.candidates, request.engine)
-        recipe = recipe_of(self.planner, plan, request.engine)
-        runner = Runner(engines, request.seed, request.threads, request.progress, request.pool, recipe)
-        found = infer(runner, request.method, request.particles, request.ess, partial(self._is_worth, gradients_remain))
+        is_worth = partial(self._is_worth, gradients_remain)
+        found = infer(self._runner(plan), request.method, request.particles, request.ess, is_worth)
         return Answer(judged(found, request.ess, None if request.method == "auto" else plan.engines.interpreter), plan)
+
+    def _runner(self, plan: Plan) -> Runner:
+        request = self.request
+        engines, recipe = (
+            partial(plan.engines.candidates, request.engine),
+            recipe_of(self.planner, plan, request.engine),
+        )
+        return Runner(engines, request.seed, request.threads, request.progress, request.pool, recipe)
 
     def _is_worth(self, gradients_remain: bool, posterior: Posterior, work: float) -> bool:
         """Whether to go on with a sampler that would take this much work for each default target."""

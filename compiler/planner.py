@@ -4,6 +4,7 @@ Closed forms are not free: a delayed variable costs more than a drawn one. So pl
 a small pilot with a fixed seed, and on counted work. No clock is read.
 """
 
+import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -82,6 +83,11 @@ class Trial:
     def rate(self) -> float:
         return self.share / self.work
 
+    @property
+    def merit(self) -> tuple[float, float]:
+        """Among plans that all fail, the one that found the most evidence for its work is the least lost."""
+        return self.rate * self.is_telling, self.log_evidence - 2 * math.log(self.work)
+
 
 @dataclass
 class Planner:
@@ -126,8 +132,7 @@ class Planner:
             with suppress(*[Error] * bool(plan.summed)):  # if it is the program's own, another plan will word it better
                 if size := _pilot_size(plan, trials, engine, particles):
                     trials.append(self._trial(plan, method, engine, particles or _USUAL_PARTICLES, size, threads))
-        # Among plans that all fail, the one that found the most evidence is the least lost.
-        return max(trials, key=lambda trial: (trial.rate * trial.is_telling, trial.log_evidence)).plan, trials
+        return max(trials, key=lambda trial: trial.merit).plan, trials
 
     def stages(self, opt: str) -> list[Plan]:
         """For a method whose cost grows with the variables that are left: the plans that delay all, fewest first."""
@@ -222,8 +227,8 @@ class Planner:
 
 def _pilot_size(plan: Plan, earlier: Sequence[Trial], engine: str, particles: int | None) -> int:
     """A dear pilot on the interpreter is cut short, and only one is run: none, if it cannot win or repay its work."""
-    size, best = min(particles or PILOT, PILOT), max(earlier, key=lambda trial: trial.rate, default=None)
-    if not best or best.engine == plan.engines.interpreter.name:
+    size, best = min(particles or PILOT, PILOT), max(earlier, key=lambda trial: trial.merit, default=None)
+    if not best or all(trial.engine == plan.engines.interpreter.name for trial in earlier):
         return size
     planned = particles or _USUAL_PARTICLES
     if next(plan.engines.candidates(engine, planned, False)) is not (interpreter := plan.engines.interpreter):

@@ -342,3 +342,14 @@ def test_anglicans_algorithms_get_the_nearest_method(name, method):
 def test_moves_refuse_a_handful_of_particles(method):
     with pytest.raises(ppc.Error, match="--particles 64 or more"):
         run("(let [x (sample (laplace 0 1))] (observe (laplace x 1) 1) x)", method=method, particles=1)
+
+
+def test_a_sampler_that_beats_trace_moves_is_grown_instead(monkeypatch):
+    monkeypatch.setattr("ppc.runtime.inference.methods._WORK_BUDGET", 0)
+    monkeypatch.delattr(Escalation, "_by_trace_moves")
+    body = """(let [n (sample (geometric 0.3))]
+                (observe (normal (reduce + (repeatedly n #(sample (normal 0 1)))) 0.1) 1.5) n)"""
+    result, counts = run(body, opt="none", particles=None), np.arange(200)
+    weights = 0.3 * 0.7**counts * stats.norm.pdf(1.5, 0, np.sqrt(counts + 0.01))
+    assert result.reliable and result.ess > 500
+    assert_right(result, np.log(weights.sum()), result=weights @ counts / weights.sum())

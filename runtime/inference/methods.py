@@ -5,7 +5,7 @@ from collections.abc import Callable
 from types import MappingProxyType
 
 from ppc.runtime.inference.diagnostics import heavy_tails
-from ppc.runtime.inference.posterior import MIN_ESS, Posterior
+from ppc.runtime.inference.posterior import MIN_ESS, MIN_GROUPS, Posterior
 from ppc.runtime.inference.request import DEFAULT_ESS
 from ppc.runtime.inference.runner import Runner
 from ppc.runtime.islands import GROUPS
@@ -79,7 +79,7 @@ def _larger(runner: Runner, method: str, smaller: Posterior, particles: int) -> 
     if (
         method != "auto"
         or (posterior.ess or 0) >= MIN_ESS
-        or (posterior.method == "smc" and not posterior.has_resampled)
+        or (posterior.method == "smc" and (not posterior.has_resampled or posterior.effective_groups >= MIN_GROUPS))
     ):
         return posterior
     if posterior.method == "smc":
