@@ -145,7 +145,7 @@ class Keyed:
 
     def without(self, key: Value) -> Self:
         entry = self.entry(key)
-        return self if entry is None else type(self)(kept for kept in self.entries() if kept is not entry)
+        return self if entry is None else type(self)(kept for kept in self.entries() if kept[0] is not entry[0])
 
 
 class Map(Keyed):

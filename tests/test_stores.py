@@ -1,11 +1,14 @@
 """Data that stay in arrays, against the same data as plain lists and maps."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
 from support import run
 
-from ppc.grammar.values import Keyword, Map, vector
+from ppc.grammar.values import Keyword, Map, identity, vector
+from ppc.inputs.conversion import from_python
 
 ROWS = 150
 GENERATOR = np.random.default_rng(0)
@@ -37,6 +40,18 @@ def plain(value):
         return vector(Map((Keyword(name), plain(cell)) for name, cell in row.items()) for row in rows)
     value = value.tolist() if isinstance(value, np.ndarray) else value
     return vector(map(plain, value)) if isinstance(value, list) else None if value != value else value
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_a_table_can_be_sent_to_a_worker_after_use(name):
+    table = from_python(TABLES[name])
+    assert identity(table) == identity(pickle.loads(pickle.dumps(table))) == identity(plain(TABLES[name]))
+
+
+def test_a_row_of_a_table_can_lose_a_key():
+    text = "(defquery q [rows] (let [row (dissoc (rows 3) :floats :gaps)] [(count row) (contains? row :floats)]))"
+    result = run(text, data={"rows": TABLES["frame"]})
+    assert result["result[0]"].mean == 3 and result["result[1]"].probabilities == {"false": 1}
 
 
 @pytest.mark.parametrize("name", TABLES)

@@ -10,7 +10,7 @@ from ppc.runtime.distributions import Dist
 from ppc.runtime.library.declare import primitive, primitives
 from ppc.runtime.library.sequences import nth
 from ppc.runtime.ops import Num, Varying
-from ppc.runtime.stores import RowMaps, Zipped, columns_of
+from ppc.runtime.stores import RowMaps, Zipped
 from ppc.runtime.values import Primitive, Window, describe, is_data, item
 
 _MAX_COMPARED_KEYS, _MIN_ROWS = 64, 100
@@ -108,9 +108,9 @@ def _column(function: Value, rows: Value) -> Seq | None:
         return _applied(function, [*others, rows])
     if others or rows.is_packed:
         return None
-    if type(function) is Keyword and type(rows.store) is RowMaps and (columns := columns_of(rows)):
-        named = Map(zip(map(Keyword, rows.store.names), columns, strict=True))
-        return named.get(function) or seq([None] * rows.size)
+    if type(function) is Keyword and type(rows.store) is RowMaps and rows.step == 1:
+        column = rows.store.table.get(function)
+        return column.view(rows.start, rows.size, False) if column else seq([None] * rows.size)
     if type(function) is Keyword and set(map(type, rows)) == {Map}:
         return seq([row.get(function) for row in rows])
     position = _POSITIONS.get(function.name) if type(function) is Primitive else None
