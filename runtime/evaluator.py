@@ -118,6 +118,9 @@ class Evaluator(Generic[Place]):
     def too_deep(self) -> Exception:
         return nested_too_deeply()
 
+    def value_too_deep(self) -> Exception:
+        return locate(Error("a value here is nested too deeply"), self.site)
+
     def sample(self, dist: Dist) -> Value:
         raise NotImplementedError
 
@@ -146,7 +149,7 @@ class Evaluator(Generic[Place]):
             except StopIteration as stop:
                 value, fault = stop.value, None
             except RecursionError:
-                fault = locate(Error("a value here is nested too deeply"), self.site)
+                fault = self.value_too_deep()
             except Error as error:
                 fault = locate(error, self.site).with_traceback(None)
             except Exception as signal:

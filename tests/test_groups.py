@@ -9,6 +9,7 @@ import pytest
 from scipy import stats
 
 import ppc
+from ppc.compiler.llvm.jit import Effort
 from ppc.compiler.native.density import Density
 from ppc.compiler.native.kernel import Kernel
 from ppc.compiler.native.particles import trace
@@ -121,7 +122,7 @@ def traced(model):
 
 
 def result_at(machine, outcome, points):
-    kernel = Kernel(machine.finished(outcome), False, machine.context, is_brief=True)
+    kernel = Kernel(machine.finished(outcome), False, machine.context, Effort.BRIEF)
     return kernel.outcome_at(points, np.random.SeedSequence(0))[1].at(0)
 
 

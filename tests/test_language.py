@@ -26,6 +26,8 @@ FORMS = [
     ("(do (doseq [x [1 2]] (store :sum (+ x (or (retrieve :sum) 0)))) (dotimes [i 3] (store :i i)) (retrieve))", "{:sum 3, :i 2}"),
     ("(letfn [(up [n] (if (> n 5) n (down (* n 3)))) (down [n] (up (dec n)))] (up 1))", "14"),
     ("(let [when (fn [x] (* 2 x)) nth 1 [a] [4]] (when (+ a nth)))", "10"),
+    ("(reductions (fn [a x] (if (> x 2) (reduced a) (+ a x))) 0 [1 2 3 4])", "(0 1 3 3)"),
+    ("(reductions + (reduced 7) [1 2])", "(7)"),
     ("(catch :a (catch :b (map (fn [x] (throw :a x)) [7])) 0)", "7"),
     ("(let [f (mem (fn [] (sample (normal 0 1))))] (= (f) (f)))", "true"),
     ("(def a 1) (defn f [] a) (def b (f)) (def a 2) [a (f)]", "[2 2]"),

@@ -110,6 +110,7 @@ LOOPS = {
     "ratios": "(= (* (sample (poisson 3)) 1/10) 3/10)",
     "sorting": "(first (sort-by (comp - second) (map-indexed (fn [i m] [i (sample (normal m 1))]) [0 1 2 1])))",
     "stored count": "(do (store 0) (doseq [y ys] (when (sample (flip 0.1)) (store (inc (retrieve))))) (retrieve))",
+    "random slice": "(let [xs (mapv #(sample (laplace % 1)) ys) k (sample (uniform-discrete 1 3))] {:k k :some (subvec xs k (+ k 3))})",
     "reduced early": "(reduce (fn [x y] (if (> x 3) (reduced x) (sample (laplace (+ x y) 1)))) 0.0 ys)",
     "constant start": "(reduce (fn [x y] (observe (laplace x 9) y) (sample (laplace (* 0.5 x) 1))) 1.7 ys)",
     "many small weights": "(let [p (sample (beta 50 50))] (doseq [y ys] (observe (flip (* p 1e-9)) true) (factor (- (log p)))) p)",

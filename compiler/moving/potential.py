@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppc.compiler.llvm.jit import Effort
 from ppc.compiler.moving.smooth import Smooth
 from ppc.compiler.moving.unconstrained import FIRST_COORDINATE, INVERSE_POWER, WANTS_ROLES, Role
 from ppc.compiler.native.density import Density
@@ -60,7 +61,7 @@ class Potential:
                 if not isinstance(each, Weigh | Add) and not (isinstance(each, Check) and each in checked)
             ]
         _drop_idle_loops(root, traced.outcome, {each for statements in smooth.values() for each in statements})
-        self._outcomes = Kernel(machine.finished(traced.outcome), False, context, is_brief=True)
+        self._outcomes = Kernel(machine.finished(traced.outcome), False, context, Effort.BRIEF)
         for scope in scopes:
             scope.statements = smooth[scope]
         gradient(root)

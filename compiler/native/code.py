@@ -20,10 +20,10 @@ from ppc.runtime.values import locate
 class Code:
     """`run` takes the fields of a `Frame`, as integers, and gives the kernel's status."""
 
-    def __init__(self, module: Module, processor: jit.Processor, is_brief: bool = False) -> None:
+    def __init__(self, module: Module, processor: jit.Processor, effort: jit.Effort) -> None:
         self._faults = module.faults
         symbols = {**module.symbols, **symbols_for(module.text, processor)}
-        self._library = jit.Library(module.text, symbols, processor, jit.Effort.BRIEF if is_brief else jit.Effort.FULL)
+        self._library = jit.Library(module.text, symbols, processor, effort)
         signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * len(Frame._fields))
         self.run = signature(self._library.address("kernel"))
         places = np.array([(table.ctypes.data, len(table)) for table in module.tables], np.int64).ravel()

@@ -44,7 +44,7 @@ class Density:
         is_tight = 0 < sum(loops) <= _TERMS_OF_A_TIGHT_LOOP  # it waits on its own results, so more lanes come cheap
         lanes = lanes or min(processor.lanes * (1 + is_tight), _MAX_LANES)
         self._module = lower(analysis, outputs, False, lanes, max_turns, can_reject=True)
-        self._code = Code(self._module, processor, is_brief=not loops)
+        self._code = Code(self._module, processor, jit.Effort.FULL if loops else jit.Effort.BRIEF)
         self._max_turns, self._output_count, self._size = max_turns, len(outputs), analysis.sizes[root]
         self._spare_buffers: list[Array] = []  # threads come and go, and these have grown to the size needed
 

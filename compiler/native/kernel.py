@@ -22,6 +22,7 @@ from ppc.runtime.evaluator import Context
 from ppc.runtime.inference.engine import MAX_HELD_NUMBERS, Sample, Stopped
 from ppc.runtime.islands import GROUPS, Layout
 from ppc.runtime.jobs import in_threads
+from ppc.runtime.ops import Unknown
 from ppc.runtime.population import Array, Population
 
 _MAX_BATCH, _USUAL_BATCH, _MIN_BATCH, _USUAL_BATCHES = 2**20, 2**17, 2**8, 16
@@ -35,7 +36,7 @@ class Kernel:
     name = "native"
     is_parallel = True
 
-    def __init__(self, trace: Trace, resamples: bool, context: Context, is_brief: bool = False) -> None:
+    def __init__(self, trace: Trace, resamples: bool, context: Context, effort: jit.Effort = jit.Effort.FULL) -> None:
         self._processor = processor = jit.host()
         self._context, self._outcome = context, trace.outcome
         buffers = buffers_in(trace.outcome)
@@ -44,7 +45,7 @@ class Kernel:
         outputs = list({leaf.number: leaf for leaf in leaves if leaf.number not in kept}.values())
         analysis = Analysis(trace.root, outputs, list(kept.values()), trace.last_draw if resamples else None)
         self._module = module = lower(analysis, outputs, bool(buffers), processor.lanes, context.max_turns)
-        self._code = Code(module, processor, is_brief)
+        self._code = Code(module, processor, effort)
         self._output_rows = {term.number: row for row, term in enumerate(outputs)}
         self._work_outside_loops = _WORK_PER_PARTICLE + WORK_PER_TERM * analysis.sizes[trace.root]
         self._local = threading.local()
@@ -76,6 +77,8 @@ class Kernel:
         sums = services(self._processor)
         top = sums.normalise(space.weights, layout.size)
         place = space.crowd.place if top > -math.inf else None
+        if place and self._outcome is None:  # the trace was sure that no run gets to the end
+            raise Unknown(None)
         outcome, work = place and space.read(self._outcome), self._work_of(layout, report)
         return Sample(place, outcome, space.weights[: layout.size], top, starts, work, bool(report[1]), sums)
 

@@ -116,6 +116,10 @@ class Tracer(Joining[Path]):
     def too_deep(self) -> Exception:
         return Exhausted(f"its calls nest more than {self.max_depth:,} deep")
 
+    def value_too_deep(self) -> Exception:
+        """It is not the program's fault, since terms are nested more deeply than its values."""
+        return Exhausted("a value in it is nested too deeply")
+
     def known(self, condition: Num) -> Num:
         """The condition, or its value if the path here settles it."""
         if not isinstance(condition, Term):

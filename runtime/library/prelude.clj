@@ -56,7 +56,13 @@
 (defn reductions
   ([f coll] (if (empty? coll) (list (f)) (reductions f (first coll) (rest coll))))
   ([f init coll]
-   (sequence (reduce (fn [totals x] (conj totals (f (peek totals) x))) [init] coll))))
+   (if (reduced? init)
+     (list (unreduced init))
+     (sequence (reduce (fn [totals x]
+                         (let [outcome (f (peek totals) x), totals (conj totals (unreduced outcome))]
+                           (if (reduced? outcome) (reduced totals) totals)))
+                       [init]
+                       coll)))))
 
 (defn reduce-kv [f init coll]
   (reduce (fn [total [k v]] (f total k v)) init (if (vector? coll) (map-indexed vector coll) coll)))

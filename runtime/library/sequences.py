@@ -119,6 +119,12 @@ def _shortest(colls: Value) -> Num:
     return reduce(ops.minimum, sizes) if sizes else None
 
 
+def _sized(coll: Value, size: Num) -> Value:
+    """What a loop has collected, with the size that it is known to have."""
+    items = sequence(coll)
+    return window(items, 0, items.size if isinstance(items, Seq) else size)
+
+
 def _take(number: Value, coll: Value) -> Value:
     items, wanted = sequence(coll), _how_many(number)
     return window(items, 0, allowed(wanted) if items.size == math.inf else ops.minimum(wanted, items.size))
@@ -332,7 +338,7 @@ TABLE = primitives({
     "ppc/indexed": sequence,
     "ppc/item": item,
     "ppc/push": _conj,
-    "ppc/sized": lambda coll, size: window(sequence(coll), 0, size),
+    "ppc/sized": _sized,
     "ppc/shortest": _shortest,
     "ppc/sort-with-keys": _sort_with_keys,
     "reduced": Reduced,
