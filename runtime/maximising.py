@@ -66,7 +66,8 @@ def maximise(heights: Heights, start: Array) -> Maximum:
         for _ in range(_SCATTERED_STARTS * search.is_symmetric):
             other = _Search(objective, search.scattered())
             best = _better(best, other.run(False)) if math.isfinite(other.start.value) else best
-    return best
+        found = summit(heights, best.point)  # it can follow a ridge that is too narrow for the searches
+    return Maximum(*found) if found and found[1] > best.value + _tolerance(best.value) else best
 
 
 def _better(first: Maximum, second: Maximum) -> Maximum:

@@ -113,6 +113,18 @@ def test_a_concave_fit_needs_no_search(scales, monkeypatch):
     assert found.log_evidence == pytest.approx(stats.poisson.logpmf(counts, np.exp(design @ best)).sum())
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_cubic_in_the_calendar_year(seed):
+    generator = np.random.default_rng(seed)
+    years = generator.integers(1990, 2025, 400).astype(float)
+    design = ((years[:, None] - 2007) / 10) ** np.arange(4)
+    ys = generator.random(400) < special.expit(design @ [0.3, 1, -0.5, 0.4])
+    best = optimize.minimize(lambda w: -stats.bernoulli.logpmf(ys, special.expit(design @ w)).sum(), np.zeros(4))
+    text = """(defquery q [years ys] (doseq [[t y] (map vector years ys)]
+                (observe (flip (/ 1 (+ 1 (exp (- (dot (param :w [0 0 0 0]) [1 t (* t t) (* t t t)])))))) y)))"""
+    assert fit(text, {"years": years, "ys": ys}).log_evidence == pytest.approx(-best.fun, abs=1e-4)
+
+
 def test_a_symmetric_start_is_left():
     noise = np.random.default_rng(3)
     ys = noise.choice([-5, 0, 7], 2000, p=[0.2, 0.3, 0.5]) + noise.normal(size=2000)
