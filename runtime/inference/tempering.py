@@ -33,9 +33,9 @@ _MAX_MOVES, _MAX_STEPS = 12, 2_000
 _ENOUGH_FAMILIES, _MAX_DRIFT = 14, 4.5
 _ESS_OF_AGREEING_CHAINS = 400
 _SWEEPS_AT_A_GIVEN_SIZE, _SWEEPS_TO_FORGET = 4, 30
-_SWEEPS_TO_BURN_IN, _FORGETTINGS_TO_BURN_IN = 60, 3
+_SWEEPS_TO_BURN_IN, _FORGETTINGS_TO_BURN_IN, _SWEEPS_FOR_STRAGGLERS = 60, 3, 400
 _DIMENSIONS_TO_SHAPE = 200  # in more, the usual population is too small to show correlations
-_HOPELESS = 50  # in logs
+_HOPELESS, _FAR_OUT = 50, 6  # in logs, and in interquartile ranges
 _MORE_FOR_A_TAIL = 6  # one that looks heavy in a small sample may end in a larger one
 _MAX_MISSED_SHARE, _MISSED_BY_LUCK = 0.01, 15  # the second is in particles
 
@@ -143,6 +143,12 @@ def _drift(before: Array, after: Array) -> float:
     before, after = np.maximum(before, floor), np.maximum(after, floor)
     spread = max(before.std(), after.std())
     return float((after.mean() - before.mean()) / spread * math.sqrt(len(before) / 3)) if spread > 0 else 0.0
+
+
+def _has_stragglers(positions: Array) -> bool:
+    """Whether a few lie very far from the others, as when a chain has yet to leave a plateau."""
+    least, low, high, greatest = np.quantile(positions, [0, 0.25, 0.75, 1], axis=1)
+    return bool((np.maximum(low - least, greatest - high) > _FAR_OUT * (high - low)).any())
 
 
 def kept_share(log_weights: Array) -> float:
@@ -313,6 +319,13 @@ class _Run:
             if points:
                 past.test_memory(points.positions)
                 forgettings += past.memory == 0
+        for _ in range(_SWEEPS_FOR_STRAGGLERS):
+            if (
+                not (isinstance(walkers, Points) and _has_stragglers(walkers.positions))
+                or walkers.work > self.budget / 2
+            ):
+                break
+            walkers.move(1.0)
 
     def sample(self, wanted: float) -> Posterior:
         walkers = self.walkers
