@@ -10,7 +10,7 @@ from test_gaussian import linear_program
 import ppc
 from ppc.compiler.gaussian import recorder
 from ppc.compiler.gaussian.method import solve
-from ppc.compiler.gaussian.rest import Rest
+from ppc.compiler.gaussian.unrolling import record_turns
 
 
 def by_arrays(text, **data):
@@ -129,7 +129,7 @@ def test_a_vague_prior_loses_no_digits(sd):
     assert [each for value in found for each in (value.mean, value.sd)] == pytest.approx(expected, abs=1e-8)
 
 
-@pytest.mark.parametrize("use", ["(* x x)", "(if (> x 0) 1 2)", "(sample (normal 0 x))", "(observe (normal 0 1) x)", "(sample (flip 0.5))", "(sample (normal x -1))"])  # fmt: skip
+@pytest.mark.parametrize("use", ["(* x x)", "(inc (exp x))", "(observe (normal (exp x) 1) 1)", "(factor (exp x))", "(dot (repeat 6 (exp x)) (range 6))", "(if (> x 0) 1 2)", "(sample (normal 0 x))", "(observe (normal 0 1) x)", "(sample (flip 0.5))", "(sample (normal x -1))"])  # fmt: skip
 def test_anything_else_is_left_alone(use):
     assert by_arrays(f"(defquery q (let [x (sample (normal 0 1))] [x {use}]))") is None
 
@@ -165,6 +165,7 @@ ROLLED = {
 UNROLLED = {
     "a running float": f"(reduce (fn [[t x] y] (observe (normal x t) y) [(+ t 0.1) {WALK}]) [1.0 0.0] ys)",
     "mem": "(let [f (mem (fn f [i] (sample (normal (if (zero? i) 0 (f (dec i))) 1))))] (dotimes [i 40] (observe (normal (f i) 1) (ys i))) (f 9))",
+    "exponentials": f"(loop [ys ys x 0.0 xs []] (if (empty? ys) xs (do (observe (normal x 1) (first ys)) (recur (rest ys) {WALK} (conj xs (exp x))))))",
     "a pick of new draws": "(mapv (fn [{:keys [g]}] (sample (normal (nth (repeatedly 7 #(sample (normal 0 1))) g) 1))) rows)",
     "a late square": f"(reduce (fn [x i] (if (= i 30) (sample (normal (* x x) 1)) {WALK})) 0.0 (range 40))",
     "a late fault": "(reduce (fn [x i] (sample (normal x (- 30 i)))) 0.0 (range 40))",
@@ -180,8 +181,8 @@ def test_a_rolled_loop_records_what_its_turns_would(name, monkeypatch):
     rows = [{"t": t, "g": at * at % 7, "y": None if at % 3 == 1 else y} for at, (t, y) in enumerate(zip(times, ys, strict=True))]  # fmt: skip
     text, rests = f"(defquery q [ys rows] {(ROLLED | UNROLLED)[name]})", []
     expected = by_arrays(text, ys=ys, rows=rows)
-    monkeypatch.setattr(recorder, "_TURNS_BEFORE_ROLLING", 9)
-    monkeypatch.setattr(recorder, "Rest", lambda *args: rests.append(Rest(*args)) or rests[-1])
+    monkeypatch.setattr(recorder, "_TURNS_WORTH_A_TRACE", 9)
+    monkeypatch.setattr(recorder, "record_turns", lambda *args: rests.append(record_turns(*args)) or rests[-1])
     found = by_arrays(text, ys=ys, rows=rows)
     assert bool(rests) == (name in ROLLED) and (found is None) == (expected is None) == name.startswith("a late")
     if expected:
@@ -191,7 +192,23 @@ def test_a_rolled_loop_records_what_its_turns_would(name, monkeypatch):
         check(found, expected.log_evidence, means, np.diag(sds**2))
 
 
-def test_a_long_smoother():
-    ys, loads = np.random.default_rng(0).normal(size=700).cumsum(), np.tri(700)
-    text = f"(defquery q [ys] (rest (reductions (fn [x y] (let [x {WALK}] (observe (normal x 2) y) x)) 0 ys)))"
-    check(run(text, data={"ys": ys}), *dense(loads, loads, 4, ys))
+def long_smoother(result):
+    ys, loads = np.random.default_rng(0).normal(size=700), np.tri(700)
+    text = f"""(defquery q [ys] (let [xs (rest (reductions (fn [x y] (let [x {WALK}] (observe (normal x 2) y) x)) 0 ys))]
+                                  {result}))"""
+    return by_arrays(text, ys=ys), *dense(loads, loads, 4, ys)
+
+
+def test_a_long_smoother_and_sums_of_its_states():
+    found, evidence, means, covariance = long_smoother("[xs (mean xs) (- (mean (take 400 xs)) (mean (drop 300 xs)))]")  # fmt: skip
+    sums = np.vstack([np.eye(700), np.full(700, 1 / 700), (np.arange(700) < 400) / 400 - (np.arange(700) >= 300) / 400])
+    check(found, evidence, sums @ means, sums @ covariance @ sums.T)
+
+
+def test_exponentials_of_smoothed_states():
+    found, _, means, covariance = long_smoother("(mapv exp xs)")
+    laws = stats.lognorm(covariance.diagonal() ** 0.5, scale=np.exp(means))
+    summaries = np.array([(each.mean, each.sd, each.quantiles[0.05]) for each in found.values.values()])
+    assert pytest.approx(np.array([laws.mean(), laws.std(), laws.ppf(0.05)])) == summaries.T
+    law = stats.lognorm(covariance[500, 500] ** 0.5, scale=np.exp(means[500]))
+    assert stats.kstest(found.draws(300)["result[500]"], law.cdf).pvalue > FALSE_ALARM_RATE

@@ -59,6 +59,8 @@ class Form(Varying):
                 return self._rescaled(self.offset * factor, factor) if factor else 0.0 * self.offset
         elif op is ops.to_float:
             return self
+        elif op is ops.exp:
+            return Exponential(self)
         elif op is ops.le and a == -math.inf:  # how a mean is checked
             return bool(self.offset >= a)
         raise Unsupported("it is not linear")
@@ -87,13 +89,27 @@ class Form(Varying):
             else:
                 network.add_parents(part.variables, multiple * part.weights)
 
-    def name_in(self, network: Network) -> int:
+    def name_in(self, network: Network, *, in_parts: bool = False) -> int:
         """The variable that it is, apart from its offset."""
         if (variable := self.variable) is None:
             self.spell(network, may_name=not self.is_spelt)
-            variable = network.add_variable(0.0, 0.0)
+            variable = network.add_running_sum() if in_parts else network.add_variable(0.0, 0.0)
             self.parts, self.length = ((variable, 1.0),), 1
         return variable
+
+
+class Exponential(Varying):
+    """Of a form. It has a closed form as a result, and is good for nothing else."""
+
+    __slots__ = ("form",)
+    rank = 4
+    kind = Kind.FLOAT
+
+    def __init__(self, form: Form) -> None:
+        self.form, self.name = form, ""
+
+    def apply(self, op: Op, args: Sequence[Num]) -> Num:
+        raise Unsupported("it is not linear")
 
 
 class Forms(Sequence[Form]):

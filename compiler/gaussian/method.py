@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppc.compiler.gaussian.forms import Form
+from ppc.compiler.gaussian.forms import Exponential, Form
 from ppc.compiler.gaussian.network import Network
 from ppc.compiler.gaussian.recorder import Recorder
 from ppc.compiler.gaussian.sweeps import Sweeps
@@ -31,6 +31,7 @@ _MIN_VARIABLES = 16  # fewer cost the specialiser little, and it subtracts nothi
 _STEPS_TO_START, _STEPS_PER_VARIABLE = 1_000, 20
 _LONG_DATA, _DATA_PER_VARIABLE, _COST_OF_A_ROW = 4_000, 10, 15
 _TERMS_OF_A_DRAW = 15
+_LONG_SUM, _MAX_RUNNING_SUMS = 200, 32  # many more are a regression's, whose terms are all needed at once anyway
 _MIN_SD, _MAX_SD = 1e-100, 1e100
 
 
@@ -85,7 +86,12 @@ def solve(query: ir.Query, context: Context, *, is_hasty: bool) -> Solved | None
 
 
 def _posterior(network: Network, values: Mapping[Path, Value], log_weight: float) -> Posterior:
-    forms = {path: value for path, value in values.items() if type(value) is Form}
+    inner = ((path, each.form if type(each) is Exponential else each) for path, each in values.items())
+    forms = {path: each for path, each in inner if isinstance(each, Form)}
+    is_raised = np.array([type(values[path]) is Exponential for path in forms], bool)
+    if len(sums := [each for each in forms.values() if each.length > _LONG_SUM]) <= _MAX_RUNNING_SUMS:
+        for each in sums:
+            each.name_in(network, in_parts=True)
     wanted = np.array([form.name_in(network) for form in forms.values()], np.int64)
     offsets, noise = np.array([form.offset for form in forms.values()]), np.array(network.sds)
     sweeps = Sweeps(network, wanted)
@@ -96,30 +102,41 @@ def _posterior(network: Network, values: Mapping[Path, Value], log_weight: float
     is_sound = ((noise == 0) | (noise > _MIN_SD)) & (noise < _MAX_SD)
     if not is_sound.all() or not np.isfinite([sweeps.log_evidence, means.sum(), *numbers]).all():
         raise Unsupported("its numbers are out of range")
-    quantiles = (means[:, None] + sds[:, None] * [NormalDist().inv_cdf(level) for level in LEVELS]).tolist()
-    found = {
-        path: Estimate(mean, sd, 0.0, dict(zip(LEVELS, points, strict=True)), sketch=partial(_sketch, mean, sd))
-        for path, mean, sd, points in zip(forms, means.tolist(), sds.tolist(), quantiles, strict=True)
-    }
+    found = dict(zip(forms, _estimates(means, sds, is_raised), strict=True))
     estimates = {path: found.get(path) or mixture([(value, 1.0)]) for path, value in values.items()}
     names = names_of(estimates)
     fixed = {names[path]: value for path, value in constants.items() if path in names}
-    source = partial(_draws, network, wanted, offsets, [names[path] for path in forms], fixed)
+    source = partial(_draws, network, wanted, offsets, is_raised, [names[path] for path in forms], fixed)
     named = {name: estimates[path] for path, name in names.items()}
     return Posterior("exact", "compiler", named, log_weight + sweeps.log_evidence, source=source)
 
 
-def _sketch(mean: float, sd: float) -> Array:
+def _estimates(centres: Array, spreads: Array, is_raised: Array) -> list[Estimate]:
+    """Of normal laws, and of their exponentials."""
+    quantiles = centres[:, None] + spreads[:, None] * [NormalDist().inv_cdf(level) for level in LEVELS]
+    quantiles[is_raised] = np.exp(quantiles[is_raised])
+    means = np.where(is_raised, np.exp(centres + spreads**2 / 2), centres)
+    sds = np.where(is_raised, means * np.sqrt(np.expm1(spreads**2)), spreads)
+    columns = [each.tolist() for each in (means, sds, quantiles, centres, spreads, is_raised)]
+    return [
+        Estimate(mean, sd, 0.0, dict(zip(LEVELS, points, strict=True)), sketch=partial(_sketch, *law))
+        for mean, sd, points, *law in zip(*columns, strict=True)
+    ]
+
+
+def _sketch(mean: float, sd: float, is_raised: bool) -> Array:
     one = np.ones(1)
     sketch = mixture([], [Laws(normal, [0 * one, one], mean * one, sd * one, 1, one)]).sketch
     assert sketch
-    return sketch()
+    with np.errstate(over="ignore"):
+        return np.exp(sketch()) if is_raised else sketch()
 
 
 def _draws(
     network: Network,
     wanted: Indices,
     offsets: Array,
+    is_raised: Array,
     names: list[str],
     constants: Mapping[str, Value],
     count: int,
@@ -129,6 +146,8 @@ def _draws(
         draws = Sweeps(network, wanted, is_joint=True).draws(count, generator) + offsets[:, None]
     except Unsupported as reason:
         raise Error(f"this query has no joint draws, as {reason}; return fewer values") from None
+    with np.errstate(over="ignore"):
+        draws[is_raised] = np.exp(draws[is_raised])
     columns: dict[str, Masked] = dict(zip(names, map(np.ma.MaskedArray, draws), strict=True))
     for name, value in constants.items():
         number, label = (floating(value), None) if is_number(value) else (math.nan, label_of(value))

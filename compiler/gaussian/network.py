@@ -8,6 +8,8 @@ import numpy as np
 
 from ppc.runtime.population import Array, Indices
 
+_TERMS_OF_A_PART = 16
+
 
 class Term(NamedTuple):
     """`weights` times some variables. It is a matrix, or the diagonal of one."""
@@ -38,7 +40,7 @@ class Network:
     def __init__(self) -> None:
         self.size = 0
         self.blocks: dict[int, Block] = {}
-        self.observed = array("q")  # units
+        self.observed, self.running_sums = array("q"), array("q")  # units
         self.offsets, self.sds, self.ends = array("d"), array("d"), array("q")
         self.parents, self.slopes = array("q"), array("d")
 
@@ -52,6 +54,19 @@ class Network:
         self.sds.append(sd)
         self.ends.append(len(self.parents))
         self.size += 1
+        return self.size - 1
+
+    def add_running_sum(self) -> int:
+        """The sum of the parents added since the last unit, a few at a time, so that all are not needed at once."""
+        start, total = self.ends[-1], None
+        parents, slopes = np.array(self.parents[start:]), np.array(self.slopes[start:])
+        del self.parents[start:], self.slopes[start:]
+        for some in np.array_split(parents.argsort(), -(-len(parents) // _TERMS_OF_A_PART)):
+            self.add_parents(parents[some], slopes[some])
+            if total is not None:
+                self.add_parents(np.array([total]), np.ones(1))
+            self.running_sums.append(len(self.ends))
+            total = self.add_variable(0.0, 0.0)
         return self.size - 1
 
     def add_variables(self, offsets: Array, sds: Array, counts: Indices, are_observed: Array) -> None:

@@ -10,8 +10,8 @@ import numpy as np
 
 from ppc.compiler.gaussian.forms import Form, Forms, repeated
 from ppc.compiler.gaussian.network import Block, Network
-from ppc.compiler.gaussian.rest import Rest
 from ppc.compiler.gaussian.rolling import rolled
+from ppc.compiler.gaussian.unrolling import record_turns
 from ppc.compiler.tracing.foresight import Unforeseen
 from ppc.compiler.tracing.tracer import step_budget
 from ppc.compiler.unsupported import Unsupported
@@ -32,7 +32,8 @@ Found = TypeVar("Found")
 
 _STEPS_BETWEEN_LOOKS, _MAX_ENTRIES = 100, 2**25
 _MAX_REMEMBERED = 16
-_TURNS_BEFORE_ROLLING, _MAX_ROLLED_PARENTS = 128, 64  # the second is for each turn
+_TURNS_WORTH_A_TRACE = 128  # so many are taken first, and so many must be left
+_MAX_ROLLED_PARENTS = 64  # in a turn
 _MIN_VECTOR = 5  # NumPy's overhead is more than shorter ones cost as numbers
 _PRODUCTS, _SCALINGS = ("mmul", "dot", "inner-product"), ("mul", "emul", "scale")
 
@@ -74,7 +75,7 @@ class Recorder(Evaluator[None]):
         steps, size, parents, blocks = self.steps, network.size, len(network.parents), len(network.blocks)
         while type(outcome := (yield self.turn(node, env, values))) is Again:
             values, turns = outcome.values, turns + 1
-            is_due = turns == _TURNS_BEFORE_ROLLING and len(network.blocks) == blocks and network.size > size
+            is_due = turns == _TURNS_WORTH_A_TRACE and len(network.blocks) == blocks and network.size > size
             if is_due and len(network.parents) - parents <= _MAX_ROLLED_PARENTS * turns:
                 more, values = self._rest(node, env, values, (self.steps - steps) // turns)
                 turns += more
@@ -85,13 +86,12 @@ class Recorder(Evaluator[None]):
         """Take all but the last turn at once, if that can be done. Gives how many, and the values after them."""
         key, state = (node, env[CALLER]), self.state
         turn = None if key in self._unrolled else rolled(self.context, node, env, values, state)
-        if turn and turn.turns >= _TURNS_BEFORE_ROLLING and self.state is state:
+        if turn and turn.turns >= _TURNS_WORTH_A_TRACE and self.state is state:
             self.check_length(self.steps + steps * turn.turns)
             with suppress(Unforeseen, Unknown):
-                rest = Rest(turn, self.network)
-                self.state, *values = rest.values
+                log_weight, (self.state, *values) = record_turns(turn, self.network)
                 self.steps, self.sites = self.steps + steps * turn.turns, self.sites | turn.sites
-                self.weigh(rest.log_weight)
+                self.weigh(log_weight)
                 return turn.turns, values
         self._unrolled.add(key)
         return 0, values
@@ -170,7 +170,7 @@ class Recorder(Evaluator[None]):
     def _note_collection(self, args: Sequence[Value]) -> None:
         if self.network.observed and len(args) == 2 and type(args[0]) is Seq and args[0].size > self.width:
             item = args[1]
-            if type(item) is Form or any(type(part) is Form for part in shapes.contents(item)):
+            if type(item) is Form or any(True for _ in shapes.leaves(item)):
                 self.width = args[0].size
 
     def _folded(self, combine: Callable[[Value, Value], Value], args: Sequence[Value]) -> Value:

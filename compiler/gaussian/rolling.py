@@ -24,7 +24,7 @@ from ppc.runtime.values import Primitive, State, Window
 _MAX_TERMS = 4_000
 
 
-class Node(Term):
+class Variate(Term):
     """A variable that the turn makes, or an earlier `Form`, which is then its `op`."""
 
     __slots__ = ()
@@ -36,10 +36,10 @@ class Node(Term):
 
 @dataclass(eq=False)
 class Unit(Statement):
-    """Where `guard` holds, a normal variable. One with no `node` is observed to be zero."""
+    """Where `guard` holds, a normal variable. One with no `variate` is observed to be zero."""
 
     guard: Num
-    node: Node | None
+    variate: Variate | None
     mean: Num
     sd: Num
 
@@ -52,7 +52,7 @@ class Turn(NamedTuple):
     rehearsal: Rehearsal
     turns: int
     sites: set[ir.Node]
-    earlier: list[Node]
+    earlier: list[Variate]
     first_stores: list[Store]  # of what its vectors held before
 
 
@@ -81,20 +81,22 @@ class _Roller(Tracer):
         super().__init__(context, never, _MAX_TERMS, _MAX_TERMS)
         self.site, self.sites = node, set[ir.Node]()
         self.template: Value = None
-        self.earlier: dict[int, Node] = {}
+        self.earlier: dict[int, Variate] = {}
 
     def adopted(self, value: Value) -> Value:
         """With a term for each form. A sequence that makes its own items would call back to the recorder."""
         if any(isinstance(part, Window) and not isinstance(part.source, Seq) for part in shapes.contents(value)):
             raise Unsupported("it uses an endless sequence")
 
-        def node_of(form: Form) -> Node:
+        def variate_of(form: Value) -> Variate:
+            if type(form) is not Form:
+                raise Unsupported("it holds a value that is not linear")
             if id(form) not in self.earlier:
                 self.refunded += 1
-                self.earlier[id(form)] = Node(self.root, form)
+                self.earlier[id(form)] = Variate(self.root, form)
             return self.earlier[id(form)]
 
-        return shapes.map_leaves(value, node_of, Form)
+        return shapes.map_leaves(value, variate_of)
 
     def roll(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
         if self.scope is not self.root:
@@ -116,8 +118,8 @@ class _Roller(Tracer):
     def sample(self, dist: Dist) -> Value:
         if dist.family is not normal:
             raise Unsupported("it has a draw that is not normal")
-        self._add(node := Node(self.scope), *dist.params)
-        return node
+        self._add(variate := Variate(self.scope), *dist.params)
+        return variate
 
     def observe(self, dist: Dist, value: Value) -> None:
         if dist.family is not normal or not getattr(dist.args[0], "is_random", False):
@@ -127,6 +129,6 @@ class _Roller(Tracer):
         mean, sd = dist.params
         self._add(None, mean - value, sd)
 
-    def _add(self, node: Node | None, mean: Num, sd: Num) -> None:
+    def _add(self, variate: Variate | None, mean: Num, sd: Num) -> None:
         self.sites.add(self.site)
-        self.emit(Unit(self.guard, node, mean, sd))
+        self.emit(Unit(self.guard, variate, mean, sd))

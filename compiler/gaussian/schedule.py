@@ -24,7 +24,7 @@ class Schedule:
         ends, parents = np.array(network.ends), np.array(network.parents)
         counts, sizes = np.diff(ends, prepend=0), np.ones(len(ends), np.int64)
         sizes[list(network.blocks)] = [len(block.offset) for block in network.blocks.values()]
-        order = _order(np.repeat(np.arange(len(ends)), sizes)[parents], counts)
+        order = _order(np.repeat(np.arange(len(ends)), sizes)[parents], counts, np.array(network.running_sums))
         self.renumbered = np.empty(network.size, np.int64)
         self.renumbered[spans((sizes.cumsum() - sizes)[order], sizes[order])] = np.arange(network.size)
         places, entries = np.argsort(order), spans((ends - counts)[order], counts[order])
@@ -61,13 +61,16 @@ class Schedule:
         return pairwise([*cuts, len(made)])
 
 
-def _order(parents: Indices, counts: Indices) -> Indices:
-    """Units with no children go in the order of their latest parents, and the others as late as they can."""
+def _order(parents: Indices, counts: Indices, running_sums: Indices) -> Indices:
+    """Running sums and childless units go in the order of their latest parents, and the rest as late as they can."""
     size = len(counts)
     children = np.repeat(np.arange(size), counts)
     latest, is_parent = np.where(counts, 0, np.arange(size)), np.zeros(size, bool)
-    np.maximum.at(latest, children, parents)
+    places = np.arange(size)
+    places[running_sums] = 0
+    np.maximum.at(latest, children, places[parents])
     is_parent[parents] = True
+    is_parent[running_sums] = False
     ranks = np.where(is_parent, size, np.argsort(np.argsort(latest, kind="stable")))
     is_inner = is_parent[children]
     np.minimum.at(ranks, parents[~is_inner], ranks[children[~is_inner]])

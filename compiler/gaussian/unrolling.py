@@ -7,7 +7,7 @@ import numpy as np
 
 from ppc.compiler.gaussian.forms import Form
 from ppc.compiler.gaussian.network import Network
-from ppc.compiler.gaussian.rolling import Node, Turn, Unit
+from ppc.compiler.gaussian.rolling import Turn, Unit, Variate
 from ppc.compiler.tracing.carrying import Buffer, windows_in
 from ppc.compiler.tracing.foresight import Unforeseen, foreseen
 from ppc.compiler.tracing.terms import Check, Pick, Read, Row, Store, Term, Weigh, as_kind, in_order
@@ -47,16 +47,29 @@ class _Affine(NamedTuple):
         return _Affine(np.where(holds, self.offset, 0), {k: np.where(holds, v, 0) for k, v in self.slopes.items()})
 
 
-class Rest:
-    """It raises `Unforeseen`, and adds no turn, unless they are linear and none fails. `values` follow the template."""
+def record_turns(turn: Turn, network: Network) -> tuple[float, Value]:
+    """Gives their constant log weight, and the template after them.
 
+    It raises `Unforeseen`, and adds no turn, unless they are all linear and none fails.
+    """
+    turns = _Turns(turn, network)
+    after = shapes.map_leaves(shapes.map_leaves(turn.template, turns.last), turns.collected, Window)
+    turns.record()
+    return turns.log_weight, after
+
+
+class _Turns:
     def __init__(self, turn: Turn, network: Network) -> None:
         self._turn, self._network = turn, network
         self._known = {number: course[:-1] for number, course in turn.rehearsal.known.items()}
-        self._named = {node.number: _constant(node.op.offset, node.op.name_in(network)) for node in turn.earlier}
+        self._named = {
+            variate.number: _constant(variate.op.offset, variate.op.name_in(network)) for variate in turn.earlier
+        }
         self._affine: dict[int, _Affine] = {}
         self._kept: dict[int, _Named] = {}  # what each column holds in the end, and each slot at the start of each turn
         statements = turn.loop.statements
+        if not {Check, Weigh, Unit, Store}.issuperset(map(type, statements)):
+            raise Unforeseen
         if any(self._each(each.guard).any() for each in statements if type(each) is Check):
             raise Unforeseen
         weights = [each for each in statements if type(each) is Weigh]
@@ -64,8 +77,6 @@ class Rest:
         self._units = [each for each in statements if type(each) is Unit]
         self._name_all([each for each in statements if type(each) is Store])
         self._means = [self._form_of(unit.mean) for unit in self._units]
-        self.values = shapes.map_leaves(shapes.map_leaves(turn.template, self._last), self._collected, Window)
-        self._record()
 
     def _each(self, number: Num) -> Array:
         return np.broadcast_to(foreseen(number, self._known), self._turn.turns)
@@ -75,18 +86,18 @@ class Rest:
         loop, slots = self._turn.loop, [slot for slot in self._turn.loop.slots if slot.is_random]
 
         def as_variable(number: Num, guard: Num) -> Num:
-            if not _is_random(number) or isinstance(number, Node):
+            if not _is_random(number) or isinstance(number, Variate):
                 return number
-            self._units.append(Unit(guard, node := Node(loop), number, 0.0))
-            return node
+            self._units.append(Unit(guard, variate := Variate(loop), number, 0.0))
+            return variate
 
         nexts = [as_variable(slot.next, True) for slot in slots]
         stored = [each.value if each.value in slots else as_variable(each.value, each.guard) for each in stores]
         self._is_made = np.array([self._each(unit.guard) for unit in self._units], bool).reshape(-1, self._turn.turns).T
         made = self._network.size - 1 + self._is_made.cumsum().reshape(self._is_made.shape)
         for unit, own in zip(self._units, np.where(self._is_made, made, _NONE).T, strict=True):
-            if unit.node is not None:
-                self._named[unit.node.number] = _Named(np.zeros(len(own)), own)
+            if unit.variate is not None:
+                self._named[unit.variate.number] = _Named(np.zeros(len(own)), own)
         for slot, following in zip(slots, nexts, strict=True):
             self._kept[slot.number] = course = _joined([self._first(slot.initial), self._course(following)])
             self._named[slot.number] = course.at(slice(-1))
@@ -100,7 +111,7 @@ class Rest:
 
     def _first(self, number: Num) -> _Named:
         """Of a number from before the loop."""
-        if isinstance(number, Node) and number.op is not None:
+        if isinstance(number, Variate) and number.op is not None:
             return self._named[number.number]
         return _constant(float(foreseen(number, {})), _NONE)
 
@@ -139,21 +150,21 @@ class Rest:
             return self._form_of(args[1]).where(holds).plus(self._form_of(args[2]).where(~holds))
         raise Unforeseen
 
-    def _last(self, term: Term) -> Value:
-        if isinstance(term, Node):
+    def last(self, term: Term) -> Value:
+        if isinstance(term, Variate):
             return term.op
         if term.is_random and term.number in self._kept:
             return _values(term, self._kept[term.number].at(slice(-1, None)))[0]
         return as_kind(term.kind, foreseen(term, dict(self._turn.rehearsal.known)).flat[-1])
 
-    def _collected(self, window: Window) -> Value:
+    def collected(self, window: Window) -> Value:
         if not isinstance(buffer := window.source, Buffer) or window.start != 0:
             raise Unforeseen
         columns = {each.number: _values(each, self._kept[each.number]) for each in buffer.items.slots}
 
         def item(at: int) -> Value:
             return shapes.map_leaves(
-                buffer.template, lambda leaf: columns[leaf.number][at] if leaf.number in columns else self._last(leaf)
+                buffer.template, lambda leaf: columns[leaf.number][at] if leaf.number in columns else self.last(leaf)
             )
 
         if windows_in(buffer.template):
@@ -161,7 +172,7 @@ class Rest:
         items = columns[buffer.template.number] if buffer.items.owns(buffer.template) else map(item, range(window.size))
         return vector(items).view(0, window.size, window.is_vector)
 
-    def _record(self) -> None:
+    def record(self) -> None:
         """The tables have a row for each turn, and a column for each unit or for each of their parents."""
         is_made, owners = self._is_made, [at for at, mean in enumerate(self._means) for _ in mean.slopes]
 
@@ -172,7 +183,7 @@ class Rest:
         slopes = table(slope for mean in self._means for slope in mean.slopes.values())
         parents = table(self._named[term].variables for mean in self._means for term in mean.slopes).astype(np.int64)
         is_parent = is_made[:, owners] & (slopes != 0) & (parents != _NONE)
-        is_observed = table(np.array(unit.node is None) for unit in self._units).astype(bool)
+        is_observed = table(np.array(unit.variate is None) for unit in self._units).astype(bool)
         counts = is_parent @ (np.array(owners)[:, None] == np.arange(len(self._units))).astype(float)
         numbers = [offsets[is_made], sds[is_made], slopes[is_parent]]
         if not all(np.isfinite(each).all() for each in numbers) or not sds[is_made & is_observed].all():
