@@ -16,6 +16,7 @@ from benchmarks import data, jax_models
 from benchmarks.timing import PROGRAMS, SHARED, THREADS, fastest, table, warm_run
 
 _MANY, _SOME = 1200 * jax_models.BLOCK * THREADS, 12 * jax_models.BLOCK * THREADS
+_REPEATS = 15  # a run is so short that a few can all fall in a slow spell
 
 
 def main() -> None:
@@ -31,8 +32,8 @@ def main() -> None:
         ("volatility", jax_models.volatility(returns), _SOME, len(returns), "smc"),
     ]:
         model = ppc.load(PROGRAMS / f"{name}.clj", data={"returns": returns} if steps > 1 else (), opt="none")
-        theirs, answer = fastest(jax_models.sampler(block, size), 6)
-        ours, result = warm_run(model, particles=size, method=method)
+        theirs, answer = fastest(jax_models.sampler(block, size), _REPEATS)
+        ours, result = warm_run(model, _REPEATS, particles=size, method=method)
         assert abs(answer["log_evidence"] - result.log_evidence) < 10 * result.log_evidence_se, "the models differ"
         per = "a particle-step" if steps > 1 else "a particle"
         compare(f"`{name}`, `--opt none`, {per}", ours / size / steps * 1e9, theirs / size / steps * 1e9, "ns")
@@ -43,7 +44,7 @@ def main() -> None:
             compare(f"`{name}`, the same on the interpreter", slow * 20 / size * 1e9, theirs / size * 1e9, "ns")
             rates[name] = theirs / answer["ess"]
     for name, theirs in rates.items():
-        ours, result = warm_run(ppc.load(PROGRAMS / f"{name}.clj"), particles=_MANY, method="importance")
+        ours, result = warm_run(ppc.load(PROGRAMS / f"{name}.clj"), _REPEATS, particles=_MANY, method="importance")
         compare(f"`{name}`, optimised, an effective sample", ours / result.ess * 1e9, theirs * 1e9, "ns")
     command = [Path(sys.executable).with_name("ppc"), "run", PROGRAMS / "static.clj", "--particles", "1e6"]
     ours, theirs = (

@@ -111,7 +111,7 @@ def test_a_long_tail_whose_sd_a_sample_can_show(value):
 
 
 @pytest.mark.parametrize("opt", ["auto", "none"])
-@pytest.mark.parametrize("draw", ["(normal 3 1)", "(gamma 2 1)"])
+@pytest.mark.parametrize("draw", ["(normal 3 1)", "(gamma 2 1)", "(binomial 9 0.4)"])
 @pytest.mark.parametrize("unit", [1e-200, 1e-140, 1e140, 1e200])
 def test_an_sd_is_right_or_owned_up_to_at_any_scale(unit, draw, opt):
     plain, scaled = (run(f"(* {each} (sample {draw}))", opt=opt) for each in (1.0, unit))

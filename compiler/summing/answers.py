@@ -27,6 +27,8 @@ from ppc.runtime.population import Array, Indices
 
 Places = Sequence[tuple[int, int]]  # blocks, each with a row
 
+_LARGEST_PLAIN = 1e100
+
 
 class Block(NamedTuple):
     """One case of many values: where `mask` holds, they are as for `Case`.
@@ -77,11 +79,16 @@ class Closed:
 
     @cached_property
     def _is_plain(self) -> bool:
-        """Whether every value is always there, and is never NaN or nil."""
-        return all(
-            block.value is not None and block.mask.all() and not any(np.isnan(each).any() for each in block.parts)
-            for block in self.blocks
-        ) and all(block.value == block.value for block in self.blocks)
+        """Whether every value is always there, is never NaN or nil, and is of a size whose square is a float."""
+
+        def is_moderate(numbers: Array) -> bool:
+            sizes = np.abs(numbers, dtype=float)
+            return bool(((sizes < _LARGEST_PLAIN) & ((sizes == 0) | (sizes > 1 / _LARGEST_PLAIN))).all())
+
+        constants = np.array([floating(block.value) for block in self.blocks if is_number(block.value)])
+        return is_moderate(constants) and all(
+            block.value is not None and block.mask.all() and all(map(is_moderate, block.parts)) for block in self.blocks
+        )
 
     @cached_property
     def circuit(self) -> Circuit | TooWide:

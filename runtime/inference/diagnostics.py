@@ -86,7 +86,7 @@ def with_sds_checked(posterior: Posterior) -> Posterior:
         spread, size = max(points) - min(points), max(map(abs, points))
         return 1e-9 * size < spread < _LEAST_SD if math.isfinite(value.sd or 0) else size > 1 / _LEAST_SD
 
-    values = posterior.values.items()
+    values = posterior.values.items() if type(posterior.values) is dict else ()  # only moderate ones are left for later
     if lost := [name for name, each in values if not _LEAST_SD < (each.sd or 0) < math.inf and is_lost(each)]:
         fault = f"the sd and mcse of {listed(lost, _MAX_NAMED)} cannot be trusted, as its square is out of range"
         return replace(posterior, warnings=[*posterior.warnings, f"{fault}; return its log, or change its unit"])
