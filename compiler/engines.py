@@ -34,8 +34,10 @@ _WORTH_OF_A_KERNEL = 2  # it has threads, and a large population takes more ways
 class Engines:
     """The engines of one program. A kernel is compiled once, when first chosen. `plain` are those with no delays."""
 
-    def __init__(self, query: ir.Query, context: Context, delays: Delays, plain: "Engines | None" = None) -> None:
-        self._plain = plain
+    def __init__(
+        self, query: ir.Query, context: Context, delays: Delays, plain: "Engines | None" = None, averages: bool = False
+    ) -> None:
+        self._plain, self._averages = plain, averages
         self.query = query
         self.context = context
         self.interpreter = Interpreter(query.body, context, delays)
@@ -49,7 +51,7 @@ class Engines:
         if self._plain and self._plain._is_ragged and isinstance(self._plain.traced, str):
             return self._plain.traced  # delays would not mend that, and are far slower to trace
         try:
-            return trace(self.query.body, self.context, self.interpreter.delays)
+            return trace(self.query.body, self.context, self.interpreter.delays, self._averages)
         except Unsupported as reason:
             return str(reason)
 

@@ -206,7 +206,7 @@ class Planner:
             ]
             name += f" ({'; '.join(notes)})" * bool(notes)
             plain = None if delays is never else self._plan(stage, ()).engines
-            engines = Engines(query, self.optimiser.context, delays, plain)
+            engines = Engines(query, self.optimiser.context, delays, plain, averages=is_static)
             self._plans[stage, sites] = Plan(name, engines, is_static, summed)
         return self._plans[stage, sites]
 

@@ -1,9 +1,11 @@
 """Traces a query for a kernel that runs particles. Only here may a map have keys that differ between them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from ppc.compiler.native.folding import Folding
+from ppc.compiler.tracing.averaging import average_coins
 from ppc.compiler.tracing.lightening import lighten
 from ppc.compiler.tracing.simulation import Trace, trace_with
 from ppc.compiler.tracing.terms import Term
@@ -27,16 +29,18 @@ class _NeedsKeys(Exhausted):
     """An open map will not do, so the trace must start again, and part the particles by their keys."""
 
 
-def trace(body: ir.Node, context: Context, delays: Delays) -> Trace:
+def trace(body: ir.Node, context: Context, delays: Delays, averages: bool = False) -> Trace:
     tracer: Folding
     try:
         tracer, value = trace_with(partial(_Opening, context, delays), body, is_filter=True)
     except _NeedsKeys:
         tracer, value = trace_with(partial(Folding, context, delays), body, is_filter=True)
     found = tracer.finished(value)
-    tracer.max_terms += 4 * tracer.count  # what is made now takes the place of other terms
-    lighten(found.root, list(shapes.leaves(value)))
-    return found
+    tracer.max_terms += 20 * tracer.count  # what is made now takes the place of other terms
+    outputs = list(shapes.leaves(value))
+    has_averaged = averages and average_coins(found.root, outputs)
+    lighten(found.root, outputs)
+    return replace(found, has_averaged=has_averaged)
 
 
 class _Opening(Folding):

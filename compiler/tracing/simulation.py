@@ -49,6 +49,7 @@ class Trace:
     last_draw: int
     size: int
     ledger: Ledger
+    has_averaged: bool = False  # some weight, over a coin
 
 
 def trace_with(make: Callable[[int], Machine], body: ir.Node, *, is_filter: bool = False) -> tuple[Machine, Value]:

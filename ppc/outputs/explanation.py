@@ -226,7 +226,8 @@ def explained(query: ir.Query, planner: Planner, opt: str, is_static: bool, part
 
 def _engine_text(engines: Engines) -> str:
     if not isinstance(engines.traced, str):
-        return "It can run as a native kernel."
+        averaged = " That averages over the coins which only weights depend on." * engines.traced.has_averaged
+        return f"It can run as a native kernel.{averaged}"
     lead, kernel = f"It cannot be a vector kernel: {engines.traced}.\n", engines.scalar
     if isinstance(kernel, str):
         return f"{lead}Nor can it be a scalar kernel: {kernel}. So it runs on the interpreter."
