@@ -92,15 +92,13 @@ class Escalation:
         return (found.reliable or has_only_tails) and (found.ess or 0) >= wanted
 
     def _by_any_moves(self, sampled: Posterior) -> Answer | None:
+        """Trace moves are slow, so they are tried only on a poor sample."""
         if self._smooth and self._affords(self._smooth[0], _GRADIENT_BUDGET):
             return self._checked(self._by_gradients())
-        if self._is_poor(sampled) and self._affords(self._traces[0], _TRACE_BUDGET):
+        is_poor = not sampled.reliable or (not self.request.particles and (sampled.ess or 0) < _FAIR_ESS / 2)
+        if is_poor and self._affords(self._traces[0], _TRACE_BUDGET):
             return self._checked(self._by_trace_moves())
         return None
-
-    def _is_poor(self, sampled: Posterior) -> bool:
-        """Trace moves are slow, so they are tried only then."""
-        return not sampled.reliable or (not self.request.particles and (sampled.ess or 0) < _FAIR_ESS / 2)
 
     def _enlarged(self, sampled: Answer) -> Answer | None:
         """A poor sampler that still does better than trace moves would gets some of their budget."""
@@ -158,10 +156,8 @@ class Escalation:
 
     def _runner(self, plan: Plan) -> Runner:
         request = self.request
-        engines, recipe = (
-            partial(plan.engines.candidates, request.engine),
-            recipe_of(self.planner, plan, request.engine),
-        )
+        engines = partial(plan.engines.candidates, request.engine)
+        recipe = recipe_of(self.planner, plan, request.engine)
         return Runner(engines, request.seed, request.threads, request.progress, request.pool, recipe)
 
     def _is_worth(self, gradients_remain: bool, posterior: Posterior, work: float) -> bool:

@@ -121,7 +121,7 @@ def whole(store: Sequence[Value]) -> Seq:
 
 def is_plain(items: Seq) -> bool:
     """Whether its store can hold only data."""
-    return isinstance(items.store, (range, array, Deferred))
+    return items.is_packed or isinstance(items.store, Deferred)
 
 
 def numbers_in(items: Seq) -> NDArray[Any] | None:

@@ -26,6 +26,7 @@ from ppc.runtime.evaluator import CALLER, Context, Env, Evaluator, Piece, Steps
 from ppc.runtime.library.matrices import as_array
 from ppc.runtime.ops import Num, Unknown
 from ppc.runtime.population import Array
+from ppc.runtime.stores import whole
 from ppc.runtime.values import Again, Primitive
 
 Found = TypeVar("Found")
@@ -118,7 +119,7 @@ class Recorder(Evaluator[None]):
         if dist.family is normal:
             return Form(0.0, ((self._add_variable(dist, 0.0), 1.0),))
         drawn = self.network.add_block(self._block(dist))
-        return _vector(Forms.of(np.zeros(len(drawn)), drawn))
+        return whole(Forms.of(np.zeros(len(drawn)), drawn))
 
     def observe(self, dist: Dist, value: Value) -> None:
         if dist.family is normal and type(dist.args[0]) is Form:
@@ -186,20 +187,20 @@ class Recorder(Evaluator[None]):
         if not isinstance(a, np.ndarray) or not isinstance(b, Forms) or a.shape[-1] != len(b) or a.ndim > 2:
             return None
         product = b.transformed(a[None] if a.ndim == 1 else a, self.network)
-        return product[0] if a.ndim == 1 else _vector(product)
+        return product[0] if a.ndim == 1 else whole(product)
 
     def _scaled(self, first: Value, second: Value) -> Value:
         forms, factor = self._forms_and_other(first, second)
         if forms is None or not isinstance(factor, np.ndarray):
             return None
-        return _vector(forms.transformed(factor, self.network))
+        return whole(forms.transformed(factor, self.network))
 
     def _sum(self, first: Value, second: Value, *, is_difference: bool = False) -> Value:
         if is_difference:
             constant = self._operand(second)
             second = -constant if isinstance(constant, np.ndarray) else self._scaled(second, -1.0)
         forms, other = self._forms_and_other(first, second)
-        return None if forms is None or other is None else _vector(forms.plus(other, self.network))
+        return None if forms is None or other is None else whole(forms.plus(other, self.network))
 
     def _forms_and_other(self, first: Value, second: Value) -> tuple[Forms | None, Forms | Array | None]:
         """In either order, and of one length. A number is repeated."""
@@ -239,10 +240,6 @@ class Recorder(Evaluator[None]):
             del self._remembered[next(iter(self._remembered))]
         found: Found = entry[1]
         return found
-
-
-def _vector(forms: Forms) -> Seq:
-    return Seq(forms, True, 0, len(forms), 1)
 
 
 def _constant(value: Value) -> Array | None:

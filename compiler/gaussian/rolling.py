@@ -50,10 +50,13 @@ class Turn(NamedTuple):
     loop: Scope
     template: Value
     rehearsal: Rehearsal
-    turns: int
     sites: set[ir.Node]
     earlier: list[Variate]
     first_stores: list[Store]  # of what its vectors held before
+
+    @property
+    def turns(self) -> int:
+        return self.rehearsal.turns - 1
 
 
 def rolled(context: Context, node: ir.Loop, env: Env, values: Sequence[Value], state: State) -> Turn | None:
@@ -71,9 +74,7 @@ def rolled(context: Context, node: ir.Loop, env: Env, values: Sequence[Value], s
         rehearsal = Rehearsal(loop)
     except (Unsupported, Unknown, Unforeseen, Error):
         return None
-    return Turn(
-        loop, tracer.template, rehearsal, rehearsal.turns - 1, tracer.sites, list(tracer.earlier.values()), stores
-    )
+    return Turn(loop, tracer.template, rehearsal, tracer.sites, list(tracer.earlier.values()), stores)
 
 
 class _Roller(Tracer):

@@ -158,7 +158,7 @@ class _Turns:
         return as_kind(term.kind, foreseen(term, dict(self._turn.rehearsal.known)).flat[-1])
 
     def collected(self, window: Window) -> Value:
-        if not isinstance(buffer := window.source, Buffer) or window.start != 0:
+        if not isinstance(buffer := window.source, Buffer) or window.start != 0 or windows_in(buffer.template):
             raise Unforeseen
         columns = {each.number: _values(each, self._kept[each.number]) for each in buffer.items.slots}
 
@@ -167,8 +167,6 @@ class _Turns:
                 buffer.template, lambda leaf: columns[leaf.number][at] if leaf.number in columns else self.last(leaf)
             )
 
-        if windows_in(buffer.template):
-            raise Unforeseen
         items = columns[buffer.template.number] if buffer.items.owns(buffer.template) else map(item, range(window.size))
         return vector(items).view(0, window.size, window.is_vector)
 

@@ -13,7 +13,6 @@ from ppc.compiler.tracing.terms import Draw, Pause, Scope, Store, Term, Weigh
 from ppc.runtime import ops
 from ppc.runtime.ops import Num
 
-_MAX_WEIGHTS = 2  # of one coin, since each is then worked out twice
 _WIDEST_GAP = 40.0  # in logs; beyond it the lesser side is lost in rounding, and within it exp needs no checks
 
 
@@ -29,17 +28,18 @@ def average_coins(root: Scope, outputs: Sequence[Num]) -> bool:
     for number, used in sorted(users.items(), reverse=True):  # a late one has the least to work out twice
         (scope, _), weights = used[0], [weight for _, weight in used]
         is_own = all(each is coins[number].args[0].scope for each, _ in used)  # so it is tossed once for them
-        if is_own and averaged.isdisjoint(weights) and _are_neighbours(scope, weights):
+        if is_own and averaged.isdisjoint(weights) and _can_merge(scope, weights):
             averaged.update(weights)
             with reopened(scope):
                 _average(coins[number], weights, sources)
-            scope.statements = [each for each in scope.statements if each not in weights[:-1]]
+            if len(weights) == 2:
+                scope.statements.remove(weights[0])
     return bool(averaged)
 
 
-def _are_neighbours(scope: Scope, weights: Sequence[Weigh]) -> bool:
-    """A weight must not move past a check or a loop, from which it may be keeping some particles."""
-    if len(weights) != _MAX_WEIGHTS:
+def _can_merge(scope: Scope, weights: Sequence[Weigh]) -> bool:
+    """Each is worked out twice, so two is the most. The first must not pass a check or a loop that it may guard."""
+    if len(weights) != 2:
         return len(weights) == 1
     first, last = map(scope.statements.index, weights)
     return all(isinstance(each, Pause) for each in scope.statements[first + 1 : last])
@@ -49,14 +49,18 @@ def _unseen_coins(root: Scope, outputs: Sequence[Num]) -> tuple[dict[int, Term],
     """The tests of uniform draws that only weights need, by their numbers; and those that each term is made from."""
     stored = [part for _, each in statements_in(root) if isinstance(each, Store) for part in each.operands]
     lasting = [*outputs, *stored, *(slot for loop in loops_in(root) for slot in loop.slots)]
-    seen = Liveness(root, lasting, (), lambda each: not isinstance(each, Weigh | Pause)).terms
     live = Liveness(root, lasting, (), lambda each: not isinstance(each, Pause))
-    coins, sources = {}, dict[int, frozenset[int]]()
-    for number, term in sorted(live.terms.items()):
-        sources[number] = frozenset().union(*(sources[arg.number] for arg in term.args if isinstance(arg, Term)))
+
+    def is_coin(term: Term) -> bool:
         draw = (made_by(ops.lt, term) or [None])[0]
-        if isinstance(draw, Draw) and draw.op == "uniform" and live.uses[draw.number] == 1 and number not in seen:
-            coins[number], sources[number] = term, sources[number] | {number}
+        return isinstance(draw, Draw) and draw.op == "uniform" and live.uses[draw.number] == 1
+
+    coins = {number: term for number, term in live.terms.items() if is_coin(term)}
+    seen = Liveness(root, lasting, (), lambda each: not isinstance(each, Weigh | Pause)).terms if coins else {}
+    coins, sources = {number: coins[number] for number in coins.keys() - seen.keys()}, dict[int, frozenset[int]]()
+    for number, term in sorted(live.terms.items()) if coins else ():
+        inherited = (sources[arg.number] for arg in term.args if isinstance(arg, Term))
+        sources[number] = frozenset([number] if number in coins else []).union(*inherited)
     return coins, sources
 
 

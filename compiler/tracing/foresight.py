@@ -173,18 +173,16 @@ class Rehearsal:
             if type(step := step_of(slot)) is int:
                 self.known[slot.number] = slot.initial + step * np.arange(float(self.turns))
             elif not (is_running := _depends_on(slot.next, slot)) or slot.kind is Kind.INT:
-                self.known[slot.number], unsure[slot.number] = (
-                    np.full(self.turns, float(slot.initial)),
-                    (slot, is_running),
-                )
+                self.known[slot.number] = np.full(self.turns, float(slot.initial))
+                unsure[slot.number] = slot, is_running
         for attempt in count():
             found, is_right = dict(self.known), True
-            goes_on = self.each_turn(self._loop.again, found)
+            goes_on = self._each_turn(self._loop.again, found)
             last = self.turns - 1 if goes_on.all() else int(goes_on.argmin())
             for slot, is_running in list(unsure.values()):
                 course = found[slot.number]
                 with suppress(Unforeseen):
-                    nexts = self.each_turn(slot.next, found)[:-1]
+                    nexts = self._each_turn(slot.next, found)[:-1]
                     if (nexts[:last] == course[1 : last + 1]).all():
                         continue
                     if attempt < _MAX_GUESSES:
@@ -201,7 +199,7 @@ class Rehearsal:
         """An integer of the loop as a constant, if it can be."""
         if term.scope is self._loop and term.kind is Kind.INT:
             with suppress(Unforeseen):
-                return int(self.each_turn(term, dict(self.known))[-1])
+                return int(self._each_turn(term, dict(self.known))[-1])
         return term
 
     def fill(self, buffer: Buffer, before: Sequence[Store]) -> None:
@@ -212,11 +210,11 @@ class Rehearsal:
             entries = np.zeros(size)
             with suppress(Unforeseen):
                 for store in (each for each in stores if each.column is column):
-                    holds, index, value = (self.each_turn(each, dict(self.known)) for each in store.operands)
+                    holds, index, value = (self._each_turn(each, dict(self.known)) for each in store.operands)
                     entries[index[holds].astype(np.intp)] = value[holds]
                 buffer.constants[column.number] = entries
 
-    def each_turn(self, number: Num, known: dict[int, Array]) -> Array:
+    def _each_turn(self, number: Num, known: dict[int, Array]) -> Array:
         return np.broadcast_to(foreseen(number, known), self.turns)
 
 
