@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from operator import and_
 from typing import Protocol
 
@@ -70,7 +70,11 @@ class Covariance:
 
     @cached_property
     def lower(self) -> linear.Matrix:
-        return linear.cholesky(self.rows)
+        return linear.semidefinite_cholesky(self.rows)
+
+    @cached_property
+    def is_definite(self) -> Num:
+        return linear.is_definite(self.rows, self.lower)
 
 
 def _is_undrawn(entries: list[Num]) -> bool:
@@ -78,7 +82,7 @@ def _is_undrawn(entries: list[Num]) -> bool:
     return bool(entries) and isinstance(entries[0], Varying) and entries[0].spans(entries)
 
 
-def _is_covariance(matrix: Covariance) -> Num:
+def _is_covariance(matrix: Covariance, may_be_singular: bool) -> Num:
     rows = matrix.rows
     if not rows or any(len(row) != len(rows) for row in rows):
         return False
@@ -91,7 +95,12 @@ def _is_covariance(matrix: Covariance) -> Num:
         if row[j] != rows[j][i]
     ]
     is_symmetric = [(a - b) * (a - b) <= _ASYMMETRY**2 * scale for a, b, scale in mirrored]
-    return reduce(and_, [*is_symmetric, *(SHAPE.contains(row[-1]) for row in matrix.lower)])
+    has_factor = [(row[-1] >= 0) & (row[-1] < math.inf) for row in matrix.lower]
+    return reduce(and_, [*is_symmetric, *has_factor, may_be_singular or matrix.is_definite])
+
+
+def _covariance(value: Value) -> Covariance:
+    return Covariance([_reals(row) for row in listed(value)])
 
 
 def _reals(value: Value) -> list[Num]:
@@ -127,7 +136,8 @@ COUNTED_VALUES = Structure(
 )
 REALS = Structure("a vector of numbers as its {}", _reals, _all_in(REAL))
 COVARIANCE = Structure(
-    "a symmetric, positive definite {} matrix",
-    lambda value: Covariance([_reals(row) for row in listed(value)]),
-    _is_covariance,
+    "a symmetric, positive semi-definite {} matrix", _covariance, partial(_is_covariance, may_be_singular=True)
+)
+DEFINITE_COVARIANCE = Structure(
+    "a symmetric, positive definite {} matrix", _covariance, partial(_is_covariance, may_be_singular=False)
 )

@@ -1,8 +1,10 @@
 """Dense linear algebra on lists of numbers of any kind. Constants go through NumPy."""
 
+import sys
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ppc.runtime import ops
 from ppc.runtime.ops import Num, Varying, where
@@ -59,10 +61,65 @@ def cholesky(matrix: Matrix) -> list[list[Num]]:
             rows = np.full((len(matrix),) * 2, np.nan).tolist()
         return [row[: at + 1] for at, row in enumerate(rows)]
     lower: list[list[Num]] = []
+    divisors: list[list[Num]] = []
     for at, entries in enumerate(matrix):
-        row = forward(lower, entries[:at])
-        lower.append([*row, ops.sqrt(minus(entries[at], dot(row, row)))])
+        row = forward(divisors, entries[:at])
+        pivot = ops.sqrt(minus(entries[at], dot(row, row)))
+        lower.append([*row, pivot])
+        divisors.append([*row, as_divisor(pivot)])
     return lower
+
+
+def as_divisor(pivot: Num) -> Num:
+    """Under a pivot of zero, a semi-definite matrix has only zeros left, and they must stay zeros."""
+    return pivot if (pivot > 0) is True else ops.maximum(pivot, sys.float_info.min)
+
+
+def rounding_error(size: int) -> float:
+    """How far rounding can move the eigenvalues of a correlation matrix, in its entries and in factoring it."""
+    return 2 * (size + 4) * sys.float_info.epsilon
+
+
+def is_definite(matrix: Matrix, lower: Matrix) -> Num:
+    """Whether each pivot of the matrix's factor is clearly more than rounding error."""
+    least = 8 * rounding_error(len(matrix))
+    result: Num = True
+    for at, row in enumerate(lower):
+        result &= row[-1] * (row[-1] / as_divisor(matrix[at][at])) - least > 0
+    return result
+
+
+def semidefinite_cholesky(matrix: Matrix) -> list[list[Num]]:
+    """As `cholesky`, for a matrix that may be singular, or that only rounding has made indefinite.
+
+    Varying entries allow no pivoting, so their diagonal is raised by its rounding error. See Higham, "Analysis of the
+    Cholesky decomposition of a semi-definite matrix" (1990), for why small pivots cannot just be taken as zero.
+    """
+    size = len(matrix)
+    if not is_constant(matrix):
+        raised = [list(row) for row in matrix]
+        for at, row in enumerate(raised):
+            row[at] = times(row[at], 1 + rounding_error(size))
+        return cholesky(raised)
+    lower = cholesky(matrix)
+    if is_definite(matrix, lower):
+        return lower
+    triangle = np.asarray(np.linalg.qr(_eigen_root(np.array(matrix, float)).T, mode="r"))
+    rows = (triangle.T * np.where(triangle.diagonal() < 0, -1, 1)).tolist()
+    return [row[: at + 1] for at, row in enumerate(rows)]
+
+
+def _eigen_root(matrix: NDArray[np.float64]) -> NDArray[np.float64]:
+    """A square root, with the largest components first. It is NaN if the matrix is not semi-definite."""
+    with np.errstate(all="ignore"):
+        sds = np.sqrt(matrix.diagonal())
+        correlations = np.where(matrix == 0, 0.0, matrix / sds / sds[:, None])
+    if np.isfinite(correlations).all():
+        values, vectors = np.linalg.eigh(correlations)
+        if values[0] >= -rounding_error(len(matrix)) * values[-1]:
+            values[values < 4 * sys.float_info.epsilon * values[-1]] = 0
+            return np.asarray(sds[:, None] * (vectors * np.sqrt(values))[:, ::-1])
+    return np.full(matrix.shape, np.nan)
 
 
 def forward(lower: Matrix, values: Vector) -> list[Num]:

@@ -34,7 +34,7 @@ WHILE_RUNNING = [
     ("(sample (normal §(log (- (u) 0.5)) 1))", "but got ##NaN"),
     ("(sample (flip §(+ 0.5 (u))))", r"between 0 and 1, but got 1\.\d"),
     ("(sample (discrete §[1 (- (u) 0.5)]))", r"but got \[1 -0\.\d"),
-    ("(sample (mvn [0 0] §[[1 (* 2 (u))] [(* 2 (u)) 1]]))", "positive definite"),
+    ("(sample (mvn [0 0] §[[1 (* 2 (u))] [(* 2 (u)) 1]]))", "positive semi-definite"),
     ("(sample §(uniform-continuous (u) 0.5))", "lower bound below"),
     ("(observe (normal (u) 1) §nil)", "cannot observe nil"),
     ("§(observe (normal (u) 1) ##NaN)", "NaN"),

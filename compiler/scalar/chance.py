@@ -22,12 +22,12 @@ from ppc.runtime.distributions.continuous import TINY, log_gamma_draw
 from ppc.runtime.distributions.discrete import categorical, discrete
 from ppc.runtime.distributions.multivariate import dirichlet, wishart
 from ppc.runtime.distributions.processes import categorical_crp, categorical_dp, seat_log_density, urn_log_density
-from ppc.runtime.domains import COVARIANCE, REALS, SHAPE, Domain, Interval
+from ppc.runtime.domains import COVARIANCE, DEFINITE_COVARIANCE, REALS, SHAPE, Domain, Interval
 from ppc.runtime.ops import INT_LIMIT, Kind, Num
 
 _BINOMIAL_WORDS = 32  # more than NumPy's sampler keeps between calls
 _WRITTEN_SIZES = (2, 3)
-_RANKS: MappingProxyType[Domain, int] = MappingProxyType({REALS: 1, COVARIANCE: 2})
+_RANKS: MappingProxyType[Domain, int] = MappingProxyType({REALS: 1, COVARIANCE: 2, DEFINITE_COVARIANCE: 2})
 
 
 class _Noise:
@@ -241,7 +241,7 @@ _STRUCTURED = MappingProxyType({
     categorical: _of_options(True),
     categorical_crp: _Native(_check_restaurant, _seat, _seat_density),
     categorical_dp: _Native(_check_urn, _from_urn, _urn_density),
-    **{family: _of_arrays(family) for family in FAMILIES if family.parameters[-1].domain is COVARIANCE},
+    **{family: _of_arrays(family) for family in FAMILIES if _RANKS.get(family.parameters[-1].domain) == 2},
     dirichlet: _Native(_of_options(False).check, _shares, lambda *_: FAILURE),
 })  # fmt: skip
 

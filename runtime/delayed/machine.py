@@ -18,7 +18,16 @@ from ppc.runtime.delayed.rules import RULES_BY_LIKELIHOOD, Rule
 from ppc.runtime.distributions import Dist
 from ppc.runtime.distributions.continuous import gamma, normal
 from ppc.runtime.distributions.discrete import categorical, flip
-from ppc.runtime.distributions.multivariate import dirichlet, entries, mvn, normal_chain, wishart
+from ppc.runtime.distributions.multivariate import (
+    dirichlet,
+    entries,
+    from_standard,
+    mvn,
+    no_density,
+    normal_chain,
+    wishart,
+)
+from ppc.runtime.domains import Covariance
 from ppc.runtime.evaluator import Context, Evaluator, Place
 from ppc.runtime.library.matrices import as_matrix, rows_of
 from ppc.runtime.ops import Num, Unknown, Varying
@@ -174,10 +183,8 @@ class Delaying(Evaluator[Place]):
         dist = self._current(dist)
         if (dist.family is not normal or not is_wanted) and (match := self._match(dist)):
             return self._conjugate_step(match, dist, None)
-        if dist.family is mvn and is_wanted and (mixed := self._mixed_from_standard(dist)):
-            return mixed
         if dist.family is mvn:
-            return vector(normal_chain(lambda _, each: self.sample(each), *self._with_known_spread(dist).params))
+            return self._sample_vector(dist, is_wanted)
         if dist.family is normal and (law := self._gaussian(dist)):
             self.has_delayed = True
             value = Affine(self, 0.0, {self.graph.assign(Variable(self.site), law): 1.0})
@@ -207,9 +214,7 @@ class Delaying(Evaluator[Place]):
                 self.admit(value)
             dist = self._current(dist)
             if dist.family is mvn and not self._match(dist):
-                numbers = entries(value, len(dist.params[0]))
-                normal_chain(lambda at, each: self._observing(each, numbers[at]), *self._with_known_spread(dist).params)
-                return
+                return self._observe_vector(dist, value)
             is_linear = dist.family is normal and isinstance(dist.params[0], Affine) and self.is_finite_number(value)
             if is_linear and (law := self._gaussian(dist)) and law.slopes:
                 return self.observe_gaussian(law, real(value))
@@ -230,15 +235,28 @@ class Delaying(Evaluator[Place]):
         sd = Power(self, law.precision, ops.sqrt(law.variance), -0.5) if law.precision else self.sd_of(law)
         self.observe(Dist(normal, (law.offset, sd)), value)
 
-    def _observing(self, dist: Dist, value: Num) -> Num:
-        self.observe(dist, value)
-        return value
+    def _observe_vector(self, dist: Dist, value: Value) -> None:
+        mean, covariance = self._with_known_spread(dist).params
+        numbers = entries(value, len(mean))
+        if covariance.is_definite is False:
+            raise no_density()
 
-    def _mixed_from_standard(self, dist: Dist) -> Seq | None:
+        def observe_entry(at: int, entry: Dist) -> Num:
+            self.observe(entry, numbers[at])
+            return numbers[at]
+
+        normal_chain(observe_entry, mean, covariance)
+
+    def _sample_vector(self, dist: Dist, is_wanted: bool) -> Seq:
+        mean, covariance = self._with_known_spread(dist).params
+        if is_wanted and len(mean) > _MAX_VARIABLES_DRAWN_SINGLY and linear.is_constant([mean, *covariance.rows]):
+            return self._mixed_from_standard(mean, covariance)
+        if covariance.is_definite is False:
+            return from_standard([self.sample(Dist(normal, (0, 1))) for _ in mean], mean, covariance)
+        return vector(normal_chain(lambda _, each: self.sample(each), mean, covariance))
+
+    def _mixed_from_standard(self, mean: linear.Vector, covariance: Covariance) -> Seq:
         """A large normal vector of constant parameters, as sums of independent variables. A chain would lose digits."""
-        mean, covariance = dist.params
-        if len(mean) <= _MAX_VARIABLES_DRAWN_SINGLY or not linear.is_constant([mean, *covariance.rows]):
-            return None
         self.has_delayed, self.ledger.delayed[self.site] = True, mvn.name
         standard = [self.graph.assign(Variable(self.site, is_mixture=True), Gaussian(0.0, {}, 1.0, True)) for _ in mean]
         loads = [{each: load for each, load in zip(standard, row, strict=False) if load} for row in covariance.lower]

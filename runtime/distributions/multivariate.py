@@ -11,7 +11,7 @@ from ppc.runtime import linear, ops
 from ppc.runtime.coercion import decided, floating, is_number, listed, real, whole
 from ppc.runtime.distributions.continuous import TINY, log_gamma_draw, normal, t_stretch
 from ppc.runtime.distributions.family import Dist, Family, Noise, Parameter
-from ppc.runtime.domains import COUNT, COVARIANCE, REALS, SHAPE, WEIGHTS, Covariance
+from ppc.runtime.domains import COUNT, COVARIANCE, DEFINITE_COVARIANCE, REALS, SHAPE, WEIGHTS, Covariance
 from ppc.runtime.linear import Matrix, Vector
 from ppc.runtime.ops import Kind, Num, lgamma, log, where, xlogy
 from ppc.runtime.values import Window
@@ -40,8 +40,9 @@ def normal_chain(step: Callable[[int, Dist], Num], mean: Vector, covariance: Cov
     """A multivariate normal is a chain of normals, each given the earlier ones. `step` gives each one's value."""
     values: list[Num] = []
     surprises: list[Num] = []
+    pivots = [linear.as_divisor(row[-1]) for row in covariance.lower]
     for at, row in enumerate(covariance.lower):
-        slopes = [0.0 if linear.is_zero(entry) else entry / covariance.lower[j][j] for j, entry in enumerate(row[:-1])]
+        slopes = [0.0 if linear.is_zero(entry) else entry / pivots[j] for j, entry in enumerate(row[:-1])]
         centre = linear.plus(mean[at], linear.dot(slopes, surprises))
         values.append(step(at, Dist(normal, (centre, row[-1]))))
         is_needed = any(not linear.is_zero(later[at]) for later in covariance.lower[at + 1 :])
@@ -49,7 +50,17 @@ def normal_chain(step: Callable[[int, Dist], Num], mean: Vector, covariance: Cov
     return values
 
 
+def from_standard(steps: Vector, mean: Vector, covariance: Covariance) -> Seq:
+    """A multivariate normal is also a sum of standard normal `steps`. That needs no division, so any rank will do."""
+    return vector(floating(m + linear.dot(row, steps)) for m, row in zip(mean, covariance.lower, strict=True))
+
+
+def no_density() -> Error:
+    return Error("this covariance is singular, so it gives no density; add the variance of some noise to its diagonal")
+
+
 def _squared_distance(value: Value, mean: Vector, covariance: Covariance) -> Num:
+    ops.require(covariance.is_definite, no_density)
     steps = linear.forward(covariance.lower, [x - m for x, m in zip(entries(value, len(mean)), mean, strict=True)])
     return linear.dot(steps, steps)
 
@@ -60,8 +71,7 @@ def _mvn_log_density(value: Value, mean: Vector, covariance: Covariance) -> Num:
 
 
 def _mvn_draw(noise: Noise, mean: Vector, covariance: Covariance, scale: Num = 1.0) -> Seq:
-    steps = [linear.times(scale, noise.normal()) for _ in mean]
-    return vector(m + linear.dot(row, steps) for m, row in zip(mean, covariance.lower, strict=True))
+    return from_standard([linear.times(scale, noise.normal()) for _ in mean], mean, covariance)
 
 
 def _t_log_density(value: Value, nu: Num, mean: Vector, scale: Covariance) -> Num:
@@ -135,7 +145,7 @@ def _wishart_log_density(value: Value, nu: Num, scale: Covariance) -> Num:
         0.5 * size * math.log(2) + linear.half_log_determinant(scale.lower)
     ) + linear.log_multivariate_gamma(size, 0.5 * nu)
     return where(
-        COVARIANCE.contains(x),
+        DEFINITE_COVARIANCE.contains(x),
         (nu - size - 1) * linear.half_log_determinant(x.lower) - 0.5 * trace - constant,
         -math.inf,
     )
@@ -179,6 +189,6 @@ multinomial = Family(
     Kind.ANY, None, _multinomial_log_density, _multinomial_draw,
 )  # fmt: skip
 wishart = Family(
-    "wishart", [_NU._replace(key="n"), Parameter("V", "scale", COVARIANCE)], Kind.ANY, None,
+    "wishart", [_NU._replace(key="n"), Parameter("V", "scale", DEFINITE_COVARIANCE)], Kind.ANY, None,
     _wishart_log_density, _wishart_draw, check=_wishart_check, moments=_wishart_moments,
 )  # fmt: skip

@@ -18,7 +18,7 @@ from ppc.runtime.delayed.reporting import outcome
 from ppc.runtime.distributions import Dist, Family
 from ppc.runtime.distributions.continuous import normal, normal_below
 from ppc.runtime.distributions.discrete import bernoulli, binomial, discrete, flip, poisson, uniform_discrete
-from ppc.runtime.distributions.multivariate import mvn, normal_chain
+from ppc.runtime.distributions.multivariate import from_standard, mvn, normal_chain
 from ppc.runtime.evaluator import Context, Gone, PastLimit
 from ppc.runtime.islands import Layout
 from ppc.runtime.ops import INT_LIMIT, Complaint, Kind, Num
@@ -151,6 +151,8 @@ class Replay(Addressing):
         family, params = dist.family, dist.params
         if family is normal:
             return self._choice(Normal(self._stacked(params)), family, Kind.FLOAT)
+        if family is mvn and params[1].is_definite is False:
+            return from_standard([self.draw(Dist(normal, (0, 1))) for _ in params[0]], *params)
         if family is mvn:
             return vector(normal_chain(lambda _, each: self.draw(each), *params))
         if family is flip or family is bernoulli:
