@@ -44,7 +44,10 @@ class Crowd(Joining[Population], Merger[Population]):
 
     def decide(self, primitive: Primitive, args: Sequence[Value], blocker: Value) -> Value:
         if self.place.size == 1:
-            known = [shapes.map_leaves(arg, lambda leaf: leaf.at(0)) for arg in args]
+            known = [
+                shapes.map_leaves(arg, lambda column: column.at(0) if isinstance(column, Column) else column)
+                for arg in args
+            ]
             if any(new is not old for new, old in zip(known, args, strict=True)):
                 return self.run(self.call(primitive, known))
         return super().decide(primitive, args, blocker)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ppc.compiler.native.folding import run_natively
 from ppc.compiler.static import pooling, rows
-from ppc.compiler.static.draws import HUGE, extent, holds_but_for_rounding, shape_of_draw
+from ppc.compiler.static.draws import LARGEST, SMALLEST, extent, shape_of_draw
 from ppc.compiler.static.effects import Build, Deferred, Keep, Result, Wait
 from ppc.compiler.static.stager import Kept, Stager, is_opaque
 from ppc.compiler.tracing.simplify import made_by
@@ -20,7 +20,7 @@ from ppc.runtime.context import Context
 from ppc.runtime.delayed.expressions import Affine, Delayed, Power
 from ppc.runtime.delayed.graph import Gaussian, Variable
 from ppc.runtime.distributions import Dist, Family
-from ppc.runtime.distributions.continuous import TINY, normal
+from ppc.runtime.distributions.continuous import normal
 from ppc.runtime.distributions.discrete import flip
 from ppc.runtime.distributions.multivariate import mvn
 from ppc.runtime.evaluator import CALLER, Env, Steps
@@ -100,12 +100,9 @@ class Specialiser(Stager):
 
     def require(self, holds: Term, complaint: Complaint, values: Sequence[Num]) -> None:
         if self._is_constructing:
-            self._is_unproven |= self.known(holds) is not True
+            self._is_unproven |= self.unproven(holds) is not True
         else:
             super().require(holds, complaint, values)
-
-    def known(self, condition: Num) -> Num:
-        return holds_but_for_rounding(condition) or super().known(condition)
 
     def as_number(self, value: Term) -> Num:
         self._is_unproven |= self._is_constructing
@@ -125,7 +122,7 @@ class Specialiser(Stager):
         if construction is not None and dist.family is normal and construction.op.values[0] != 0:
             spread = construction.op.values[1]
             construction.op.values = [0, spread]
-            construction.op.is_needed &= (self.known(real(spread) > 0) is not True) if not is_opaque(spread) else True
+            construction.op.is_needed &= is_opaque(spread) or self.unproven(real(spread) > 0) is not True
 
     # Draws.
 
@@ -313,7 +310,8 @@ def _without_variables(number: Delayed) -> Num:
 def _extent_of_delayed(number: Delayed) -> tuple[float, float] | None:
     if _is_symbolic(number):
         return None
-    if isinstance(number, Power):
-        top = min(number.variable.law.dist.family.support.high, math.inf) if number.is_bare else math.inf
-        return (TINY, top) if number.scale > 0 else None
-    return -HUGE, HUGE
+    if not isinstance(number, Power):
+        return -LARGEST, LARGEST
+    if number.is_bare:
+        return extent(number.variable.law.dist)
+    return (SMALLEST, math.inf) if number.scale > 0 else None

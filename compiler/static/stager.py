@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 
 from ppc.compiler.static.effects import Build, Effect, Keep, Result, standard_call, truthy
+from ppc.compiler.static.presumptions import Presumptions
 from ppc.compiler.tracing.carrying import Carrier
 from ppc.compiler.tracing.terms import Scope, Term
 from ppc.compiler.tracing.tracer import Tracer
@@ -68,6 +69,7 @@ class Stager(Tracer):
         super().__init__(context, always, _MAX_UNROLLED, _MAX_TERMS)
         self.definitions = context.values
         self.kept = kept
+        self.presumptions = Presumptions()
         self.keeps_params = keeps_params
         self.left_as_source: dict[ir.Node, str] = {}  # with the reason
         self._forks: list[ir.Node] = []  # the branches and rolled loops that are being traced
@@ -113,10 +115,13 @@ class Stager(Tracer):
     def too_deep(self) -> Exception:
         return Keep(None, str(super().too_deep()))
 
+    def unproven(self, check: Num) -> Num:
+        return self.presumptions.remainder(super().unproven(check))
+
     # What terms ask of their stage.
 
     def require(self, holds: Term, complaint: Complaint, values: Sequence[Num]) -> None:
-        if self.known(holds) is not True and complaint is not too_large:  # Lisp's own integers cannot overflow
+        if self.unproven(holds) is not True and complaint is not too_large:  # Lisp's own integers cannot overflow
             raise Unknown(holds)
 
     def accept_as_size(self, size: Term) -> None:

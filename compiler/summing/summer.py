@@ -7,8 +7,9 @@ from functools import partial
 from typing import NamedTuple
 
 from ppc.compiler.native.folding import Folding
-from ppc.compiler.static.draws import HUGE, extent, holds_but_for_rounding, shape_of_draw
+from ppc.compiler.static.draws import LARGEST, extent, shape_of_draw
 from ppc.compiler.static.effects import Effect, Result, standard_call
+from ppc.compiler.static.presumptions import Presumptions
 from ppc.compiler.tracing.bounds import Bounds, bounds_of
 from ppc.compiler.tracing.joins import ByCondition
 from ppc.compiler.tracing.liveness import statements_in
@@ -22,10 +23,10 @@ from ppc.runtime import ops, shapes
 from ppc.runtime.coercion import is_number
 from ppc.runtime.delayed.machine import always, never
 from ppc.runtime.distributions import Dist, Family
+from ppc.runtime.distributions.continuous import TINY
 from ppc.runtime.distributions.finite import Finite, as_finite
 from ppc.runtime.distributions.multivariate import dirichlet
 from ppc.runtime.distributions.truncation import truncated
-from ppc.runtime.domains import COUNT
 from ppc.runtime.evaluator import CALLER, Context, Env, Evaluator, Steps
 from ppc.runtime.ops import Kind, Num, Op, Varying, kind_of
 from ppc.runtime.values import Primitive, Window
@@ -36,7 +37,6 @@ _MAX_EXITS = 200  # of a loop that may go on for ever
 _BASE_EFFORT, _EFFORT_PER_DATUM, _EFFORT_PER_OUTCOME, _EFFORT_PER_WEIGHT = 30_000, 10, 20, 60  # in terms
 _MAX_EARNING_SPLITS = 8
 _MAX_IDLE_TESTS = 24  # on one path, that no finite variable enters
-_LARGEST_COUNT = 2**44  # that a draw is taken to give, which spares arithmetic on it a check for overflow
 
 
 class Strategy(NamedTuple):
@@ -91,6 +91,7 @@ class Summer(Folding):
         delays = {"all": always, "none": never, "inner": lambda _: bool(self.loops or self.place)}[strategy.delays]
         super().__init__(context, delays, _MAX_UNROLLED)
         self.strategy = strategy
+        self.presumptions = Presumptions()
         self.max_terms, self.max_exits = strategy.max_terms, _MAX_EXITS
         self._effort_left = _BASE_EFFORT + _EFFORT_PER_DATUM * context.data_size + 2 * text_size
         self.summands: dict[int, Summand] = {}  # by the number of the draw's term
@@ -137,8 +138,8 @@ class Summer(Folding):
     def pause(self, fork: Num = None) -> None:
         pass
 
-    def known(self, condition: Num) -> Num:
-        return holds_but_for_rounding(condition) or super().known(condition)
+    def unproven(self, check: Num) -> Num:
+        return self.presumptions.remainder(super().unproven(check))
 
     def turns(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
         if not self.strategy.unrolled.isdisjoint([None, (env[CALLER] or node).span]):
@@ -177,7 +178,7 @@ class Summer(Folding):
         if name not in self._params:
             shape = kinds(value)
             effect = leave_call(self.root, (), self.site, "param", name, value, kind=_kind_of_whole(shape))
-            effect.result.name, effect.result.bounds = name.name, (-HUGE, HUGE)
+            effect.result.name, effect.result.bounds = name.name, (-LARGEST, LARGEST)
             self._params[name] = effect, _unpacked(effect.result, shape)
         return self._params[name][1]
 
@@ -224,13 +225,13 @@ class Summer(Folding):
         if shape is Kind.ANY:
             raise Unsupported(f"what {dist.description} gives has no fixed type")
         result = self._leave_draw(dist, _kind_of_whole(shape))
-        result.bounds = (0, _LARGEST_COUNT) if dist.family.support is COUNT else extent(dist)
+        result.bounds = extent(dist)
         if (finite := as_finite(dist, bounds_of)) and result.kind is Kind.INT:
             result.bounds = (finite.outcomes[0], finite.outcomes[-1])
         # A draw in a branch on a finite variable is made in any case, unless its parameters may be invalid elsewhere.
         checks = [each for each in self.scope.statements[-8:] if isinstance(each, Construction) and each.dist is dist]
         result.is_random |= bool(checks) and is_random(seq([*self.facts, *self.place]))
-        return _unpacked(result, shape, (1 / HUGE, 1) if dist.family is dirichlet else (-HUGE, HUGE))
+        return _unpacked(result, shape, (TINY, 1) if dist.family is dirichlet else (-LARGEST, LARGEST))
 
     def _leave_draw(self, dist: Dist, kind: Kind) -> Result:
         effect = leave_call(self.scope, self.place, self.site, "sample", dist, kind=kind)
@@ -243,7 +244,7 @@ def _kind_of_whole(shape: Value) -> Kind:
     return shape if isinstance(shape, Kind) else Kind.ANY
 
 
-def _unpacked(whole: Term, shape: Value, bounds: Bounds = (-HUGE, HUGE)) -> Value:
+def _unpacked(whole: Term, shape: Value, bounds: Bounds = (-LARGEST, LARGEST)) -> Value:
     if not isinstance(shape, list):
         return whole
     entries = [Term.of(_kind_of_whole(each), ENTRY, [whole, at], bounds) for at, each in enumerate(shape)]

@@ -28,7 +28,7 @@ from ppc.compiler.summing.tables import (
     union,
 )
 from ppc.compiler.summing.tallies import Tally, tally_of
-from ppc.compiler.tracing.bounds import bounds_of
+from ppc.compiler.tracing.bounds import Bounds
 from ppc.compiler.tracing.mirror import step_of
 from ppc.compiler.tracing.rewriting import is_inside, rebuilt, reopened
 from ppc.compiler.tracing.terms import Lookup, Pick, Read, Row, Scope, Slot, Store, Term, in_order
@@ -114,7 +114,7 @@ class Tabulator:
             self._share(entering[0])
         tables = self.operands(term.args, term.scope)
         if any(table.is_symbolic for table in tables):
-            return mapped(lambda *args: _entry(term, args), tables, term.kind)
+            return mapped(lambda *args: _entry(term, args, self.machine.presumptions.bounds), tables, term.kind)
         if isinstance(term, Lookup):
             return computed(lambda index: term.op[positions(index, len(term.op))], tables, term.kind)
         return computed(term.op.on_arrays, tables, term.kind)
@@ -351,7 +351,7 @@ def _options(entries: Array) -> Iterator[Num]:
             yield entry.op if isinstance(entry, Lookup) else entry
 
 
-def _entry(term: Term, args: Sequence[Num]) -> Num:
+def _entry(term: Term, args: Sequence[Num], bounds_of: Callable[[Num], Bounds]) -> Num:
     op, a, b = term.op, args[0], args[-1]
     if op is ops.both or op is ops.either:
         return a & b if op is ops.both else a | b

@@ -1,7 +1,7 @@
 """Interval arithmetic on terms, which proves most checks needless."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import product
 
 from ppc.runtime import ops
@@ -26,7 +26,12 @@ def bounds_of_entries(entries: Array) -> Bounds:
     return None if math.isnan(low) else (low, high)
 
 
-def result_bounds(op: Op, args: Sequence[Num]) -> Bounds:
+def hull(ranges: Sequence[Bounds]) -> Bounds:
+    known = [bounds for bounds in ranges if bounds]
+    return (min(low for low, _ in known), max(high for _, high in known)) if len(known) == len(ranges) else None
+
+
+def result_bounds(op: Op, args: Sequence[Num], bounds_of: Callable[[Num], Bounds] = bounds_of) -> Bounds:
     if op.kind is ops.Kind.BOOL:
         return None
     ranges = [bounds for arg in args[op is ops.select :] if (bounds := bounds_of(arg))]
@@ -60,7 +65,7 @@ def _is_share(part: Num, whole: Num) -> bool:
     return any(each is part for each in summands) and all(verdict(ops.le, 0, each) for each in summands)
 
 
-def verdict(op: Op, a: Num, b: Num) -> bool | None:
+def verdict(op: Op, a: Num, b: Num, bounds_of: Callable[[Num], Bounds] = bounds_of) -> bool | None:
     """The outcome of a comparison, if the bounds settle it."""
     left, right = bounds_of(a), bounds_of(b)
     if left is None or right is None:

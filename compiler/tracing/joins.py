@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppc.compiler.tracing.bounds import Bounds, bounds_of, bounds_of_entries
+from ppc.compiler.tracing.bounds import Bounds, bounds_of, bounds_of_entries, hull
 from ppc.compiler.tracing.labels import Label
 from ppc.compiler.tracing.terms import Input, Lookup, Pick, Read, Row, Scope, Term
 from ppc.grammar.values import Keyword, Map, Seq, Value, seq
@@ -146,7 +146,7 @@ class Table(Merger[Sequence[int]]):
             evenly = range(places[0], places[-1] + 1, max(1, places[1] - places[0]))
             if places == list(evenly):
                 return self._placeholder(kind, evenly, None)
-        return self._placeholder(kind, entries, _hull(list(map(bounds_of, values))))
+        return self._placeholder(kind, entries, hull(list(map(bounds_of, values))))
 
     def _column(self, entries: np.ndarray, kind: Kind) -> Term:
         return self._placeholder(kind, entries, bounds_of_entries(entries))
@@ -196,7 +196,7 @@ class KeyedTable(Table):
             source.entries.append(value)
         if len(sources) > _MAX_PLAIN_OPTIONS:
             return super().numbers(home, places, values, kind)
-        return self._placeholder(kind, (which, sources), _hull(list(map(bounds_of, values))))
+        return self._placeholder(kind, (which, sources), hull(list(map(bounds_of, values))))
 
     def entry(self, column: Term, index: Term) -> Num:
         if not isinstance(column.op, tuple):
@@ -226,8 +226,3 @@ def _memory_of(number: Num) -> object:
 
 def is_in_memory(number: Num) -> bool:
     return _memory_of(number) is not None
-
-
-def _hull(ranges: Sequence[Bounds]) -> Bounds:
-    known = [bounds for bounds in ranges if bounds]
-    return (min(low for low, _ in known), max(high for _, high in known)) if len(known) == len(ranges) else None

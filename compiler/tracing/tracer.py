@@ -19,7 +19,7 @@ from ppc.grammar.values import Seq, Value, vector
 from ppc.runtime import ops, shapes
 from ppc.runtime.delayed.expressions import Delayed
 from ppc.runtime.delayed.joining import Joining
-from ppc.runtime.delayed.machine import Delays
+from ppc.runtime.delayed.machine import MODERATE_SD, Delays
 from ppc.runtime.evaluator import CALLER, Context, Env, Exit, Gone, Piece, Steps
 from ppc.runtime.ops import Complaint, Kind, Num, Unknown, Varying
 from ppc.runtime.values import Again, Choice, Primitive, State, Window, describe
@@ -134,13 +134,20 @@ class Tracer(Joining[Path]):
                 return False
         return condition
 
+    def unproven(self, check: Num) -> Num:
+        """What is left to test, here, of a condition that only a fault could make false."""
+        return self.known(check)
+
+    def is_moderate(self, sd: Num) -> bool:
+        return self.unproven(MODERATE_SD.contains(sd)) is True
+
     # Effects.
 
     def weigh(self, log_weight: Num) -> None:
         self.emit(Weigh(self.guard, log_weight, self.site))
 
     def require(self, holds: Term, complaint: Complaint, values: Sequence[Num]) -> None:
-        failing = self.guard & ops.invert(self.known(holds))
+        failing = self.guard & ops.invert(self.unproven(holds))
         if failing is not False:
             self.emit(Check(failing, complaint, values, self.site))
 

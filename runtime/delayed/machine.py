@@ -27,7 +27,7 @@ from ppc.runtime.distributions.multivariate import (
     normal_chain,
     wishart,
 )
-from ppc.runtime.domains import Covariance
+from ppc.runtime.domains import Covariance, Interval
 from ppc.runtime.evaluator import Context, Evaluator, Place
 from ppc.runtime.library.matrices import as_matrix, rows_of
 from ppc.runtime.ops import Num, Unknown, Varying
@@ -38,6 +38,7 @@ Delays = Callable[[ir.Node], bool]  # whether the `sample` at a site may be dela
 GRAPH = Cell()
 GAUSSIAN_RULE = "normal-normal"
 _LARGEST_SD = 1e150  # so that its square, and that of its inverse, are numbers
+MODERATE_SD = Interval("", 1 / _LARGEST_SD, _LARGEST_SD)
 _MAX_VARIABLES_DRAWN_SINGLY = 8
 
 
@@ -96,9 +97,12 @@ class Delaying(Evaluator[Place]):
                 self.ledger.rules[variable.site].add(rule)
                 self.ledger.rules[self.site].add(rule)
 
+    def is_moderate(self, sd: Num) -> bool:
+        return bool(sd.is_surely_between(MODERATE_SD.low, MODERATE_SD.high))
+
     def variance_of(self, sd: Num) -> Num:
-        if not sd.is_surely_between(1 / _LARGEST_SD, _LARGEST_SD):
-            sd = ops.clamp(sd, 1 / _LARGEST_SD, _LARGEST_SD)
+        if not self.is_moderate(sd):
+            sd = ops.clamp(sd, MODERATE_SD.low, MODERATE_SD.high)
         return sd * sd
 
     def as_datum(self, dist: Dist, value: Value) -> Value:
