@@ -1,7 +1,6 @@
 """A query to the smaller query that is left after solving what has a closed form."""
 
 import math
-import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -18,7 +17,8 @@ from ppc.compiler.tracing.terms import Term
 from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
-from ppc.grammar.values import Keyed, Seq, Value
+from ppc.grammar.values import Keyed, Seq, Value, vector
+from ppc.runtime import shapes
 from ppc.runtime.context import Context
 from ppc.runtime.delayed.gaussian import TooMuchAlgebra
 from ppc.runtime.delayed.ledger import Ledger
@@ -35,7 +35,7 @@ Found = TypeVar("Found")
 _WORTH_REWRITING = 0.8  # with nothing solved, the source stays unless it shrinks to this share
 _WORTH_MOVING_WEIGHTS = 2  # or, where constant weights move into the evidence, grows no more than this
 _ALGEBRA_TO_TRY, _ALGEBRA_TO_PRINT = 10_000, 300_000  # in coefficients
-_MAX_PRINTED_SIZE = 15_000
+_MAX_PRINTED_SIZE, _TERMS_PER_RESULT = 15_000, 50
 
 
 @dataclass
@@ -98,7 +98,7 @@ class Optimiser:
             return exact_posterior(machine, with_predictions(machine, result), self.source.log_evidence)
         except Error as error:
             raise locate(error, ir.tails(self.source.body)[-1]) from None
-        except Unsupported:
+        except (Keep, Unsupported):
             self._run = None
             return None
 
@@ -175,8 +175,9 @@ class Optimiser:
 
 def _finish(machine: Specialiser, result: Value) -> Value:
     """Leave the predictions as code, and draw what the results need."""
-    machine.max_terms = sys.maxsize  # what is left to do is linear in the results
     predictions = machine.state.get(PREDICTIONS)
+    results = sum(1 for _ in shapes.contents(vector([result, predictions])))
+    machine.max_terms += machine.max_terms + _TERMS_PER_RESULT * results
     for label, values in predictions.entries() if predictions else ():
         for value in values:
             machine.leave_call("predict", machine.escaping([label, value]))

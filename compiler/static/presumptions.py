@@ -41,6 +41,10 @@ class Presumptions:
         return self._bounds[number.number]
 
     def _holds(self, test: Num) -> bool:
+        if not isinstance(test, Term):
+            return bool(test)
+        if (denied := made_by(ops.invert, test)) and (sides := made_by(ops.eq, denied[0])):
+            return sides[1] == 0 and self._holds(sides[0] > 0)
         if not any(made_by(op, test) for op in (ops.lt, ops.le, ops.eq)):
             return False
         low, high = test.args

@@ -58,11 +58,6 @@ class Specialiser(Stager):
     def log_evidence(self) -> float:
         return float(self._state.get(_EVIDENCE, 0.0))
 
-    def count_step(self) -> None:
-        self.steps += self.graph.work // 8
-        self.graph.work %= 8
-        super().count_step()
-
     def shortcut(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> list[Value]:
         self.pools.release()
         return run_natively(self, node, env, values)

@@ -15,7 +15,7 @@ from ppc.compiler.tracing.terms import Scope, Store, Term, in_order
 from ppc.grammar.values import Value
 from ppc.runtime import ops, shapes
 from ppc.runtime.coercion import real
-from ppc.runtime.delayed.machine import raised
+from ppc.runtime.delayed.expressions import raised
 from ppc.runtime.delayed.reporting import Marginal
 from ppc.runtime.distributions.continuous import beta, gamma
 from ppc.runtime.inference.mixtures import has_closed_form

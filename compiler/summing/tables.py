@@ -9,11 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppc.compiler.summing.obstacles import Obstacle
 from ppc.compiler.tracing.terms import Scope, Term
 from ppc.grammar import ir
 from ppc.runtime import ops
 from ppc.runtime.ops import Kind, Num
 from ppc.runtime.population import Array
+
+_MAX_AXES = 32  # NumPy's limit. Variables of one state reach it in a small table.
 
 
 @dataclass(eq=False)
@@ -78,6 +81,8 @@ class Table(NamedTuple):
 
     def over(self, variables: Variables) -> Array:
         """The entries, ready to broadcast over more variables."""
+        if len(variables) > _MAX_AXES:
+            raise too_wide(variables, f"one number depends on {len(variables)} finite variables")
         return self.entries.reshape([each.size if each in self.variables else 1 for each in variables])
 
     def numbers(self) -> "Table":
@@ -96,6 +101,12 @@ def union(tables: Iterable[Table]) -> Variables:
 
 def sites_of(variables: Iterable[Variable]) -> frozenset[ir.Node]:
     return frozenset().union(*[each.sites for each in variables])
+
+
+def too_wide(variables: Variables, reason: str, loops: Sequence[ir.Node | None] = ()) -> Obstacle:
+    """Unrolled, the loops that the variables come from might make smaller tables."""
+    own = [each.scope.site for each in variables if not each.definition and each.scope.parent]
+    return Obstacle(reason, loops=[*own, *loops], sites=sites_of(variables))
 
 
 def size_of(variables: Iterable[Variable]) -> int:

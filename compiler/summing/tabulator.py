@@ -25,6 +25,7 @@ from ppc.compiler.summing.tables import (
     sites_of,
     size_of,
     table_of,
+    too_wide,
     union,
 )
 from ppc.compiler.summing.tallies import Tally, tally_of
@@ -135,11 +136,10 @@ class Tabulator:
         self.work += size + _WORK_PER_TABLE
         is_large = size > (_MAX_SYMBOLS * _WORK_PER_SYMBOL if is_symbolic else self.machine.strategy.max_entries)
         if is_large or self.work > _MAX_WORK:
-            loops = [each.scope.site for each in variables if not each.definition and each.scope.parent]
-            loops += [scope.site] if scope and scope.parent and is_large else []
+            loops = [scope.site] if scope and scope.parent and is_large else []
             reason = f"one number depends on {counted(len(variables), 'finite variable')}"
             reason = reason if is_large and len(variables) > 1 else "its tables would have too many entries"
-            raise Obstacle(reason, loops=loops, sites=sites_of(variables))
+            raise too_wide(variables, reason, loops)
 
     def _named(self, term: Term) -> Table:
         table = self._tables[term.number]

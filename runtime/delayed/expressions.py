@@ -218,7 +218,7 @@ class Power(Delayed):
         if op is ops.sqrt or (op is ops.power and not isinstance(b, Varying)):
             return self._made(op(a_scale, *args[1:]), a_exponent * (0.5 if op is ops.sqrt else b))
         if op in (ops.lt, ops.le) and (a in (0, -math.inf) or b == math.inf):  # how parameters are checked
-            return op(a_scale, b_scale)
+            return self._compared_with_end(op, a, b, op(a_scale, b_scale))
         if (
             op is ops.le
             and self.is_bare
@@ -228,5 +228,20 @@ class Power(Delayed):
             return True
         return None
 
+    def _compared_with_end(self, op: Op, a: Num, b: Num, if_positive: Num) -> Num:
+        """The variable is positive and finite, unless a shape of zero leaves it only one value."""
+        dist = self.variable.law.dist
+        is_point, point = dist.family.point(*dist.params) if dist.family.point else (False, 0.0)
+        if is_point is False:
+            return if_positive
+        value = self.scale * raised(point, self.exponent)
+        return ops.where(is_point, op(a, value) if b is self else op(value, b), if_positive)
+
     def _made(self, scale: Num, exponent: float) -> Num:
         return Power(self.owner, self.variable, scale, exponent) if exponent and not is_zero(scale) else scale
+
+
+def raised(value: Num, exponent: float) -> Num:
+    size = abs(exponent)
+    result = value if size == 1 else ops.sqrt(value) if size == 0.5 else ops.power(value, size)
+    return result if exponent > 0 else ops.div(1.0, result)

@@ -19,6 +19,7 @@ Slopes = Mapping[Variable, Num]
 
 _ROUNDING = 1e-12  # what is left of a slope that cancels is noise, which dividing by it would magnify
 _DENSE = 8  # parents a variable; in so dense a graph, visiting all ancestors costs less than moving them
+_COEFFICIENTS_PER_STEP = 8
 _PIVOT_RATIO = 1e3
 _HUB = 200  # the neighbours of a variable with more children than this are not worth counting again
 
@@ -122,18 +123,24 @@ def _pivots_first(
 
 
 class Gaussians(Graph):
-    """`draw` is how a precision gets a value, when laws that do not share it must meet."""
+    """`draw` is how a precision gets a value, when laws that do not share it must meet.
 
-    def __init__(self, draw: Callable[[Variable], Num]) -> None:
+    Algebra counts as steps of its machine, by `count_step`, so every budget of steps also bounds it.
+    """
+
+    def __init__(self, draw: Callable[[Variable], Num], count_step: Callable[[], None]) -> None:
         super().__init__()
-        self._draw = draw
-        self.allowance = math.inf  # of work
+        self._draw, self._count_step = draw, count_step
+        self._uncounted = 0
+        self.allowance = math.inf  # of coefficients
 
-    def _spend(self, work: int) -> None:
-        self.work += work
-        self.allowance -= work
+    def _spend(self, coefficients: int) -> None:
+        self.allowance -= coefficients
         if self.allowance < 0:
             raise TooMuchAlgebra
+        steps, self._uncounted = divmod(self._uncounted + coefficients, _COEFFICIENTS_PER_STEP)
+        for _ in range(steps):
+            self._count_step()
 
     def resolved(self, law: Gaussian) -> Gaussian:
         """The same law, with the values of drawn variables put in."""

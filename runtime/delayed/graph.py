@@ -72,7 +72,6 @@ class Graph:
     def __init__(self) -> None:
         self.version = Version()
         self.tick = count(1).__next__
-        self.work = 0  # coefficients computed so far
 
     def assign(self, variable: Variable, law: Law) -> Variable:
         self.version = Version(self.version, variable, variable.law, law, self.version.depth + 1)

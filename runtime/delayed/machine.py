@@ -9,7 +9,7 @@ from ppc.grammar.errors import Error
 from ppc.grammar.values import Seq, Value, identity, vector
 from ppc.runtime import linear, ops, shapes
 from ppc.runtime.coercion import floating, is_number, listed, real
-from ppc.runtime.delayed.expressions import Affine, Delayed, Power
+from ppc.runtime.delayed.expressions import Affine, Delayed, Power, raised
 from ppc.runtime.delayed.gaussian import Gaussians
 from ppc.runtime.delayed.graph import Conjugate, Gaussian, Variable
 from ppc.runtime.delayed.ledger import Ledger
@@ -58,7 +58,7 @@ class _Match(NamedTuple):
 
 class Delaying(Evaluator[Place]):
     def __init__(self, context: Context, place: Place, delays: Delays) -> None:
-        self.graph = Gaussians(self._draw_conjugate)
+        self.graph = Gaussians(self._draw_conjugate, self.count_step)
         self.delays = delays
         self.has_delayed = False
         self.ledger = Ledger()
@@ -386,12 +386,6 @@ class Delaying(Evaluator[Place]):
             point = family.point(*posterior.params)
             self.weigh(self.log_density(likelihood(point), x) + family.log_ratio(point, gains, *prior.params))
         return x
-
-
-def raised(value: Num, exponent: float) -> Num:
-    size = abs(exponent)
-    result = value if size == 1 else ops.sqrt(value) if size == 0.5 else ops.power(value, size)
-    return result if exponent > 0 else ops.div(1.0, result)
 
 
 def _square(sd: float) -> float:
