@@ -1,9 +1,9 @@
 """Chooses among the interpreter, a vector kernel and a scalar kernel, by counted work."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, cached_property, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from ppc.compiler.native.particles import trace
 from ppc.compiler.tracing.simulation import Trace
@@ -17,12 +17,14 @@ from ppc.runtime.inference.engine import WORK_PER_STEP, Engine, Interpreter, Pro
 from ppc.runtime.inference.posterior import Posterior
 from ppc.runtime.inference.runner import Runner
 from ppc.runtime.inference.tempering import kept_share
+from ppc.runtime.stages import INTERNAL_ERROR, optional_stage
 
 if TYPE_CHECKING:
     from ppc.compiler.moving.smooth import Smooth
     from ppc.compiler.scalar.kernel import ScalarKernel
 
 ENGINES = ("auto", "native", "interpreter")
+Made = TypeVar("Made")
 
 # In the nominal nanoseconds of `Probe.work`. The cache is not counted on: it must not change which engine answers.
 _WORK_TO_START_LLVM, _WORK_PER_TERM = 7e7, 1.5e5
@@ -43,27 +45,24 @@ class Engines:
         self.interpreter = Interpreter(query.body, context, delays)
         self.why_not_integrated: str | None = None  # once `auto` has tried, which no seed would change
         self._long_probe = cache(self.interpreter.try_probe)
-        self._kernels: dict[bool, Engine] = {}
+        self._kernels: dict[bool, Engine | str] = {}
 
     @cached_property
     def traced(self) -> Trace | str:
         """The trace, or why the program cannot be a vector kernel."""
         if self._plain and self._plain._is_ragged and isinstance(self._plain.traced, str):
             return self._plain.traced  # delays would not mend that, and are far slower to trace
-        try:
-            return trace(self.query.body, self.context, self.interpreter.delays, self._averages)
-        except Unsupported as reason:
-            return str(reason)
+        body, delays = self.query.body, self.interpreter.delays
+        return _or_reason("tracing", lambda: trace(body, self.context, delays, self._averages))
 
     @cached_property
     def scalar(self) -> "ScalarKernel | str":
         """The program as a scalar kernel, or why it can be none."""
         from ppc.compiler.scalar.kernel import ScalarKernel
 
-        try:
-            return ScalarKernel(self.query.body, self.context) if self.may_be_scalar else "it delays draws"
-        except Unsupported as reason:
-            return str(reason)
+        if not self.may_be_scalar:
+            return "it delays draws"
+        return _or_reason("the scalar kernel", lambda: ScalarKernel(self.query.body, self.context))
 
     @property
     def may_be_scalar(self) -> bool:
@@ -74,10 +73,9 @@ class Engines:
         """The program as a smooth density, or why it is none."""
         from ppc.compiler.moving.smooth import Smooth
 
-        try:
-            return Smooth(self.query.body, self.context, self.interpreter.delays)
-        except Unsupported as reason:
-            return str(reason)
+        return _or_reason(
+            "tracing for gradients", lambda: Smooth(self.query.body, self.context, self.interpreter.delays)
+        )
 
     @cached_property
     def _probe(self) -> Probe | None:
@@ -114,8 +112,8 @@ class Engines:
         work = self._probe.work(particles) * (1 + resamples) if self._probe else math.inf
         saved = {"auto": work - _WORK_TO_START_LLVM, "native": math.inf, "interpreter": 0}[choice]
         if saved > 0 and (isinstance(traced := self.traced, str) or saved > _WORK_PER_TERM * traced.size):
-            if isinstance(traced, Trace):
-                yield self._kernel(traced, resamples)
+            if isinstance(traced, Trace) and not isinstance(kernel := self._kernel(traced, resamples), str):
+                yield kernel
             if not isinstance(self.scalar, str) and (
                 choice == "native" or self._suits(self.scalar, particles, resamples)
             ):
@@ -135,9 +133,19 @@ class Engines:
         probe = self._probe or (self._long_probe(1 << int(steps).bit_length()) if steps > _MAX_PROBE_STEPS else None)
         return not probe or work < _WORTH_OF_A_KERNEL * probe.work(particles)
 
-    def _kernel(self, traced: Trace, resamples: bool) -> Engine:
+    def _kernel(self, traced: Trace, resamples: bool) -> Engine | str:
         from ppc.compiler.native.kernel import Kernel  # LLVM is slow to load
 
         if resamples not in self._kernels:
-            self._kernels[resamples] = Kernel(traced, resamples, self.context)
+            self._kernels[resamples] = _or_reason("the vector kernel", lambda: Kernel(traced, resamples, self.context))
         return self._kernels[resamples]
+
+
+def _or_reason(stage: str, make: Callable[[], Made]) -> Made | str:
+    """What the stage makes, or why it cannot."""
+    with optional_stage(stage):
+        try:
+            return make()
+        except Unsupported as reason:
+            return str(reason)
+    return INTERNAL_ERROR

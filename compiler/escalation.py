@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple
 
-from ppc.compiler.planner import Plan, Planner
+from ppc.compiler.planner import UNCOMPILED, Plan, Planner
 from ppc.compiler.recipes import recipe_of
 from ppc.compiler.static.optimiser import Optimiser
 from ppc.compiler.switches import checked
@@ -22,6 +22,7 @@ from ppc.runtime.inference.request import DEFAULT_ESS, Request
 from ppc.runtime.inference.runner import Runner
 from ppc.runtime.inference.tempering import WORK_BUDGET, Target, tempered
 from ppc.runtime.islands import GROUPS
+from ppc.runtime.stages import optional_stage
 
 if TYPE_CHECKING:
     from ppc.compiler.moving.hamiltonian import Hamiltonian
@@ -62,18 +63,24 @@ class Escalation:
 
     def auto(self) -> Answer:
         request = self.request
-        if not request.particles and request.engine != "native" and isinstance(integral := self._integral(), Answer):
-            return integral
-        moved = self._checked(self._by_gradients()) if not request.particles and self._is_plainly_hard() else None
+        with optional_stage("quadrature"):
+            may_integrate = not request.particles and request.engine != "native"
+            if may_integrate and isinstance(integral := self._integral(), Answer):
+                return integral
+        moved = None
+        with optional_stage("tempering"):
+            if not request.particles and self._is_plainly_hard():
+                moved = self._checked(self._by_gradients())
         if moved and (moved.posterior.reliable or self._is_enough(moved)):
             return moved
         sampled = self.from_the_prior(gradients_remain=not moved)
         if not moved:
             if self._is_enough(sampled) or sampled.posterior.log_evidence == -math.inf:
                 return sampled
-            if (larger := self._enlarged(sampled)) and larger.posterior.reliable:
-                return larger
-            moved = self._by_any_moves(sampled.posterior)
+            with optional_stage("tempering"):
+                if (larger := self._enlarged(sampled)) and larger.posterior.reliable:
+                    return larger
+                moved = self._by_any_moves(sampled.posterior)
             if moved and moved.posterior.symptoms.missed:
                 sampled = self.from_the_prior(gradients_remain=False)
         if moved and _is_better(moved.posterior, sampled.posterior):
@@ -122,9 +129,9 @@ class Escalation:
         """In full, it delays nothing, so that it can give joint draws."""
         planner = Planner(Optimiser(query, self.planner.optimiser.context, keeps_params=False))
         request = self.request if in_full else replace(self.request, particles=None, ess=_ESS_OF_A_CHECK)
-        opt = self.opt if not in_full else "none" if self.opt in ("none", "dynamic") else "static"
+        opt = self.opt if not in_full else "none" if self.opt in UNCOMPILED else "static"
         with suppress(Error):
-            solved = None if in_full else planner.optimiser.exact
+            solved = None if in_full or opt in UNCOMPILED else planner.optimiser.exact
             found = solved or Escalation(planner, opt, request, not in_full).answer().posterior
             if found.reliable and math.isfinite(found.log_evidence) and (found.source or not in_full):
                 return found
@@ -149,7 +156,16 @@ class Escalation:
 
     def from_the_prior(self, gradients_remain: bool = True) -> Answer:
         request = self.request
-        plan = self.planner.choose(self.opt, request.method, request.engine, request.particles, request.threads)[0]
+        if self.opt != "none":
+            with optional_stage("the planned run"):
+                plan, _ = self.planner.choose(
+                    self.opt, request.method, request.engine, request.particles, request.threads
+                )
+                return self._sampled(plan, gradients_remain)
+        return self._sampled(self.planner.plainest("none"), gradients_remain)
+
+    def _sampled(self, plan: Plan, gradients_remain: bool) -> Answer:
+        request = self.request
         is_worth = partial(self._is_worth, gradients_remain)
         found = infer(self._runner(plan), request.method, request.particles, request.ess, is_worth)
         return Answer(judged(found, request.ess, None if request.method == "auto" else plan.engines.interpreter), plan)
@@ -182,7 +198,7 @@ class Escalation:
         if self.request.method == "auto" and plan.engines.why_not_integrated:
             return plan.engines.why_not_integrated
         try:
-            return Answer(integrate(plan.engines, self.request), plan)
+            return Answer(integrate(plan.engines, self.request, may_delay=self.opt != "none"), plan)
         except GivesWay as reason:
             plan.engines.why_not_integrated = str(reason)
             return str(reason)

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from ppc.compiler.summing.summation import Summation, Summed
 
 OPTIMISATIONS = ("auto", "both", "static", "dynamic", "none")
+UNCOMPILED = ("dynamic", "none")  # these run the source
 _MAX_GROUPS_TRIED = 4
 _MIN_TELLING_ESS = 5
 _WORTH_OF_A_CLOSED_FORM = 3
@@ -34,7 +35,9 @@ _CHEAP_PILOT, _SMALLEST_PILOT = 1e8, 256  # in nominal nanoseconds, and in parti
 _USUAL_PARTICLES = 4 * PILOT  # of a run whose size is not given
 
 
-def summation_of(query: ir.Query, context: Context, *, keeps_params: bool = False) -> "Summation | None":
+def summation_of(
+    query: ir.Query, context: Context, *, keeps_params: bool = False, may_delay: bool = True
+) -> "Summation | None":
     """None if the query lacks data, or names no distribution that may be finite and be drawn from."""
     waiting, seen = [query.body], set[object]()
     while waiting and not query.params:
@@ -47,7 +50,7 @@ def summation_of(query: ir.Query, context: Context, *, keeps_params: bool = Fals
             elif isinstance(family := getattr(target, "run", None), Family) and (family.outcomes or family.options):
                 from ppc.compiler.summing.summation import Summation
 
-                return Summation(query, context, keeps_params=keeps_params)
+                return Summation(query, context, keeps_params=keeps_params, may_delay=may_delay)
     return None
 
 
@@ -121,7 +124,7 @@ class Planner:
     ) -> tuple[Plan, Sequence[Trial]]:
         """The plan, and the trials that it won."""
         if opt != "auto":
-            stage = "source" if opt in ("none", "dynamic") else "solved"
+            stage = "source" if opt in UNCOMPILED else "solved"
             stage = "summed" if stage == "solved" and self.summed and not self.summed.loses_rules else stage
             return self._plan(stage, None if opt in ("dynamic", "both") else ()), ()
         plans = list(self._candidates(engine))

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ppc.compiler.escalation import METHODS, Escalation
-from ppc.compiler.planner import OPTIMISATIONS, Planner, summation_of
+from ppc.compiler.planner import OPTIMISATIONS, UNCOMPILED, Planner, summation_of
 from ppc.compiler.static.optimiser import Optimiser
 from ppc.compiler.tracing.tracer import is_param
 from ppc.grammar import ir
@@ -34,6 +35,7 @@ from ppc.runtime.inference.engine import Interpreter
 from ppc.runtime.inference.request import DEFAULT_ESS, Request
 from ppc.runtime.jobs import Lost
 from ppc.runtime.library.catalogue import standard_library
+from ppc.runtime.stages import optional_stage
 from ppc.runtime.values import locate
 
 if TYPE_CHECKING:
@@ -89,7 +91,7 @@ class Program(Model):
 
     @property
     def _is_static(self) -> bool:
-        return self.opt not in ("none", "dynamic")
+        return self.opt not in UNCOMPILED
 
     def _compile(self) -> ir.Query:
         planner = self._planner
@@ -130,7 +132,9 @@ class Program(Model):
             raise Error(circuit.message, self._query.span)
         _ = None if posterior or closed or not self._is_static else planner.summed
         compiled, plan = time.perf_counter(), "static"
-        posterior = closed.answer(request) if closed else posterior
+        if closed:
+            with optional_stage("summing") if request.method == "auto" and not request.wants_map else nullcontext():
+                posterior = closed.answer(request)
         if posterior and posterior.log_evidence == -math.inf and posterior.reliable:
             raise Interpreter(self._query.body, self._context, never).impossibility()
         if not posterior or (not posterior.reliable and request.method == "auto" and not request.wants_map):
@@ -168,8 +172,10 @@ class Program(Model):
             return None
         if request.method in ("auto", "exact") and not self._is_static and not request.wants_map:
             summation = None
+        elif request.wants_map or not self._is_static:
+            summation = summation_of(self._query, self._context, may_delay=self.opt != "none")
         else:
-            summation = summation_of(self._query, self._context) if request.wants_map else self._planner.summation
+            summation = self._planner.summation
         closed = (summation.closed_over_all_draws if request.wants_map else summation.closed) if summation else None
         if closed is None and (request.method != "auto" or request.wants_map):
             lack = "has no exact answer" if request.method == "exact" else f"is not a finite model, which {need} needs"

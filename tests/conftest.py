@@ -1,4 +1,5 @@
 import gc
+import logging
 import os
 
 import pytest
@@ -13,3 +14,14 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PPC_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def internal_errors_fail():
+    """Gives the handler, for a test of that very thing to remove."""
+    from support import FailOnInternalError
+
+    handler = FailOnInternalError()
+    logging.getLogger("ppc").addHandler(handler)
+    yield handler
+    logging.getLogger("ppc").removeHandler(handler)

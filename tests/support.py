@@ -1,6 +1,7 @@
 """Running programs, and comparing answers at a declared false-alarm rate."""
 
 import ctypes
+import logging
 import math
 
 import numpy as np
@@ -15,6 +16,14 @@ FALSE_ALARM_RATE = 1e-6
 Z = stats.t.isf(FALSE_ALARM_RATE / 2, 30)
 
 ENGINES = ("interpreter", "native")
+
+
+class FailOnInternalError(logging.Handler):
+    """ppc goes on without a stage that fails, which would hide the fault from a test."""
+
+    def emit(self, record):
+        if "internal error" in record.getMessage():
+            pytest.fail(record.getMessage())
 
 
 def mostly_later(cases, quick):

@@ -14,6 +14,7 @@ import ppc
 from ppc.compiler.summing import summation, summer
 from ppc.compiler.summing.obstacles import Obstacle
 from ppc.grammar.text import pr_str
+from ppc.runtime.delayed.machine import always
 
 
 def assert_matches(result, runs):
@@ -50,7 +51,7 @@ def check_generated(seed, patch):
             ppc.compile(text).run(particles=100)
         return
     model = ppc.compile(text)
-    assert_matches(summation.enumerated(model._query, model._context).answer(ppc.model.Request()), runs)
+    assert_matches(summation.enumerated(model._query, model._context, always).answer(ppc.model.Request()), runs)
     with patch.context() as inner:
         inner.setattr(summer, "_MAX_UNROLLED", (seed % 3 and 1) or 1_000)  # so that even short loops are plates
         inner.setattr(summation, "enumerated", refuse)

@@ -66,8 +66,9 @@ def _order(parents: Indices, counts: Indices, running_sums: Indices) -> Indices:
     size = len(counts)
     children = np.repeat(np.arange(size), counts)
     latest, is_parent = np.where(counts, 0, np.arange(size)), np.zeros(size, bool)
-    places = np.arange(size)
-    places[running_sums] = 0
+    places, ends = np.arange(size), counts.cumsum()
+    for unit in running_sums.tolist():  # each stands in for its latest parent, also to the units that use it
+        places[unit] = places[parents[ends[unit] - counts[unit] : ends[unit]]].max()
     np.maximum.at(latest, children, places[parents])
     is_parent[parents] = True
     is_parent[running_sums] = False

@@ -71,9 +71,9 @@ class SpaceGrew(Exception):
 class Surveyor:
     """Runs the program over boxes, and counts the work."""
 
-    def __init__(self, body: ir.Node, context: Context, budget: float) -> None:
+    def __init__(self, body: ir.Node, context: Context, space: Space, budget: float) -> None:
         self.body, self.context, self.budget = body, context, budget
-        self.space = Space()
+        self.space = space
         self.work = 0.0
         self.rejected = 0
         self._costs = 0.0, 0.0  # of the latest run, and of each of its points

@@ -39,10 +39,14 @@ class GivesWay(Exception):
 class Space:
     """What runs have shown of the space to integrate over. It only grows."""
 
+    may_delay: bool  # if not, every draw is integrated over, also one that is only returned
     dimensions: int = 1
     choices: list[int] = field(default_factory=list)  # the most outcomes of a run's first finite draw, second, ...
     used: set[ir.Node] = field(default_factory=set)  # sites whose draws are more than reported
     undelayed: set[ir.Node] = field(default_factory=set)
+
+    def delays(self, site: ir.Node) -> bool:
+        return self.may_delay and site not in self.undelayed
 
     @property
     def cases(self) -> int:
@@ -96,7 +100,7 @@ class Machine(Batch):
         self, context: Context, space: Space, points: Array, cases: Array, lookout: Lookout, max_work: float
     ) -> None:
         size = len(cases)
-        super().__init__(context, Layout(size), np.random.default_rng(0), lambda site: site not in space.undelayed)
+        super().__init__(context, Layout(size), np.random.default_rng(0), space.delays)
         self.space, self.points, self.lookout, self.max_work = space, points, lookout, max_work
         self.log_priors = np.zeros(size)
         self.is_faulty = np.zeros(size, bool)
@@ -188,7 +192,7 @@ class Machine(Batch):
     def draw(self, dist: Dist) -> Value:
         family = dist.family
         is_reportable = has_closed_form(dist) or (family.kind is not Kind.ANY and as_finite(dist))
-        if is_reportable and self.site not in self.space.used:
+        if is_reportable and self.space.may_delay and self.site not in self.space.used:
             return Undrawn(self, dist, self.site)
         return self._read(dist)
 

@@ -7,7 +7,7 @@ import numpy as np
 from ppc.compiler.engines import Engines
 from ppc.compiler.quadrature.cells import Boxes, Cells, SpaceGrew, Surveyor, joined
 from ppc.compiler.quadrature.estimates import Nodes
-from ppc.compiler.quadrature.machine import GivesWay
+from ppc.compiler.quadrature.machine import GivesWay, Space
 from ppc.compiler.quadrature.sampling import Sampler
 from ppc.compiler.quadrature.totals import Totals
 from ppc.runtime.inference.posterior import Posterior, named, names_of
@@ -28,10 +28,11 @@ ACCEPTABLE = 1e-3
 _BATCH_POINTS, _MAX_HELD_NUMBERS = 2**15, 2**26
 
 
-def integrate(engines: Engines, request: Request) -> Posterior:
+def integrate(engines: Engines, request: Request, *, may_delay: bool) -> Posterior:
     """The posterior, without the query's own `log_evidence`. It raises `GivesWay` unless it can vouch for it."""
     is_auto = request.method == "auto"
-    surveyor = Surveyor(engines.query.body, engines.context, _AUTO_BUDGET if is_auto else _NAMED_BUDGET)
+    budget = _AUTO_BUDGET if is_auto else _NAMED_BUDGET
+    surveyor = Surveyor(engines.query.body, engines.context, Space(may_delay), budget)
 
     def report() -> None:
         if request.progress:

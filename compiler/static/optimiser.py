@@ -28,6 +28,7 @@ from ppc.runtime.evaluator import PastLimit
 from ppc.runtime.inference.posterior import Posterior
 from ppc.runtime.library.catalogue import standard_library
 from ppc.runtime.ops import Kind, Unknown
+from ppc.runtime.stages import INTERNAL_ERROR, optional_stage
 from ppc.runtime.values import PREDICTIONS, locate
 
 Found = TypeVar("Found")
@@ -62,8 +63,13 @@ class Optimiser:
 
     @cached_property
     def exact(self) -> Posterior | None:
-        found = None if self.source.params else self._or_by_arrays(self._closed_form)
-        return found.posterior if isinstance(found, Solved) else found
+        if self.source.params:
+            return None
+        with optional_stage("solving"):
+            found = self._or_by_arrays(self._closed_form)
+            return found.posterior if isinstance(found, Solved) else found
+        self._run, self._kept[None] = None, INTERNAL_ERROR
+        return None
 
     def _or_by_arrays(self, specialising: Callable[[], Found]) -> Found | Solved:
         """A query that is long and narrow goes to the specialiser first, for about as long as arrays would take."""
@@ -73,17 +79,21 @@ class Optimiser:
             with suppress(TooMuchAlgebra):
                 return specialising()
             self._run, self._allowance, self._is_narrow = None, math.inf, False
-            self._solved = solve(self.source, self.context, is_hasty=False)
+            self._solve_with_arrays(is_hasty=False)
         return self._solved or specialising()
 
     def _try_arrays(self) -> None:
         if self._has_tried_arrays or self.source.params or self.keeps_params:
             return
-        try:
-            self._solved = solve(self.source, self.context, is_hasty=True)
-        except Narrow:
-            self._is_narrow = True
+        self._solve_with_arrays(is_hasty=True)
         self._has_tried_arrays = True
+
+    def _solve_with_arrays(self, *, is_hasty: bool) -> None:
+        with optional_stage("solving with arrays"):
+            try:
+                self._solved = solve(self.source, self.context, is_hasty=is_hasty)
+            except Narrow:
+                self._is_narrow = True
 
     def _allow(self, work: float) -> None:
         self._allowance = work
@@ -104,6 +114,11 @@ class Optimiser:
 
     @cached_property
     def optimised(self) -> Optimised:
+        with optional_stage("rewriting"):
+            return self._optimised()
+        return Optimised(self.source, Ledger(), {None: INTERNAL_ERROR})
+
+    def _optimised(self) -> Optimised:
         """What arrays can solve stays as source if it is large, since that is both shorter and quicker to run."""
         if not isinstance(solved := self._or_by_arrays(self._rewritten), Solved):
             return solved

@@ -18,7 +18,7 @@ from ppc.grammar.values import Value
 from ppc.runtime.batch import Batch
 from ppc.runtime.coercion import real
 from ppc.runtime.crowd import alternatives
-from ppc.runtime.delayed.machine import always
+from ppc.runtime.delayed.machine import Delays
 from ppc.runtime.delayed.reporting import Marginal, marginal_of, outcome
 from ppc.runtime.distributions import Dist
 from ppc.runtime.distributions.finite import as_finite
@@ -41,8 +41,8 @@ class _Enumerator(Batch):
     If it `wanders`, it takes open ways at random, which soon shows most programs that have too many.
     """
 
-    def __init__(self, context: Context, ways: Array, max_steps: float, wanders: bool = False) -> None:
-        super().__init__(context, Layout(len(ways)), np.random.default_rng(0), always)
+    def __init__(self, context: Context, delays: Delays, ways: Array, max_steps: float, wanders: bool = False) -> None:
+        super().__init__(context, Layout(len(ways)), np.random.default_rng(0), delays)
         self.ways, self.max_steps, self.wanders = ways, max_steps, wanders
         self.depths, self.breadths = np.zeros(len(ways), np.intp), np.ones(len(ways))
         self.others: list[Array] = []
@@ -101,12 +101,12 @@ def _too_many() -> Obstacle:
     return Obstacle(f"it can go more than {MAX_WAYS:,} ways")
 
 
-def enumerated(query: ir.Query, context: Context) -> Closed:
+def enumerated(query: ir.Query, context: Context, delays: Delays) -> Closed:
     steps, done = _BASE_STEPS + _STEPS_PER_DATUM * context.data_size, []
     ways = np.full((1, _MAX_DRAWS + 1), math.nan)
-    _Enumerator(context, ways.repeat(_WANDERERS, axis=0), steps, wanders=True).finish(query.body)
+    _Enumerator(context, delays, ways.repeat(_WANDERERS, axis=0), steps, wanders=True).finish(query.body)
     while len(ways):
-        machine = _Enumerator(context, ways, steps)
+        machine = _Enumerator(context, delays, ways, steps)
         machine.finish(query.body)
         done.append(ways[machine.log_weights > -math.inf])
         ways, steps = np.concatenate([ways[:0], *machine.others]), steps - machine.steps
@@ -115,7 +115,7 @@ def enumerated(query: ir.Query, context: Context) -> Closed:
     ways = np.concatenate(done)
     if not len(ways):
         raise Obstacle("no run survives it")
-    machine = _Enumerator(context, ways, math.inf)
+    machine = _Enumerator(context, delays, ways, math.inf)
     return _closed(machine, machine.finish(query.body), query.log_evidence)
 
 

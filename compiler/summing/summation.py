@@ -28,9 +28,11 @@ from ppc.grammar.values import Value
 from ppc.runtime.context import Context
 from ppc.runtime.delayed.expressions import Delayed
 from ppc.runtime.delayed.ledger import Ledger
+from ppc.runtime.delayed.machine import always, never
 from ppc.runtime.delayed.reporting import marginal_of, outcome, with_predictions
 from ppc.runtime.evaluator import CALLER, Steps
 from ppc.runtime.ops import Unknown
+from ppc.runtime.stages import INTERNAL_ERROR, optional_stage
 
 _FOR_A_CIRCUIT, _FOR_A_PROGRAM = Strategy(500_000, 2**22), Strategy(30_000, 2**17)
 Made = TypeVar("Made")
@@ -49,8 +51,10 @@ class Summed:
 class Summation:
     """`reason` says why the latest attempt failed."""
 
-    def __init__(self, query: ir.Query, context: Context, *, keeps_params: bool = False) -> None:
-        self.query, self.context, self.keeps_params = query, context, keeps_params
+    def __init__(
+        self, query: ir.Query, context: Context, *, keeps_params: bool = False, may_delay: bool = True
+    ) -> None:
+        self.query, self.context, self.keeps_params, self.may_delay = query, context, keeps_params, may_delay
         self.reason = ""
         self.ledger = Ledger()  # of the latest attempt
         self.has_finite_draws = self._has_delayed = False
@@ -73,7 +77,7 @@ class Summation:
         return found if isinstance(found, Closed) and not isinstance(found.circuit, TooWide) else None
 
     def _closed(self, wants_all: bool) -> Closed | None:
-        strategy = _FOR_A_CIRCUIT
+        strategy = _FOR_A_CIRCUIT._replace(delays="all" if self.may_delay else "none")
         while True:
             found = self._attempt(partial(self._grounded, strategy, wants_all))
             if isinstance(found, Closed):
@@ -94,7 +98,7 @@ class Summation:
 
     @cached_property
     def _listed(self) -> Closed | Obstacle:
-        return self._attempt(partial(enumerated, self.query, self.context))
+        return self._attempt(partial(enumerated, self.query, self.context, always if self.may_delay else never))
 
     def _summer(self, strategy: Strategy) -> Summer:
         return Summer(self.context, strategy, len(self.query.span.source.text))
@@ -121,7 +125,7 @@ class Summation:
         wanted = [*wanted_terms(value), *(each.result for each in machine.draws() if wants_all)]
         factoring, reported = factored(machine, wanted, read, turns.count)
         closed = Grounding(factoring, reported).closed(self.query.log_evidence)
-        if factoring.tabulator.has_tallies and isinstance(closed.circuit, TooWide):  # and no good for Gibbs sampling
+        if isinstance(closed.circuit, TooWide) and factoring.tabulator.has_tallies:  # and no good for Gibbs sampling
             raise Obstacle("its loops count too many things at once", loops=[None])
         closed.prepare()
         return closed
@@ -148,15 +152,16 @@ class Summation:
         return ends[0].value
 
     def _attempt(self, make: Callable[[], Made]) -> Made | Obstacle:
-        try:
-            with np.errstate(all="ignore"):
+        found = Obstacle(INTERNAL_ERROR)
+        with optional_stage("summing"), np.errstate(all="ignore"):
+            try:
                 return make()
-        except Obstacle as obstacle:
-            found = obstacle
-        except (Unsupported, Error, Keep) as fault:  # a run will show an error, if it is one that can happen
-            found = Obstacle(getattr(fault, "message", None) or getattr(fault, "reason", None) or str(fault))
-        except Unknown:
-            found = Obstacle("it needs a value whose shape differs between runs")
+            except Obstacle as obstacle:
+                found = obstacle
+            except (Unsupported, Error, Keep) as fault:  # a run will show an error, if it is one that can happen
+                found = Obstacle(getattr(fault, "message", None) or getattr(fault, "reason", None) or str(fault))
+            except Unknown:
+                found = Obstacle("it needs a value whose shape differs between runs")
         self.reason = str(found)
         return found
 

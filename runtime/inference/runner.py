@@ -21,6 +21,7 @@ from ppc.runtime.inference.tallies import Kept
 from ppc.runtime.islands import Layout, Plan
 from ppc.runtime.jobs import AHEAD, Flag, Pool, in_threads
 from ppc.runtime.ops import Unknown
+from ppc.runtime.stages import optional_stage
 
 Candidates = Callable[[int, bool], Iterable[Engine]]  # for a run of some size, with or without resampling, best first
 Batch = tuple[int, Layout]
@@ -92,10 +93,12 @@ class Runner:
     def run(self, particles: int, islands: int | None) -> Posterior:
         number, method = next(self._runs), "smc" if islands else "importance"
         for rank, engine in enumerate(self.engines(particles, islands is not None)):
-            try:
+            summary = None
+            guard = nullcontext() if isinstance(engine, Interpreter) else optional_stage("a native kernel")
+            with guard, suppress(Unknown):  # an integer outgrew the engine
                 run = _Run(Plan(particles, engine.batch_size(particles), islands), rank, self.seed, number)
                 summary = self._merged(engine, run, method)
-            except Unknown:  # an integer outgrew the engine
+            if summary is None:
                 continue
             self.spent += summary.work
             self.can_resample = summary.has_resampled if islands else self.can_resample
