@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from ppc.grammar.escaping import escaped, escaped_lines
+
 _EXCERPT_WIDTH = 160
 
 
@@ -38,17 +40,17 @@ class Span(NamedTuple):
         return self.source.text[self.start : self.end]
 
     def __str__(self) -> str:
-        return f"{self.source.name}:{self.line}:{self.column}"
+        return f"{escaped(self.source.name)}:{self.line}:{self.column}"
 
     def excerpt(self) -> str:
         """The span's first line with carets beneath it. A long line is cut around the span."""
         text = self.source.text
         begin = max(self.start - self.column + 1, self.start - _EXCERPT_WIDTH // 2)
         line = text[begin : begin + _EXCERPT_WIDTH].split("\n")[0].rstrip("\r")
-        before = line[: self.start - begin]
-        width = max(1, min(self.end - self.start, len(line) - len(before)))
+        start, end = self.start - begin, self.end - begin
+        before, marked, after = (escaped(part, keep="\t") for part in (line[:start], line[start:end], line[end:]))
         margin = "".join(char if char == "\t" else " " for char in before)
-        return f"{line}\n{margin}{'^' * width}"
+        return f"{before}{marked}{after}\n{margin}{'^' * max(1, len(marked))}"
 
 
 class Error(Exception):
@@ -60,9 +62,8 @@ class Error(Exception):
         self.span = span
 
     def __str__(self) -> str:
-        if self.span is None:
-            return f"error: {self.message}"
-        return f"{self.span}: error: {self.message}\n{self.span.excerpt()}"
+        message = f"error: {escaped_lines(self.message)}"
+        return message if self.span is None else f"{self.span}: {message}\n{self.span.excerpt()}"
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from itertools import islice
 
 from ppc.grammar import ir
+from ppc.grammar.errors import Error, Span
+from ppc.grammar.escaping import CONTROL, escaped
 from ppc.grammar.forms import CORE
 from ppc.grammar.layout import Doc, Group, paired, render, width
 from ppc.grammar.naming import Names
@@ -16,6 +18,7 @@ Binding = tuple[ir.Var | None, ir.Node]
 
 _MAX_ONE_LINE_IF = 40
 _READABLE_NAME = re.compile(r"""(?!:)[^\s,";@^`~()\[\]{}\\]+(?<!:)""")
+_BETWEEN_NAMES = re.compile(r"[ \n,'()\[\]{}]")
 _NOT_A_SYMBOL = re.compile(r"([-+]?\d|[#']).*|nil|true|false")
 
 
@@ -32,7 +35,24 @@ def print_query(query: ir.Query, digits: int | None = None) -> str:
         if ahead:
             docs.append(Group("(", ["declare", *map(printer.names.name, dict.fromkeys(ahead))], ")", "fill"))
         docs.append(printer.definition(definition, node))
-    return "\n".join(render(doc) + "\n" for doc in [*docs, printer.query(query)])
+    return "\n".join(_rendered(doc, query.span) + "\n" for doc in [*docs, printer.query(query)])
+
+
+def print_value(value: Value, span: Span) -> str:
+    """As `pr-str` does. But a name has no escapes, so one with a control character is printed as code that makes it."""
+    text = pr_str(value)
+    return _rendered(_Printer(Names([], [], []), None, []).data(value), span) if CONTROL.search(text) else text
+
+
+def _rendered(doc: Doc, span: Span) -> str:
+    """Only a name that no code can stand for, such as a variable's, can still have a control character."""
+    text = render(doc)
+    if escaped(text, keep="\n") == text:
+        return text
+    name = next(word for word in _BETWEEN_NAMES.split(text) if CONTROL.search(word))
+    at = span.source.text.find(name)
+    place = span if at < 0 else Span(span.source, at, at + len(name))
+    raise Error(f"the name {name} has a control character, so it cannot be printed; rename it", place)
 
 
 def _block(head: Sequence[Doc], body: Sequence[Doc], must_break: bool = True) -> Group:

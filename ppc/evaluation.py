@@ -3,12 +3,12 @@
 from ppc.grammar import ir
 from ppc.grammar.errors import Error, Source, Span
 from ppc.grammar.namespace import Namespace
+from ppc.grammar.printer import print_value
 from ppc.grammar.reader import read
-from ppc.grammar.text import pr_str
 from ppc.grammar.toplevel import is_declaration, top_level
 from ppc.grammar.values import Value
-from ppc.model import deep
 from ppc.runtime.context import Context
+from ppc.runtime.host import deep
 from ppc.runtime.library.catalogue import standard_library
 from ppc.runtime.values import locate
 
@@ -27,6 +27,6 @@ def evaluate(text: str, *, seed: int | None = None) -> str:
 def printed(value: Value, node: ir.Node) -> str:
     """If it cannot be printed, the error points at the `node` that made it."""
     try:
-        return pr_str(value)
+        return print_value(value, node.span)
     except Error as error:
         raise locate(error, node) from None

@@ -1,9 +1,7 @@
 """What every model offers, whether it is a program or a network: the command line and Python both work through it."""
 
 import copy
-import gc
 import logging
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import closing
@@ -16,40 +14,21 @@ from threading import RLock
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from ppc.grammar.errors import Error
+from ppc.grammar.escaping import escaped, escaped_lines
 from ppc.inputs.data import Data
 from ppc.inputs.tables import Rows, Table, read_table
 from ppc.options import PICTURES, check_choice, request_of
-from ppc.outputs.files import File, check_outputs, files_among, is_among, save
+from ppc.outputs.files import File, check_outputs, check_writable, files_among, is_among, save
 from ppc.outputs.report import Fit, Result, Unreliable
 from ppc.outputs.rows import Answers
+from ppc.runtime.host import deep
 from ppc.runtime.inference.posterior import check_range
 from ppc.runtime.inference.request import Progress, Request
-from ppc.spreading.messages import RECURSION_LIMIT
 from ppc.spreading.pools import note_if_idle, pool_of
-
-_NEW_OBJECTS = 50_000  # between two searches for cycles
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
 AnyModel = TypeVar("AnyModel", bound="Model")
-
-
-def deep(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
-    @wraps(function)
-    def call(*args: Arguments.args, **options: Arguments.kwargs) -> Returned:
-        sys.setrecursionlimit(max(sys.getrecursionlimit(), RECURSION_LIMIT))
-        usual = gc.get_threshold()
-        if is_eager := 0 < usual[0] < _NEW_OBJECTS:  # evaluation makes many small objects and few cycles
-            gc.set_threshold(_NEW_OBJECTS)
-        try:
-            return function(*args, **options)
-        except RecursionError:
-            raise Error("the program or its data is nested too deeply") from None
-        finally:
-            if is_eager:
-                gc.set_threshold(*usual)
-
-    return call
 
 
 def exclusive(
@@ -86,7 +65,7 @@ class Model(ABC):
     def _announced(self, inputs: Iterable[object]) -> Self:
         """Log the notes, which Python shows on stderr, and remember the files that must not be written over."""
         for note in self.notes:
-            logging.getLogger("ppc").warning("warning: %s", note)
+            logging.getLogger("ppc").warning("warning: %s", escaped(note))
         self._files = [*self._files, *files_among(inputs)]
         return self
 
@@ -134,6 +113,7 @@ class Model(ABC):
             raise Unreliable(result)
         return result
 
+    @deep
     def rows(self, rows: Rows, *, only: Collection[str] = (), **options: Any) -> Answers:
         """An answer for each row of a CSV file, a data frame, or dictionaries. The options are those of `run`."""
         from ppc.spreading.rows import SharedRows
@@ -161,10 +141,11 @@ class Model(ABC):
         check_choice("picture", picture, PICTURES)
         if graph is not None:
             check_choice("the graph's file type", Path(graph).suffix.lower(), drawing.FORMATS)
+            check_writable(Path(graph))
         text, drawn = self._explain(particles, None if graph is None else picture)
         if graph is not None:
             save(Path(graph), drawing.rendered(drawn, Path(graph)))
-        return text
+        return escaped_lines(text)
 
     @exclusive
     def fit(self, rows: Rows | None = None, digits: int | None = None) -> Fit:

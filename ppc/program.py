@@ -24,11 +24,12 @@ from ppc.inputs.binding import bind
 from ppc.inputs.data import Binder, Data, keywords_of
 from ppc.inputs.records import Record
 from ppc.inputs.tables import Table
-from ppc.model import Model, deep, exclusive
+from ppc.model import Model, exclusive
 from ppc.options import check_choice
 from ppc.outputs.report import Fit, Result, result_of
 from ppc.outputs.rows import Answers, one_by_one
 from ppc.runtime.delayed.machine import never
+from ppc.runtime.host import deep
 from ppc.runtime.inference.diagnostics import besides_tails, with_closed_forms, with_sds_checked
 from ppc.runtime.inference.draws import Masked
 from ppc.runtime.inference.engine import Interpreter

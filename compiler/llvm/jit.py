@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import stat
 import sys
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +15,7 @@ from typing import NamedTuple
 import llvmlite
 import llvmlite.binding as llvm
 
-from ppc.runtime.files import write_atomically
+from ppc.runtime.files import is_private, make_private_folder, write_atomically
 
 _DIGEST_BYTES = 32
 _MAX_CACHED_FILES = 2000
@@ -82,7 +83,7 @@ def _object_code(text: str, processor: Processor, effort: Effort) -> bytes:
     )
     file = cache_folder() / f"{key.hexdigest()[:40]}.kernel"
     with suppress(OSError):
-        stored = file.read_bytes()
+        stored = _stored(file)
         if hashlib.sha256(key.digest() + stored[_DIGEST_BYTES:]).digest() == stored[:_DIGEST_BYTES]:
             return stored[_DIGEST_BYTES:]
     pool = ThreadPoolExecutor(1)  # so that the main thread can hear Ctrl-C
@@ -90,10 +91,18 @@ def _object_code(text: str, processor: Processor, effort: Effort) -> bytes:
     pool.shutdown(wait=False)
     code = job.result()
     with suppress(OSError):
-        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_atomically(file, hashlib.sha256(key.digest() + code).digest() + code)
+        make_private_folder(file.parent)
+        file.unlink(missing_ok=True)  # or its permissions would be kept
+        write_atomically(file, hashlib.sha256(key.digest() + code).digest() + code, 0o600)
         _evict(file.parent)
     return code
+
+
+def _stored(file: Path) -> bytes:
+    """Nothing, if another user could have written it: anyone can work out a digest, and this is machine code."""
+    make_private_folder(file.parent)
+    status = file.lstat()
+    return file.read_bytes() if stat.S_ISREG(status.st_mode) and is_private(status) else b""
 
 
 def _evict(folder: Path) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ppc.compiler.moving.chains import Chains
 from ppc.compiler.moving.potential import Heights, Potential
+from ppc.runtime.host import serial_blas
 from ppc.runtime.inference.tempering import USUAL_SIZE
 
 _DEAR_GRADIENT, _SMALL_SPACE = 4_000, 30
@@ -45,12 +46,7 @@ class Hamiltonian:
 
     def own_threads(self) -> AbstractContextManager[object]:
         """BLAS starts threads for larger matrices, and they would fight the chains' for the cores."""
-        if self.potential.dimensions < _DIMENSIONS_OF_SERIAL_BLAS:
-            return nullcontext()
-        from threadpoolctl import threadpool_limits
-
-        limit: AbstractContextManager[object] = threadpool_limits(1, "blas")
-        return limit
+        return nullcontext() if self.potential.dimensions < _DIMENSIONS_OF_SERIAL_BLAS else serial_blas
 
     def walkers(self, size: int, generator: np.random.Generator, threads: int) -> Chains:
         return Chains(self.potential, size, generator, threads)

@@ -19,10 +19,12 @@ from ppc.networks.question import Question
 from ppc.networks.uai import read_uai
 from ppc.outputs.report import Fit, Result
 from ppc.outputs.rows import Answers, one_by_one
+from ppc.runtime.host import deep
 from ppc.runtime.inference.request import Request
 
 
 class Network(Model):
+    @deep
     def __init__(
         self,
         source: Source,

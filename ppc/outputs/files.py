@@ -1,13 +1,13 @@
 """The files that a user names as outputs: checks before the work, and writing after it."""
 
 import os
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ppc.extras import require_extra
 from ppc.grammar.errors import Error
-from ppc.runtime.files import write_atomically
+from ppc.runtime.files import is_read_only, is_stream, write_atomically
 
 File = str | os.PathLike[str]
 
@@ -22,14 +22,24 @@ def check_outputs(draws: File | None = None, plot: File | None = None) -> None:
         file = Path(path)
         if file.suffix.lower() not in formats:
             raise Error(f"cannot write {what} to {file}: its name must end in {' or '.join(formats)}")
-        if os.path.isdir(file):
-            raise Error(f"cannot write {file}: it is a folder")
-        if not os.path.isdir(file.parent):
-            raise Error(f"cannot write {file}: there is no folder {file.parent}")
+        check_writable(file)
         if file.suffix.lower() == ".nc":
             require_extra("a NetCDF file", "arviz", "xarray", "h5netcdf", "h5py")
     if plot is not None:
         require_extra("a plot", "plot", "matplotlib")
+
+
+def check_writable(file: Path) -> None:
+    """A file is replaced by renaming another, which its own permissions would not stop."""
+    with _faults_as_errors(file):
+        if file.is_dir():
+            raise Error(f"cannot write {file}: it is a folder")
+        if not file.parent.is_dir():
+            raise Error(f"cannot write {file}: there is no folder {file.parent}")
+        if is_read_only(file):
+            raise Error(f"cannot write {file}: it is read-only")
+        if not is_stream(file) and not os.access(os.path.dirname(os.path.realpath(file)), os.W_OK):
+            raise Error(f"cannot write {file}: no file can be made in its folder")
 
 
 def files_among(inputs: Iterable[object]) -> list[str]:
@@ -48,7 +58,14 @@ def is_among(file: File, others: Iterable[File]) -> bool:
 
 
 def save(file: Path, content: bytes) -> None:
-    try:
+    check_writable(file)
+    with _faults_as_errors(file):
         write_atomically(file, content)
+
+
+@contextmanager
+def _faults_as_errors(file: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as fault:
         raise Error(f"cannot write {file}: {fault.strerror}") from None

@@ -5,6 +5,7 @@ import math
 import textwrap
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,10 +17,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from ppc.grammar.errors import counted
+from ppc.grammar.escaping import escaped
 from ppc.outputs.families import Axis, Family, families, outcomes
 from ppc.outputs.files import save
 from ppc.outputs.report import Result
-from ppc.outputs.sketches import Sketches, bulk, caption, printable
+from ppc.outputs.sketches import Sketches, bulk, caption
+from ppc.runtime.host import SharedSetting
 from ppc.runtime.inference.posterior import LEVELS, Estimate
 from ppc.runtime.population import Array
 
@@ -32,13 +35,20 @@ _HUGE = 1e300  # axes overflow beyond
 _INK = "#2b6a9e"
 
 
+@SharedSetting
+@contextmanager
+def _quiet_about_fonts() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
 class Picture(Figure):
     """A figure that needs no window, and that a notebook shows even if pyplot was never imported."""
 
     def rendered(self, kind: str) -> bytes:
         content = io.BytesIO()
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing")
+        with _quiet_about_fonts:
             self.savefig(content, format=kind)
         return content.getvalue()
 
@@ -95,7 +105,7 @@ def _gathered(found: list[Family]) -> list[Family]:
 
 def _text(text: object, most: int = 22) -> str:
     """Shortened in the middle, and never read as mathematics."""
-    shown = printable(str(text))
+    shown = escaped(str(text))
     shown = shown if len(shown) <= most else f"{shown[: most // 2]}…{shown[-(most // 2 - 1) :]}"
     return shown.replace("$", r"\$")
 

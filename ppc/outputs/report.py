@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 from ppc.extras import require_extra
 from ppc.grammar.errors import Error, counted, suggestion
+from ppc.grammar.escaping import escaped
 from ppc.outputs.files import File, check_outputs
 from ppc.outputs.sketches import Sketches, bar, caption, histogram
+from ppc.runtime.host import deep
 from ppc.runtime.inference.draws import Draws
 from ppc.runtime.inference.posterior import DEFAULT_DRAWS, LEVELS, Estimate, Posterior
 
@@ -36,6 +38,7 @@ class Result(Posterior):
             raise KeyError(f"no value is named {name}{suggestion(name, self.values)}")
         return self.values[name]
 
+    @deep
     def draws(self, count: int = DEFAULT_DRAWS, seed: int | None = None) -> Draws:
         """Joint draws of all values, with equal weights. They are made now, by default from the run's own seed."""
         return super().draws(count, self.seed if seed is None else seed)
@@ -85,7 +88,7 @@ class Result(Posterior):
 
     def __repr__(self) -> str:
         doubt = "" if self.reliable else ", unreliable"
-        return f"<Result of {self.query}: {counted(len(self.values), 'value')}, method {self.method}{doubt}>"
+        return f"<Result of {escaped(self.query)}: {counted(len(self.values), 'value')}, method {self.method}{doubt}>"
 
     def __str__(self) -> str:
         return self.table()
@@ -179,6 +182,7 @@ def result_of(posterior: Posterior, query: str, seed: int, plan: str, seconds: M
 
 
 def aligned(rows: Sequence[Sequence[str]], numeric_from: int) -> str:
+    rows = [list(map(escaped, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     line = "  ".join(f"{{:{'<' if at < numeric_from else '>'}{width or ''}}}" for at, width in enumerate(widths))
     return "\n".join(line.format(*row).rstrip() for row in rows)

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from ppc.grammar.errors import Error
-from ppc.grammar.text import pr_str
+from ppc.grammar.escaping import escaped
 from ppc.runtime.inference.draws import Draws, as_floats
 from ppc.runtime.inference.posterior import Estimate, Posterior
 from ppc.runtime.population import Array
@@ -39,12 +39,8 @@ class Sketches:
             return None
 
 
-def printable(text: str) -> str:
-    return text if text.isprintable() else pr_str(str(text))
-
-
 def caption(name: str, estimate: Estimate) -> str:
-    return printable(name) + (f" (present {estimate.present:.1%})" if estimate.present < 1 else "")
+    return escaped(name) + (f" (present {estimate.present:.1%})" if estimate.present < 1 else "")
 
 
 def bulk(points: Array) -> tuple[float, float]:

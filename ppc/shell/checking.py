@@ -11,7 +11,7 @@ _FLOAT = re.compile(r"-?\d+\.\d+(E-?\d+)?")
 
 
 def stored_path(model: Path) -> Path:
-    return model.with_name(f"{model.stem}.opt.clj")
+    return model.parent / f"{model.stem}.opt.clj"
 
 
 def sources_of(stored: str) -> list[str]:

@@ -10,6 +10,7 @@ import click
 
 import ppc
 from ppc.grammar.errors import Error, Source, counted
+from ppc.grammar.escaping import escaped_lines
 from ppc.shell import arguments, checking
 from ppc.shell.arguments import INPUT, OUTPUT, Listed
 
@@ -36,6 +37,11 @@ def _faults_as_statuses() -> Iterator[None]:
         yield
     except Error as error:
         _tell(str(error))
+    except click.UsageError as fault:
+        message = escaped_lines(fault.format_message())
+        if message == fault.format_message():
+            raise
+        raise click.UsageError(message, fault.ctx) from None
     except MemoryError:
         _tell("error: out of memory")
     except BrokenPipeError:
@@ -52,7 +58,7 @@ def _faults_as_statuses() -> Iterator[None]:
 
 def _tell(message: str) -> None:
     with suppress(OSError):  # the exit status still says what happened
-        click.echo(message, err=True)
+        click.echo(escaped_lines(message), err=True)
 
 
 def _examples(*lines: str) -> str:
@@ -104,18 +110,27 @@ def _warn(notes: Sequence[str], topic: str = "") -> None:
         _tell(f"warning: {topic}{note}")
 
 
-def _spare(option: str, output: Path | None, options: dict[str, Any], *others: str | None) -> None:
-    """Refuse an output that is also a file of data, or one of `others`."""
-    from ppc.outputs.files import files_among, is_among
+def _check_output(option: str, output: Path | None, options: dict[str, Any], *others: str | None) -> None:
+    """Before the work, refuse an output that is also a file of data or one of `others`, or that cannot be written."""
+    from ppc.outputs.files import check_writable, files_among, is_among
 
-    if output and is_among(output, files_among([*others, options["evidence"], *options["data"]])):
+    if output is None:
+        return
+    if is_among(output, files_among([*others, options["evidence"], *options["data"]])):
         raise click.UsageError(f"{option} would overwrite {output}, which is an input")
+    check_writable(output)
 
 
 def _put(text: str, output: Path | None) -> None:
     from ppc.outputs.files import save
 
-    return save(output, text.encode()) if output else click.echo(text, nl=False)
+    return save(output, text.encode()) if output else _print_data(text)
+
+
+def _print_data(text: str) -> None:
+    """A file or a pipe gets the very text, so that it can be read back."""
+    sys.stdout.write(escaped_lines(text) if sys.stdout.isatty() else text)
+    sys.stdout.flush()
 
 
 @click.group(
@@ -162,7 +177,7 @@ def compile_models(
     if not (write or check):
         if len(models) > 1:
             raise click.UsageError("several models need --write or --check")
-        _spare("-o", output, options, *models)
+        _check_output("-o", output, options, *models)
         return _put(_load(models[0], **options).text(digits), output)
     sources = [model for model in models if not model.endswith(".opt.clj")]  # so that *.clj can be given
     if check:  # a commit may change only the stored output
@@ -176,18 +191,20 @@ def compile_models(
 def _write_or_check(model: str, digits: int | None, write: bool, options: dict[str, Any]) -> bool:
     from ppc.inputs.data import read_source
 
+    stored = checking.stored_path(Path(model))
     try:
-        text, stored = _load(model, **options).text(digits), checking.stored_path(Path(model))
         if write:
-            _put(text, stored)
+            _check_output("--write", stored, options, model)
+            _put(_load(model, **options).text(digits), stored)
             return True
+        text = _load(model, **options).text(digits)
         if not stored.exists():
             raise Error(f"{stored} is missing; make it with --write")
         difference = checking.difference(read_source(stored).text, text, stored)
     except Error as error:
         _tell(str(error))
         return False
-    click.echo(difference, nl=False)
+    click.echo(escaped_lines(difference), nl=False)
     return not difference
 
 
@@ -249,8 +266,8 @@ def run(
 
         if rows is not None or options["map"]:
             raise click.UsageError("--draws and --plot show one posterior, so they do not go with --rows or --map")
-        _spare("--draws", draws, options, model)
-        _spare("--plot", plot, options, model)
+        _check_output("--draws", draws, options, model)
+        _check_output("--plot", plot, options, model)
         check_outputs(draws=draws, plot=plot)
     if options["scheduler"]:
         _silence_dask()
@@ -286,8 +303,7 @@ def _stream(answers: "Answers", is_json: bool, was_seed_drawn: bool) -> int:
     if was_seed_drawn and not answers.is_exact:
         _tell(f"seed {answers.request.seed}")
     for text in answers.as_json() if is_json else answers.as_csv():
-        sys.stdout.write(text)
-        sys.stdout.flush()
+        _print_data(text)
     troubles = {status: count for status, count in answers.counts.items() if status != "ok"}
     total = counted(sum(answers.counts.values()), "row")
     _warn([f"{count:,} of {total} had the status {status}" for status, count in troubles.items()])
@@ -310,7 +326,7 @@ def explain(model: str, graph: Path | None, picture: str | None, particles: int 
     """Say what happens to each random variable, and why."""
     if picture and not graph:
         raise click.UsageError("--picture needs --graph FILE")
-    _spare("--graph", graph, options, model)
+    _check_output("--graph", graph, options, model)
     click.echo(_load(model, **options).explain(graph, particles=particles, picture=picture or "model"), nl=False)
 
 
@@ -326,7 +342,7 @@ def explain(model: str, graph: Path | None, picture: str | None, particles: int 
 @click.option("--digits", type=click.IntRange(1, 17), help="Round the fitted numbers to this many significant digits.")
 def fit(model: str, output: Path | None, rows: str | None, digits: int | None, **options: Any) -> None:
     """Maximise the evidence. Prints MODEL with the fitted numbers; the exit status is 3 if it did not converge."""
-    _spare("-o", output, options, rows)  # the model itself may be fitted in place
+    _check_output("-o", output, options, rows)  # the model itself may be fitted in place
     try:
         fitted: Any = _load(model, **options).fit(rows, digits)
     except ppc.Unreliable as unreliable:

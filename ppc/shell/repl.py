@@ -14,7 +14,8 @@ import click
 from ppc.grammar.errors import Error, Source
 from ppc.grammar.reader import read
 from ppc.inputs.data import read_source
-from ppc.model import deep
+from ppc.runtime.files import is_read_only
+from ppc.runtime.host import deep
 from ppc.shell.session import Session
 
 _HELP = """\
@@ -128,7 +129,7 @@ def _terminal(session: Session) -> Callable[[str], str]:
         known = readline.get_current_history_length()
         line = _ask(prompt)
         with suppress(OSError):  # a line at a time, so that neither a crash nor another session loses any
-            if readline.get_current_history_length() > known and history.is_file():
+            if readline.get_current_history_length() > known and history.is_file() and not is_read_only(history):
                 readline.append_history_file(1, history)
         return line
 

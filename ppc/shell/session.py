@@ -8,6 +8,7 @@ import numpy as np
 from ppc.evaluation import printed
 from ppc.grammar import ir
 from ppc.grammar.errors import Error, Source, suggestion
+from ppc.grammar.escaping import escaped
 from ppc.grammar.forms import Form
 from ppc.grammar.namespace import Namespace
 from ppc.grammar.reader import read
@@ -15,8 +16,8 @@ from ppc.grammar.skimming import skim
 from ppc.grammar.text import pr_str
 from ppc.grammar.toplevel import is_declaration, is_nameless, name_of, top_level
 from ppc.grammar.values import Value, identity
-from ppc.model import deep
 from ppc.runtime.context import Context
+from ppc.runtime.host import deep
 from ppc.runtime.library.catalogue import standard_library
 from ppc.runtime.values import is_data
 
@@ -46,7 +47,8 @@ class Session:
             return "nil"
         text = self._pinned(form) if form.head in ("def", "defonce") else form.span.text
         self._adopt(*self._extended(text, form.span.line))
-        return f"#'user/{name_of(parts[-1])}" if is_declaration(parts[-1]) and "def" in str(parts[-1].head) else "nil"
+        is_definition = is_declaration(parts[-1]) and "def" in str(parts[-1].head)
+        return f"#'user/{escaped(name_of(parts[-1]))}" if is_definition else "nil"
 
     def program(self, query: str | None) -> tuple[str, str]:
         """A query's name, by default the latest's, and a text in which it sees the latest definitions."""
@@ -60,7 +62,7 @@ class Session:
         return name, self._text + ("" if span == self._forms[-1].span else span.text)
 
     def _is_declaring_call(self, form: Form) -> bool:
-        """Whether it stands for definitions, as a macro's call or a `let` may."""
+        """Whether it stands for definitions, as a macro's call, a `let` or an extension may."""
         if form.head != "let" and not self._namespace.macros:
             return False
         forms = self._extended(form.span.text, form.span.line)[1]

@@ -2,16 +2,14 @@
 
 import io
 import pickle
-import sys
 from collections.abc import Callable
 from threading import Lock
 from typing import Any
 
 from ppc.grammar.errors import Error
+from ppc.runtime.host import deep
 from ppc.runtime.jobs import Flag
 from ppc.runtime.ops import Unknown
-
-RECURSION_LIMIT = 10_000  # enough for the passes over the most deeply nested program that is allowed
 
 
 class _Pickler(pickle.Pickler):
@@ -44,9 +42,9 @@ class Resident:
     def __reduce__(self) -> tuple[Callable[[bytes], "Resident"], tuple[bytes]]:
         return type(self), (self._recipe,)
 
+    @deep
     def reply(self, message: bytes, stop: Flag) -> bytes:
         """To a packed job and its item."""
-        sys.setrecursionlimit(max(sys.getrecursionlimit(), RECURSION_LIMIT))
         try:
             with self._lock:
                 if self._built is None:

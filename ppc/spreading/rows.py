@@ -17,6 +17,7 @@ from ppc.inputs.records import Record
 from ppc.inputs.tables import Table
 from ppc.outputs.report import Result
 from ppc.outputs.rows import Answers, Block, Single
+from ppc.runtime.host import deep_steps
 from ppc.runtime.inference.draws import Masked, Source
 from ppc.runtime.inference.engine import Stopped
 from ppc.runtime.inference.methods import METHODS as SAMPLERS
@@ -54,9 +55,9 @@ class SharedRows:
         self._work, self._rows = 0.0, 0
         # A network's own threads would read ahead, and so take rows that are meant for the cluster.
         here = model._rows(table, replace(request, pool=pool, threads=1 if pool.is_remote else request.threads), only)
-        self.answers = replace(here, parts=self._parts(here.parts))
+        self.answers = replace(here, parts=deep_steps(self._parts(here.parts)))
 
-    def _parts(self, here: Iterator[Part]) -> Iterator[Part]:
+    def _parts(self, here: Iterator[Part]) -> Generator[Part]:
         with closing(self._pool):
             for part in here:
                 yield self._counted(part)
