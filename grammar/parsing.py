@@ -18,7 +18,7 @@ def parse(source: Source, start: int, end: int, build: Build) -> list[Form]:
     try:
         tree: Tree[Token] = _parser().parse(source.text[start:end])
     except UnexpectedInput as fault:
-        raise _syntax_error(Source(source.name, source.text[:end]), fault) from None
+        raise _syntax_error(source, start, end, fault) from None
     forms: list[Form] = _Walker(source, start, build).transform(tree)
     return forms
 
@@ -28,17 +28,19 @@ def _parser() -> Lark:
     return Lark(Path(__file__).with_name("clojure.lark").read_text(encoding="utf-8"), parser="lalr", lexer="basic")
 
 
-def _syntax_error(source: Source, fault: UnexpectedInput) -> Error:
+def _syntax_error(source: Source, start: int, end: int, fault: UnexpectedInput) -> Error:
+    """The fault's positions count from `start`."""
     if isinstance(fault, UnexpectedCharacters):
-        at = fault.pos_in_stream or 0
+        at = start + (fault.pos_in_stream or 0)
         unclosed = source.text.startswith(('"', '#"'), at)
         message = "this string is never closed" if unclosed else f"unexpected character {fault.char}"
         return Error(message, Span(source, at, at + 1))
     assert isinstance(fault, UnexpectedToken)
     token, at_end = fault.token, fault.token.type == "$END"
+    here = _place(source, token, start)
     opened: list[Token] = []
     suspect = None  # the first bracket that the indentation says should have been closed
-    for earlier in _parser().lex(source.text[: None if at_end else token.start_pos]):
+    for earlier in _parser().lex(source.text[start : end if at_end else here.start]):
         is_outdented = opened and earlier.line != opened[-1].line and (earlier.column or 0) <= (opened[-1].column or 0)
         if is_outdented and not earlier.type.startswith("CLOSE"):
             suspect = suspect or opened[-1]
@@ -46,10 +48,9 @@ def _syntax_error(source: Source, fault: UnexpectedInput) -> Error:
             opened.append(earlier)
         elif earlier.type.startswith("CLOSE"):
             opened.pop()
-    here = _place(source, token)
     if not opened:
         return Error("a form must follow this" if at_end else f"{token} closes nothing", here)
-    opener = _place(source, suspect if at_end and suspect else opened[-1])
+    opener = _place(source, suspect if at_end and suspect else opened[-1], start)
     closer = CLOSERS[opener.text[-1]]
     if at_end:
         return Error(f"this {opener.text} is never closed: a {closer} is missing", opener)
@@ -58,7 +59,7 @@ def _syntax_error(source: Source, fault: UnexpectedInput) -> Error:
     return Error(f"found {token} where the {opener.text} at {opener.line}:{opener.column} needs its {closer}", here)
 
 
-def _place(source: Source, token: Token, offset: int = 0) -> Span:
+def _place(source: Source, token: Token, offset: int) -> Span:
     start = offset + (token.start_pos or 0)
     return Span(source, start, start + len(token))
 
