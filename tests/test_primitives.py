@@ -74,3 +74,20 @@ def test_varying_arguments(names):
                 assert list(value.probabilities) == ["true"], (expression, opt, engine)
                 tested += 1
     assert tested > 4 * len(names)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize(
+    "call",
+    [
+        "(compare (vec (repeat k 1)) [1 1])",
+        "(compare [[1 k]] [(subvec [0 1 2] k)])",
+        "(count (first (sort [(vec (range k)) [5]])))",
+        "(when (= k 2) (get (conj {} (vec (range k))) 0))",
+        "(when (= k 2) (count (into {} (repeat k (vec (range k))))))",
+    ],
+)
+def test_arguments_of_random_length(call, engine):
+    expected = " ".join(ppc.evaluate(f"(let [k {k}] {call})") for k in range(3))
+    text = f"(let [k (sample (uniform-discrete 0 3))] (= {call} (nth [{expected}] k)))"
+    assert list(run(text, opt="none", engine=engine, particles=200)["result"].probabilities) == ["true"]

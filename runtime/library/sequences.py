@@ -201,9 +201,9 @@ def _conj(coll: Value, added: Value) -> Value:
         reject(coll, "a collection")
     if added is None or isinstance(added, Map):
         return reduce(_conj, listed(added), coll)
-    if not isinstance(added, Seq) or added.size != 2:
+    if not isinstance(added, Seq | Window) or listed(added).size != 2:
         reject(added, "a [key value] pair")
-    return coll.assoc(*added)
+    return coll.assoc(*listed(added))
 
 
 def _cons(first: Value, coll: Value) -> Value:
@@ -299,8 +299,9 @@ def order(a: Value, b: Value) -> Num:
         return ops.where(arithmetic.compare(ops.lt, a, b), -1, ops.where(arithmetic.compare(ops.lt, b, a), 1, 0))
     if None in (decided(a), decided(b)):
         return (a is not None) - (b is not None)
-    if isinstance(a, Seq) and isinstance(b, Seq):
-        return order.run(a.size, b.size) or next(filter(None, map(order.run, a, b)), 0)
+    if isinstance(a, Seq | Window) and isinstance(b, Seq | Window):
+        sizes = _finite(a).size, _finite(b).size
+        return order.run(*sizes) or next(filter(None, map(order.run, listed(a), listed(b))), 0)
     left, right = (bool(value) if isinstance(value, Varying) else value for value in (a, b))
     if type(left) is not type(right) or not isinstance(left, str | bool | Keyword | Symbol | Char):
         raise Error(f"{describe(a)} and {describe(b)} cannot be compared")
