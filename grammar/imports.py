@@ -15,6 +15,7 @@ _REFUSALS = {
         "slurp spit read read-line line-seq with-open load load-file file-seq reader writer resource read-csv",
     "ppc has no exceptions; use (catch tag ...) and (throw tag value)": "try finally",
     "it belongs at the top level of a file; use let here": "def defn defn- defm defmacro defdist defproc defquery",
+    "it must extend one of the file's own protocols, at the top level": "extend extend-type extend-protocol",
 }  # fmt: skip
 
 

@@ -5,8 +5,8 @@ from functools import partial
 from types import MappingProxyType
 
 from ppc.grammar.errors import Error
-from ppc.grammar.forms import CONSTRUCTORS, MAX_NESTING, OWN, TOO_DEEP, Form, hidden, pairs, unqualified
-from ppc.grammar.values import Symbol, method_key
+from ppc.grammar.forms import CONSTRUCTORS, MAX_NESTING, OWN, TOO_DEEP, Form, hidden, pairs
+from ppc.grammar.values import Symbol
 
 _NEVER_QUALIFIED = ("&", "if", "do", "def", "recur", "quote", "var", "catch", "throw", "try", "new")
 
@@ -190,12 +190,6 @@ def _member(form: Form, owner: Form, member: Form, *args: Form) -> object:
     return static if not args_ and (name.symbol or "")[:1].isupper() else (static, *args_)
 
 
-def _satisfies(form: Form, protocol: Form, value: Form) -> object:
-    """Anglican's own protocols are known by a method."""
-    method = {"distribution": "sample*", "random-process": "produce"}.get(unqualified(protocol.symbol or ""))
-    return ("ppc/satisfies?", method_key(method) if method else protocol, value)
-
-
 def with_conditions(conditions: Form, body: Sequence[Form]) -> object:
     """A function's body with its `:pre` and `:post` checks."""
     checks = {key.keyword: [("assert", test) for test in tests.items] for key, tests in conditions.pairs("conditions")}
@@ -238,7 +232,6 @@ MACROS: MappingProxyType[str, Callable[..., object]] = MappingProxyType({
     "var": lambda form, name: name,
     "syntax-quote": _syntax_quote,
     "assert": _assert,
-    "satisfies?": _satisfies,
     "comment": lambda form, *ignored: None,
     "declare": lambda form, *ignored: None,
     "with-primitive-procedures": lambda form, names, *body: ("do", *body),

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from ppc.grammar import ir, records, toplevel, usermacros
+from ppc.grammar import extensions, ir, records, toplevel, usermacros
 from ppc.grammar.errors import Error, Span, suggestion
 from ppc.grammar.expander import Expander
 from ppc.grammar.forms import MAX_NESTING, Form, build, unqualified
@@ -21,6 +21,7 @@ from ppc.grammar.values import Symbol, Value
 from ppc.grammar.versions import History, Version, Write, latest
 
 _HEADS_IN_LET = ("def", "defn", "defn-", "defm")
+_ANGLICAN_PROTOCOLS = ("distribution", "random-process")
 _MAKES_QUERY, _QUOTES = re.compile(r"\(query\s"), re.compile(r"['`]|\(quote\s")
 _MAX_EXPANSIONS, _MAX_NESTED_MACROS = 20_000, 10
 
@@ -55,6 +56,7 @@ class Namespace:
         self.refused: set[Form] = set()
         self.expansions = 0
         self._position = 0
+        self._protocols: set[str] = set()
         self._changers: dict[str, list[str]] = {}  # what makes definitions when called, and the names known so far
         for form in forms:
             self._add(form, 0)
@@ -77,7 +79,7 @@ class Namespace:
                 self._note_inner_definitions(form)
             self._define(form if len(form.items) > 1 and head != "defprotocol" else complete(form), head, outer)
         elif head != "comment" and depth < MAX_NESTING:
-            is_changer = head in ("alter-var-root", "intern") or (head and self.macros and self._view().macro(form))
+            is_changer = head in toplevel.CHANGING_HEADS or (head and self.macros and self._view().macro(form))
             if depth or is_changer or toplevel.may_define(form, self._changers):
                 self._add_other(form, depth, outer)
 
@@ -89,6 +91,11 @@ class Namespace:
                 parts = list(top_level([meant]))
             elif form.head == "let" and len(form.items) > 2 and self._changed_in(form):
                 parts, outer = list(form.items[2:]), self._share(form, outer)
+            elif protocols := self._extended_by(form):
+                for name in protocols:
+                    self._extend(name, form, outer)
+                self.declaring_calls.add(given)
+                return
             elif form.head in toplevel.WRAPPERS:
                 parts = list(form.items[1:])
             else:
@@ -103,6 +110,29 @@ class Namespace:
         deciding = parts[-1:] if form.head == "let" else parts  # a let that ends otherwise has a value to give
         if any(is_declaration(part) or part in self.declaring_calls for part in deciding):
             self.declaring_calls.add(given)
+
+    def _extended_by(self, form: Form) -> dict[str, list[extensions.Extension]]:
+        """By protocol. One from a library that ppc lacks cannot matter, and `extend` may be the file's own function."""
+        found: dict[str, list[extensions.Extension]] = {}
+        for each in extensions.extensions_in(form):
+            name = self.imports.local(each.protocol.symbol or "")
+            if name in self._protocols or unqualified(name) in _ANGLICAN_PROTOCOLS:
+                found.setdefault(name, []).append(each)
+        return found
+
+    def _extend(self, name: str, form: Form, outer: Locals | None) -> None:
+        view, added = self._view(), self._extended_by(form)[name]
+
+        def write(_: Version) -> ir.Node:
+            if name not in self._protocols:
+                raise Error(f"ppc cannot extend {name}; use defdist or defproc", form.span)
+            value = extensions.extended(form, added, self.definitions.__contains__)
+            return _expanded(value, form.span, view, outer)
+
+        earlier = self.versions.get(name, [])[-1:]
+        version = self._register(name, form, write)
+        if earlier:  # the protocol stays in its own namespace, where its methods look for it
+            version.space = earlier[0].space
 
     def _view(self) -> "View":
         return View(self, self._position, self.imports.space)
@@ -120,7 +150,9 @@ class Namespace:
         names = []
         local = {name.symbol for part in form.walk() if part.kind == "vector" for name in part.items}
         for part in code_in(form):
-            names += [*toplevel.changed_by(part), *self._changers.get(part.symbol or "", ())]
+            names += [*toplevel.changed_by(part), *self._extended_by(part), *self._changers.get(part.symbol or "", ())]
+            if (mutated := toplevel.mutated_by(part)) and mutated in self.definitions:
+                names.append(mutated)
             if part.head in self._changers and part.head not in local and depth < _MAX_NESTED_MACROS:
                 try:
                     names += self._changed_in(self._view().expand_macro(part) or part, depth + 1)
@@ -132,8 +164,8 @@ class Namespace:
     def _writes_definitions(self, macro: Version) -> bool:
         seen, waiting = {macro}, [macro]
         while waiting:
-            for part in _readable_parts(waiting.pop().form)[2:]:
-                if unqualified(part.symbol or str(part.value)) in toplevel.DEFINITION_HEADS:
+            for part in list(complete(waiting.pop().form).walk())[2:]:
+                if unqualified(part.symbol or str(part.value)) in (*toplevel.DEFINITION_HEADS, *extensions.HEADS):
                     return True
                 helpers = set(self.definitions.get(part.symbol or "", ())) - seen
                 seen |= helpers
@@ -176,6 +208,8 @@ class Namespace:
             if outer:
                 self._refuse(form, [name])
                 return
+        if head == "defprotocol":
+            self._protocols.add(name)
         if head == "defonce" and name in self.definitions:
             return
         for each in toplevel.names_of(form, name):
@@ -224,12 +258,16 @@ class Namespace:
             raise Error(f"{form.head} takes a name and one value", form.span)
         else:
             value = parts[-1]
-        if outer:
-            value = ("let", [list(outer[0]), outer[1]], value)
-        node = Expander(view or self._view()).top_level([build(value, form.span)], form.span, ChainMap())
+        node = _expanded(value, form.span, view or self._view(), outer)
         if isinstance(node, ir.Fn):
             node.name = name
         return node
+
+
+def _expanded(value: object, span: Span, view: "View", outer: Locals | None) -> ir.Node:
+    if outer:
+        value = ("let", [list(outer[0]), outer[1]], value)
+    return Expander(view).top_level([build(value, span)], span, ChainMap())
 
 
 @dataclass
@@ -316,10 +354,3 @@ class View:
     def why_unknown(self, name: str, others: Iterable[str]) -> str:
         imports, known = self.namespace.imports, [*others, *self.namespace.definitions, *self.namespace.library]
         return imports.why_unknown(name) or f"unknown name {name}{imports.doubt()}{suggestion(name, known)}"
-
-
-def _readable_parts(form: Form) -> list[Form]:
-    try:
-        return list(complete(form).walk())
-    except Error:  # the query may not need it
-        return []

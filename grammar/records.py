@@ -18,6 +18,10 @@ Template = Callable[[Form], object]  # gives a definition's value from the form 
 _OLD_NAMES = {"sample": "sample*", "observe": "observe*"}
 
 
+def method_name(written: str) -> str:
+    return _OLD_NAMES.get(written, written)
+
+
 def _protocol_key(name: str) -> Keyword:
     return method_key("ppc.is." + unqualified(name))
 
@@ -91,7 +95,8 @@ def _from_map(form: Form, given: Form) -> object:
 
 def _dispatcher(name: str, form: Form) -> object:
     this, args = hidden("this", form.span), hidden("args", form.span)
-    method = ("ppc/method", this, method_key(_OLD_NAMES.get(name, name)))
+    key = method_key(method_name(name))
+    method = ("or", (key, this), ("ppc/extended-method", form.items[1], this, key))
     return ("fn", [this, Symbol("&"), args], ("apply", method, this, args))
 
 
@@ -102,7 +107,7 @@ def _instance(name: Form | None, fields: Sequence[Form], parts: Sequence[Form]) 
             continue
         if not method.head or len(method.items) < 2 or method.items[1].kind != "vector" or not method.items[1].items:
             raise Error("expected a method, such as (sample* [this] ...)", method.span)
-        arities.setdefault(_OLD_NAMES.get(method.head, method.head), []).append(_arity(fields, method))
+        arities.setdefault(method_name(method.head), []).append(_arity(fields, method))
     entries: list[tuple[Keyword, object]] = [(Keyword(field.value.name), field) for field in fields]
     entries += [(TYPE_KEY, [("quote", name), *(key for key, _ in entries)])] if name else []
     entries += [(_protocol_key(part.symbol), True) for part in parts if part.symbol]

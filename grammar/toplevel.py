@@ -5,7 +5,7 @@ import re
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from ppc.grammar import records
+from ppc.grammar import extensions, records
 from ppc.grammar.errors import Error
 from ppc.grammar.forms import Form, build, unqualified
 from ppc.grammar.skimming import complete
@@ -17,8 +17,16 @@ DEFINITION_HEADS = frozenset(["def", "defonce", "defmulti", "defquery", *FUNCTIO
 IMPORT_HEADS = ("ns", "ns+", "use", "require", "alias")
 WRAPPERS = ("do", "time", "with-primitive-procedures")
 _DECLARATION_HEADS = frozenset([*DEFINITION_HEADS, *IMPORT_HEADS, "declare"])
-_CHANGERS = {"alter-var-root": 1, "intern": 2}  # and where each has its name
-_DECLARES = re.compile(r"\([\s,]*+(?:[\w.-]++/)?(?:def(?!ault)|declare|alter-var-root|intern\s)")
+_CHANGERS = {"alter-var-root": 1, "var-set": 1, ".bindRoot": 1, "intern": 2}  # and where each has its name
+# These change an array or a matrix in place.
+_MUTATORS = (
+    "aset", "aset-double", "aset-float", "aset-int", "aset-long", "aset-boolean",
+    "mset!", "assign!", "fill!", "add!", "sub!", "mul!", "div!", "scale!", "emap!", "set-row!", "set-column!",
+)  # fmt: skip
+CHANGING_HEADS = frozenset([*_CHANGERS, *_MUTATORS, *extensions.HEADS, "eval", "defmethod"])
+_DECLARES = re.compile(
+    rf"\([\s,]*+(?:[\w.-]++/)?(?:def(?!ault)|declare|(?:{'|'.join(map(re.escape, sorted(CHANGING_HEADS)))})\s)"
+)
 _WRAPPING_DEF = re.compile(r"\(\w+\s+(\^\S+\s+)*+\S+\s+(\((fn|fm|partial|query)\s|#\(|[^\s()]+\s*\))")
 
 
@@ -98,8 +106,17 @@ def code_in(form: Form) -> Iterator[Form]:
             waiting.extend(reversed(part.items))
 
 
+def mutated_by(form: Form) -> str | None:
+    """The name whose value this very form changes in place."""
+    return form.items[1].symbol if form.head in _MUTATORS and len(form.items) > 1 else None
+
+
 def changed_by(form: Form) -> list[str]:
     """The names that this very form defines or alters."""
+    if form.head == "eval":  # its code is quoted, and so is not looked at otherwise
+        return [name for part in form.walk() if part.head != "eval" for name in changed_by(part)]
+    if form.head == "defmethod" and len(form.items) > 1:  # a file's own multimethod is refused in any case
+        return ["pr-str"] if unqualified(form.items[1].symbol or "") == "print-method" else []
     at = 1 if form.head in DEFINITION_HEADS else _CHANGERS.get(form.head or "")
     if at is None or len(form.items) <= at:
         return []
@@ -154,10 +171,7 @@ def _wraps(form: Form) -> bool:
 
 
 def _names_used(given: Form) -> set[str]:
-    try:
-        form = complete(given)
-    except Error:  # the query may not need it
-        return set()
+    form = complete(given)
     parts = [part for each in (form.items[2:] if form.head in DEFINITION_HEADS else [form]) for part in code_in(each)]
     vectors = [part for part in parts if part.kind == "vector"] if _wraps(form) and is_function(form) else []
     parameters = {name.symbol for vector in vectors[:1] for name in vector.walk()}

@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from ppc.evaluation import printed
-from ppc.grammar import ir
+from ppc.grammar import extensions, ir
 from ppc.grammar.errors import Error, Source, suggestion
 from ppc.grammar.escaping import escaped
 from ppc.grammar.forms import Form
@@ -63,7 +63,7 @@ class Session:
 
     def _is_declaring_call(self, form: Form) -> bool:
         """Whether it stands for definitions, as a macro's call, a `let` or an extension may."""
-        if form.head != "let" and not self._namespace.macros:
+        if form.head not in ("let", *extensions.HEADS) and not self._namespace.macros:
             return False
         forms = self._extended(form.span.text, form.span.line)[1]
         return forms[-1] in Namespace(forms, standard_library()).declaring_calls

@@ -15,20 +15,20 @@ from ppc.grammar.values import Value
 from ppc.runtime import shapes
 from ppc.runtime.context import Context
 from ppc.runtime.distributions import FAMILIES
-from ppc.runtime.library import arithmetic, associative, atoms, effects, matrices, sequences, strings
+from ppc.runtime.library import arithmetic, associative, atoms, effects, matrices, protocols, sequences, strings
 from ppc.runtime.library.declare import primitive
 from ppc.runtime.once import once
 from ppc.runtime.ops import Undecided, Unknown
 from ppc.runtime.values import Closure, Primitive, describe, is_data
 
-_MODULES = (arithmetic, associative, atoms, effects, matrices, sequences, strings)
+_MODULES = (arithmetic, associative, atoms, effects, matrices, protocols, sequences, strings)
 # The compiler looks for these.
 _UNSEEN_BY_EVAL = ("observe", "factor", "store", "retrieve", "predict", "throw", "reduced")
 
 
 @once
 def standard_library() -> Library:
-    names: dict[str, Value] = {**arithmetic.CONSTANTS, **effects.CONSTANTS}
+    names: dict[str, Value] = {**arithmetic.CONSTANTS, **effects.CONSTANTS, **protocols.CONSTANTS}
     names.update((each.name, each) for each in _primitives())
     return extended(names, Path(__file__).with_name("prelude.clj"))
 

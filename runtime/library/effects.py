@@ -4,14 +4,15 @@ import math
 from typing import Any
 
 from ppc.grammar.errors import Error
-from ppc.grammar.values import TYPE_KEY, Keyword, Map, Value, is_method_key, method_key
+from ppc.grammar.values import Keyword, Map, Value
 from ppc.runtime import ops
 from ppc.runtime.batch import Batch
 from ppc.runtime.coercion import decided, has_option, listed, real, reject
 from ppc.runtime.delayed.joining import without_graph
-from ppc.runtime.distributions import Dist, distribution
+from ppc.runtime.distributions import distribution
 from ppc.runtime.evaluator import Delegated, Evaluator, PastLimit, Steps
 from ppc.runtime.library.declare import primitive, primitives
+from ppc.runtime.library.protocols import OBSERVE, SAMPLE, is_defined_by_program, method_of
 from ppc.runtime.library.sequences import Generated
 from ppc.runtime.ops import Kind, Unknown, Varying
 from ppc.runtime.values import (
@@ -26,36 +27,12 @@ from ppc.runtime.values import (
     State,
     Window,
     chosen,
-    describe,
 )
 
 Machine = Evaluator[Any]
 
-_SAMPLE, _OBSERVE = method_key("sample*"), method_key("observe*")
 _NOT_LAZY = "; lazy-seq is eager here, so it must end: for an endless sequence, use iterate, repeatedly or range"
 _WEIGHER = Cell()  # in an inner query, the function that takes its weights
-
-
-def _method(this: Value, key: Keyword) -> Value:
-    found = this.get(key) if isinstance(decided(this), Map) else None
-    if found is None:
-        kind = this.get(TYPE_KEY) if isinstance(this, Map) else None
-        what = describe(listed(kind).at(0)) if kind else "this" if isinstance(this, Map) else describe(this)
-        raise Error(f"{what} has no {key.name.partition('/')[2]} method")
-    return found
-
-
-def _is_defined_by_program(dist: Value) -> bool:
-    return type(dist) is Map and bool(dist.entry(_SAMPLE) or dist.entry(_OBSERVE))
-
-
-def _satisfies(protocol: Value, value: Value) -> bool:
-    """A program's own protocol is the key under which its records are marked."""
-    if not is_method_key(decided(protocol)):
-        reject(protocol, "a protocol")
-    if protocol == _SAMPLE:
-        return isinstance(decided(value), Dist) or _is_defined_by_program(value)
-    return isinstance(decided(value), Map) and value.entry(protocol) is not None
 
 
 def _calling(machine: Machine, function: Value, *args: Value) -> Steps:
@@ -72,8 +49,8 @@ def _observing(machine: Machine, method: Value, dist: Value, value: Value) -> St
 
 def _drawn(machine: Machine, dist: Value) -> Value:
     """The draws inside a `sample*` method are the run's own, so every method of inference can work on them."""
-    if _is_defined_by_program(dist):
-        raise Delegated(_calling(machine, _method(dist, _SAMPLE), dist))
+    if is_defined_by_program(dist):
+        raise Delegated(_calling(machine, method_of(dist, SAMPLE), dist))
     return machine.sample(distribution(dist))
 
 
@@ -94,8 +71,8 @@ def observe(machine: Machine, *args: Value) -> None:
     if not 2 <= len(args) <= 3:
         raise Error(f"observe takes a distribution and a value, after an optional address, but got {len(args)}")
     dist, value = args[-2:]
-    if _is_defined_by_program(dist):
-        raise Delegated(_observing(machine, _method(dist, _OBSERVE), dist, value))
+    if is_defined_by_program(dist):
+        raise Delegated(_observing(machine, method_of(dist, OBSERVE), dist, value))
     dist = distribution(dist)
     if value is None:
         message = "cannot observe nil; to skip a missing value, write (when y (observe dist y))"
@@ -108,8 +85,8 @@ def observe(machine: Machine, *args: Value) -> None:
 
 @primitive("observe*", effectful=True)
 def log_density(machine: Machine, dist: Value, value: Value) -> Value:
-    if _is_defined_by_program(dist):
-        raise Delegated(_calling(machine, _method(dist, _OBSERVE), dist, value))
+    if is_defined_by_program(dist):
+        raise Delegated(_calling(machine, method_of(dist, OBSERVE), dist, value))
     return machine.log_density(distribution(dist), value)
 
 
@@ -215,8 +192,6 @@ def _param(name: Value, value: Value) -> Value:
 
 TABLE = primitives({
     "param": _param,
-    "ppc/method": _method,
-    "ppc/satisfies?": _satisfies,
     "ppc/entries": lambda table: Map(entry for entry in _memo(table).entries() if decided(entry[1]) is not ABSENT),
     "ppc/lookup": lambda table, key: _memo(table).get(key, ABSENT),
     "ppc/enter": lambda table, key, value: _memo(table).assoc(key, value),
