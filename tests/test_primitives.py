@@ -82,6 +82,7 @@ def test_varying_arguments(names):
     [
         "(compare (vec (repeat k 1)) [1 1])",
         "(compare [[1 k]] [(subvec [0 1 2] k)])",
+        "(distance (vec (range k (+ k 2))) (/ k 2))",
         "(count (first (sort [(vec (range k)) [5]])))",
         "(when (= k 2) (get (conj {} (vec (range k))) 0))",
         "(when (= k 2) (count (into {} (repeat k (vec (range k))))))",
@@ -89,5 +90,10 @@ def test_varying_arguments(names):
 )
 def test_arguments_of_random_length(call, engine):
     expected = " ".join(ppc.evaluate(f"(let [k {k}] {call})") for k in range(3))
-    text = f"(let [k (sample (uniform-discrete 0 3))] (= {call} (nth [{expected}] k)))"
+    text = f"{SAME} (defquery q [] (let [k (sample (uniform-discrete 0 3))] (same? (nth [{expected}] k) {call})))"
     assert list(run(text, opt="none", engine=engine, particles=200)["result"].probabilities) == ["true"]
+
+
+def test_a_kernel_does_not_take_code_of_random_length_for_a_constant():
+    with pytest.raises(ppc.Error, match="cannot be a native kernel"):
+        run("(eval (repeat (* 2 (sample (bernoulli 0.5))) :a))", opt="none", engine="native")

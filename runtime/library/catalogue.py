@@ -19,7 +19,7 @@ from ppc.runtime.library import arithmetic, associative, atoms, effects, matrice
 from ppc.runtime.library.declare import primitive
 from ppc.runtime.once import once
 from ppc.runtime.ops import Undecided, Unknown
-from ppc.runtime.values import Closure, Primitive, describe, is_data
+from ppc.runtime.values import Closure, Primitive, Window, describe, is_data
 
 _MODULES = (arithmetic, associative, atoms, effects, matrices, protocols, sequences, strings)
 # The compiler looks for these.
@@ -60,6 +60,8 @@ def _compiled(machine: effects.Machine, code: Value) -> Closure:
     for part in shapes.contents(code):
         if isinstance(part, Undecided):
             raise Unknown(part)
+        if isinstance(part, Window):
+            part.refuse()
     span, names = machine.site.span, standard_library()
     library = Library({name: names[name] for name in names if name not in _UNSEEN_BY_EVAL}, names.run)
     body = Namespace([], library).expression([as_form(code, Form("atom", span), {})], span)

@@ -279,8 +279,9 @@ def _partition(keeps_short: bool, size: Value, *args: Value) -> Value:
 def flatten(coll: Value) -> Value:
     flat, waiting = [], [coll] if isinstance(decided(coll), Seq | Window) else []
     while waiting:
-        value = decided(waiting.pop())
-        if isinstance(value, Seq | Window):
+        value = waiting.pop()
+        # To decide each random ratio would part the particles in exponentially many ways.
+        if not is_number(value) and isinstance(decided(value), Seq | Window):
             waiting.extend(reversed(list(listed(value))))
         else:
             flat.append(value)
