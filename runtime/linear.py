@@ -19,10 +19,14 @@ def is_zero(number: Num) -> bool:
 
 
 def times(a: Num, b: Num) -> Num:
+    if type(a) is float and type(b) is float:  # most of the Gaussian graph's time is spent here
+        return a * b if a and b else 0.0
     return 0.0 if is_zero(a) or is_zero(b) else b if a == 1 else a if b == 1 else a * b
 
 
 def plus(a: Num, b: Num) -> Num:
+    if type(a) is float and type(b) is float:
+        return a + b
     return b if is_zero(a) else a if is_zero(b) else a + b
 
 

@@ -12,12 +12,11 @@ import numpy as np
 from ppc.compiler.gaussian.network import Network
 from ppc.compiler.gaussian.schedule import Schedule
 from ppc.compiler.gaussian.stage import Loads, Stage
-from ppc.compiler.gaussian.triangles import SAFE_TO_SQUARE, factored, forward, norms
+from ppc.compiler.gaussian.triangles import MAX_SHRINKAGE, SAFE_TO_SQUARE, factored, forward, norms
 from ppc.compiler.unsupported import Unsupported
 from ppc.runtime.distributions.continuous import HALF_LOG_TAU
 from ppc.runtime.population import Array, Indices
 
-_MAX_SHRINKAGE = 5e7  # of an sd, from that of the numbers it was computed from; each power of ten costs a digit
 _STEADY = 4e-15  # loads that change by no more than this, for their size, differ only by rounding
 
 
@@ -131,5 +130,5 @@ def _is_steady(before: Array, now: Array) -> bool:
 
 
 def _check(sds: Array, scales: Array) -> None:
-    if not ((scales <= _MAX_SHRINKAGE * sds) & (sds < math.inf)).all():
+    if not ((scales <= MAX_SHRINKAGE * sds) & (sds < math.inf)).all():
         raise Unsupported("it would lose too many digits")

@@ -4,6 +4,7 @@ import numpy as np
 
 from ppc.runtime.population import Array
 
+MAX_SHRINKAGE = 5e7  # of an sd, from that of the numbers it was computed from; each power of ten costs a digit
 SAFE_TO_SQUARE = 1e-2  # an sd may be got by subtracting variances, if it is this share of theirs
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ppc.compiler.gaussian.triangles import MAX_SHRINKAGE, forward
 from ppc.compiler.static.effects import Keep
 from ppc.compiler.tracing.simplify import made_by
 from ppc.compiler.tracing.terms import Term
@@ -96,6 +97,10 @@ def _as_multiple(sd: Num) -> tuple[Num, float]:
         return 1.0, constant
     (term, factor), *others = terms.values()
     return (sd, 1.0) if constant or others or factor <= 0 else (term, factor)
+
+
+def _is_constant(law: Gaussian) -> bool:
+    return not law.precision and linear.is_constant([[law.offset, law.variance, *law.slopes.values()]])
 
 
 def _is_datum(value: Value) -> bool:
@@ -269,29 +274,37 @@ class Pools:
 
     def _decorrelated(self, variables: list[Variable], rows: Array) -> tuple[list[Variable], Array]:
         """Rewrite the variables over independent ones that each meet one row, so a particle's work is not cubic."""
-        graph, size = self.machine.graph, len(variables)
-        order = graph.expose(dict.fromkeys(variables))
+        graph = self.machine.graph
+        forms = [graph.resolved(Gaussian(0.0, {variable: 1.0}, 0.0)) for variable in variables]
+        order = graph.expose({parent: None for form in forms for parent in form.slopes})
         laws = [variable.law for variable in order]
-        if any(
-            law.precision or isinstance(x, Varying)
-            for law in laws
-            for x in (law.offset, law.variance, *law.slopes.values())
-        ):
+        if not order or not all(map(_is_constant, [*forms, *laws])):
             return variables, rows
-        pulls = np.eye(size) - np.array([[law.slopes.get(parent, 0.0) for parent in order] for law in laws])
-        means = np.linalg.solve(pulls, [float(law.offset) for law in laws])
-        root = np.linalg.solve(pulls, np.diag(np.sqrt([float(law.variance) for law in laws])))
-        design = rows[:, [variables.index(each) for each in order]]
+
+        def slopes_of(some: Sequence[Gaussian]) -> Array:
+            return np.array([[law.slopes.get(parent, 0.0) for parent in order] for law in some], float)
+
+        pulls = np.eye(len(order)) - slopes_of(laws)
+        means = forward(pulls, np.array([law.offset for law in laws], float))
+        root = forward(pulls, np.diag(np.sqrt([float(law.variance) for law in laws])))
+        design = rows[:, :-1] @ slopes_of(forms)
+        data = rows[:, -1] - rows[:, :-1] @ np.array([form.offset for form in forms], float) - design @ means
         left, sizes, right = np.linalg.svd(design @ root)
-        signs = np.sign(right[np.arange(size), np.abs(right).argmax(axis=1)])  # which LAPACK leaves open
-        factors = [graph.assign(Variable(order[0].site, "component"), Gaussian(0.0, {}, 1.0, True)) for _ in order]
-        for variable, mean, loads in zip(order, means.tolist(), (root @ right.T * signs).tolist(), strict=True):
+        if sizes[0] > MAX_SHRINKAGE:
+            return variables, rows
+        signs = np.sign(right[np.arange(len(right)), np.abs(right).argmax(axis=1)])  # which LAPACK leaves open
+        right *= signs[:, None]
+        left[:, : len(sizes)] *= signs[: len(sizes)]
+        diagonal = np.zeros(design.shape)
+        np.fill_diagonal(diagonal, sizes)
+        factors = [Variable(order[0].site, "component", is_mixture=True) for _ in order]
+        for factor in factors:
+            graph.assign(factor, Gaussian(0.0, {}, 1.0, True))
+        for variable, mean, loads in zip(order, means.tolist(), (root @ right.T).tolist(), strict=True):
             variable.is_mixture = True
-            graph.assign(
-                variable, Gaussian(mean, {each: load for each, load in zip(factors, loads, strict=True) if load}, 0.0)
-            )
-        data = (left * signs[: len(rows)]).T @ (rows[:, -1] - design @ means)
-        return factors, np.column_stack([np.eye(len(rows), size) * sizes[:, None], data])
+            slopes = {each: load for each, load in zip(factors, loads, strict=True) if load}
+            graph.assign(variable, Gaussian(mean, slopes, 0.0))
+        return factors, np.column_stack([diagonal, left.T @ data])
 
     def _observe_repeats(self, dist: Dist, data: list[Value]) -> None:
         machine, counts = self.machine, Counter(map(identity, data))

@@ -18,6 +18,7 @@ from ppc.grammar.errors import Error
 from ppc.grammar.values import Seq, Value, vector
 from ppc.runtime import ops, shapes
 from ppc.runtime.delayed.expressions import Delayed
+from ppc.runtime.delayed.graph import Gaussian, Variable
 from ppc.runtime.delayed.joining import Joining
 from ppc.runtime.delayed.machine import MODERATE_SD, Delays
 from ppc.runtime.evaluator import CALLER, Context, Env, Exit, Gone, Piece, Steps
@@ -140,6 +141,14 @@ class Tracer(Joining[Path]):
 
     def is_moderate(self, sd: Num) -> bool:
         return self.unproven(MODERATE_SD.contains(sd)) is True
+
+    def make_safe(self, parent: Variable, slope: Varying, noise: Num) -> bool:
+        """Bounds cannot show that a slope is nonzero if it is what a cancellation left."""
+        return self.is_nonzero(slope)
+
+    def check_sound(self, law: Gaussian) -> None:
+        if law.is_doubtful:
+            raise Unsupported("some of its undrawn values may be exact functions of others")
 
     # Effects.
 

@@ -20,8 +20,8 @@ class Owner(Protocol):
     def force(self, number: "Delayed") -> Num:
         """The number, with its variables drawn."""
 
-    def alias(self, number: "Affine") -> Variable:
-        """A variable that stands for the number."""
+    def aliased(self, number: "Affine") -> "Affine":
+        """The same number over one new variable, if it can be."""
 
 
 class Delayed(Varying, Composite):
@@ -148,7 +148,7 @@ def _shortened(number: Num) -> Num:
         return number
     if all(variable.is_mixture for variable in number.slopes):
         return number
-    return Affine(number.owner, number.offset, {number.owner.alias(Affine(number.owner, 0.0, number.slopes)): 1.0})
+    return number.owner.aliased(number)
 
 
 def _summand(number: Num) -> tuple[Num, Slopes]:

@@ -2,6 +2,11 @@
 
 Whatever is about to be used is first exposed: its other ancestors are moved behind it, where they
 keep their joint law but are not visited again. So a chain or a tree costs a constant a step.
+
+Between variables that both have noise, a reversal is a Givens rotation of the square root of the precision, and is
+stable (Shachter and Kenley, "Gaussian influence diagrams", 1989). Into a variable with no noise, it divides by a slope
+that may be only rounding error. So such a variable is replaced by its definition wherever it is a parent,
+and only joins and loops reverse arcs into one, with the care that `Machine.make_safe` takes.
 """
 
 import heapq
@@ -9,6 +14,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import count
+from typing import Protocol
 
 from ppc.runtime import ops
 from ppc.runtime.delayed.graph import Gaussian, Graph, Variable
@@ -19,7 +25,7 @@ Slopes = Mapping[Variable, Num]
 
 _ROUNDING = 1e-12  # what is left of a slope that cancels is noise, which dividing by it would magnify
 _DENSE = 8  # parents a variable; in so dense a graph, visiting all ancestors costs less than moving them
-_COEFFICIENTS_PER_STEP = 8
+_COEFFICIENTS_PER_STEP, _LOOKS_PER_COEFFICIENT = 8, 64  # that take about as long
 _PIVOT_RATIO = 1e3
 _HUB = 200  # the neighbours of a variable with more children than this are not worth counting again
 
@@ -30,12 +36,47 @@ class TooMuchAlgebra(Exception):
 
 def combined(a: Slopes, a_scale: Num, b: Slopes, b_scale: Num, rounding: float = _ROUNDING) -> dict[Variable, Num]:
     slopes = {variable: times(a_scale, slope) for variable, slope in a.items()}
-    for variable, slope in b.items():
-        part = times(b_scale, slope)
+    _accumulate(slopes, b, b_scale, rounding)
+    return _nonzero(slopes)
+
+
+def _accumulate(slopes: dict[Variable, Num], more: Slopes, scale: Num, rounding: float = _ROUNDING) -> None:
+    for variable, slope in more.items():
+        part = times(scale, slope)
         total = slopes[variable] = plus(slopes.get(variable, 0.0), part)
         if not isinstance(total, Varying) and abs(total) < rounding * abs(part):
             slopes[variable] = 0.0
+
+
+def _nonzero(slopes: Slopes) -> dict[Variable, Num]:
     return {variable: slope for variable, slope in slopes.items() if not is_zero(slope)}
+
+
+def _noiseless_parents(law: Gaussian) -> list[Variable]:
+    """The last first, so that a walk back over them meets them in their own order."""
+    return [parent for parent in reversed(list(law.slopes)) if is_zero(parent.law.variance)]
+
+
+def _parents_first(variables: Iterable[Variable], parents: Callable[[Variable], Iterable[Variable]]) -> list[Variable]:
+    """The variables, and all that can be reached from them."""
+    order: dict[Variable, None] = {}
+    opened: set[Variable] = set()
+    waiting = list(variables)[::-1]
+    while waiting:
+        variable = waiting[-1]
+        if variable in opened:
+            order[waiting.pop()] = None
+        else:
+            opened.add(variable)
+            waiting += reversed([parent for parent in parents(variable) if parent not in order])
+    return list(order)
+
+
+def _part(variable: Variable, slope: Num) -> float:
+    """The sd that a variable's own noise adds to a sum. A factor that varies is taken to be about 1."""
+    variance = variable.law.variance
+    sd = 1.0 if isinstance(variance, Varying) else math.sqrt(variance)
+    return sd if isinstance(slope, Varying) else sd * abs(float(slope))
 
 
 def reversal(prior: Num, slope: Num, noise: Num, is_positive: bool) -> tuple[Num, Num, Num]:
@@ -65,7 +106,10 @@ def _suggest(**names: Num) -> None:
 
 
 def _least_connected_first(
-    movers: Sequence[Variable], places: Mapping[Variable, int], children: Mapping[Variable, set[Variable]]
+    movers: Sequence[Variable],
+    places: Mapping[Variable, int],
+    children: Mapping[Variable, set[Variable]],
+    spend: Callable[[int], None],
 ) -> Iterator[Variable]:
     """Moving a variable joins all its neighbours to each other, so take the one with the fewest each time.
 
@@ -74,7 +118,9 @@ def _least_connected_first(
 
     def neighbours(variable: Variable) -> set[Variable]:
         family = [variable, *(child for child in children[variable] if child in places)]
-        return {*family, *(parent for member in family for parent in member.law.slopes)}
+        parents = [member.law.slopes for member in family]
+        spend(sum(map(len, parents)) // _LOOKS_PER_COEFFICIENT)
+        return set(family).union(*parents)
 
     ticks = count(1)  # so that two entries for one variable never tie
     sizes = {mover: len(neighbours(mover)) for mover in movers}
@@ -122,15 +168,28 @@ def _pivots_first(
             yield mover
 
 
+class Machine(Protocol):
+    """What the graph needs of the evaluator that owns it."""
+
+    def count_step(self) -> None:
+        """Algebra counts as steps, so every budget of steps also bounds it."""
+
+    def draw_conjugate(self, variable: Variable) -> Num:
+        """A precision gets a value when laws that do not share it must meet."""
+
+    def is_nonzero(self, slope: Num) -> bool: ...
+
+    def make_safe(self, parent: Variable, slope: Varying, noise: Num) -> bool:
+        """Whether it can see to it that an arc with this slope, to a child with this variance, is safe to reverse."""
+
+    def check_sound(self, law: Gaussian) -> None:
+        """The law is about to be used, which it must not be if it `is_doubtful`."""
+
+
 class Gaussians(Graph):
-    """`draw` is how a precision gets a value, when laws that do not share it must meet.
-
-    Algebra counts as steps of its machine, by `count_step`, so every budget of steps also bounds it.
-    """
-
-    def __init__(self, draw: Callable[[Variable], Num], count_step: Callable[[], None]) -> None:
+    def __init__(self, machine: Machine) -> None:
         super().__init__()
-        self._draw, self._count_step = draw, count_step
+        self._machine = machine
         self._uncounted = 0
         self.allowance = math.inf  # of coefficients
 
@@ -140,42 +199,63 @@ class Gaussians(Graph):
             raise TooMuchAlgebra
         steps, self._uncounted = divmod(self._uncounted + coefficients, _COEFFICIENTS_PER_STEP)
         for _ in range(steps):
-            self._count_step()
+            self._machine.count_step()
 
     def resolved(self, law: Gaussian) -> Gaussian:
-        """The same law, with the values of drawn variables put in."""
-        known = [parent for parent in law.slopes if parent.law.is_known]
-        if known:
-            offset = law.offset
-            for parent in known:
-                offset = plus(offset, times(law.slopes[parent], parent.law.offset))
-            slopes = {parent: slope for parent, slope in law.slopes.items() if not parent.law.is_known}
-            law = law._replace(offset=offset, slopes=slopes)
+        """The same law, with each parent that has no noise replaced by its definition, or its value if it is drawn."""
+        if noiseless := _noiseless_parents(law):
+            offset, slopes, is_doubtful = law.offset, dict(law.slopes), law.is_doubtful
+            for variable in reversed(_parents_first(noiseless, lambda each: _noiseless_parents(each.law))):
+                slope = slopes.pop(variable, 0.0)
+                offset = plus(offset, times(slope, variable.law.offset))
+                _accumulate(slopes, variable.law.slopes, slope)
+                self._spend(len(variable.law.slopes))
+                is_doubtful |= variable.law.is_doubtful
+            law = law._replace(offset=offset, slopes=_nonzero(slopes), is_doubtful=is_doubtful)
         return self.unscaled(law) if law.precision and law.precision.law.is_drawn is not False else law
 
     def unscaled(self, law: Gaussian) -> Gaussian:
         if law.precision is None:
             return law
-        return law._replace(variance=times(law.variance, 1 / self._draw(law.precision)), precision=None, sd=None)
+        return law._replace(
+            variance=times(law.variance, 1 / self._machine.draw_conjugate(law.precision)), precision=None, sd=None
+        )
 
     def ancestry(self, variables: Iterable[Variable]) -> list[Variable]:
-        """The variables and their undrawn ancestors, parents first."""
-        order: dict[Variable, None] = {}
-        waiting = list(variables)[::-1]
-        while waiting:
-            variable = waiting[-1]
-            if variable in order:
-                waiting.pop()
-            elif missing := [
-                parent for parent in variable.law.slopes if parent not in order and not parent.law.is_known
-            ]:
-                waiting += reversed(missing)
-            else:
-                order[waiting.pop()] = None
-                if (law := self.resolved(variable.law)) is not variable.law:
-                    self.assign(variable, law)
+        """The variables and their ancestors that have noise, parents first."""
+
+        def parents(variable: Variable) -> Iterable[Variable]:
+            if (law := self.resolved(variable.law)) is not variable.law:
+                self.assign(variable, law)
+            return law.slopes
+
+        order = _parents_first(variables, parents)
         self._spend(len(order))
-        return list(order)
+        return order
+
+    def substitute(self, form: Gaussian, new: Variable) -> bool:
+        """Make `new` equal a sum, by a change of variables, if that is safe.
+
+        It takes over the noise of one of the sum's variables, the pivot, which is then defined by the others.
+        """
+        given, form = form.slopes, self.resolved(form)
+        self._machine.check_sound(form)
+        ancestors = {parent for each in self.ancestry(form.slopes) for parent in each.law.slopes}
+        least = max((_part(each, slope) for each, slope in form.slopes.items()), default=0.0) / _PIVOT_RATIO
+        for pivot, slope in reversed(list(form.slopes.items())):
+            is_exact = not isinstance(slope, Varying) or slope is given.get(pivot)  # so no rounding error has made it
+            is_large = is_exact and _part(pivot, slope) >= least and self._machine.is_nonzero(slope)
+            if is_large and pivot.law.is_proper and pivot not in ancestors:
+                break
+        else:
+            return False
+        own, others = pivot.law, {each: factor for each, factor in form.slopes.items() if each is not pivot}
+        self._machine.check_sound(own)
+        offset, slopes = plus(form.offset, times(slope, own.offset)), combined(others, 1.0, own.slopes, slope)
+        self.assign(new, Gaussian(offset, slopes, times(slope * slope, own.variance), True, own.precision))
+        inverse = ops.div(1.0, slope)
+        self.assign(pivot, Gaussian(times(-inverse, form.offset), combined(others, -inverse, {new: 1.0}, inverse), 0.0))
+        return True
 
     def expose(self, variables: Collection[Variable], ancestry: list[Variable] | None = None) -> list[Variable]:
         """Leave these with no ancestors but one another, and list them parents first."""
@@ -197,7 +277,9 @@ class Gaussians(Graph):
         for variable in order:
             for parent in variable.law.slopes:
                 children[parent].add(variable)
-        ordered = _least_connected_first(movers, places, children) if is_any_order and len(movers) > 1 else movers
+        ordered: Iterable[Variable] = movers
+        if is_any_order and len(movers) > 1:
+            ordered = _least_connected_first(movers, places, children, self._spend)
         for mover in _pivots_first(ordered, set(movers), places, children) if is_any_order else ordered:
             del places[mover]
             for child in sorted([each for each in children[mover] if each in places], key=places.__getitem__):
@@ -214,6 +296,7 @@ class Gaussians(Graph):
         for parent in reversed(order):
             if parent in law.slopes:
                 law = self._reverse(parent, law, value)
+        self._machine.check_sound(law)
         return law
 
     def marginal(self, law: Gaussian) -> Gaussian:
@@ -221,16 +304,19 @@ class Gaussians(Graph):
 
     def _reverse(self, parent: Variable, below: Gaussian, child: Variable | Num | None) -> Gaussian:
         """A child's law without this parent. The parent's becomes one given the child or its value, if there is one."""
-        above: Gaussian = parent.law
-        if above.precision is not below.precision and not is_zero(above.variance) and not is_zero(below.variance):
-            above, below = self.unscaled(above), self.unscaled(below)
         others = dict(below.slopes)
         slope = others.pop(parent)
+        is_division = isinstance(slope, Varying) and below.is_singular and not is_zero(parent.law.variance)
+        is_risky = is_division and child is not None and not self._machine.make_safe(parent, slope, below.variance)
+        above: Gaussian = parent.law
+        is_doubtful = above.is_doubtful or below.is_doubtful
+        if above.precision is not below.precision and not is_zero(above.variance) and not is_zero(below.variance):
+            above, below = self.unscaled(above), self.unscaled(below)
         self._spend(len(others) + len(above.slopes) + 1)
         offset, slopes = plus(below.offset, times(slope, above.offset)), combined(others, 1.0, above.slopes, slope)
         if is_zero(above.variance):
-            return below._replace(offset=offset, slopes=slopes)
-        is_proper = below.is_proper or (above.is_proper and not isinstance(slope, Varying))
+            return below._replace(offset=offset, slopes=slopes, is_doubtful=is_doubtful)
+        is_proper = below.is_proper or (above.is_proper and self._machine.is_nonzero(slope))
         total, gain, kept = reversal(above.variance, slope, below.variance, is_proper)
         if child is not None:
             _suggest(mean=offset, variance=total, gain=gain, kept=kept)
@@ -241,7 +327,9 @@ class Gaussians(Graph):
             centre = plus(times(kept, above.offset), times(gain, surprise))
             variance, name = times(above.variance, kept), parent.name or "posterior"
             _suggest(**{f"{name}-mean": centre, f"{name}-variance": variance})
-            self.assign(parent, Gaussian(centre, pulls, variance, above.is_proper and below.is_proper, above.precision))
-        return Gaussian(
-            offset, slopes, total, is_proper, above.precision, above.sd if total is above.variance else None
-        )
+            stays_proper, may_lack_noise = above.is_proper and below.is_proper, above.is_singular or below.is_singular
+            flags = may_lack_noise, is_doubtful or is_risky
+            self.assign(parent, Gaussian(centre, pulls, variance, stays_proper, above.precision, None, *flags))
+        sd = above.sd if total is above.variance else None
+        flags = below.is_singular and not is_proper, is_doubtful
+        return Gaussian(offset, slopes, total, is_proper, above.precision, sd, *flags)

@@ -34,6 +34,13 @@ class Gaussian(NamedTuple):
     is_proper: bool = False  # the variance is surely positive
     precision: Variable | None = None  # a gamma variable that divides the variance
     sd: Num = None  # as the program wrote it, while that holds
+    may_lack_noise: bool = False  # its variance may be zero in a particle whose slopes are not
+    is_doubtful: bool = False  # it comes from dividing by a slope that may be only rounding error
+
+    @property
+    def is_singular(self) -> bool:
+        """Whether, in some particle, it may be just a function of its parents."""
+        return bool(self.slopes) and (self.may_lack_noise or is_zero(self.variance))
 
     @property
     def is_known(self) -> bool:

@@ -41,6 +41,7 @@ def stand_in(
         if not is_wanted(number):
             return number
         if not (law := machine.graph.resolved(number.as_law())).slopes and number.slopes:
+            machine.check_sound(law)
             return floating(law.offset)
         key = number.variables[0] if number.is_bare else id(number)
         if key not in chosen:
@@ -60,15 +61,17 @@ def packed(variable: Variable, parents: Sequence[Variable]) -> Value:
     if isinstance(law, Conjugate):
         return vector(law)
     slopes = [law.slopes.get(parent, 0.0) for parent in parents]
-    return vector([law.is_proper, law.precision, *map(floating, (law.offset, law.variance, *slopes))])
+    flags = law.is_proper, law.is_singular, law.is_doubtful
+    return vector([*flags, law.precision, *map(floating, (law.offset, law.variance, *slopes))])
 
 
 def unpacked(numbers: Value, parents: Sequence[Variable]) -> Gaussian | Conjugate:
     if numbers.size == len(Conjugate._fields):
         return Conjugate(*numbers)
-    is_proper, precision, offset, variance, *slopes = numbers
+    is_proper, is_singular, is_doubtful, precision, offset, variance, *slopes = numbers
     kept = {parent: slope for parent, slope in zip(parents, slopes, strict=True) if not is_zero(slope)}
-    return Gaussian(offset, kept, variance, is_proper is True, precision)
+    flags = is_singular is not False, is_doubtful is not False
+    return Gaussian(offset, kept, variance, is_proper is True, precision, None, *flags)
 
 
 def without_graph(state: State) -> State:

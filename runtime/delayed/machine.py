@@ -39,6 +39,7 @@ GRAPH = Cell()
 GAUSSIAN_RULE = "normal-normal"
 _LARGEST_SD = 1e150  # so that its square, and that of its inverse, are numbers
 MODERATE_SD = Interval("", 1 / _LARGEST_SD, _LARGEST_SD)
+_LEAST_DIVISOR = 1e-6  # no rounding error in a slope is as large, unless the slopes span ten orders of magnitude
 _MAX_VARIABLES_DRAWN_SINGLY = 8
 
 
@@ -58,7 +59,7 @@ class _Match(NamedTuple):
 
 class Delaying(Evaluator[Place]):
     def __init__(self, context: Context, place: Place, delays: Delays) -> None:
-        self.graph = Gaussians(self._draw_conjugate, self.count_step)
+        self.graph = Gaussians(self)
         self.delays = delays
         self.has_delayed = False
         self.ledger = Ledger()
@@ -98,7 +99,9 @@ class Delaying(Evaluator[Place]):
                 self.ledger.rules[self.site].add(rule)
 
     def is_moderate(self, sd: Num) -> bool:
-        return bool(sd.is_surely_between(MODERATE_SD.low, MODERATE_SD.high))
+        if not isinstance(sd, Varying):
+            return bool(MODERATE_SD.contains(sd))
+        return sd.is_surely_between(MODERATE_SD.low, MODERATE_SD.high)
 
     def variance_of(self, sd: Num) -> Num:
         if not self.is_moderate(sd):
@@ -122,7 +125,7 @@ class Delaying(Evaluator[Place]):
 
     def value_of(self, number: Delayed) -> Num:
         if isinstance(number, Power):
-            value = self._draw_conjugate(number.variable)
+            value = self.draw_conjugate(number.variable)
             if number.index is None:
                 return linear.times(number.scale, raised(value, number.exponent))
             return self._entry(value, number.index, number.exponent)
@@ -130,21 +133,36 @@ class Delaying(Evaluator[Place]):
         law = self.graph.resolved(number.as_law())
         # A long sum is drawn as one. But a loop may need many sums of the same variables, and each would tie them all.
         if not self.loops and sum(not each.is_mixture for each in law.slopes) > _MAX_VARIABLES_DRAWN_SINGLY:
-            law = Gaussian(law.offset, {self.alias(Affine(self, 0.0, law.slopes)): 1.0}, 0.0)
+            law = self.graph.resolved(self.aliased(Affine(self, law.offset, law.slopes)).as_law())
+        self.check_sound(law)
         for variable in law.slopes:
             self._draw_gaussian(variable)
         return ops.to_float(self.graph.resolved(law).offset)
 
-    def alias(self, number: Affine) -> Variable:
-        self.admit(number)
-        return self.graph.assign(Variable(number.variables[-1].site, is_parent=True), number.as_law())
+    def aliased(self, number: Affine) -> Affine:
+        self.admit(Affine(self, 0.0, number.slopes))
+        alias = Variable(number.variables[-1].site, is_parent=True)
+        is_made = self.graph.substitute(Gaussian(0.0, number.slopes, 0.0), alias)
+        return Affine(self, number.offset, {alias: 1.0}) if is_made else number
+
+    def is_nonzero(self, slope: Num) -> bool:
+        return self.is_moderate(abs(slope))
+
+    def make_safe(self, parent: Variable, slope: Varying, noise: Num) -> bool:
+        """A parent that is drawn has no arcs left to reverse. Its ancestors go first, which reverses none either."""
+        is_unsafe = ops.eq(noise, 0) & (abs(slope) > 0) & (abs(slope) < _LEAST_DIVISOR)
+        if is_unsafe is True or (is_unsafe is not False and not is_unsafe.is_surely_between(0, 0)):
+            for variable in self.graph.ancestry([parent]):
+                self._draw_gaussian(variable)
+        return True
+
+    def check_sound(self, law: Gaussian) -> None:
+        assert not law.is_doubtful
 
     def _draw_gaussian(self, variable: Variable) -> None:
-        if variable.is_mixture and linear.is_zero(variable.law.variance):
-            for parent in variable.law.slopes:
-                self._draw_gaussian(parent)
         self.graph.expose({variable})
         law = self.graph.unscaled(variable.law)
+        self.check_sound(law)
         if law.is_known:
             return
         self.ledger.drawn.setdefault(variable.site or self.site, self.site)
@@ -159,7 +177,7 @@ class Delaying(Evaluator[Place]):
     def sd_of(self, law: Gaussian) -> Num:
         return ops.sqrt(law.variance) if law.sd is None else law.sd
 
-    def _draw_conjugate(self, variable: Variable) -> Value:
+    def draw_conjugate(self, variable: Variable) -> Value:
         dist, value, is_drawn = variable.law
         if is_drawn is not True:
             self.ledger.drawn.setdefault(variable.site or self.site, self.site)
@@ -301,7 +319,9 @@ class Delaying(Evaluator[Place]):
         if not all(each < _LARGEST_SD for each in constants) or not (isinstance(sd, Varying) or sd > 1 / _LARGEST_SD):
             return None
         variance = self.variance_of(sd) if isinstance(sd, Varying) else _square(sd)
-        return self.graph.resolved(Gaussian(offset, slopes, variance, True, precision, None if precision else sd))
+        law = self.graph.resolved(Gaussian(offset, slopes, variance, True, precision, None if precision else sd))
+        self.check_sound(law)
+        return law
 
     def _delay(self, written: Dist, prior: Dist, exponent: float) -> Value:
         self.admit(prior)

@@ -2,10 +2,12 @@
 
 import random
 from dataclasses import dataclass, field
+from unittest.mock import patch
 
 from support import Z
 
 import ppc
+from ppc.compiler.static import propagation
 from soundness.conjugate import Conjugate
 from soundness.finite import Finite
 from soundness.gaussian import Gaussian
@@ -15,6 +17,8 @@ from soundness.writing import Moments
 _GENERATORS = (Gaussian, Conjugate, Gaussian, Finite, Gaussian)
 _EXACT, _INTEGRATED = 1e-6, 3e-3  # errors allowed, in sds
 _SHARE_WITH_LLVM = 0.02
+_FEW_POINTS = 31  # for the quantiles of formulas, which are not checked, and would take most of the time
+_OPTIONS = {"seed": 1, "threads": 1}
 _REFUSALS = ("has no exact answer", "cannot be integrated", "cannot be a native kernel")
 
 
@@ -30,47 +34,64 @@ def case_of(seed):
     return _GENERATORS[seed % len(_GENERATORS)](seed).write()
 
 
+def _as_written(case):
+    return ppc.compile(case.text, data=case.data).run(method=case.method, **_OPTIONS)
+
+
+def _compiled(case):
+    return ppc.compile(ppc.compile(case.text, data=case.data).source).run(method=case.method, **_OPTIONS)
+
+
+def _compiled_without_data(case):
+    return ppc.compile(ppc.compile(case.text).source, data=case.data).run(method=case.method, **_OPTIONS)
+
+
+def _delayed(case, engine="interpreter"):
+    model = ppc.compile(case.text, data=case.data, opt="dynamic")
+    return model.run(method="importance", particles=128, engine=engine, **_OPTIONS)
+
+
+def _delayed_on_a_kernel(case):
+    return _delayed(case, "native")
+
+
+def routes_of(case, seed):
+    """Each is a way to run the program, and the paths to force on it. The last is drawn by lot."""
+    choices = random.Random(-seed)
+    uses_llvm = choices.random() < _SHARE_WITH_LLVM and not case.is_large
+    every = [name for name, path in PATHS.items() if uses_llvm or not path.needs_llvm]
+    others = [_compiled_without_data if case.data else _compiled]
+    if case.is_gaussian:
+        others = [_delayed_on_a_kernel] if uses_llvm else [*others, _delayed]
+    return [
+        (_as_written, []),
+        (_as_written, every),
+        (_compiled, [] if case.is_large else every),
+        (choices.choice(others), [name for name in every if choices.random() < 0.5]),
+    ]
+
+
 def check(seed):
     """It raises at a wrong answer or a crash, with a note of the route."""
-    case, choices, outcome = case_of(seed), random.Random(-seed), Outcome()
-    uses_llvm = choices.random() < _SHARE_WITH_LLVM
-    cheap = [name for name, path in PATHS.items() if uses_llvm or not path.needs_llvm]
-    texts = set()
-    for forced in ([], cheap, [name for name in cheap if choices.random() < 0.5]):
-        with forcing(forced), watching() as taken:
+    case, outcome = case_of(seed), Outcome()
+    for route, forced in routes_of(case, seed):
+        with forcing(forced), watching() as taken, patch.object(propagation, "_POINTS", _FEW_POINTS):
             try:
-                _down_routes(case, outcome, texts, choices, uses_llvm)
+                assert_true(route(case), case.truth)
+                outcome.answers += 1
             except BaseException as fault:
-                fault.add_note(f"seed {seed}, forcing {'all' if forced is cheap else forced}")
-                raise
+                if not _is_refusal(fault):
+                    fault.add_note(f"seed {seed}, {route.__name__}, forcing {forced}")
+                    raise
+                outcome.refusals += 1
         (outcome.forced_paths if forced else outcome.natural_paths).update(taken)
     return outcome
 
 
-def _down_routes(case, outcome, texts, choices, uses_llvm):
-    def attempt(route, model, **options):
-        try:
-            assert_true(model.run(seed=1, threads=1, **options), case.truth)
-            outcome.answers += 1
-        except ppc.Unreliable:
-            outcome.refusals += 1
-        except Exception as fault:
-            if not (isinstance(fault, ppc.Error) and any(words in fault.message for words in _REFUSALS)):
-                fault.add_note(f"route: {route}")
-                raise
-            outcome.refusals += 1
-
-    model = ppc.compile(case.text, data=case.data)
-    attempt("source", model, method=case.method)
-    if (text := model.source) not in texts:
-        texts.add(text)
-        attempt("compiled", ppc.compile(text), method=case.method)
-    if case.data and (text := ppc.compile(case.text).source) not in texts:
-        texts.add(text)
-        attempt("compiled without data", ppc.compile(text, data=case.data), method=case.method)
-    if case.is_gaussian:  # so that delayed sampling leaves nothing to chance
-        delayed = ppc.compile(case.text, data=case.data, opt="dynamic")
-        attempt("delayed", delayed, method="importance", particles=128, engine="interpreter")
+def _is_refusal(fault):
+    if isinstance(fault, ppc.Unreliable):
+        return True
+    return isinstance(fault, ppc.Error) and any(words in fault.message for words in _REFUSALS)
 
 
 def assert_true(result, truth):

@@ -68,7 +68,7 @@ class DenseModel:
         loads = forms[:, 1:][:, order]
         sds = np.linalg.norm(linalg.solve_triangular(upper, loads.T, trans="T"), axis=0)
         for name, form, load, sd in zip(results, forms, loads, sds, strict=True):
-            truth.values[name] = Moments(form[0] + load @ best, sd, 1e-11 * np.linalg.norm(form))
+            truth.values[name] = Moments(form[0] + load @ best, sd, 1e-11 * (1 + np.linalg.norm(form)))
         return truth, misfit
 
     @property

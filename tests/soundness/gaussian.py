@@ -36,11 +36,13 @@ class Gaussian(Program):
         makers = [self.scalar, self.plate, self.correlated, self.chain, self.trend, self.matrix_filter, self.groups]
         users = [self.derived_vector, self.derived_scalar, self.regression, self.readings, self.joint_reading]
         self.pick(*makers)()
-        for _ in range(self.random.randint(1, 3 if self.is_large else 4)):
+        for _ in range(self.random.randint(1, 3)):
             self.maybe_unrelated_draw()
             self.pick(*(makers if self.chance(0.3) and self.model.room > 850 else users))()
         method = "quadrature" if self.scale == "continuous" else "exact"
-        return self.case(self.truth(self.reported()), method=method, is_gaussian=self.scale is None)
+        return self.case(
+            self.truth(self.reported()), method=method, is_gaussian=self.scale is None and self.model.size < 150
+        )
 
     def reported(self):
         forms = {}

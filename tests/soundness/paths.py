@@ -46,7 +46,9 @@ PATHS = {
         "compiler.gaussian.stage:Stage.loads",
         lambda loads, *_: loads.roots.stop > loads.roots.start,
     ),
-    "aliases": Path({"runtime.delayed.expressions:_MAX_SUMMED_VARIABLES": 2}, "runtime.delayed.machine:Delaying.alias"),
+    "aliases": Path(
+        {"runtime.delayed.expressions:_MAX_SUMMED_VARIABLES": 2}, "runtime.delayed.machine:Delaying.aliased"
+    ),
     "vectors as sums": Path(
         {"runtime.delayed.machine:_MAX_VARIABLES_DRAWN_SINGLY": 1},
         "runtime.delayed.machine:Delaying._mixed_from_standard",

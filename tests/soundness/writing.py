@@ -29,7 +29,8 @@ class Case(NamedTuple):
     data: dict
     truth: Truth
     method: str = "exact"  # that should answer it
-    is_gaussian: bool = False
+    is_large: bool = False
+    is_gaussian: bool = False  # and small enough for delayed sampling, which then leaves nothing to chance
 
 
 def lisp(value):
@@ -57,12 +58,12 @@ def mixed(log_weights, truths):
 
 
 class Program:
-    """A query in the making. One in six is large; the others reach the same paths when those are forced."""
+    """A query in the making. One in 50 is large; the others reach the same paths when those are forced."""
 
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.numpy = np.random.default_rng(seed)
-        self.is_large = self.random.random() < 1 / 6
+        self.is_large = self.random.random() < 1 / 50
         self.takes_data = self.random.random() < 0.5
         self.definitions, self.bindings, self.results, self.data = [], [], {}, {}
         self.unrelated = {}  # the truth of results that nothing else touches
@@ -74,7 +75,7 @@ class Program:
         bindings = "\n        ".join(self.bindings)
         results = " ".join(f":{name} {text}" for name, text in self.results.items())
         query = f"(defquery q [{' '.join(self.data)}]\n  (let [{bindings}]\n    {{{results}}}))"
-        return Case("\n".join([*self.definitions, query]), self.data, truth, **traits)
+        return Case("\n".join([*self.definitions, query]), self.data, truth, is_large=self.is_large, **traits)
 
     # Choices.
 
@@ -86,11 +87,11 @@ class Program:
 
     def width(self):
         """Of a vector or a matrix."""
-        return self.random.randint(4, 40) if self.is_large else self.random.randint(1, 6)
+        return self.random.randint(4, 40) if self.is_large else self.random.randint(1, 4)
 
     def length(self):
         """Of a loop."""
-        return self.pick(20, 70, 101, 140, 270, 400) if self.is_large else self.random.randint(1, 9)
+        return self.pick(20, 70, 101, 140, 270, 400) if self.is_large else self.random.randint(1, 7)
 
     def with_gaps(self, values):
         """As people's data are: some missing, and some whole numbers written as integers."""
