@@ -13,9 +13,11 @@ from ppc.runtime.delayed.machine import Delays, never
 from ppc.runtime.distributions import Dist
 from ppc.runtime.evaluator import Context, Gone, Steps
 from ppc.runtime.islands import Layout, resample
-from ppc.runtime.ops import INT_LIMIT, Kind, Num, Varying
+from ppc.runtime.ops import Kind, Num, Varying
 from ppc.runtime.population import Array, Column, Population
 from ppc.runtime.values import describe, locate
+
+NUMPY_POISSON_LIMIT = 1e11  # its test of a draw loses digits with the rate: at 2e15 the sd is 7% too large
 
 
 def bad_weight(log_weight: Num) -> Error:
@@ -94,11 +96,14 @@ class Batch(Crowd):
         return ops.log(larger) + ops.log(1 - self.uniform()) / shape
 
     def poisson(self, rate: Num) -> Num:
-        ops.require(rate < INT_LIMIT / 2, too_large_to_draw, rate)
-        return self._drawn(self.generator.poisson(self._entries(rate), self._size), Kind.INT, 20)
+        count = self._drawn(self.generator.poisson(self._entries(rate), self._size), Kind.INT, 20)
+        if np.max(self._entries(rate)) < NUMPY_POISSON_LIMIT:
+            return count
+        z = self.normal()  # the Cornish-Fisher expansion, whose error in probability is below 1 / rate
+        large = ops.to_int(rate + ops.sqrt(rate) * z + (z * z + 2) / 6)
+        return ops.where(rate < NUMPY_POISSON_LIMIT, count, large)
 
     def binomial(self, trials: Num, chance: Num) -> Num:
-        ops.require(trials < INT_LIMIT / 2, too_large_to_draw, trials)
         counts = np.asarray(self._entries(trials), np.int64)
         return self._drawn(self.generator.binomial(counts, self._entries(chance), self._size), Kind.INT, 20)
 
@@ -114,7 +119,3 @@ class Batch(Crowd):
     def _drawn(self, data: Array | float, kind: Kind, effort: int) -> Num:
         self.charge(effort - 1)
         return self.column(data.astype(float, copy=False), kind) if isinstance(data, np.ndarray) else data
-
-
-def too_large_to_draw(size: Num) -> Error:
-    return Error(f"cannot draw a count near {describe(size)}; the limit is {INT_LIMIT // 2:.1e}")

@@ -138,6 +138,61 @@ def test_a_shape_of_zero_leaves_one_value(zero):
     assert [each.mean for each in result.values.values()] == pytest.approx(truths)
 
 
+@pytest.mark.parametrize(
+    ("shares", "point"),
+    [
+        ("[0.3333 0.3333 0.3333]", [1 / 3] * 3),
+        ("[0.33 0.33 0.33]", [1 / 3] * 3),
+        ("[0.17 0.17 0.67]", np.array([17, 17, 67]) / 101),
+        ("[0.3 0.3 0.3]", None),
+        ("[20 30 50]", None),
+        ("[-0.01 0.5 0.51]", None),
+        ("[0 0 0]", None),
+    ],
+)
+def test_rounded_shares_count_as_their_proportions(shares, point):
+    found = float(ppc.evaluate(f"(exp (observe* (dirichlet [2 3 40]) {shares}))"))
+    assert found == pytest.approx(0 if point is None else stats.dirichlet([2, 3, 40]).pdf(point), rel=1e-9, abs=0)
+
+
+FIELDS = {
+    "(:sd (normal 1 2))": "2",
+    "(:nothing (normal 1 2) :none)": ":none",
+    "(:max (:dist (flip 0.2)))": "1.0",
+    "(:total-weight (discrete [1 2 1/2]))": "3.5",
+    "(:values (categorical [[:a 1] [:b 3]]))": "[:a :b]",
+    "(:index (categorical [[:a 1] [:b 3]]))": "{:a 0, :b 1}",
+    "(:weights (:dist (categorical [[:a 1] [:b 3]])))": "[1 3]",
+    "(:shape (:gamma-dist (chi-squared 3)))": "1.5",
+    "(:nu (:dist (student-t-loc-scale 3 0 1)))": "3",
+    "((juxt :k :Lcov) (mvn [0 0] [[4 2] [2 2]]))": "[2 [[2.0 0.0] [1.0 1.0]]]",
+    "((juxt :mu :dim :inv-sigma) (multivariate-t 3 [1] [[4]]))": "[[1] 1 [[0.25]]]",
+    "((juxt (comp :cov :mvn-dist) (comp :nu :chi-sq-dist)) (multivariate-t 3 [1] [[4]]))": "[[[4]] 3]",
+    "(map :nu (:chi-squared-dists (wishart 3 [[1 0] [0 1]])))": "(3 2)",
+    "((juxt :p :L :inv-V) (wishart 3 [[4]]))": "[1 [[2.0]] [[0.25]]]",
+    "(:lambda (:H (produce (DP 1 (poisson 2)))))": "2",
+    "(:values (:dist (categorical-crp {0 2} 1)))": "[0 :anglican.runtime/new]",
+}
+
+
+@pytest.mark.parametrize("text", FIELDS)
+def test_field(text):
+    assert ppc.evaluate(text) == FIELDS[text]
+
+
+@pytest.mark.parametrize(
+    "text", ["(:Z (dirichlet [1 1]))", "(:transform-sample (mvn [0] [[1]]))", "(:rate (gamma 0 1))"]
+)
+def test_a_field_that_cannot_be_given_is_an_error(text):
+    with pytest.raises(ppc.Error, match="cannot give the field"):
+        ppc.evaluate(text)
+
+
+@pytest.mark.parametrize("opt", ["auto", "none"])
+def test_a_field_of_random_parameters(opt):
+    assert_right(run("(:total-weight (discrete [1 (sample (gamma 2 1))]))", opt=opt, particles=2000), result=3)
+
+
 def test_beta_has_no_limit_where_both_shapes_are_zero():
     with pytest.raises(ppc.Error, match="both are 0"):
         ppc.evaluate("(beta 0 0)")

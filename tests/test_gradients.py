@@ -66,8 +66,6 @@ def all_ops():
 def operands(op):
     if op is ops.select:
         return [[True, 0.3, 0.8], [False, 0.3, 0.8]]
-    if op.name in ("pdtrik", "bdtrik"):
-        return [[0.4, 6.0, 0.3][: 2 + (op.name == "bdtrik")]]
     function = getattr(special, op.function) if isinstance(op, Special) else op.on_arrays
     count = getattr(function, "nin", 1)
     return [[2.5, 1.7, 0.3][-count:], [0.6, 0.4, 0.85][-count:]]

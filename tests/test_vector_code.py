@@ -15,7 +15,7 @@ from ppc.compiler.llvm.generator import LAYER_AREA, layer_widths
 from ppc.compiler.llvm.mathematics import routine
 from ppc.compiler.llvm.services import services
 from ppc.runtime import ops
-from ppc.runtime.distributions.continuous import normal_below, normal_quantile
+from ppc.runtime.distributions.special import normal_below, normal_quantile
 
 
 def test_the_layers_end_at_the_top_of_the_curve():

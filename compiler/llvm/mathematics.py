@@ -11,8 +11,9 @@ from ppc.compiler.llvm.builder import REAL, WORD, Builder, Register
 from ppc.compiler.tracing.bounds import Bounds
 from ppc.compiler.unsupported import Unsupported
 from ppc.runtime import ops
-from ppc.runtime.distributions.continuous import normal_below, normal_quantile
+from ppc.runtime.distributions.special import normal_below, normal_quantile
 from ppc.runtime.ops import Num, Op, Special, where
+from ppc.runtime.rare import Rare, Search
 
 Routine = Callable[..., Num]
 
@@ -190,8 +191,9 @@ def _tanh(code: Builder, x: Register) -> Num:
 
 def _function(code: Builder, name: str, body: Routine, args: Sequence[Num], notes: str) -> Register:
     registers = code.alike(*args)
-    code.define(f".{name}", [(REAL, True)] * len(args), partial(body, code), notes)
-    return code.call(f".{name}", registers, REAL, True)
+    is_vector = registers[0].is_vector
+    code.define(f".{name}", [(REAL, is_vector)] * len(args), partial(body, code), notes)
+    return code.call(f".{name}", registers, REAL, is_vector)
 
 
 def _inlining(code: Builder) -> str:
@@ -257,6 +259,30 @@ def _scipy(function: str, code: Builder, *args: Num) -> Register:
     raise Unsupported(f"this version of SciPy has no C function {function}")
 
 
+def _rare(op: Rare, code: Builder, usual: Num, *args: Num) -> Register:
+    usual, *operands = code.alike(usual, *args)
+    is_rare, result = op.applies(*operands), code.variable(usual, REAL, usual.is_vector)
+    body = partial(_search, op) if isinstance(op, Search) else partial(_formula, op)
+    name = f"{op.name}_{code.suffix(usual)}"
+    with code.when(code.any(is_rare), rarely=True):
+        result.set(where(is_rare, _function(code, name, body, operands, "noinline"), usual))
+    return result.get()
+
+
+def _formula(op: Rare, code: Builder, *args: Register) -> Register:
+    return code.register(op.formula(*args), REAL, args[0].is_vector)
+
+
+def _search(op: Search, code: Builder, *args: Register) -> Register:
+    low, high = (code.variable(end, REAL, args[0].is_vector) for end in (op.low, op.high))
+    start = code.label()
+    new_low, new_high, is_open = op.step(low.get(), high.get(), args)
+    low.set(new_low)
+    high.set(new_high)
+    code.repeat_while(code.any(is_open & op.applies(*args)), start)
+    return high.get()
+
+
 def _power(code: Builder, x: Num, exponent: Num) -> Num:
     if not isinstance(exponent, Register) and exponent in (1, 2, 3, 4):
         return math.prod([x] * (int(exponent) - 1), start=x)
@@ -316,6 +342,8 @@ _ROUTINES: MappingProxyType[Op, Routine] = MappingProxyType({
 
 
 def routine(op: Op) -> Routine:
+    if isinstance(op, Rare):
+        return partial(_rare, op)
     return partial(_scipy, op.function) if isinstance(op, Special) and op not in _ROUTINES else _ROUTINES[op]
 
 

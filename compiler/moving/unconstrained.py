@@ -20,8 +20,9 @@ from ppc.runtime.delayed.graph import Variable
 from ppc.runtime.delayed.machine import Delays
 from ppc.runtime.delayed.reporting import outcome
 from ppc.runtime.distributions import Dist
-from ppc.runtime.distributions.continuous import HALF_LOG_TAU, LEAST_SHAPE, gamma, normal
+from ppc.runtime.distributions.continuous import LEAST_SHAPE, gamma, normal
 from ppc.runtime.distributions.multivariate import dirichlet, multivariate_t, mvn, wishart
+from ppc.runtime.distributions.special import HALF_LOG_TAU
 from ppc.runtime.evaluator import CALLER, Context, Piece, Steps
 from ppc.runtime.ops import Kind, Num
 from ppc.runtime.values import Cell
@@ -95,7 +96,7 @@ class Unconstrained(Folding):
             return dist.draw(_Parts(self, site))  # type: ignore[arg-type]
         if dist.kind is not Kind.FLOAT:
             return super().draw(dist)
-        is_point, point = dist.family.point(*dist.params) if dist.family.point else (False, 0.0)
+        is_point, point = dist.point
         if is_point is not False:  # no link reaches the point, so the coordinate then follows a law that nothing uses
             dist = Dist(dist.family, [ops.where(is_point, 1.0, each) for each in dist.params])
         return ops.where(is_point, point, self.linked(dist, site)[0])

@@ -9,7 +9,7 @@ from ppc.compiler.tracing.liveness import Liveness, loops_left, statements_in
 from ppc.compiler.tracing.simplify import made_by
 from ppc.compiler.tracing.terms import Add, Draw, Input, Pause, Pick, Read, Row, Scope, Slot, Store, Term, Weigh
 from ppc.runtime import ops
-from ppc.runtime.distributions.continuous import normal_below, normal_quantile
+from ppc.runtime.distributions.special import normal_below, normal_quantile
 from ppc.runtime.ops import Num
 
 # What a term costs a particle, in additions.

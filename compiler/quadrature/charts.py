@@ -10,7 +10,7 @@ import numpy as np
 
 from ppc.grammar.errors import Error
 from ppc.runtime import ops
-from ppc.runtime.distributions import Dist, continuous
+from ppc.runtime.distributions import Dist, continuous, special
 from ppc.runtime.distributions.truncation import truncated
 from ppc.runtime.ops import Kind, Num, Varying, exp, log
 
@@ -33,12 +33,11 @@ def log_of_unused(coordinate: Num) -> Num:
 def place(dist: Dist, coordinate: Num) -> tuple[Num, Num]:
     """The value at a coordinate, and the log density of the coordinate."""
     inner = dist.params[0] if dist.family is truncated else dist
-    if inner.family.point:  # all its mass would lie on the rim
-        ops.require(ops.invert(inner.family.point(*inner.params)[0]), lambda: Error("a shape is zero"))
+    ops.require(ops.invert(inner.point[0]), lambda: Error("a shape is zero"))  # all its mass would lie on the rim
     if dist.family is continuous.beta:
         a, b = dist.params
         share, _, log_share, log_rest, log_slope = _shares(coordinate, log(a / b), ops.sqrt(1 / a + 1 / b))
-        constant = continuous.log_rising(a, b) - ops.lgamma(b)
+        constant = special.log_rising(a, b) - ops.lgamma(b)
         return ops.minimum(share, _BELOW_ONE), constant + a * log_share + b * log_rest + log_slope
     low, high = _bounds(dist)
     centre, scale, log_width = _bulk(inner)

@@ -17,13 +17,14 @@ from ppc.compiler.scalar.numbers import Scalar, array, boxed, by_type, computed,
 from ppc.compiler.scalar.words import ENTRY, FAILURE, NIL, SEQUENCES, Slot, Tag
 from ppc.grammar.values import Value
 from ppc.runtime import ops
+from ppc.runtime.batch import NUMPY_POISSON_LIMIT
 from ppc.runtime.distributions import FAMILIES, Dist, Family
-from ppc.runtime.distributions.continuous import TINY, log_gamma_draw
+from ppc.runtime.distributions.continuous import log_gamma_draw
 from ppc.runtime.distributions.discrete import categorical, discrete
-from ppc.runtime.distributions.multivariate import dirichlet, wishart
+from ppc.runtime.distributions.multivariate import dirichlet, share_of, wishart
 from ppc.runtime.distributions.processes import categorical_crp, categorical_dp, seat_log_density, urn_log_density
 from ppc.runtime.domains import COVARIANCE, DEFINITE_COVARIANCE, REALS, SHAPE, Domain, Interval
-from ppc.runtime.ops import INT_LIMIT, Kind, Num
+from ppc.runtime.ops import Kind, Num
 
 _BINOMIAL_WORDS = 32  # more than NumPy's sampler keeps between calls
 _WRITTEN_SIZES = (2, 3)
@@ -45,12 +46,11 @@ class _Noise:
         return ops.log(larger) + ops.log(1 - self.uniform()) / shape
 
     def poisson(self, rate: Num) -> Num:
-        self.out.need(self._real(rate) < INT_LIMIT / 2)
+        self.out.need(self._real(rate) < NUMPY_POISSON_LIMIT)
         return self._numpy("poisson", WORD, self._real(rate))
 
     def binomial(self, trials: Num, chance: Num) -> Num:
         code = self.out.code
-        self.out.need(self._real(trials) < INT_LIMIT / 2)
         code.store(memory := code.allocate(f"[{_BINOMIAL_WORDS} x i64]"), self.out.word(0))
         return self._numpy(
             "binomial", WORD, self._real(chance), code.convert("fptosi", self._real(trials), WORD), memory
@@ -81,9 +81,9 @@ class _Native(NamedTuple):
 
 def _of_numbers(family: Family) -> _Native:
     def check(out: Emitter, *args: Word) -> None:
-        params = family(*[real(out, arg) for arg in args]).params
+        dist = family(*[real(out, arg) for arg in args])
         if family.point:
-            out.need(ops.invert(register_of(family.point(*params)[0])))
+            out.need(ops.invert(register_of(dist.point[0])))
 
     def member(out: Emitter, args: Iterable[Word]) -> Dist:
         return Dist(family, [real(out, arg) for arg in args])
@@ -232,7 +232,8 @@ def _shares(out: Emitter, shapes: Word) -> Word:
         out.store(start + at, share := ops.exp(out.load(start + at, REAL) - top.get()))
         total.set(total.get() + share)
     with out.each(size) as at:
-        out.store(start + at, ops.maximum(out.load(start + at, REAL) / total.get(), TINY))
+        shape = real(out, out.load(first + at)).register
+        out.store(start + at, share_of(shape, out.load(start + at, REAL), total.get()))
     return out.tagged(Tag.VECTOR, out.payload(made))
 
 

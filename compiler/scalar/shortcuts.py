@@ -32,7 +32,7 @@ from ppc.compiler.scalar.emitter import Body, Emitter, Word
 from ppc.compiler.scalar.words import ENTRY, FAILURE, FALSE, NIL, SEQUENCES, TABLES, TRUE, Slot, Tag
 from ppc.grammar.values import Keyword, Map, Set, Symbol, seq, vector
 from ppc.runtime import ops
-from ppc.runtime.distributions import Dist, Family
+from ppc.runtime.distributions import RARE_DENSITIES, Dist, Family
 from ppc.runtime.distributions.continuous import normal
 from ppc.runtime.library import arithmetic
 from ppc.runtime.library.sequences import Reduced
@@ -61,6 +61,8 @@ def shortcut(primitive: Primitive, count: int) -> Body | None:
         return _SHORTCUTS[primitive.name] if _takes(_SHORTCUTS[primitive.name], count + 1) else None
     if primitive.name in _TESTS_OF_TYPE and count == 1:
         return partial(_test_of_type, primitive)
+    if (op := RARE_DENSITIES.get(primitive.name)) and _takes(op.applies, count - 1):
+        return lambda out, *args: numbers.computed(out, op, *[numbers.real(out, arg) for arg in args])
     if primitive in arithmetic.TABLE and 0 < count <= _MAX_NUMBERS and _takes(primitive.run, count):
         return lambda out, *args: numbers.by_type(out, primitive.run, *args)
     return None

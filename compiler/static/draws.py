@@ -32,7 +32,7 @@ def extent(dist: Dist) -> tuple[float, float] | None:
     low, high = max(support.low, -LARGEST), min(support.high, LARGEST)
     if family is uniform_continuous:
         low, high = (bounds_of(dist.params[0]) or (low, high))[0], (bounds_of(dist.params[1]) or (low, high))[1]
-    may_be_point = family.point is not None and family.point(*dist.params)[0] is not False
+    may_be_point = dist.point[0] is not False
     if low == 0 and not support.is_integer and not may_be_point:
         low = TINY if family in (gamma, beta) else SMALLEST  # their samplers stop at TINY, and often get there
     return low, high

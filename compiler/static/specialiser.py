@@ -82,7 +82,8 @@ class Specialiser(Stager):
         finally:
             self._is_constructing = False
         if self._is_unproven and isinstance(dist, Dist):
-            checked = [self._for_checking(dist, at) for at in range(len(args))]
+            written = dist if dist.family is primitive.run else Dist(primitive.run, args)
+            checked = [self._for_checking(written, at) for at in range(len(args))]
             self.constructions[dist] = self.leave_call(primitive.name, checked)
         return dist
 
@@ -309,4 +310,5 @@ def _extent_of_delayed(number: Delayed) -> tuple[float, float] | None:
         return -LARGEST, LARGEST
     if number.is_bare:
         return extent(number.variable.law.dist)
-    return (SMALLEST, math.inf) if number.scale > 0 else None
+    least = SMALLEST if number.variable.law.dist.point[0] is False else 0.0
+    return (least, math.inf) if number.scale > 0 else None

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from itertools import product
 
 from ppc.runtime import ops
-from ppc.runtime.distributions.continuous import normal_below
+from ppc.runtime.distributions.special import normal_below
 from ppc.runtime.ops import Num, Op, Varying
 from ppc.runtime.population import Array
 

@@ -8,10 +8,13 @@ import math
 from collections.abc import Callable, Sequence
 from types import MappingProxyType
 
+from ppc.compiler.unsupported import Unsupported
 from ppc.runtime import ops
-from ppc.runtime.distributions import continuous
+from ppc.runtime.distributions import continuous, special
 from ppc.runtime.distributions.family import Family
-from ppc.runtime.ops import Num, Op, Special, div, eq, exp, log, sqrt, where
+from ppc.runtime.once import once
+from ppc.runtime.ops import Kind, Num, Op, Special, Varying, div, eq, exp, kind_of, log, sqrt, where
+from ppc.runtime.rare import Rare, Search
 
 Rule = Callable[..., Sequence[Num]]
 
@@ -24,9 +27,48 @@ STEPS = frozenset([ops.lt, ops.le, ops.eq, ops.both, ops.either, ops.invert, ops
 
 def partials(op: Op, result: Num, args: Sequence[Num]) -> Sequence[Num]:
     """One for each operand. A boolean stands for 1 or 0."""
+    if isinstance(op, Rare):
+        return [ops.invert(op.applies(*args[1:])), *(_slope(op, at)(0.0, *args[1:]) for at in range(len(args) - 1))]
     if isinstance(op, Special) and op not in RULES:
         return [_difference(op, args, at) for at in range(len(args))]
     return RULES[op](result, *args)
+
+
+class _Dual(Varying):
+    """A number with its derivative by one input, for forward-mode differentiation of a formula."""
+
+    __slots__ = ("slope", "value")
+    rank = 9  # above any number that it can hold
+
+    def __init__(self, value: Num, slope: Num) -> None:
+        self.value, self.slope, self.kind, self.name = value, slope, Kind.FLOAT, None
+
+    def apply(self, op: Op, args: Sequence[Num]) -> Num:
+        values = [arg.value if isinstance(arg, _Dual) else arg for arg in args]
+        result = op(*values)
+        if op in STEPS:
+            return result
+        total: Num = 0.0
+        for arg, slope in zip(args, partials(op, result, values), strict=True):
+            if isinstance(arg, _Dual) and kind_of(slope) is Kind.BOOL:
+                total += where(slope, arg.slope, 0.0)
+            elif isinstance(arg, _Dual):
+                total += where(eq(arg.slope, 0), 0.0, slope * arg.slope)
+        return _Dual(result, total)
+
+
+@once
+def _slope(op: Rare, at: int) -> Rare:
+    """The derivative of the formula by one of its arguments, which is needed as rarely. It is kept finite."""
+    if isinstance(op, Search):
+        raise Unsupported(f"{op.name} has no derivative")
+
+    def formula(*args: Num) -> Num:
+        result = op.formula(*args[:at], _Dual(args[at], 1.0), *args[at + 1 :])
+        slope = result.slope if isinstance(result, _Dual) else 0.0
+        return where(abs(slope) < math.inf, slope, 0.0)
+
+    return Rare(f"{op.name}-by-{at}", op.applies, formula)
 
 
 def _difference(op: Op, args: Sequence[Num], at: int) -> Num:
@@ -109,14 +151,14 @@ RULES: MappingProxyType[Op, Rule] = MappingProxyType({
     _C["cbrt"]: lambda y, x: (_over(1 / 3, y * y),),
     _C["expm1"]: lambda y, x: (exp(x),),
     _C["hypot"]: lambda y, a, b: (_over(a, y), _over(b, y)),
-    continuous.normal_below: _tail(continuous.normal_below, _standard(continuous.normal, 0.0, 1.0)),
-    continuous.t_below: _tail(continuous.t_below, _standard(continuous.student_t)),
-    continuous.gamma_below: _tail(continuous.gamma_below, _standard(continuous.gamma, 1.0)),
-    continuous.gamma_above: _tail(continuous.gamma_above, _standard(continuous.gamma, 1.0), -1.0),
-    continuous.beta_below: _tail(continuous.beta_below, _standard(continuous.beta)),
-    continuous.normal_quantile: _inverse_of(continuous.normal_below),
-    continuous.t_quantile: _inverse_of(continuous.t_below),
-    continuous.gamma_from_below: _inverse_of(continuous.gamma_below),
-    continuous.gamma_from_above: _inverse_of(continuous.gamma_above),
-    continuous.beta_from_below: _inverse_of(continuous.beta_below),
+    special.normal_below: _tail(special.normal_below, _standard(continuous.normal, 0.0, 1.0)),
+    special.t_below: _tail(special.t_below, _standard(continuous.student_t)),
+    special.gammainc: _tail(special.gammainc, _standard(continuous.gamma, 1.0)),
+    special.gamma_above: _tail(special.gamma_above, _standard(continuous.gamma, 1.0), -1.0),
+    special.beta_below: _tail(special.beta_below, _standard(continuous.beta)),
+    special.normal_quantile: _inverse_of(special.normal_below),
+    special.t_quantile: _inverse_of(special.t_below),
+    special.gammaincinv: _inverse_of(special.gammainc),
+    special.gamma_from_above: _inverse_of(special.gamma_above),
+    special.beta_from_below: _inverse_of(special.beta_below),
 })  # fmt: skip

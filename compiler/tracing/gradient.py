@@ -21,6 +21,7 @@ from ppc.compiler.tracing.streamlining import Shortcuts, streamline
 from ppc.compiler.tracing.terms import Add, Input, Pick, Read, Row, Scope, Slot, Statement, Store, Term, Weigh
 from ppc.runtime import ops
 from ppc.runtime.ops import Kind, Num, Op, kind_of, where
+from ppc.runtime.rare import Rare
 
 _MAX_DEPTH = 5
 _POLYNOMIAL = (ops.add, ops.sub, ops.mul, ops.neg, ops.minimum, ops.maximum, ops.select, ops.absolute, ops.to_float)
@@ -138,7 +139,7 @@ class _Sweep:
             slopes = partials(term.op, self.of(term), [self.of(arg) for arg in term.args])
             for arg, slope in zip(term.args, slopes, strict=True):
                 if self.activity.is_active(arg):
-                    self.give(arg, _chained(adjoint, slope))
+                    self.give(arg, _chained(adjoint, slope, isinstance(term.op, Rare)))
 
     def through_product(self, term: Term, adjoint: Num) -> None:
         a, b = term.args

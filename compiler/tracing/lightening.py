@@ -19,6 +19,7 @@ from ppc.compiler.tracing.terms import Lookup, Scope, Term, Weigh, in_order
 from ppc.runtime import ops
 from ppc.runtime.ops import Kind, Num, Op, Special
 from ppc.runtime.population import Array
+from ppc.runtime.rare import Rare
 
 _MODERATE = 1e100
 _MAX_FACTORS = 3
@@ -47,6 +48,8 @@ def _touchy(term: Term) -> Sequence[Num]:
     """What must stay as it is: a last digit could move a step a long way, or leave a function's domain."""
     if not isinstance(term.op, Op) or term.op in STEPS:
         return [term]
+    if isinstance(term.op, Rare):
+        return term.args[1:]
     if term.op in _GENTLE or (term.op is ops.log1p and term.args[0].is_surely_between(-0.5, math.inf)):
         return []
     return [arg for arg in term.args[term.op is ops.div :] if not _is_moderate(arg)]

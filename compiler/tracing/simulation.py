@@ -19,7 +19,6 @@ from ppc.grammar import ir
 from ppc.grammar.namespace import Library
 from ppc.grammar.values import Keyed, Map, Seq, Value, seq
 from ppc.runtime import ops, shapes
-from ppc.runtime.batch import too_large_to_draw
 from ppc.runtime.coercion import floating
 from ppc.runtime.delayed.expressions import Delayed
 from ppc.runtime.delayed.ledger import Ledger
@@ -200,11 +199,9 @@ class Simulation(Grouping):
         return self._call("ppc/log-gamma", floating(shape))
 
     def poisson(self, rate: Num) -> Num:
-        ops.require(rate < INT_LIMIT / 2, too_large_to_draw, rate)
         return ops.clamp(ops.to_int(self._call("ppc/poisson", floating(rate))), 0, INT_LIMIT - 1)
 
     def binomial(self, trials: Num, chance: Num) -> Num:
-        ops.require(trials < INT_LIMIT / 2, too_large_to_draw, trials)
         return ops.to_int(self._call("ppc/binomial", floating(trials), floating(chance)))
 
     def noise(self, name: str, low: float, high: float) -> Term:

@@ -391,7 +391,7 @@ class Delaying(Evaluator[Place]):
         marginal, family = rule.marginal and rule.marginal(*prior.params, *rest), PRIORS[prior.family]
         x = observed if observed is not None else self.draw(marginal or likelihood(self.draw(prior)))
         if observed is not None:  # a particle for which the datum is impossible must stop before its law is spoilt
-            is_possible = self.is_possible(marginal or likelihood(family.point and family.point(*prior.params)), x)
+            is_possible = self.is_possible(marginal or likelihood(family.inside and family.inside(*prior.params)), x)
             if is_possible is False or (is_possible is not True and not marginal):
                 self.weigh(ops.where(is_possible, 0.0, -math.inf))
             if is_possible is False:
@@ -402,9 +402,12 @@ class Delaying(Evaluator[Place]):
         self.note(rule.name, [variable], observed is not None)
         if observed is not None and marginal:
             self.plain_observe(marginal, x)
-        elif observed is not None and family.point and family.log_ratio:
+        elif observed is not None and rule.log_evidence:
+            self.weigh(rule.log_evidence(gains, *prior.params, *rest))
+        elif observed is not None and family.point:
             point = family.point(*posterior.params)
-            self.weigh(self.log_density(likelihood(point), x) + family.log_ratio(point, gains, *prior.params))
+            log_ratio = self.log_density(prior, point) - self.log_density(posterior, point)
+            self.weigh(self.log_density(likelihood(point), x) + log_ratio)
         return x
 
 

@@ -13,37 +13,37 @@ from ppc.runtime.distributions.continuous import (
     exponential,
     gamma,
     inverse_gamma,
-    log_rising,
     uniform_continuous,
 )
 from ppc.runtime.distributions.multivariate import dirichlet, wishart
 from ppc.runtime.domains import Covariance
 from ppc.runtime.library.matrices import as_matrix
-from ppc.runtime.linear import Vector, plus, times
-from ppc.runtime.ops import Num, log, log1p
+from ppc.runtime.linear import Vector, plus
+from ppc.runtime.ops import Num, eq, minimum, where
+
+_BELOW_ONE = 1 - 2**-53
 
 
 class Prior(NamedTuple):
     """Each function gets the parameters last.
 
-    `updated(gains)` gives the posterior's arguments. `point()` is well inside the support, near the
-    mass, and `log_ratio(point, gains)` is the log of prior over posterior there.
+    `updated(gains)` gives the posterior's arguments. `inside()` is a constant inside the support. `point()` is near
+    the mass, so that the log densities there are small, and their sum keeps its digits.
     """
 
     updated: Callable[..., Sequence[Value]]
+    inside: Callable[..., Value] | None = None
     point: Callable[..., Value] | None = None
-    log_ratio: Callable[..., Num] | None = None
 
 
-def _dirichlet_ratio(point: Vector, gains: Vector, shapes: Vector) -> Num:
-    parts = [log_rising(shape, gain) - times(gain, log(x)) for x, gain, shape in zip(point, gains, shapes, strict=True)]
-    return sum(parts) - log_rising(sum(shapes), sum(gains))
+def _shares(shapes: Vector) -> Vector:
+    sizes = [where(eq(shape, 0), 0.0, shape + 1) for shape in shapes]
+    total = sum(sizes)
+    return [size / total for size in sizes]
 
 
-def _gamma_ratio(x: Num, gains: Vector, shape: Num, rate: Num) -> Num:
-    counts, exposure = gains
-    normaliser = log_rising(shape, counts) - shape * log1p(exposure / rate) - times(counts, log(rate + exposure))
-    return normaliser - times(counts, log(x)) + exposure * x
+def _beta_point(a: Num, b: Num) -> Num:
+    return where(eq(b, 0), 1.0, minimum(_shares([a, b])[0], _BELOW_ONE))
 
 
 def _wishart_updated(gap: Vector, nu: Num, scale: Covariance) -> tuple[Num, Value]:
@@ -59,12 +59,12 @@ def _added(gains: Vector, *params: Num) -> list[Num]:
 
 
 PRIORS: MappingProxyType[Family, Prior] = MappingProxyType({
-    beta: Prior(_added, lambda a, b: 0.5, lambda x, gains, a, b: _dirichlet_ratio([x, 1 - x], gains, [a, b])),
-    gamma: Prior(_added, lambda shape, rate: (shape + 1) / rate, _gamma_ratio),
+    beta: Prior(_added, lambda a, b: 0.5, _beta_point),
+    gamma: Prior(_added, lambda shape, rate: 1.0, lambda shape, rate: where(eq(shape, 0), 0.0, (shape + 1) / rate)),
     dirichlet: Prior(
         lambda gains, shapes: [vector(_added(gains, *shapes))],
         lambda shapes: vector([1 / len(shapes)] * len(shapes)),
-        _dirichlet_ratio,
+        lambda shapes: vector(_shares(shapes)),
     ),
     wishart: Prior(_wishart_updated),
 })  # fmt: skip

@@ -34,7 +34,8 @@ class Rule:
 
     `gains` says what a datum adds to the prior. After the datum it gets the size of the variable, the
     scale, and the likelihood's other parameters. `marginal` gets the prior's parameters, the scale and
-    those others. Without one, the weight is prior x likelihood / posterior, at one point.
+    those others. Without one, the weight is prior x likelihood / posterior, at one point, unless
+    `log_evidence`, of the gains, the prior's parameters and the scale, gives it more cheaply.
     """
 
     prior: Family
@@ -43,6 +44,7 @@ class Rule:
     marginal: Callable[..., Dist] | None = None
     position: int = 0
     exponent: float = 1
+    log_evidence: Callable[..., Num] | None = None
 
     @property
     def name(self) -> str:
@@ -66,6 +68,10 @@ def _coin(family: Family, heads: Value, tails: Value) -> Callable[..., Dist]:
     return marginal
 
 
+def _wait_evidence(gains: Vector, shape: Num, rate: Num, scale: Num) -> Num:
+    return ops.log(shape) + ops.log(scale) - ops.log(rate) - (shape + 1) * ops.log1p(gains[1] / rate)
+
+
 def _normal_gains(x: Value, _: int, scale: Num, mean: Num) -> tuple[Num, Num]:
     z = (real(x) - mean) / scale
     return 0.5, 0.5 * z * z
@@ -83,7 +89,7 @@ RULES = (
     Rule(beta, geometric, lambda x, *_: (1, real(x))),
     Rule(beta, negative_binomial, lambda x, size, scale, successes: (successes, real(x)), position=1),
     Rule(gamma, poisson, lambda x, size, scale: (real(x), scale)),
-    Rule(gamma, exponential, lambda x, size, scale: (1, scale * real(x))),
+    Rule(gamma, exponential, lambda x, size, scale: (1, scale * real(x)), log_evidence=_wait_evidence),
     Rule(gamma, gamma, lambda x, size, scale, shape: (shape, scale * real(x)), position=1),
     Rule(gamma, normal, _normal_gains,
          lambda shape, rate, scale, mean: Dist(student_t_loc_scale, (2 * shape, mean, scale * ops.sqrt(rate / shape))),

@@ -8,20 +8,16 @@ from functools import partial
 
 from ppc.grammar.errors import Error
 from ppc.runtime import ops
-from ppc.runtime.distributions.family import Dist, Family, Noise, Parameter, Tails, ordered, with_point
+from ppc.runtime.distributions import special
+from ppc.runtime.distributions.family import Dist, Family, FarTails, Noise, Parameter, Tails, ordered, with_point
+from ppc.runtime.distributions.special import HALF_LOG_TAU, LARGE, log_rising
 from ppc.runtime.domains import FINITE, NON_NEGATIVE, POSITIVE, PROBABILITY, REAL, SHAPE, Interval
-from ppc.runtime.ops import Kind, Num, Special, Varying, exp, lgamma, log, where, xlogy
+from ppc.runtime.ops import Kind, Num, Varying, exp, lgamma, log, where, xlogy
+from ppc.runtime.rare import Rare
 
-_STIRLING_FROM, LEAST_SHAPE = 1e4, 1e-300
-HALF_LOG_TAU = 0.5 * math.log(math.tau)
+LEAST_SHAPE = 1e-300
 TINY = sys.float_info.min  # a draw that underflows stays inside its support
 SHAPE_OR_ZERO = Interval("a finite {} of zero or more", 0, excludes_high=True)
-
-normal_below, normal_quantile = Special("ndtr", "ndtr"), Special("ndtri", "ndtri")
-t_below, t_quantile = Special("stdtr", "stdtr"), Special("stdtrit", "stdtrit")
-gamma_below, gamma_from_below = Special("gammainc", "gammainc"), Special("gammaincinv", "gammaincinv")
-gamma_above, gamma_from_above = Special("gammaincc", "gammaincc"), Special("gammainccinv", "gammainccinv")
-beta_below, beta_from_below = Special("betainc", "betainc"), Special("betaincinv", "betaincinv")
 
 
 def _symmetric(below: Callable[..., Num], quantile: Callable[..., Num]) -> Tails:
@@ -40,26 +36,33 @@ def _symmetric(below: Callable[..., Num], quantile: Callable[..., Num]) -> Tails
     )
 
 
+def _far_symmetric(below: Callable[..., Num]) -> FarTails:
+    return FarTails(
+        lambda x, *p: below(*p[:-2], (x - p[-2]) / p[-1]), lambda x, *p: below(*p[:-2], (p[-2] - x) / p[-1])
+    )
+
+
 def _special_case(
     name: str, parameters: list[Parameter], general: Family, widen: Callable[..., tuple[Num, ...]]
 ) -> Family:
     def through(function: Callable[..., Num]) -> Callable[..., Num]:
         return lambda first, *params: function(first, *widen(*params))
 
-    tails, moments = general.tails, general.moments
-    assert tails and moments
+    tails, far_tails, moments = general.tails, general.far_tails, general.moments
+    assert tails and far_tails and moments
     return Family(
         name, parameters, Kind.FLOAT, general.support, through(general.log_density), through(general.draw),
         Tails(*map(through, tails)), moments=lambda *params: moments(*widen(*params)),
         bulk=lambda *params: Dist(general, widen(*params)).bulk, has_heavy_tails=general.has_heavy_tails,
+        far_tails=FarTails(*map(through, far_tails)),
     )  # fmt: skip
 
 
 def _folded(name: str, scale: Parameter, general: Family, mean: float, variance: float) -> Family:
     """The absolute value of a symmetric family centred on zero. The moments are those at a scale of 1."""
     whole = _special_case(name, [scale], general, lambda scale: (0.0, scale))
-    assert whole.tails
-    above, from_above = whole.tails.above, whole.tails.from_above
+    assert whole.tails and whole.far_tails
+    above, from_above, far_above = whole.tails.above, whole.tails.from_above, whole.far_tails.above
     return replace(
         whole,
         support=NON_NEGATIVE,
@@ -73,6 +76,10 @@ def _folded(name: str, scale: Parameter, general: Family, mean: float, variance:
             lambda u, scale: from_above(0.5 - 0.5 * u, scale),
             lambda u, scale: from_above(0.5 * u, scale),
         ),
+        far_tails=FarTails(
+            lambda x, scale: log(2 * x) + whole.log_density(x, scale),
+            lambda x, scale: far_above(x, scale) + math.log(2),
+        ),
     )
 
 
@@ -85,24 +92,20 @@ def _laplace_quantile(u: Num) -> Num:
     return where(u < 0.5, log(2 * u), -log(2 - 2 * u))
 
 
-def log_rising(start: Num, steps: Num) -> Num:
-    """lgamma(start + steps) - lgamma(start), without losing the digits of a large start."""
-    if not isinstance(steps, Varying) and steps in (0, 1):
-        return log(start) if steps else 0.0
-    if isinstance(steps, Varying) and (isinstance(start, Varying) or not start):
-        start = where(ops.eq(steps, 0), 1.0, start)  # a start of zero would give infinity less infinity
-    end = start + steps
-    is_small = start < _STIRLING_FROM
-    if is_small is True:
-        return lgamma(end) - lgamma(start)
-    stirling = (start - 0.5) * ops.log1p(steps / start) + steps * (log(end) - 1) - steps / (12 * start * end)
-    return ops.where(is_small, lgamma(end) - lgamma(start), stirling)
+far_student_t = Rare(  # log(1 + z^2 / nu), where the square overflows
+    "ppc/far-student-t", lambda z, nu: z * z / nu > 1e300, lambda z, nu: 2 * log(abs(z)) - log(nu)
+)
 
 
 def _t_log_density(x: Num, nu: Num, loc: Num, scale: Num) -> Num:
     z = (x - loc) / scale
     constant = log_rising(0.5 * nu, 0.5) - 0.5 * log(math.pi * nu)
-    return constant - 0.5 * (nu + 1) * ops.log1p(z * z / nu) - log(scale)
+    return constant - 0.5 * (nu + 1) * far_student_t(ops.log1p(z * z / nu), z, nu) - log(scale)
+
+
+def _far_t_below(nu: Num, z: Num) -> Num:
+    odds = ops.div(nu, z * z)
+    return special.far_beta_below(0.5 * nu, 0.5, odds / (1 + odds), 1 / (1 + odds)) - math.log(2)
 
 
 def t_stretch(noise: Noise, nu: Num) -> Num:
@@ -114,9 +117,30 @@ def _t_draw(noise: Noise, nu: Num, loc: Num, scale: Num) -> Num:
     return loc + scale * noise.normal() * t_stretch(noise, nu)
 
 
+def _gamma_saddle_point(x: Num, shape: Num, rate: Num) -> Num:
+    return special.log_poisson(shape - 1, rate, x) + log(rate)
+
+
+large_gamma = Rare("ppc/large-gamma", lambda x, shape, rate: shape > LARGE, _gamma_saddle_point)
+
+
 def _gamma_log_density(x: Num, shape: Num, rate: Num) -> Num:
     density = shape * log(rate) - lgamma(shape) + xlogy(shape - 1, x) - rate * x
-    return where((x < math.inf) & (rate < math.inf), density, -math.inf)
+    return where((x < math.inf) & (rate < math.inf), large_gamma(density, x, shape, rate), -math.inf)
+
+
+def _beta_saddle_point(x: Num, a: Num, b: Num) -> Num:
+    inside = special.log_binomial(a, b, x, 1 - x) + log(a) + log(b) - log(a + b) - log(x) - log(1 - x)
+    near, far = where(x > 0, b, a), where(x > 0, a, b)
+    at_end = where(ops.eq(near, 1), log(far), where(near < 1, math.inf, -math.inf))
+    return where((x > 0) & (x < 1), inside, at_end)
+
+
+large_beta = Rare("ppc/large-beta", lambda x, a, b: a + b > LARGE, _beta_saddle_point)
+
+
+def _beta_log_density(x: Num, a: Num, b: Num) -> Num:
+    return large_beta(lgamma(a + b) - lgamma(a) - lgamma(b) + xlogy(a - 1, x) + xlogy(b - 1, 1 - x), x, a, b)
 
 
 def log_gamma_draw(noise: Noise, shape: Num) -> Num:
@@ -124,6 +148,10 @@ def log_gamma_draw(noise: Noise, shape: Num) -> Num:
     if isinstance(shape, Varying):
         return noise.log_gamma(ops.maximum(shape, LEAST_SHAPE))
     return noise.log_gamma(shape) if shape else -math.inf
+
+
+def _gamma_draw(noise: Noise, shape: Num, rate: Num) -> Num:
+    return ops.maximum(exp(log_gamma_draw(noise, shape)) / rate, TINY)
 
 
 def _beta_draw(noise: Noise, a: Num, b: Num) -> Num:
@@ -153,36 +181,14 @@ _LOCATION, _SCALE = Parameter("loc", "location", REAL), Parameter("scale", "scal
 _NU, _RATE = Parameter("nu", "number of degrees of freedom", SHAPE), Parameter("rate", "rate", POSITIVE)
 
 
-def _far_factor(z: Num) -> Num:
-    """What the log of a normal tail has beside -z^2 / 2, by its asymptotic series."""
-    small = 1 / (z * z)
-    return ops.log1p(small * (small * (3 + small * (105 * small - 15)) - 1)) - log(z) - HALF_LOG_TAU
-
-
-def _far_normal_below(z: Num) -> Num:
-    z = ops.clamp(-z, 20.0, 1e100)
-    return _far_factor(z) - 0.5 * z * z
-
-
-def _far_normal_quantile(level: Num) -> Num:
-    level = ops.minimum(level, -200.0)
-    z = ops.sqrt(-2 * level)
-    for _ in range(4):
-        z = ops.sqrt(2 * (_far_factor(z) - level))
-    return -z
-
-
 normal = Family(
     "normal", [Parameter("mean", "mean", REAL), _SD], Kind.FLOAT, REAL,
     _normal_log_density,
     lambda noise, mean, sd: mean + sd * noise.normal(),
-    _symmetric(normal_below, normal_quantile),
+    _symmetric(special.normal_below, special.normal_quantile),
     moments=lambda mean, sd: [(mean, sd * sd)],
     bulk=lambda mean, sd: (mean, sd),
-    far_tails=_symmetric(_far_normal_below, _far_normal_quantile)._replace(
-        below=lambda x, mean, sd: _far_normal_below((x - mean) / sd),
-        above=lambda x, mean, sd: _far_normal_below((mean - x) / sd),
-    ),
+    far_tails=_far_symmetric(special.far_normal_below),
 )  # fmt: skip
 laplace = Family(
     "laplace", [_LOCATION, _SCALE], Kind.FLOAT, REAL,
@@ -190,48 +196,59 @@ laplace = Family(
     lambda noise, loc, scale: loc + scale * where(noise.uniform() < 0.5, -1.0, 1.0) * _standard_exponential(noise),
     _symmetric(lambda z: 0.5 * exp(z), _laplace_quantile),
     moments=lambda loc, scale: [(loc, 2 * scale * scale)],
+    far_tails=_far_symmetric(lambda z: z - math.log(2)),
 )  # fmt: skip
 cauchy = Family(
     "cauchy", [_LOCATION, _SCALE], Kind.FLOAT, REAL,
     lambda x, loc, scale: -log(1 + ((x - loc) / scale) * ((x - loc) / scale)) - log(scale) - math.log(math.pi),
     lambda noise, loc, scale: loc + scale * (noise.normal() / abs(noise.normal())),
-    _symmetric(lambda z: t_below(1.0, z), lambda u: t_quantile(1.0, u)),
+    _symmetric(lambda z: special.t_below(1.0, z), lambda u: special.t_quantile(1.0, u)),
     moments=lambda loc, scale: [(math.nan, math.inf)],
     bulk=lambda loc, scale: (loc, 3 * scale),
     has_heavy_tails=True,
+    far_tails=_far_symmetric(lambda z: -log(-z) - math.log(math.pi)),
 )  # fmt: skip
 student_t_loc_scale = Family(
     "student-t-loc-scale", [_NU, _LOCATION, _SCALE], Kind.FLOAT, REAL,
-    _t_log_density, _t_draw, _symmetric(t_below, t_quantile),
+    _t_log_density, _t_draw, _symmetric(special.t_below, special.t_quantile),
     moments=lambda nu, loc, scale: [(where(nu > 1, loc, math.nan), _if_positive(nu - 2, scale * scale * nu))],
     bulk=lambda nu, loc, scale: (loc, 1.5 * scale),
     has_heavy_tails=True,
+    far_tails=_far_symmetric(_far_t_below),
 )  # fmt: skip
 gamma = with_point(Family(
     "gamma", [Parameter("shape", "shape", SHAPE_OR_ZERO), _RATE], Kind.FLOAT, NON_NEGATIVE,
     _gamma_log_density,
-    lambda noise, shape, rate: ops.maximum(exp(log_gamma_draw(noise, shape)) / rate, TINY),
+    _gamma_draw,
     Tails(
-        lambda x, shape, rate: gamma_below(shape, rate * x),
-        lambda x, shape, rate: gamma_above(shape, rate * x),
-        lambda u, shape, rate: gamma_from_below(shape, u) / rate,
-        lambda u, shape, rate: gamma_from_above(shape, u) / rate,
+        lambda x, shape, rate: special.gamma_below(shape, rate * x),
+        lambda x, shape, rate: special.gamma_above(shape, rate * x),
+        lambda u, shape, rate: special.gamma_from_below(shape, u) / rate,
+        lambda u, shape, rate: special.gamma_from_above(shape, u) / rate,
     ),
     moments=lambda shape, rate: [(shape / rate, shape / rate / rate)],
+    far_tails=FarTails(
+        lambda x, shape, rate: special.far_gamma_below(shape, rate * x),
+        lambda x, shape, rate: special.far_gamma_above(shape, rate * x),
+    ),
 ), _at_zero)  # fmt: skip
 beta = with_point(Family(
     "beta", [Parameter("alpha", "first shape", SHAPE_OR_ZERO), Parameter("beta", "second shape", SHAPE_OR_ZERO)],
     Kind.FLOAT, PROBABILITY,
-    lambda x, a, b: lgamma(a + b) - lgamma(a) - lgamma(b) + xlogy(a - 1, x) + xlogy(b - 1, 1 - x),
+    _beta_log_density,
     _beta_draw,
     Tails(
-        lambda x, a, b: beta_below(a, b, x),
-        lambda x, a, b: beta_below(b, a, 1 - x),
-        lambda u, a, b: beta_from_below(a, b, u),
-        lambda u, a, b: 1 - beta_from_below(b, a, u),
+        lambda x, a, b: special.beta_below(a, b, x),
+        lambda x, a, b: special.beta_above(a, b, x),
+        lambda u, a, b: special.beta_from_below(a, b, u),
+        lambda u, a, b: special.beta_from_above(a, b, u),
     ),
     _beta_check,
     lambda a, b: [(a / (a + b), (a / (a + b)) * (b / (a + b)) / (a + b + 1))],
+    far_tails=FarTails(
+        lambda x, a, b: special.far_beta_below(a, b, x, 1 - x),
+        lambda x, a, b: special.far_beta_below(b, a, 1 - x, x),
+    ),
 ), lambda a, b: (ops.eq(a, 0) | ops.eq(b, 0), where(ops.eq(b, 0), 1.0, 0.0)))  # fmt: skip
 uniform_continuous = Family(
     "uniform-continuous", [Parameter("min", "lower bound", FINITE), Parameter("max", "upper bound", FINITE)],
@@ -251,15 +268,19 @@ uniform_continuous = Family(
 inverse_gamma = Family(
     "inverse-gamma", [Parameter("shape", "shape", SHAPE), _SCALE], Kind.FLOAT, POSITIVE,
     lambda x, shape, scale: _gamma_log_density(1 / x, shape, scale) - 2 * log(x),
-    lambda noise, shape, scale: ops.div(1.0, gamma.draw(noise, shape, scale)),
+    lambda noise, shape, scale: ops.div(1.0, _gamma_draw(noise, shape, scale)),
     Tails(
-        lambda x, shape, scale: gamma_above(shape, ops.div(scale, x)),
-        lambda x, shape, scale: gamma_below(shape, ops.div(scale, x)),
-        lambda u, shape, scale: ops.div(scale, gamma_from_above(shape, u)),
-        lambda u, shape, scale: ops.div(scale, gamma_from_below(shape, u)),
+        lambda x, shape, scale: special.gamma_above(shape, ops.div(scale, x)),
+        lambda x, shape, scale: special.gamma_below(shape, ops.div(scale, x)),
+        lambda u, shape, scale: ops.div(scale, special.gamma_from_above(shape, u)),
+        lambda u, shape, scale: ops.div(scale, special.gamma_from_below(shape, u)),
     ),
     moments=lambda shape, scale: [(mean := _if_positive(shape - 1, scale), _if_positive(shape - 2, mean * mean))],
     bulk=lambda shape, scale: (scale / shape, scale / (shape * ops.sqrt(shape))),
+    far_tails=FarTails(
+        lambda x, shape, scale: special.far_gamma_above(shape, ops.div(scale, x)),
+        lambda x, shape, scale: special.far_gamma_below(shape, ops.div(scale, x)),
+    ),
 )  # fmt: skip
 
 student_t = _special_case("student-t", [_NU], student_t_loc_scale, lambda nu: (nu, 0.0, 1.0))

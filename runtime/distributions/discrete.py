@@ -1,13 +1,17 @@
 """Distributions over booleans, integers and given values."""
 
 import math
+from collections.abc import Callable
 from itertools import accumulate
 
+from ppc.grammar.errors import Error
 from ppc.grammar.values import Value, vector
 from ppc.runtime import ops
-from ppc.runtime.coercion import decided, equal, fitting, is_boolean, is_integer, is_number, real, whole
-from ppc.runtime.distributions.continuous import SHAPE_OR_ZERO, beta_below, gamma_above, gamma_below, log_gamma_draw
-from ppc.runtime.distributions.family import Family, Noise, Parameter, Tails, ordered, with_point
+from ppc.runtime.coercion import decided, equal, is_boolean, is_integer, is_number, real, whole
+from ppc.runtime.distributions import special
+from ppc.runtime.distributions.continuous import SHAPE_OR_ZERO, log_gamma_draw
+from ppc.runtime.distributions.family import Family, FarTails, Noise, Parameter, Tails, ordered, with_point
+from ppc.runtime.distributions.special import LARGE
 from ppc.runtime.domains import (
     COUNT,
     FINITE,
@@ -18,12 +22,49 @@ from ppc.runtime.domains import (
     WEIGHTED_VALUES,
     WEIGHTS,
 )
-from ppc.runtime.ops import Kind, Num, Special, Varying, lgamma, log, where, xlogy
-from ppc.runtime.values import item
+from ppc.runtime.ops import INT_LIMIT, Kind, Num, Varying, lgamma, log, where, xlogy
+from ppc.runtime.rare import Rare, Search
+from ppc.runtime.values import describe, item
 
 _SCANNED_WEIGHTS = 16  # more than this are searched by halving
+COUNT_LIMIT = INT_LIMIT // 2  # on a mean, so that any draw around it is exact
 
-_poisson_quantile, _binomial_quantile = Special("pdtrik", "pdtrik"), Special("bdtrik", "bdtrik")
+
+def _require_drawable(size: Num) -> None:
+    def complaint(size: Num) -> Error:
+        return Error(f"cannot draw a count near {describe(size)}; the limit is {COUNT_LIMIT:.1e}")
+
+    ops.require(abs(size) < COUNT_LIMIT, complaint, size)
+
+
+def drawn_count(number: Num) -> Num:
+    _require_drawable(number)
+    return ops.to_int(number)
+
+
+def poisson_draw(noise: Noise, rate: Num) -> Num:
+    _require_drawable(rate)
+    return noise.poisson(rate)
+
+
+def binomial_draw(noise: Noise, trials: Num, chance: Num) -> Num:
+    _require_drawable(trials)
+    return ops.clamp(noise.binomial(trials, chance), 0, whole(trials))
+
+
+def _count_tails(name: str, below: Callable[..., Num], above: Callable[..., Num]) -> Tails:
+    """Their inverses are searches, which are exact."""
+
+    def inverse(side: str, is_reached: Callable[..., Num]) -> Callable[..., Num]:
+        search = Search(f"{name}-from-{side}", lambda level, *_: level > 0, is_reached, COUNT)
+        return lambda level, *params: search(0.0, level, *params)
+
+    return Tails(
+        below,
+        above,
+        inverse("below", lambda x, level, *params: below(x, *params) >= level),
+        inverse("above", lambda x, level, *params: above(x, *params) < level),
+    )
 
 
 def _coin_log_density(heads: Num, chance: Num) -> Num:
@@ -36,14 +77,24 @@ def _bernoulli_log_density(x: Value, chance: Num) -> Num:
     return where((x >= 0) & (x <= 1), _coin_log_density(x > 0, chance), -math.inf)
 
 
+large_poisson = Rare("ppc/large-poisson", lambda x, rate: x > LARGE, special.log_poisson)
+
+
+def _poisson_log_density(x: Num, rate: Num) -> Num:
+    return where(rate < math.inf, large_poisson(xlogy(x, rate) - rate - lgamma(x + 1), x, rate), -math.inf)
+
+
+large_binomial = Rare(
+    "ppc/large-binomial",
+    lambda x, trials, chance: trials > LARGE,
+    lambda x, trials, chance: special.log_binomial(x, trials - x, chance, 1 - chance),
+)
+
+
 def _binomial_log_density(x: Num, trials: Num, chance: Num) -> Num:
     ways = lgamma(trials + 1) - lgamma(x + 1) - lgamma(abs(trials - x) + 1)
     failures = where(x < trials, (trials - x) * ops.log1p(-chance), 0.0)
-    return where(x <= trials, ways + xlogy(x, chance) + failures, -math.inf)
-
-
-def _binomial_above(x: Num, trials: Num, chance: Num) -> Num:
-    return where(x < trials, beta_below(x + 1, trials - x, chance), 0.0)
+    return where(x <= trials, large_binomial(ways + xlogy(x, chance) + failures, x, trials, chance), -math.inf)
 
 
 def index_draw(noise: Noise, weights: list[Num]) -> Num:
@@ -69,14 +120,43 @@ def _categorical_log_density(x: Value, table: tuple[list[Value], list[Num]]) -> 
     return log(sum(matching) / sum(weights))
 
 
+def require_drawable_range(low: Num, high: Num) -> None:
+    _require_drawable(low)
+    _require_drawable(high - 1)
+
+
 def _uniform_draw(noise: Noise, low: Num, high: Num) -> Num:
+    require_drawable_range(low, high)
     offset = ops.to_int(noise.uniform() * (high - low))
-    return fitting(whole(low) + ops.clamp(offset, 0, whole(high - low - 1)))
+    return whole(low) + ops.clamp(offset, 0, whole(high - low - 1))
+
+
+def _failures_saddle_point(x: Num, successes: Num, chance: Num) -> Num:
+    """The last trial is a success."""
+    return special.log_binomial(successes, x, chance, 1 - chance) + log(successes) - log(successes + x)
+
+
+large_negative_binomial = Rare(
+    "ppc/large-negative-binomial",
+    lambda x, successes, chance: (x > LARGE) | (successes > LARGE),
+    _failures_saddle_point,
+)
 
 
 def _failures_log_density(x: Num, successes: Num, chance: Num) -> Num:
-    ways = 0.0 if successes == 1 else lgamma(x + successes) - lgamma(successes) - lgamma(x + 1)
-    return ways + successes * log(chance) + where(x > 0, x * ops.log1p(-chance), 0.0)
+    of_failures = where(x > 0, x * ops.log1p(-chance), 0.0)
+    if successes == 1:
+        return log(chance) + of_failures
+    ways = lgamma(x + successes) - lgamma(successes) - lgamma(x + 1)
+    return large_negative_binomial(ways + successes * log(chance) + of_failures, x, successes, chance)
+
+
+def _failures_draw(noise: Noise, successes: Num, chance: Num) -> Num:
+    return poisson_draw(noise, ops.exp(log_gamma_draw(noise, successes)) * ((1 - chance) / chance))
+
+
+def _geometric_log_above(x: Num, chance: Num) -> Num:
+    return (x + 1) * ops.log1p(-chance)
 
 
 def _failures_moments(successes: Num, chance: Num) -> list[tuple[Num, Num]]:
@@ -100,37 +180,55 @@ bernoulli = Family(
 binomial = Family(
     "binomial", [Parameter("n", "number of trials", COUNT), _CHANCE], Kind.INT, COUNT,
     _binomial_log_density,
-    lambda noise, trials, chance: ops.clamp(noise.binomial(trials, chance), 0, whole(trials)),
-    Tails(
-        lambda x, trials, chance: where(x < trials, beta_below(trials - x, x + 1, 1 - chance), 1.0),
-        _binomial_above,
-        lambda u, trials, chance: ops.ceil(_binomial_quantile(u, trials, chance)),
-        lambda u, trials, chance: trials - ops.ceil(_binomial_quantile(u, trials, 1 - chance)),
+    binomial_draw,
+    _count_tails(
+        "binomial",
+        lambda x, trials, chance: where(x < trials, special.beta_above(x + 1, trials - x, chance), 1.0),
+        lambda x, trials, chance: where(x < trials, special.beta_below(x + 1, trials - x, chance), 0.0),
+    ),
+    far_tails=FarTails(
+        lambda x, n, p: where(x < n, special.far_beta_below(n - x, x + 1, 1 - p, p), 0.0),
+        lambda x, n, p: where(x < n, special.far_beta_below(x + 1, n - x, p, 1 - p), -math.inf),
     ),
     outcomes=lambda trials, chance: range(int(trials) + 1),
 )  # fmt: skip
 poisson = Family(
     "poisson", [Parameter("lambda", "rate", NON_NEGATIVE)], Kind.INT, COUNT,
-    lambda x, rate: where(rate < math.inf, xlogy(x, rate) - rate - lgamma(x + 1), -math.inf),
-    lambda noise, rate: noise.poisson(rate),
-    Tails(
-        lambda x, rate: gamma_above(x + 1, rate),
-        lambda x, rate: gamma_below(x + 1, rate),
-        lambda u, rate: ops.ceil(_poisson_quantile(u, rate)),
-        lambda u, rate: ops.ceil(_poisson_quantile(1 - u, rate)),
+    _poisson_log_density,
+    poisson_draw,
+    _count_tails(
+        "poisson", lambda x, rate: special.gamma_above(x + 1, rate), lambda x, rate: special.gamma_below(x + 1, rate)
+    ),
+    far_tails=FarTails(
+        lambda x, rate: special.far_gamma_above(x + 1, rate), lambda x, rate: special.far_gamma_below(x + 1, rate)
     ),
     moments=lambda rate: [(rate, rate)],
 )  # fmt: skip
 geometric = Family(  # failures before the first success
     "geometric", [_SOME_CHANCE], Kind.INT, COUNT,
     lambda x, chance: _failures_log_density(x, 1, chance),
-    lambda noise, chance: whole(abs(ops.div(log(1 - noise.uniform()), ops.log1p(-chance)))),
+    lambda noise, chance: drawn_count(abs(ops.div(log(1 - noise.uniform()), ops.log1p(-chance)))),
+    _count_tails(
+        "geometric",
+        lambda x, chance: -ops.expm1(_geometric_log_above(x, chance)),
+        lambda x, chance: ops.exp(_geometric_log_above(x, chance)),
+    ),
+    far_tails=FarTails(lambda x, chance: log(-ops.expm1(_geometric_log_above(x, chance))), _geometric_log_above),
     moments=lambda chance: _failures_moments(1, chance),
 )  # fmt: skip
 negative_binomial = with_point(Family(  # failures before so many successes
     "negative-binomial", [Parameter("r", "number of successes", SHAPE_OR_ZERO), _SOME_CHANCE], Kind.INT, COUNT,
     _failures_log_density,
-    lambda noise, successes, chance: noise.poisson(ops.exp(log_gamma_draw(noise, successes)) * ((1 - chance) / chance)),
+    _failures_draw,
+    _count_tails(
+        "negative-binomial",
+        lambda x, successes, chance: special.beta_below(successes, x + 1, chance),
+        lambda x, successes, chance: special.beta_above(successes, x + 1, chance),
+    ),
+    far_tails=FarTails(
+        lambda x, successes, chance: special.far_beta_below(successes, x + 1, chance, 1 - chance),
+        lambda x, successes, chance: special.far_beta_below(x + 1, successes, 1 - chance, chance),
+    ),
     moments=_failures_moments,
 ), lambda successes, _: (ops.eq(successes, 0), 0))  # fmt: skip
 uniform_discrete = Family(
@@ -138,6 +236,12 @@ uniform_discrete = Family(
     Kind.INT, INTEGER,
     lambda x, low, high: where((x >= low) & (x < high), -log(high - low), -math.inf),
     _uniform_draw,
+    Tails(
+        lambda x, low, high: ops.clamp((x + 1 - low) / (high - low), 0.0, 1.0),
+        lambda x, low, high: ops.clamp((high - 1 - x) / (high - low), 0.0, 1.0),
+        lambda u, low, high: low - 1 + ops.ceil(u * (high - low)),
+        lambda u, low, high: high - ops.ceil(u * (high - low)),
+    ),
     check=ordered("uniform-discrete"),
     outcomes=lambda low, high: range(int(low), int(high)),
 )  # fmt: skip

@@ -27,7 +27,8 @@ class Noise(Protocol):
     def log_gamma(self, shape: Num) -> Num:
         """The log of a gamma draw of rate 1, which stays finite for tiny shapes."""
 
-    def poisson(self, rate: Num) -> Num: ...
+    def poisson(self, rate: Num) -> Num:
+        """Families ask through `poisson_draw` and `binomial_draw`, which keep to the limit on counts."""
 
     def binomial(self, trials: Num, chance: Num) -> Num: ...
 
@@ -45,6 +46,13 @@ class Tails(NamedTuple):
     above: Callable[..., Num]
     from_below: Callable[..., Num]
     from_above: Callable[..., Num]
+
+
+class FarTails(NamedTuple):
+    """The logs of P(X <= x) and P(X > x). Each need be right only where the plain one is close to underflow."""
+
+    below: Callable[..., Num]
+    above: Callable[..., Num]
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +73,8 @@ class Family:
     limits: Callable[..., tuple[Num, Num]] | None = None  # if the parameters narrow the support
     bulk: Callable[..., tuple[Num, Num]] | None = None  # a centre and a spread, if the moments would not do
     has_heavy_tails: bool = False
-    far_tails: Tails | None = None  # with log probabilities, for where those of `tails` underflow
+    far_tails: FarTails | None = None
+    simpler: Callable[..., "Dist | None"] | None = None  # the same distribution in other terms, to be used instead
     point: Callable[..., tuple[Num, Num]] | None = None  # whether a shape of zero leaves only one value, and which
 
     def __call__(self, *args: Value) -> "Dist":
@@ -78,6 +87,8 @@ class Family:
             holds = parameter.domain.contains(value)
             if holds is not True:
                 ops.require(holds, partial(self.complaint, position), args[position])
+        if self.simpler and (simpler := self.simpler(*dist.params)):
+            return simpler
         if self.check:
             self.check(*dist.params)
         if self.point and any(type(each) in (int, float) and each == 0 for each in dist.params):
@@ -133,6 +144,11 @@ class Dist(Composite):
         return inner.kind if isinstance(inner, Dist) else self.family.kind
 
     @property
+    def point(self) -> tuple[Num, Num]:
+        """Whether a shape of zero leaves only one value, and which."""
+        return self.family.point(*self.params) if self.family.point else (False, 0.0)
+
+    @property
     def limits(self) -> tuple[Num, Num]:
         if self.family.limits:
             return self.family.limits(*self.params)
@@ -147,9 +163,6 @@ class Dist(Composite):
         assert self.family.moments
         mean, variance = self.family.moments(*self.params)[0]
         return mean, ops.sqrt(variance)
-
-    def field(self, key: str) -> Value:
-        return next((arg for each, arg in zip(self.family.parameters, self.args, strict=True) if each.key == key), None)
 
     def shape(self) -> object:
         return self.family
@@ -188,6 +201,10 @@ def with_point(family: Family, point: Callable[..., tuple[Num, Num]]) -> Family:
 
         return function
 
+    def draw(noise: Noise, *params: Num) -> Num:
+        is_point, at = point(*params)
+        return ops.where(is_point, at, family.draw(noise, *params))
+
     limits = (
         lambda x, at: ops.where(x >= at, 1.0, 0.0),
         lambda x, at: ops.where(x < at, 1.0, 0.0),
@@ -196,6 +213,7 @@ def with_point(family: Family, point: Callable[..., tuple[Num, Num]]) -> Family:
     return replace(
         family,
         point=point,
+        draw=draw,
         log_density=or_limit(family.log_density, lambda x, at: ops.where(ops.eq(x, at), 0.0, -math.inf)),
         tails=family.tails and Tails(*map(or_limit, family.tails, limits)),
     )

@@ -6,7 +6,7 @@ from itertools import product
 from typing import NamedTuple
 
 from ppc.grammar.values import Value, vector
-from ppc.runtime.distributions.discrete import discrete
+from ppc.runtime.distributions.discrete import COUNT_LIMIT, discrete
 from ppc.runtime.distributions.family import Dist
 from ppc.runtime.ops import Num, Varying
 from ppc.runtime.values import item
@@ -41,4 +41,5 @@ def as_finite(dist: Dist, extent: Extent = lambda _: None) -> Finite | None:
     if not (ranges := [each for each in found if isinstance(each, range)]):
         return Finite(dist, found[0]) if found[0] else None
     low, high = min(each.start for each in ranges), max(each.stop for each in ranges)
-    return Finite(dist, range(low, high)) if 0 < high - low <= MAX_OUTCOMES else None
+    is_drawable = max(-low, high - 1) < COUNT_LIMIT
+    return Finite(dist, range(low, high)) if is_drawable and 0 < high - low <= MAX_OUTCOMES else None

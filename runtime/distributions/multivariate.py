@@ -8,15 +8,19 @@ from operator import and_
 from ppc.grammar.errors import Error
 from ppc.grammar.values import Seq, Value, vector
 from ppc.runtime import linear, ops
-from ppc.runtime.coercion import decided, floating, is_number, listed, real, whole
-from ppc.runtime.distributions.continuous import TINY, log_gamma_draw, normal, t_stretch
+from ppc.runtime.coercion import decided, floating, is_number, listed, real
+from ppc.runtime.distributions.continuous import TINY, chi_squared, log_gamma_draw, normal, t_stretch
+from ppc.runtime.distributions.discrete import binomial_draw, drawn_count
 from ppc.runtime.distributions.family import Dist, Family, Noise, Parameter
+from ppc.runtime.distributions.special import HALF_LOG_TAU, LARGE, log_poisson, log_poisson_peak, log_rising
 from ppc.runtime.domains import COUNT, COVARIANCE, DEFINITE_COVARIANCE, REALS, SHAPE, WEIGHTS, Covariance
 from ppc.runtime.linear import Matrix, Vector
 from ppc.runtime.ops import Kind, Num, lgamma, log, where, xlogy
+from ppc.runtime.rare import Rare
 from ppc.runtime.values import Window
 
-_SIMPLEX_TOLERANCE = 1e-6
+# Shares may have been rounded to two decimals each, as long as their sum is still close to 1.
+_ROUNDING_OF_SHARE, _MOST_ROUNDING = 0.005, 0.05
 
 
 def entries(value: Value, size: int) -> list[Num]:
@@ -76,9 +80,7 @@ def _mvn_draw(noise: Noise, mean: Vector, covariance: Covariance, scale: Num = 1
 
 def _t_log_density(value: Value, nu: Num, mean: Vector, scale: Covariance) -> Num:
     half = 0.5 * len(mean)
-    constant = (
-        lgamma(0.5 * nu + half) - lgamma(0.5 * nu) - half * log(math.pi * nu) - linear.half_log_determinant(scale.lower)
-    )
+    constant = log_rising(0.5 * nu, half) - half * log(math.pi * nu) - linear.half_log_determinant(scale.lower)
     return constant - (0.5 * nu + half) * ops.log1p(_squared_distance(value, mean, scale) / nu)
 
 
@@ -86,14 +88,38 @@ def _t_draw(noise: Noise, nu: Num, mean: Vector, scale: Covariance) -> Seq:
     return _mvn_draw(noise, mean, scale, t_stretch(noise, nu))
 
 
+def _dirichlet_saddle_point(x: Num, shape: Num, total: Num) -> Num:
+    at_zero = where(ops.eq(shape, 1), log(total), where(shape < 1, math.inf, -math.inf))
+    return where(x > 0, log_poisson(shape, total, x) + log(shape) - log(x), at_zero)
+
+
+# With a large total, each entry is a Poisson count, given the sum of all. The terms that would cancel are left out.
+large_share = Rare("ppc/large-share", lambda x, shape, total: total > LARGE, _dirichlet_saddle_point)
+large_count = Rare(
+    "ppc/large-count",
+    lambda count, share, total: total > LARGE,
+    lambda count, share, total: log_poisson(count, total, share),
+)
+large_total = Rare("ppc/large-total", lambda total: total > LARGE, lambda total: -log_poisson_peak(total))
+
+
 def _dirichlet_log_density(value: Value, shapes: Vector) -> Num:
-    xs = entries(value, len(shapes))
-    inside = reduce(and_, [x >= 0 for x in xs], abs(sum(xs) - 1) < _SIMPLEX_TOLERANCE)
-    parts = [  # a share of no concentration is 0, or as near as a draw gets
-        where(ops.eq(shape, 0), where(x <= TINY, 0.0, -math.inf), xlogy(shape - 1, x) - lgamma(shape))
-        for shape, x in zip(shapes, xs, strict=True)
-    ]
-    return where(inside, lgamma(sum(shapes)) + sum(parts), -math.inf)
+    """Rounded shares count as the point of the simplex that has their proportions."""
+    shares = entries(value, len(shapes))
+    size, total = sum(shares), sum(shapes)
+    slack = min(_ROUNDING_OF_SHARE * len(shapes), _MOST_ROUNDING) + 1e-12
+    inside = reduce(and_, [share >= 0 for share in shares], abs(size - 1) <= slack)
+    density = large_total(lgamma(total + 1), total) - log(total)
+    for share, shape in zip(shares, shapes, strict=True):
+        x = ops.div(share, size)
+        part = large_share(xlogy(shape - 1, x) - lgamma(shape), x, shape, total)
+        density += where(ops.eq(shape, 0), where(ops.eq(share, 0), 0.0, -math.inf), part)
+    return where(inside, density, -math.inf)
+
+
+def share_of(shape: Num, size: Num, total: Num) -> Num:
+    """An entry of a Dirichlet draw. It is 0 only if its shape is."""
+    return where(ops.eq(shape, 0), 0.0, ops.maximum(size / total, TINY))
 
 
 def _dirichlet_draw(noise: Noise, shapes: Vector) -> Seq:
@@ -101,7 +127,7 @@ def _dirichlet_draw(noise: Noise, shapes: Vector) -> Seq:
     top = reduce(ops.maximum, logs)
     sizes = [ops.exp(each - top) for each in logs]
     total = sum(sizes)
-    return vector(ops.maximum(size / total, TINY) for size in sizes)
+    return vector(share_of(shape, size, total) for shape, size in zip(shapes, sizes, strict=True))
 
 
 def _dirichlet_moments(shapes: Vector) -> list[tuple[Num, Num]]:
@@ -112,17 +138,20 @@ def _dirichlet_moments(shapes: Vector) -> list[tuple[Num, Num]]:
 def _multinomial_log_density(value: Value, trials: Num, weights: Vector) -> Num:
     counts, total = entries(value, len(weights)), sum(weights)
     inside = reduce(and_, map(COUNT.contains, counts), ops.eq(sum(counts), trials))
-    parts = [
-        xlogy(count, weight / total) - lgamma(abs(count) + 1) for count, weight in zip(counts, weights, strict=True)
-    ]
-    return where(inside, lgamma(trials + 1) + sum(parts), -math.inf)
+    density = large_total(lgamma(trials + 1), trials)
+    for count, weight in zip(counts, weights, strict=True):
+        share = weight / total
+        density += large_count(xlogy(count, share) - lgamma(abs(count) + 1), count, share, trials)
+    return where(inside, density, -math.inf)
 
 
 def _multinomial_draw(noise: Noise, trials: Num, weights: Vector) -> Seq:
-    counts, left = [], whole(trials)
+    counts, left = [], drawn_count(trials)
     for at, weight in enumerate(weights[:-1]):
-        chance = where(weight > 0, ops.minimum(ops.div(weight, sum(weights[at:])), 1.0), 0.0)
-        counts.append(ops.clamp(noise.binomial(real(left), chance), 0, left))
+        rest = sum(weights[at + 1 :])
+        lesser = ops.minimum(weight, rest)  # a chance near 1 would lose its digits
+        drawn = binomial_draw(noise, real(left), where(lesser > 0, ops.div(lesser, weight + rest), 0.0))
+        counts.append(where(weight > rest, left - drawn, drawn))
         left = left - counts[-1]
     return vector([*counts, left])
 
@@ -139,16 +168,13 @@ def _wishart_log_density(value: Value, nu: Num, scale: Covariance) -> Num:
     if listed(value).size != size:
         raise Error(f"this distribution is over {size} by {size} matrices, but the value is not one")
     x = Covariance([entries(row, size) for row in listed(value)])
-    columns = [linear.forward(scale.lower, column) for column in linear.transpose(_padded(x.lower))]
-    trace = sum([linear.dot(column, column) for column in columns])
-    constant = nu * (
-        0.5 * size * math.log(2) + linear.half_log_determinant(scale.lower)
-    ) + linear.log_multivariate_gamma(size, 0.5 * nu)
-    return where(
-        DEFINITE_COVARIANCE.contains(x),
-        (nu - size - 1) * linear.half_log_determinant(x.lower) - 0.5 * trace - constant,
-        -math.inf,
-    )
+    columns = [linear.forward(scale.lower, column) for column in linear.transpose(padded(x.lower))]
+    density = -(size + 1) * linear.half_log_determinant(scale.lower)
+    for at, column in enumerate(columns):  # of Bartlett's decomposition, whose entries are independent
+        diagonal, below = column[at], column[at + 1 :]
+        density += chi_squared.log_density(diagonal * diagonal, nu - at)
+        density -= 0.5 * linear.dot(below, below) + linear.times(len(below), HALF_LOG_TAU + log(diagonal))
+    return where(COVARIANCE.contains(x), density, -math.inf)
 
 
 def _wishart_draw(noise: Noise, nu: Num, scale: Covariance) -> Seq:
@@ -157,7 +183,7 @@ def _wishart_draw(noise: Noise, nu: Num, scale: Covariance) -> Seq:
         [*(noise.normal() for _ in range(at)), math.sqrt(2) * ops.exp(0.5 * noise.log_gamma(0.5 * (nu - at)))]
         for at in range(len(scale.rows))
     ]
-    root = linear.product(_padded(scale.lower), _padded(steps))
+    root = linear.product(padded(scale.lower), padded(steps))
     return vector(vector(floating(linear.dot(row, other)) for other in root) for row in root)
 
 
@@ -166,7 +192,7 @@ def _wishart_moments(nu: Num, scale: Covariance) -> list[tuple[Num, Num]]:
     return [(nu * v, nu * (v * v + row[i] * rows[j][j])) for i, row in enumerate(rows) for j, v in enumerate(row)]
 
 
-def _padded(lower: Matrix) -> Matrix:
+def padded(lower: Matrix) -> Matrix:
     return [[*row, *[0.0] * (len(lower) - len(row))] for row in lower]
 
 
@@ -177,7 +203,7 @@ mvn = Family(
     _mvn_log_density, _mvn_draw, check=_same_size("mvn"),
 )  # fmt: skip
 multivariate_t = Family(
-    "multivariate-t", [_NU, _MEAN, Parameter("sigma", "scale", COVARIANCE)], Kind.ANY, None,
+    "multivariate-t", [_NU, _MEAN._replace(key="mu"), Parameter("sigma", "scale", COVARIANCE)], Kind.ANY, None,
     _t_log_density, _t_draw, check=_same_size("multivariate-t"),
 )  # fmt: skip
 dirichlet = Family(

@@ -32,7 +32,7 @@ def urn_log_density(under_base: Num, seen: Num, total: Num, alpha: Num) -> Num:
 
 
 _COUNTS, _ALPHA = Parameter("counts", "counts", COUNTED_VALUES), Parameter("alpha", "concentration", SHAPE)
-_BASE = Parameter("base", "base", Structure("a distribution as its {}", distribution, lambda dist: True))
+_BASE = Parameter("H", "base", Structure("a distribution as its {}", distribution, lambda dist: True))
 
 categorical_crp = Family(
     "categorical-crp", [_COUNTS, _ALPHA], Kind.ANY, None,

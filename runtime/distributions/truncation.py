@@ -1,65 +1,153 @@
-"""A distribution cut down to an interval, both ends included."""
+"""A distribution cut down to an interval, both ends included.
+
+One of finitely many values only loses some weights. For any other, the mass inside is a difference of `Tails`, and a
+draw inverts them. Where those underflow, the same is done with the logs in `FarTails`, and a search inverts them.
+"""
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from ppc.grammar.errors import Error
-from ppc.grammar.values import Value
+from ppc.grammar.values import Value, vector
 from ppc.runtime import ops
-from ppc.runtime.coercion import is_number, real, whole
-from ppc.runtime.distributions.family import Dist, Family, Noise, Parameter, distribution
+from ppc.runtime.coercion import is_number, real
+from ppc.runtime.distributions.discrete import categorical, discrete, drawn_count
+from ppc.runtime.distributions.family import Dist, Family, FarTails, Noise, Parameter, Tails, distribution
 from ppc.runtime.domains import REAL, Structure
-from ppc.runtime.ops import Kind, Num, where
+from ppc.runtime.once import once
+from ppc.runtime.ops import Kind, Num, Varying, log, where
+from ppc.runtime.rare import Rare, Search
 
-_SMALLEST_MASS = 1e-300
-
-
-def _tails(dist: Dist, x: Num) -> tuple[Num, Num]:
-    tails, support = dist.family.tails, dist.family.support
-    assert tails and support
-    inside = ops.clamp(ops.floor(x) if support.is_integer else x, support.low, support.high)
-    below, above = tails.below(inside, *dist.params), tails.above(inside, *dist.params)
-    before, after = x < support.low, x >= support.high
-    return where(before, 0.0, where(after, 1.0, below)), where(before, 1.0, where(after, 0.0, above))
+_FAR = 1e-280  # in a smaller tail, the least level that a draw may ask for would underflow
+_FAR_FOR_QUANTILES = 1e-80  # SciPy's quantiles of t and beta fail sooner
 
 
-def _slice(dist: Dist, low: Num, high: Num) -> tuple[Num, Num, Num]:
-    """Whether the interval is in the upper half, the mass of the nearer tail beyond it, and its own mass."""
-    below_low, above_low = _tails(dist, ops.ceil(low) - 1 if dist.family.kind is Kind.INT else low)
-    below_high, above_high = _tails(dist, high)
-    is_upper = below_low > 0.5
-    return (
-        is_upper,
-        where(is_upper, above_high, below_low),
-        where(is_upper, above_low - above_high, below_high - below_low),
+class _Slice(NamedTuple):
+    """An interval, without its lower end, as a part of the nearer tail."""
+
+    is_upper: Num
+    inner: Num  # the end that is nearer to the median
+    outer: Num
+    tail: Num  # the mass of the interval, and of all beyond it
+    beyond: Num
+
+
+def _both_tails(
+    family: Family, tails: Tails | FarTails, x: Num, params: Sequence[Num], nothing: float, everything: float
+) -> tuple[Num, Num]:
+    """The tails on each side of any number. A family knows them only inside its support."""
+    support = family.support
+    assert support
+    inside = ops.clamp(x, support.low, support.high)
+    before = x < support.low if support.is_integer else x <= support.low
+    after = x >= support.high
+    below = where(before, nothing, where(after, everything, tails.below(inside, *params)))
+    above = where(before, everything, where(after, nothing, tails.above(inside, *params)))
+    return below, above
+
+
+def _slice(dist: Dist, low: Num, high: Num) -> _Slice:
+    family = dist.family
+    assert family.tails
+    start, end = (ops.ceil(low) - 1, ops.floor(high)) if family.kind is Kind.INT else (low, high)
+    below_start, above_start = _both_tails(family, family.tails, start, dist.params, 0.0, 1.0)
+    below_end, above_end = _both_tails(family, family.tails, end, dist.params, 0.0, 1.0)
+    is_upper = below_start > 0.5
+    ends = where(is_upper, start, end), where(is_upper, end, start)
+    return _Slice(is_upper, *ends, where(is_upper, above_start, below_end), where(is_upper, above_end, below_start))
+
+
+class _FarOperations(NamedTuple):
+    """Each applies where its first argument, the plain tail, is too small. A side is 1 above, and -1 below."""
+
+    log_mass: Rare
+    log_level: Rare  # the log of the tail beyond a draw
+    quantile: Search
+
+
+@once
+def _far_operations(family: Family) -> _FarOperations:
+    far_tails, support = family.far_tails, family.support
+    assert far_tails and support
+
+    def is_far(tail: Num, *_: Num) -> Num:
+        return tail < _FAR
+
+    def is_far_to_draw(tail: Num, *_: Num) -> Num:
+        return tail < (_FAR if support.is_integer else _FAR_FOR_QUANTILES)
+
+    def log_tail(side: Num, x: Num, params: Sequence[Num]) -> Num:
+        below, above = _both_tails(family, far_tails, x, params, -math.inf, 0.0)
+        return where(side > 0, above, below)
+
+    def log_tail_and_share(side: Num, inner: Num, outer: Num, params: Sequence[Num]) -> tuple[Num, Num]:
+        whole = log_tail(side, inner, params)
+        return whole, -ops.expm1(log_tail(side, outer, params) - whole)
+
+    def log_mass(_: Num, side: Num, inner: Num, outer: Num, *params: Num) -> Num:
+        whole, share = log_tail_and_share(side, inner, outer, params)
+        return where((side * inner < side * outer) & (share > 0), whole + log(share), -math.inf)
+
+    def log_level(_: Num, side: Num, inner: Num, outer: Num, uniform: Num, *params: Num) -> Num:
+        whole, share = log_tail_and_share(side, inner, outer, params)
+        return whole + ops.log1p(-share * uniform)
+
+    def is_reached(x: Num, _: Num, side: Num, inner: Num, level: Num, *params: Num) -> Num:
+        is_beyond = (side * x > side * inner) & (log_tail(side, x, params) < level)
+        return where(side > 0, is_beyond, ops.invert(is_beyond))
+
+    return _FarOperations(
+        Rare(f"far-mass-{family.name}", is_far, log_mass),
+        Rare(f"far-level-{family.name}", is_far_to_draw, log_level),
+        Search(f"far-quantile-{family.name}", is_far_to_draw, is_reached, support),
     )
 
 
-def _far_slice(dist: Dist, is_upper: Num, low: Num, high: Num) -> tuple[Num, Num]:
-    """The log mass of the tail that begins with the interval, and the interval's share of that."""
-    far = dist.family.far_tails
-    assert far
-    tail = where(is_upper, far.above(low, *dist.params), far.below(high, *dist.params))
-    beyond = where(is_upper, far.above(high, *dist.params), far.below(low, *dist.params))
-    return tail, 1 - ops.exp(ops.minimum(beyond - tail, 0.0))
-
-
 def _log_mass(dist: Dist, low: Num, high: Num) -> Num:
-    is_upper, _, mass = _slice(dist, low, high)
-    far: Num = -math.inf
-    if dist.family.far_tails:
-        tail, share = _far_slice(dist, is_upper, low, high)
-        far = where(share > 0, tail + ops.log(ops.maximum(share, _SMALLEST_MASS)), far)
-    return where(mass > _SMALLEST_MASS, ops.log(ops.maximum(mass, _SMALLEST_MASS)), far)
+    family, params = dist.family, dist.params
+    is_upper, inner, outer, tail, beyond = _slice(dist, low, high)
+    log_mass = log(ops.maximum(tail - beyond, 0.0))
+    if family.far_tails:
+        side = where(is_upper, 1.0, -1.0)
+        log_mass = _far_operations(family).log_mass(log_mass, tail, side, inner, outer, *params)
+    is_point, point = dist.point
+    return where(is_point, where((low <= point) & (point <= high), 0.0, -math.inf), log_mass)
 
 
-def _check(dist: Dist, low: Num, high: Num) -> None:
+def _require_mass(has_mass: Num, low: Num, high: Num) -> None:
     def complaint(low: Num, high: Num) -> Error:
         return Error(f"truncated needs bounds with some probability between them, but got {low} and {high}")
 
+    ops.require(has_mass, complaint, low, high)
+
+
+def _check(dist: Dist, low: Num, high: Num) -> None:
     # This draws any delayed parameter, as the mass would. A trace can then share that with the density.
     dist = dist.with_parts([ops.maximum(each, -math.inf) for each in dist.params])
-    ops.require(_log_mass(dist, low, high) > -math.inf, complaint, low, high)
+    _require_mass(_log_mass(dist, low, high) > -math.inf, low, high)
+
+
+def _simpler(dist: Dist, low: Num, high: Num) -> Dist | None:
+    if dist.family is truncated:
+        inner, inner_low, inner_high = dist.params
+        return truncated(inner, ops.maximum(low, inner_low), ops.minimum(high, inner_high))
+    if dist.family.tails:
+        return None
+    if dist.family.options:
+        values, weights = dist.family.options(*dist.params)
+    else:
+        assert dist.family.outcomes
+        values = list(dist.family.outcomes(*dist.params))
+        weights = dist.params[0] if dist.family is discrete else [ops.exp(dist.log_density(each)) for each in values]
+    are_inside = [(x >= low) & (x <= high) for x in map(real, values)]
+    if all(each is True for each in are_inside):
+        return dist
+    kept = [where(is_inside, weight, 0.0) for is_inside, weight in zip(are_inside, weights, strict=True)]
+    _require_mass(sum(kept) > 0, low, high)
+    if dist.family.options:
+        return Dist(categorical, [vector(map(vector, zip(values, kept, strict=True)))])
+    return Dist(discrete, [vector(kept)])
 
 
 def _log_density(value: Value, dist: Dist, low: Num, high: Num) -> Num:
@@ -70,36 +158,46 @@ def _log_density(value: Value, dist: Dist, low: Num, high: Num) -> Num:
 
 
 def _draw(noise: Noise, dist: Dist, low: Num, high: Num) -> Num:
-    tails = dist.family.tails
-    assert tails
-    is_upper, beyond, mass = _slice(dist, low, high)
+    family, params = dist.family, dist.params
+    assert family.tails
+    is_upper, inner, outer, tail, beyond = _slice(dist, low, high)
     uniform = noise.uniform()
-    level = beyond + mass * (1 - uniform)
-    x = where(is_upper, tails.from_above(level, *dist.params), tails.from_below(level, *dist.params))
-    if far := dist.family.far_tails:
-        tail, share = _far_slice(dist, is_upper, low, high)
-        level = tail + ops.log1p(-share * uniform)
-        distant = where(is_upper, far.from_above(level, *dist.params), far.from_below(level, *dist.params))
-        x = where(mass > _SMALLEST_MASS, x, distant)
-    if dist.family.kind is Kind.INT:
-        return whole(ops.clamp(x, ops.ceil(low), ops.floor(high)))
-    return ops.clamp(x, ops.to_float(low), ops.to_float(high))
+    level = beyond + (tail - beyond) * (1 - uniform)
+    x = where(is_upper, family.tails.from_above(level, *params), family.tails.from_below(level, *params))
+    if family.far_tails:
+        far, side = _far_operations(family), where(is_upper, 1.0, -1.0)
+        log_level = far.log_level(0.0, tail, side, inner, outer, uniform, *params)
+        x = far.quantile(x, tail, side, inner, log_level, *params)
+    is_point, point = dist.point
+    if family.kind is Kind.INT:
+        return drawn_count(ops.clamp(where(is_point, point, x), ops.ceil(low), ops.floor(high)))
+    return ops.clamp(where(is_point, point, x), ops.to_float(low), ops.to_float(high))
 
 
 def _outcomes(dist: Dist, low: float, high: float) -> Sequence[int]:
-    return range(math.ceil(max(low, 0)), math.floor(high) + 1) if dist.family.kind is Kind.INT else ()
+    if dist.family.kind is not Kind.INT:
+        return ()
+    if dist.family.outcomes and not any(isinstance(each, Varying) for each in dist.params):
+        whole = dist.family.outcomes(*dist.params)
+        low, high = max(low, whole[0]), min(high, whole[-1])
+    return range(math.ceil(max(low, dist.limits[0])), math.floor(high) + 1)
 
 
 def _limits(dist: Dist, low: Num, high: Num) -> tuple[Num, Num]:
     return ops.maximum(low, dist.limits[0]), ops.minimum(high, dist.limits[1])
 
 
-_CUTTABLE = Structure("a continuous, poisson or binomial {}", distribution, lambda dist: dist.family.tails is not None)
+def _is_of_numbers(dist: Dist) -> bool:
+    family = dist.family
+    if family.options:
+        return all(map(is_number, family.options(*dist.params)[0]))
+    return family is truncated or (family.kind in (Kind.INT, Kind.FLOAT) and bool(family.tails or family.outcomes))
+
 
 truncated = Family(
     "truncated",
     [
-        Parameter("dist", "distribution", _CUTTABLE),
+        Parameter("dist", "distribution", Structure("a built-in {} of numbers", distribution, _is_of_numbers)),
         Parameter("min", "lower bound", REAL),
         Parameter("max", "upper bound", REAL),
     ],
@@ -108,6 +206,7 @@ truncated = Family(
     _log_density,
     _draw,
     check=_check,
+    simpler=_simpler,
     outcomes=_outcomes,
     limits=_limits,
     bulk=lambda dist, low, high: dist.bulk,

@@ -14,38 +14,19 @@ from ppc.runtime import ops
 from ppc.runtime.coercion import floating, is_number
 from ppc.runtime.delayed.reporting import Marginal
 from ppc.runtime.distributions import Dist, Family
-from ppc.runtime.distributions.continuous import gamma, log_rising, normal
+from ppc.runtime.distributions.continuous import gamma, normal
+from ppc.runtime.distributions.special import log_rising
 from ppc.runtime.inference.outcomes import label_of
 from ppc.runtime.inference.posterior import LEVELS, SKETCH_POINTS, Estimate
 from ppc.runtime.inference.tallies import MAX_INTEGER_LABELS
-from ppc.runtime.ops import Kind, Num, Op, Varying, kind_of
+from ppc.runtime.ops import Kind, Num, kind_of
 from ppc.runtime.population import Array
+from ppc.runtime.rare import Elementwise, as_array
 
 _NEGLIGIBLE = 1e-12
 _POINTS_A_ROUND, _PRECISION_IN_BITS = 4096, 44
 _MAX_COUNTS = 2**22
 _MAX_WITHOUT_SCIPY = 2**16
-
-
-class Elementwise(Varying):
-    """An array as a number, so that a family's formulas apply to each entry."""
-
-    __slots__ = ("data",)
-    rank = 1
-
-    def __init__(self, data: Array) -> None:
-        self.data = data
-        self.kind = Kind.BOOL if data.dtype == bool else Kind.FLOAT
-        self.name = None
-
-    def apply(self, op: Op, args: Sequence[Num]) -> Num:
-        return Elementwise(np.asarray(op.on_arrays(*map(_plain, args))))
-
-
-def _plain(number: Num) -> Array:
-    return (
-        number.data if isinstance(number, Elementwise) else np.asarray(number, bool if type(number) is bool else float)
-    )
 
 
 @dataclass(frozen=True)
@@ -72,7 +53,7 @@ class Laws:
         """Rough ones are quick for many laws, and may lose a few digits."""
         assert self.family.moments
         if self.exponent == 1:
-            mean, variance = map(_plain, self.family.moments(*self._params)[0])
+            mean, variance = map(as_array, self.family.moments(*self._params)[0])
         else:
             of_power = _rough_moments_of_power if is_rough else _moments_of_power
             mean, variance = of_power(self.family, self.params, self.exponent)
@@ -88,7 +69,7 @@ class Laws:
             centre = self.offset + self.scale * self.params[0]
             return np.asarray(centre + np.abs(self.scale) * self.params[1] * scores)
         levels = level if isinstance(level, float) else Elementwise(level)
-        rising, falling = (_plain(tail(levels, *self._params)) for tail in self.family.tails[2:])
+        rising, falling = (as_array(tail(levels, *self._params)) for tail in self.family.tails[2:])
         drawn = np.where(self.scale * self.exponent > 0, rising, falling)
         return np.asarray(self.offset + self.scale * drawn**self.exponent)
 
@@ -115,7 +96,7 @@ class Laws:
             gaps = ((self.params[0] - drawn) / (math.sqrt(2) * self.params[1])).ravel().tolist()
             below = 0.5 * np.fromiter(map(math.erfc, gaps), float, len(gaps)).reshape(drawn.shape)
         else:
-            below = _plain(tails.below(Elementwise(drawn.clip(support.low, support.high)), *self._params))
+            below = as_array(tails.below(Elementwise(drawn.clip(support.low, support.high)), *self._params))
         return np.asarray(np.where(self.scale * self.exponent > 0, below, 1 - below) @ self.chances)
 
     def as_points(self) -> list[tuple[Value, float]]:
@@ -123,7 +104,7 @@ class Laws:
         size = 64
         while True:
             counts = np.arange(float(size))[:, None]
-            chances = np.exp(_plain(self.family.log_density(Elementwise(counts), *self._params))) * self.chances
+            chances = np.exp(as_array(self.family.log_density(Elementwise(counts), *self._params))) * self.chances
             if chances[size // 2 :].sum() < 1e-17 < chances.sum() / self.chances.sum() - 0.999:
                 break
             size *= 2
@@ -249,7 +230,7 @@ def _moments_of_power(family: Family, params: Sequence[Array], exponent: float) 
 def _rough_moments_of_power(family: Family, params: Sequence[Array], exponent: float) -> Array:
     a, b = map(Elementwise, params)
     first, second = (
-        _plain(log_rising(a, power) - (power * ops.log(b) if family is gamma else log_rising(a + b, power)))
+        as_array(log_rising(a, power) - (power * ops.log(b) if family is gamma else log_rising(a + b, power)))
         for power in (exponent, 2 * exponent)
     )
     mean = np.where(params[0] + exponent > 0, np.exp(first), math.inf)

@@ -7,6 +7,7 @@ from ppc.grammar.values import TYPE_KEY, Keyed, Keyword, Map, Seq, Set, Symbol, 
 from ppc.runtime import ops
 from ppc.runtime.coercion import choose, decided, equal, is_integer, item_or, listed, reject, sequence
 from ppc.runtime.distributions import Dist
+from ppc.runtime.distributions.fields import field
 from ppc.runtime.library.declare import primitive, primitives
 from ppc.runtime.library.sequences import nth
 from ppc.runtime.ops import Num, Varying
@@ -33,7 +34,7 @@ def _get(coll: Value, key: Value, default: Value = None) -> Value:
         return coll.get(key, default)
     if _is_indexed(coll):
         return item_or(sequence(coll), key, default) if is_integer(decided(key)) else default
-    found = coll.field(key.name) if isinstance(decided(coll), Dist) and isinstance(decided(key), Keyword) else None
+    found = field(coll, key.name) if isinstance(decided(coll), Dist) and isinstance(decided(key), Keyword) else None
     return default if found is None else found
 
 

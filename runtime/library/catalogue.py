@@ -14,7 +14,7 @@ from ppc.grammar.usermacros import as_form
 from ppc.grammar.values import Value
 from ppc.runtime import shapes
 from ppc.runtime.context import Context
-from ppc.runtime.distributions import FAMILIES
+from ppc.runtime.distributions import FAMILIES, RARE_DENSITIES
 from ppc.runtime.library import arithmetic, associative, atoms, effects, matrices, protocols, sequences, strings
 from ppc.runtime.library.declare import primitive
 from ppc.runtime.once import once
@@ -72,6 +72,8 @@ def _primitives() -> Iterator[Primitive]:
     yield _compiled
     for family in FAMILIES:
         yield Primitive(family.name, True, family)
+    for name, op in RARE_DENSITIES.items():
+        yield Primitive(name, True, op.on_values)
     for module in _MODULES:
         yield from module.TABLE
         yield from (entry for entry in vars(module).values() if isinstance(entry, Primitive))

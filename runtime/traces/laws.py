@@ -11,9 +11,11 @@ import numpy as np
 
 from ppc.runtime import ops
 from ppc.runtime.distributions import Family
-from ppc.runtime.distributions.continuous import TINY, gamma, normal, normal_below, normal_quantile
+from ppc.runtime.distributions.continuous import TINY, gamma, normal
+from ppc.runtime.distributions.special import normal_below, normal_quantile
 from ppc.runtime.ops import INT_LIMIT, Num, Op, Varying
 from ppc.runtime.population import Array
+from ppc.runtime.rare import Elementwise, as_array
 from ppc.runtime.traces.work import PER_FUNCTION, Meter
 
 _STIR = np.uint64(0x9E3779B97F4A7C15)
@@ -90,7 +92,9 @@ class Continuous(Law):
         self.least = TINY if family.support.low == 0 else -np.inf
 
     def value(self, noise: Array) -> Array:
-        return np.maximum(self._by_side(self.functions.from_below, self.functions.from_above, noise), self.least)
+        value = np.maximum(self._by_side(self.functions.from_below, self.functions.from_above, noise), self.least)
+        is_point, point = self.family.point(*map(Elementwise, self.params)) if self.family.point else (False, 0.0)
+        return np.where(as_array(is_point), as_array(point), value)
 
     def log_density(self, value: Array) -> Array:
         return self._applied(self.family.log_density, value)
@@ -107,7 +111,7 @@ class Continuous(Law):
 
 class Count(Continuous):
     def value(self, noise: Array) -> Array:
-        """A search by doubling and then halving, since the families' own quantiles are not exact."""
+        """A search by doubling and then halving. It starts near the answer, which the families' own cannot."""
         low, high = np.full(len(noise), -1.0), np.full(len(noise), np.inf)
         open_, level = np.arange(len(noise)), _nearer_tail(noise)
         mean, stride = self.params.prod(axis=0), 1.0

@@ -10,18 +10,25 @@ from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.grammar.values import Value, vector
 from ppc.runtime import ops
-from ppc.runtime.batch import too_large_to_draw
-from ppc.runtime.coercion import fitting
 from ppc.runtime.delayed.graph import Variable
 from ppc.runtime.delayed.machine import Delays
 from ppc.runtime.delayed.reporting import outcome
 from ppc.runtime.distributions import Dist, Family
-from ppc.runtime.distributions.continuous import normal, normal_below
-from ppc.runtime.distributions.discrete import bernoulli, binomial, discrete, flip, poisson, uniform_discrete
+from ppc.runtime.distributions.continuous import normal
+from ppc.runtime.distributions.discrete import (
+    bernoulli,
+    binomial,
+    discrete,
+    flip,
+    poisson,
+    require_drawable_range,
+    uniform_discrete,
+)
 from ppc.runtime.distributions.multivariate import from_standard, mvn, normal_chain
+from ppc.runtime.distributions.special import normal_below
 from ppc.runtime.evaluator import Context, Gone, PastLimit
 from ppc.runtime.islands import Layout
-from ppc.runtime.ops import INT_LIMIT, Complaint, Kind, Num
+from ppc.runtime.ops import Complaint, Kind, Num
 from ppc.runtime.population import Array, Column, Indices, Population
 from ppc.runtime.traces.addressing import Addressing
 from ppc.runtime.traces.laws import Continuous, Count, Finite, Law, LogGamma, Normal, Range
@@ -158,7 +165,8 @@ class Replay(Addressing):
         if family is flip or family is bernoulli:
             return self._choice(Finite(self._stacked([1 - params[0], params[0]])), family, family.kind)
         if family is uniform_discrete:
-            return fitting(self._choice(Range(self._stacked(params)), family, Kind.INT))
+            require_drawable_range(*params)
+            return self._choice(Range(self._stacked(params)), family, Kind.INT)
         if family is discrete:
             return self._choice(Finite(self._stacked(params[0])), family, Kind.INT)
         if family.options:
@@ -178,11 +186,9 @@ class Replay(Addressing):
         return self._choice(LogGamma(self._stacked([shape])), None, Kind.FLOAT)
 
     def poisson(self, rate: Num) -> Num:
-        ops.require(rate < INT_LIMIT / 2, too_large_to_draw, rate)
         return self._choice(Count(self._stacked([rate]), poisson), poisson, Kind.INT)
 
     def binomial(self, trials: Num, chance: Num) -> Num:
-        ops.require(trials < INT_LIMIT / 2, too_large_to_draw, trials)
         return self._choice(Count(self._stacked([trials, chance]), binomial), binomial, Kind.INT)
 
     def _stacked(self, params: Sequence[Num]) -> Array:
