@@ -151,8 +151,9 @@ class Planner:
         """The best plan for Hamiltonian moves. A closed form may cost work, but it also takes a funnel away."""
         if engine == "interpreter":
             return None
-        plans, optimised = self.stages(opt)[:1], self.optimiser.optimised
+        plans = self.stages(opt)[:1]
         if opt == "auto":
+            optimised = self.optimiser.optimised
             may_gain = any(reason != NO_RULE_INSIDE for reason in optimised.reasons.values())
             smooth = plans[0].engines.smooth if may_gain else ""
             plans = plans * bool(not isinstance(smooth, str) and smooth.machine.ledger.groups())

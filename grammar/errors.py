@@ -86,3 +86,18 @@ def listed(names: Sequence[str], most: int = 12) -> str:
 def is_arity_fault(fault: TypeError) -> bool:
     """Whether a call failed before its body began. Ask in the frame that made the call."""
     return fault.__traceback__ is not None and fault.__traceback__.tb_next is None and "argument" in str(fault)
+
+
+def log_internal_error(fault: Exception, stage: str | None = None) -> None:
+    """One line about a fault of ppc's own, which is enough to report it. ppc goes on without a `stage`."""
+    import logging  # slow to load, and seldom needed
+    import traceback
+    from pathlib import Path
+
+    frame = traceback.extract_tb(fault.__traceback__)[-1]
+    summary = traceback.format_exception_only(fault)[0].splitlines()[0]
+    cause = escaped(f"{summary}, at {Path(frame.filename).name}:{frame.lineno}")
+    if stage:
+        logging.getLogger("ppc").warning("warning: internal error in %s (%s); going on without it", stage, cause)
+    else:
+        logging.getLogger("ppc").error("error: internal error (%s)", cause)

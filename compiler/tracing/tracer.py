@@ -172,6 +172,7 @@ class Tracer(Joining[Path]):
     # Branches.
 
     def split(self, selector: Varying, arm: Callable[[Value], Steps]) -> Steps:
+        self.count_step()  # one call of a primitive may split again and again
         site, open_splits = self.site, self._open_splits
         if open_splits[site] > _MAX_SPLITS_OF_A_SITE:
             raise Unsupported("it recurses to a random depth")

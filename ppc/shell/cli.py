@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 import ppc
-from ppc.grammar.errors import Error, Source, counted
+from ppc.grammar.errors import Error, Source, counted, log_internal_error
 from ppc.grammar.escaping import escaped_lines
 from ppc.shell import arguments, checking
 from ppc.shell.arguments import INPUT, OUTPUT, Listed
@@ -51,6 +51,10 @@ def _faults_as_statuses() -> Iterator[None]:
     except KeyboardInterrupt:
         _tell("interrupted")
         sys.exit(INTERRUPTED)
+    except (click.ClickException, click.Abort, click.exceptions.Exit):
+        raise
+    except Exception as fault:
+        log_internal_error(fault)
     else:
         return
     sys.exit(FAILED)
@@ -165,6 +169,12 @@ def cli() -> None:
 @click.option("--digits", type=click.IntRange(1, 17), help="Round numbers to this many significant digits.")
 @click.option("--write", is_flag=True, help="Store each model's output beside it, as NAME.opt.clj.")
 @click.option("--check", is_flag=True, help="Compare each model's output with its NAME.opt.clj.")
+@click.option(
+    "--engine",
+    type=Listed("ppc.compiler.engines", "ENGINES"),
+    expose_value=False,
+    help="As for run, so that both can be given the same arguments. The output is the same for every engine.",
+)
 def compile_models(
     models: Sequence[str], output: Path | None, digits: int | None, write: bool, check: bool, **options: Any
 ) -> None:

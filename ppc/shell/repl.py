@@ -11,7 +11,7 @@ from pathlib import Path
 
 import click
 
-from ppc.grammar.errors import Error, Source
+from ppc.grammar.errors import Error, Source, log_internal_error
 from ppc.grammar.reader import read
 from ppc.inputs.data import read_source
 from ppc.runtime.files import is_read_only
@@ -58,6 +58,10 @@ def converse(file: str | None, seed: int | None, on_query: OnQuery) -> None:
                 click.echo("error: out of memory", err=True)
             except KeyboardInterrupt:
                 click.echo("\ninterrupted", err=True)
+            except OSError:
+                raise  # the terminal or the pipe has gone
+            except Exception as fault:
+                log_internal_error(fault)
 
 
 def _entry(read_line: Callable[[str], str]) -> tuple[list[str], bool]:

@@ -6,6 +6,9 @@ from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 from unittest.mock import patch
 
+from ppc.compiler.gaussian import forms
+from ppc.runtime.delayed import gaussian
+
 
 class Path(NamedTuple):
     """With the `forced` thresholds, small programs take it. It was taken if a call of `witness` satisfies `shows`."""
@@ -29,7 +32,7 @@ PATHS = {
     "named sums": Path(
         {"compiler.gaussian.forms:_MAX_COPIED": 1, "compiler.gaussian.forms:_MAX_TERMS": 1},
         "compiler.gaussian.forms:Form.spell",
-        lambda _, form, network: form.length > 6,
+        lambda _, form, network: form.length > forms._MAX_COPIED,
     ),
     "vectors of forms": Path(
         {"compiler.gaussian.recorder:_MIN_VECTOR": 1}, "compiler.gaussian.forms:Forms.transformed"
@@ -56,7 +59,7 @@ PATHS = {
     "dense graphs": Path(
         {"runtime.delayed.gaussian:_DENSE": 0},
         "runtime.delayed.gaussian:Gaussians.ancestry",
-        lambda order, *_: sum(len(each.law.slopes) for each in order) > 8 * len(order),
+        lambda order, *_: sum(len(each.law.slopes) for each in order) > gaussian._DENSE * len(order),
     ),
     "rows in bulk": Path({"compiler.static.rows:_MIN_ROWS": 2}, "compiler.static.rows:observe_all", _found),
     "pooling": Path(
@@ -83,6 +86,7 @@ PATHS = {
             "compiler.tracing.joins:_MAX_PLAIN_OPTIONS": 2,
         },
         "compiler.tracing.grouping:Grouping._fill",
+        needs_llvm=True,
     ),
     "tables in memory": Path(
         {

@@ -1,0 +1,139 @@
+"""An answer called exact is right: on a sample of the generated programs, and on programs at the edges of each method."""
+
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from scipy import stats
+from soundness.checking import case_of, check
+from soundness.paths import PATHS, forcing, watching
+from support import ENGINES, assert_near, mostly_later, run
+
+import ppc
+
+
+@pytest.mark.parametrize("seed", mostly_later(range(400), 100))
+def test_generated_program(seed):
+    assert check(seed).answers
+
+
+@pytest.mark.parametrize("name", PATHS)
+def test_forcing_a_path_makes_some_small_program_take_it(name):
+    """So a threshold that is renamed or bypassed cannot leave its path untested."""
+
+    forced = [other for other, path in PATHS.items() if other == name or not path.needs_llvm]
+
+    def takes_it(case):
+        with forcing(forced), watching() as taken, suppress(ppc.Error):
+            ppc.compile(case.text, data=case.data).text()
+            ppc.compile(case.text, data=case.data).run(method=case.method)
+            if PATHS[name].needs_llvm and "mem" in case.text:
+                ppc.compile(case.text, data=case.data, opt="none").explain()  # which traces a kernel
+        return name in taken
+
+    assert any(takes_it(case) for case in map(case_of, range(100)) if not case.is_large)
+
+
+def both_ways(text, **options):
+    """The answers of the source and of its compiled text."""
+    text = text if text.startswith("(def") else f"(defquery q [] {text})"
+    return [run(each, **options) for each in (text, ppc.compile(text).source)]
+
+
+def moments(result):
+    return [number for value in result.values.values() for number in (value.mean, value.sd)]
+
+
+@pytest.mark.parametrize("days", [100, 365, 1_000])
+def test_a_long_sum_that_a_second_result_uses(days):
+    text = f"""(let [rent (sample (normal 100 10)) total (reduce + (repeatedly {days} #(sample (normal 5 1))))]
+                 [total (- total rent)])"""
+    for result in both_ways(text):
+        assert moments(result) == pytest.approx([5 * days, days**0.5, 5 * days - 100, (days + 100) ** 0.5])
+
+
+@pytest.mark.parametrize("size", [8, 9, 30])
+def test_the_same_row_over_many_variables(size):
+    text = f"""(let [xs (vec (repeatedly {size} #(sample (normal 0 2))))]
+                 (dotimes [i {size}] (observe (normal (mean xs) 1) 1))
+                 [(reduce + xs) (- (xs 1) (xs 2))])"""
+    for result in both_ways(text):
+        assert moments(result) == pytest.approx([0.8 * size, (0.8 * size) ** 0.5, 0, 8**0.5], abs=1e-9)
+
+
+SMOOTH = "(for [a (range 6)] (for [b (range 6)] (* {} (exp (/ (* (- a b) (- a b)) -1e4)))))"
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("opt", ["none", "dynamic", "auto"])
+@pytest.mark.parametrize("covariance", [SMOOTH, "(for [a (range 6)] (for [b (range 6)] (* {} (min a b 1))))"])
+def test_a_semidefinite_covariance_with_a_random_scale(covariance, opt, engine):
+    text = f"""(let [scale (if (sample (flip 0.5)) 1.0 4.0) f (sample (mvn (repeat 6 0) {covariance.format("scale")}))]
+                 (observe (normal (last f) 1) 1)
+                 (last f))"""
+    result, evidences = run(text, opt=opt, engine=engine), stats.norm.pdf(1, 0, [2**0.5, 5**0.5])
+    assert_near(result["result"].mean, result["result"].mcse, evidences @ [0.5, 0.8] / evidences.sum())
+
+
+def test_a_covariance_of_rank_one_ties_its_entries_exactly():
+    for result in both_ways("(let [[x y] (sample (mvn [0 1] [[1 2] [2 4]]))] [x (- y (* 2 x))])"):
+        assert moments(result) == pytest.approx([0, 1, 1, 0], abs=1e-14)
+
+
+@pytest.mark.parametrize("opt", ["none", "auto"])
+@pytest.mark.parametrize("scale", ["1", "(sample (uniform-continuous 1 2))"])
+def test_a_singular_covariance_has_no_density(scale, opt):
+    with pytest.raises(ppc.Error, match="singular, so it gives no density"):
+        run(f"(let [s {scale}] (observe (mvn [0 0] [[s s] [s s]]) [1 1]) s)", opt=opt)
+
+
+@pytest.mark.parametrize(
+    ("test", "chance"),
+    [
+        ("(> (sample (student-t 0.005)) 1e101)", stats.t.sf(1e101, 0.005)),
+        ("(< (sample (normal 0 1e120)) -1e110)", 0.5),
+        ("(< (sample (half-normal 1e-120)) 1e-110)", 1),
+        ("(< (sample (gamma 0.001 1)) 1e-200)", stats.gamma.cdf(1e-200, 0.001)),
+        ("(> (max 1e101 (sample (uniform-continuous 0 4e101))) 2e101)", 0.5),
+        ("(> (sample (poisson 1e15)) 1e15)", 0.5),
+        ("(pos? (exp (sample (normal -800 1))))", 0),
+        ("(pos? (sample (gamma (if (sample (flip 0.5)) 0 2) 1)))", 0.5),
+    ],
+)
+def test_no_presumed_bound_decides_a_comparison(test, chance):
+    for text in (test, f"(do (observe (normal (if (sample (flip 0.5)) 1 0) 1) 0.5) {test})"):
+        for result in both_ways(text):
+            assert_near(result["result"].probabilities.get("true", 0), 0.5 / 20_000**0.5, chance)
+
+
+def test_a_group_of_one_row_whose_reading_is_an_integer():
+    groups, ys = [0, *(1 + np.arange(199) % 15).tolist()], [0, *np.sin(np.arange(1, 200)).tolist()]
+    text = """(defquery q [groups ys]
+                (let [noise (sample (categorical [[0.7 1]])) means (vec (repeatedly 16 #(sample (normal 0 1))))]
+                  (doseq [[group y] (map vector groups ys)] (observe (normal (nth means group) noise) y))))"""
+    covariance = np.equal.outer(groups, groups) + 0.49 * np.eye(200)
+    result = run(text, data={"groups": groups, "ys": ys})
+    assert result.log_evidence == pytest.approx(stats.multivariate_normal(cov=covariance).logpdf(ys))
+
+
+@pytest.mark.parametrize("dice", [32, 33])
+def test_many_memoised_dice(dice):
+    text = f"""(let [die (mem (fn [i] (sample (uniform-discrete 1 7))))]
+                 (observe (flip 1.0) (= {4 * dice} (reduce + (map die (range {dice})))))
+                 (die 0))"""
+    result = run(text)
+    assert result.exact
+    assert result["result"].mean == pytest.approx(4)
+
+
+def test_compiling_gives_up_on_many_groups_with_random_spreads():
+    """Drawing the results would tie all the groups together, in millions of operations."""
+    text = """(defquery q
+                (let [[noise a b] (repeatedly 3 #(sample (half-normal 1)))
+                      [level slope] (repeatedly 2 #(sample (normal 0 10)))
+                      levels (vec (repeatedly 85 #(sample (normal level a))))
+                      slopes (vec (repeatedly 85 #(sample (normal slope b))))]
+                  (dotimes [i 400]
+                    (observe (normal (+ (levels (mod i 85)) (* (slopes (mod i 85)) (mod i 2))) noise) (sin i)))
+                  [level slope levels slopes]))"""
+    assert len(ppc.compile(text).source) < 2 * len(text)
