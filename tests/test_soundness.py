@@ -106,6 +106,15 @@ def test_no_presumed_bound_decides_a_comparison(test, chance):
             assert_near(result["result"].probabilities.get("true", 0), 0.5 / 20_000**0.5, chance)
 
 
+def test_an_integer_that_a_compiled_loop_carries_has_no_bound():
+    text = """(defquery q [ys]
+                (let [x (sample (normal 0 1))]
+                  (> (reduce (fn [n y] (observe (normal x 1) y) (* 10 n)) 1 ys) 1e20)))"""
+    compiled = ppc.compile(text).source
+    assert "loop" in compiled
+    assert run(compiled, data={"ys": [0.5] * 30})["result"].probabilities["true"] == 1
+
+
 def test_a_group_of_one_row_whose_reading_is_an_integer():
     groups, ys = [0, *(1 + np.arange(199) % 15).tolist()], [0, *np.sin(np.arange(1, 200)).tolist()]
     text = """(defquery q [groups ys]

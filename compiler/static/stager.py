@@ -7,6 +7,7 @@ the variables that reach them are drawn just before, from their laws at that poi
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 
+from ppc.compiler.static.draws import LARGEST
 from ppc.compiler.static.effects import Build, Effect, Keep, Result, standard_call, truthy
 from ppc.compiler.static.presumptions import Presumptions
 from ppc.compiler.tracing.carrying import Carrier
@@ -65,6 +66,8 @@ class _OpaqueCarrier(Carrier):
 
 
 class Stager(Tracer):
+    largest_integer = LARGEST  # Lisp's own integers do not overflow
+
     def __init__(self, context: Context, kept: Kept, keeps_params: bool) -> None:
         super().__init__(context, always, _MAX_UNROLLED, _MAX_TERMS)
         self.definitions = context.values

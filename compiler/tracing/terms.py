@@ -15,7 +15,7 @@ from ppc.compiler.tracing.simplify import simplify
 from ppc.grammar import ir
 from ppc.grammar.values import Seq, Value, seq
 from ppc.runtime import ops, shapes
-from ppc.runtime.ops import INT_LIMIT, Complaint, Kind, Num, Op, Varying, kind_of
+from ppc.runtime.ops import Complaint, Kind, Num, Op, Varying, kind_of
 
 PLAIN_TYPES: Mapping[Kind, type] = {Kind.BOOL: bool, Kind.INT: int, Kind.FLOAT: float}
 
@@ -24,6 +24,7 @@ class Stage(Protocol):
     """What a term needs of the machine that is tracing."""
 
     count: int
+    largest_integer: float  # that a loop can carry
 
     def next_number(self) -> int: ...
 
@@ -157,7 +158,8 @@ class Slot(Term):
     def starting(cls, loop: Scope, initial: Num, kind: Kind | None = None) -> "Slot":
         """It stays the same until its `next` is set."""
         kind = kind or kind_of(initial)
-        slot = cls(loop, kind, bounds=(-INT_LIMIT + 1, INT_LIMIT - 1) if kind is Kind.INT else None)
+        largest = loop.stage.largest_integer
+        slot = cls(loop, kind, bounds=(-largest, largest) if kind is Kind.INT else None)
         slot.initial, slot.next = initial, slot
         return slot
 

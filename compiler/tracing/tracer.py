@@ -22,7 +22,7 @@ from ppc.runtime.delayed.graph import Gaussian, Variable
 from ppc.runtime.delayed.joining import Joining
 from ppc.runtime.delayed.machine import MODERATE_SD, Delays
 from ppc.runtime.evaluator import CALLER, Context, Env, Exit, Gone, Piece, Steps
-from ppc.runtime.ops import Complaint, Kind, Num, Unknown, Varying
+from ppc.runtime.ops import INT_LIMIT, Complaint, Kind, Num, Unknown, Varying
 from ppc.runtime.values import Again, Choice, Primitive, State, Window, describe
 
 Path = tuple[Term, ...]  # the conditions that hold here, within the innermost rolled loop
@@ -56,6 +56,8 @@ class Exhausted(Unsupported):
 
 class Tracer(Joining[Path]):
     """A loop is unrolled if that makes at most `max_unrolled` terms, or if it cannot be rolled."""
+
+    largest_integer: float = INT_LIMIT - 1  # a kernel checks each result
 
     def __init__(self, context: Context, delays: Delays, max_unrolled: int, max_terms: int) -> None:
         super().__init__(context, (), delays)

@@ -57,7 +57,7 @@ PATHS = {
         "runtime.delayed.machine:Delaying._mixed_from_standard",
     ),
     "dense graphs": Path(
-        {"runtime.delayed.gaussian:_DENSE": 0},
+        {"runtime.delayed.gaussian:_DENSE": 1},
         "runtime.delayed.gaussian:Gaussians.ancestry",
         lambda order, *_: sum(len(each.law.slopes) for each in order) > gaussian._DENSE * len(order),
     ),
