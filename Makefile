@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test thorough gallery cluster bench programs
+.PHONY: demo test thorough soundness gallery cluster bench programs
 
 demo: .venv/with-base
 	$(BIN)/ppc compile programs/static.clj
@@ -18,6 +18,9 @@ test: .venv/with-dev
 
 thorough: .venv/with-dev
 	$(BIN)/pytest -q -n auto -m thorough
+
+soundness: .venv/with-dev
+	cd tests && ../$(BIN)/python -m soundness 50000
 
 gallery: .venv/with-dev
 	$(BIN)/pytest -q -m gallery tests/test_gallery.py

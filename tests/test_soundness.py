@@ -135,6 +135,17 @@ def test_many_memoised_dice(dice):
     assert result["result"].mean == pytest.approx(4)
 
 
+def test_a_summed_loop_whose_tables_have_a_state_and_its_successor():
+    text = """(defquery q
+                (let [coins (reduce (fn [made i] (assoc made i (sample (bernoulli 0.3)))) [0 0 0] (range 3))]
+                  (observe (flip 1.0) (== (reduce + coins) 2))
+                  (first coins)))"""
+    for _ in range(5):  # a tie between two axes would be broken by their addresses
+        with forcing(["rolled loops"]):
+            compiled = ppc.compile(text).source
+        assert run(compiled, opt="none", particles=10).log_evidence == pytest.approx(stats.binom.logpmf(2, 3, 0.3))
+
+
 def test_compiling_gives_up_on_many_groups_with_random_spreads():
     """Drawing the results would tie all the groups together, in millions of operations."""
     text = """(defquery q

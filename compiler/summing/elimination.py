@@ -195,9 +195,9 @@ class Eliminator:
         exported = self._exported(loop)
         if (start.variables or exported) and len(_own_conditions(loop)) > len(conjuncts(guard)):
             raise self._blocked(loop, "is not always run")
-        passage = Passage(
-            loop, {each: Variable(each.number, loop, each.values, each.kind, each.sites) for each in carried}
-        )
+        # Numbers order the axes of tables, and one table may have both a variable and its shadow.
+        shadows = {each: Variable(each.number + 0.5, loop, each.values, each.kind, each.sites) for each in carried}
+        passage = Passage(loop, shadows)
         steps.append(passage)
         with reopened(loop):
             message = self._slots(loop, start) if start.variables else []

@@ -27,7 +27,7 @@ class Variable:
     `initial` and then from each turn's `following`; or is the item at `index` of those that `writers` stored.
     """
 
-    number: int
+    number: float  # no two are the same
     scope: Scope
     values: Array
     kind: Kind

@@ -14,7 +14,7 @@ from soundness.gaussian import Gaussian
 from soundness.paths import PATHS, forcing, watching
 from soundness.writing import Moments
 
-_GENERATORS = (Gaussian, Conjugate, Gaussian, Finite, Gaussian)
+_GENERATORS = (Gaussian, Conjugate, Gaussian, Finite, Gaussian, Conjugate, Gaussian)
 _EXACT, _INTEGRATED = 1e-6, 3e-3  # errors allowed, in sds
 _SHARE_WITH_LLVM = 0.02
 _FEW_POINTS = 31  # for the quantiles of formulas, which are not checked, and would take most of the time

@@ -42,6 +42,12 @@ class Finite(Program):
         self.maybe_unrelated_draw()
         return self.case(truth)
 
+    def states(self):
+        return self.pick(1, 2, 3, 5, 18) if self.is_large else self.pick(1, 2, 2, 2, 3)
+
+    def length(self):
+        return super().length() if self.is_large else self.random.randint(1, 5)
+
     def chances(self, *shape):
         """The last axis sums to 1. Some may be zero, but not the first."""
         weights = self.numpy.integers(self.pick(0, 1, 1), 6, shape)
@@ -66,7 +72,7 @@ class Finite(Program):
         return f"(when y {code})" if None in values else code, values, likelihoods
 
     def hidden_chain(self):
-        states, length = self.pick(1, 2, 2, 3, 5, *[18] * self.is_large), self.length()
+        states, length = self.states(), self.length()
         moves, is_counting = self.chances(states, states), length <= 70 and states <= 5 and self.chance(0.3)
         code, values, likelihoods = self.emission(states, length)
         draw = f"(sample (discrete (nth {self.given(moves)} state)))"
@@ -134,7 +140,7 @@ class Finite(Program):
 
     def mixture(self):
         """Labels that are independent, given which weights they share."""
-        states, length, choices = self.pick(2, 3, 5), self.length(), self.pick(1, 2, 3)
+        states, length, choices = self.states(), self.length(), self.pick(1, 2, 3)
         weights, prior = self.chances(choices, states), self.chances(choices).clip(0.1)
         code, values, likelihoods = self.emission(states, length)
         which = self.bind("which", f"(sample (discrete {lisp(prior)}))")
@@ -174,7 +180,7 @@ class Finite(Program):
         return mixed(np.full(length + 1, -math.log(length + 1)), parts)
 
     def network(self):
-        size = self.random.randint(8, 14) if self.is_large else self.random.randint(2, 7)
+        size = self.random.randint(8, 14) if self.is_large else self.random.randint(2, 5)
         states = np.array(list(product([False, True], repeat=size)))
         weights, names = np.ones(len(states)), []
         for at in range(size):
