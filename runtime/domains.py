@@ -59,7 +59,6 @@ POSITIVE = Interval("a positive {}", 0, excludes_low=True)
 SHAPE = Interval("a positive, finite {}", 0, excludes_low=True, excludes_high=True)
 NON_NEGATIVE = Interval("a {} of zero or more", 0)
 PROBABILITY = Interval("a {} between 0 and 1", 0, 1)
-POSITIVE_PROBABILITY = Interval("a {} above 0, and at most 1", 0, 1, excludes_low=True)
 INTEGER = Interval("an integer as its {}", excludes_low=True, excludes_high=True, is_integer=True)
 COUNT = Interval("a whole {} of zero or more", 0, excludes_high=True, is_integer=True)
 

@@ -239,6 +239,8 @@ HUGE_COUNTS = [
     "(uniform-discrete 0 1e17)",
     "(truncated (geometric 1e-17) 1 ##Inf)",
     "(uniform-discrete 100000000000000001 100000000000000033)",
+    "(geometric 0)",
+    "(negative-binomial 2 0)",
     "(poisson 1e17)",
     "(binomial 1e17 0.5)",
     "(negative-binomial 2 1e-17)",
@@ -269,6 +271,12 @@ def test_a_huge_count_is_a_located_error(dist, options, more):
 )
 def test_a_huge_integer_that_is_no_count_stays_exact(huge, engine):
     assert_right(run(f"(mod {huge} 2)", opt="none", engine=engine, particles=640), result=0.5)
+
+
+@pytest.mark.parametrize("dist", ["(geometric p)", "(negative-binomial 2 p)", "(negative-binomial 1e9 p)"])
+def test_a_chance_that_underflows_to_zero_gives_no_weight(dist):
+    text = f"(let [p (/ 1 (+ 1 (exp (if (sample (flip 0.5)) 800 -800))))] (observe {dist} 0) p)"
+    assert_right(run(text, opt="none", particles=640), math.log(0.5), result=1)
 
 
 def beta_evidence(a, b, hits, misses):

@@ -17,7 +17,6 @@ from ppc.runtime.domains import (
     FINITE,
     INTEGER,
     NON_NEGATIVE,
-    POSITIVE_PROBABILITY,
     PROBABILITY,
     WEIGHTED_VALUES,
     WEIGHTS,
@@ -152,7 +151,7 @@ def _failures_log_density(x: Num, successes: Num, chance: Num) -> Num:
 
 
 def _failures_draw(noise: Noise, successes: Num, chance: Num) -> Num:
-    return poisson_draw(noise, ops.exp(log_gamma_draw(noise, successes)) * ((1 - chance) / chance))
+    return poisson_draw(noise, ops.exp(log_gamma_draw(noise, successes)) * ops.div(1 - chance, chance))
 
 
 def _geometric_log_above(x: Num, chance: Num) -> Num:
@@ -160,10 +159,12 @@ def _geometric_log_above(x: Num, chance: Num) -> Num:
 
 
 def _failures_moments(successes: Num, chance: Num) -> list[tuple[Num, Num]]:
-    return [(successes * (1 - chance) / chance, successes * (1 - chance) / (chance * chance))]
+    mean = ops.div(successes * (1 - chance), chance)
+    return [(mean, ops.div(mean, chance))]
 
 
-_CHANCE, _SOME_CHANCE = Parameter("p", "probability", PROBABILITY), Parameter("p", "probability", POSITIVE_PROBABILITY)
+# It may be 0 for a count of failures too, as when a link overflows. No count then has any weight.
+_CHANCE = Parameter("p", "probability", PROBABILITY)
 
 flip = Family(
     "flip", [_CHANCE], Kind.BOOL, None,
@@ -205,7 +206,7 @@ poisson = Family(
     moments=lambda rate: [(rate, rate)],
 )  # fmt: skip
 geometric = Family(  # failures before the first success
-    "geometric", [_SOME_CHANCE], Kind.INT, COUNT,
+    "geometric", [_CHANCE], Kind.INT, COUNT,
     lambda x, chance: _failures_log_density(x, 1, chance),
     lambda noise, chance: drawn_count(abs(ops.div(log(1 - noise.uniform()), ops.log1p(-chance)))),
     _count_tails(
@@ -217,7 +218,7 @@ geometric = Family(  # failures before the first success
     moments=lambda chance: _failures_moments(1, chance),
 )  # fmt: skip
 negative_binomial = with_point(Family(  # failures before so many successes
-    "negative-binomial", [Parameter("r", "number of successes", SHAPE_OR_ZERO), _SOME_CHANCE], Kind.INT, COUNT,
+    "negative-binomial", [Parameter("r", "number of successes", SHAPE_OR_ZERO), _CHANCE], Kind.INT, COUNT,
     _failures_log_density,
     _failures_draw,
     _count_tails(

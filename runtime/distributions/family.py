@@ -91,10 +91,11 @@ class Family:
             return simpler
         if self.check:
             self.check(*dist.params)
-        if self.point and any(type(each) in (int, float) and each == 0 for each in dist.params):
+        constants = [1 if isinstance(each, Varying) else each for each in dist.params]
+        is_point, point = self.point(*constants) if self.point else (False, 0.0)
+        if is_point:
             from ppc.runtime.distributions.discrete import binomial, point_mass
 
-            _, point = self.point(*(1 if isinstance(each, Varying) else each for each in dist.params))
             # Each is sure to give the point, and so no rule has to allow for a zero.
             return binomial(int(point), 1) if self.kind is Kind.INT else point_mass(float(point))
         return dist
