@@ -30,6 +30,7 @@ Made = TypeVar("Made")
 _WORK_TO_START_LLVM, _WORK_PER_TERM = 7e7, 1.5e5
 _SHARE_TO_PROBE, _MAX_LONG_PROBE_STEPS = 0.01, 50_000
 _MAX_PROBE_STEPS, _FIRST_FEW = 1_000, 1_024
+_BASE_ALGEBRA, _ALGEBRA_PER_DATUM = 100_000, 50  # in coefficients, of about 10 microseconds each
 _WORTH_OF_A_KERNEL = 2  # it has threads, and a large population takes more ways than a probe sees
 
 
@@ -84,6 +85,14 @@ class Engines:
     @property
     def is_short(self) -> bool:
         return self._probe is not None
+
+    @cached_property
+    def is_affordable(self) -> bool:
+        """Delayed draws that are all tied together cost the cube of their number, in every batch."""
+        if self.interpreter.delays is never or self.is_short or isinstance(self.traced, Trace):
+            return True
+        algebra = _BASE_ALGEBRA + _ALGEBRA_PER_DATUM * self.context.data_size
+        return self.interpreter.try_probe(math.inf, algebra) is not None
 
     @cached_property
     def _is_ragged(self) -> bool:

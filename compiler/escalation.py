@@ -235,7 +235,8 @@ class Escalation:
     def _traces(self) -> tuple[Target, Plan]:
         from ppc.runtime.traces.walkers import TraceTarget
 
-        plans = self.planner.stages(self.opt)
+        plans = [plan for plan in self.planner.stages(self.opt) if self.opt != "auto" or plan.engines.is_affordable]
+        plans = plans or [self.planner.plainest(self.opt)]
         targets = [TraceTarget(plan.engines.query.body, plan.engines.context, plan.delays) for plan in plans]
         is_dear = len(plans) > 1 and targets[0].work_per_walker > _WORTH_OF_A_SUM * targets[1].work_per_walker
         return targets[is_dear], plans[is_dear]

@@ -191,10 +191,11 @@ class Planner:
         """With no group of variables delayed, with all, and with all but one."""
         yield self._plan(stage, ())
         groups = self.groups(stage)
-        if groups:
-            yield self._plan(stage, frozenset().union(*groups))
+        mixes = [frozenset().union(*groups)] if groups else []
         if 1 < len(groups) <= _MAX_GROUPS_TRIED:
-            yield from (self._plan(stage, frozenset().union(*groups) - group) for group in groups)
+            mixes += [mixes[0] - group for group in groups]
+        plans = (self._plan(stage, sites) for sites in mixes)
+        yield from (plan for plan in plans if plan.engines.is_affordable)
 
     def _plan(self, stage: str, sites: Collection[ir.Node] | None) -> Plan:
         """It runs the "source", or that "solved", or that also "summed". It delays `sites`, or all that it can."""

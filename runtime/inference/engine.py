@@ -16,6 +16,7 @@ from ppc.grammar import ir
 from ppc.grammar.errors import Error, Span
 from ppc.grammar.values import Value
 from ppc.runtime.batch import Batch
+from ppc.runtime.delayed.gaussian import TooMuchAlgebra
 from ppc.runtime.delayed.ledger import Ledger
 from ppc.runtime.delayed.machine import Delays
 from ppc.runtime.delayed.reporting import outcome
@@ -95,12 +96,13 @@ class Interpreter:
         self.ledger, self.has_parted = Ledger(), False  # in the latest probe
         self.context = context
 
-    def try_probe(self, max_steps: float) -> Probe | None:
+    def try_probe(self, max_steps: float, max_algebra: float = math.inf) -> Probe | None:
         machine = _Probing(self.context, self.delays, max_steps)
+        machine.graph.allowance = max_algebra
         self.ledger = machine.ledger
         try:
             self._run(machine)
-        except Stopped:
+        except (Stopped, TooMuchAlgebra):
             return None
         finally:
             self.has_parted = bool(machine.parted_steps)
