@@ -177,3 +177,18 @@ def test_gradient_near_and_far():
     function = density("""(observe (truncated (gamma (* 9 a) (* 25 b)) 60 ##Inf) 60.1)
                           (observe (truncated (negative-binomial (* 9 c) d) 1000 ##Inf) 1001)""")
     assert_matches_differences(function, np.random.default_rng(3).uniform(0.15, 0.85, (6, 21)))
+
+
+@pytest.mark.parametrize("engine", ["interpreter", "native"])
+@pytest.mark.parametrize("dist", ["(normal 0 1e20)", "(cauchy 3 1e12)", "(exponential 1e-14)", "(laplace 1e15 1e15)"])
+def test_an_interval_far_narrower_than_the_spread(dist, engine):
+    cut = f"(truncated {dist} 1e3 (max 1002.0 (- (sample (normal 0 1)) 1e300)))"
+    xs, densities = draws(f"(let [d {cut} x (sample d)] [x (observe* d x)])", engine, 1500)
+    assert stats.kstest(xs, "uniform", (1e3, 2)).pvalue > FALSE_ALARM_RATE
+    np.testing.assert_allclose(densities, -math.log(2), atol=1e-9)
+
+
+def test_a_cauchy_density_whose_square_overflows():
+    assert float(ppc.evaluate("(observe* (cauchy 0 1) 1e200)")) == pytest.approx(
+        -2 * math.log(1e200) - math.log(math.pi)
+    )

@@ -103,6 +103,11 @@ def _t_log_density(x: Num, nu: Num, loc: Num, scale: Num) -> Num:
     return constant - 0.5 * (nu + 1) * far_student_t(ops.log1p(z * z / nu), z, nu) - log(scale)
 
 
+def _cauchy_log_density(x: Num, loc: Num, scale: Num) -> Num:
+    z = (x - loc) / scale
+    return -far_student_t(log(1 + z * z), z, 1.0) - log(scale) - math.log(math.pi)
+
+
 def _far_t_below(nu: Num, z: Num) -> Num:
     odds = ops.div(nu, z * z)
     return special.far_beta_below(0.5 * nu, 0.5, odds / (1 + odds), 1 / (1 + odds)) - math.log(2)
@@ -200,7 +205,7 @@ laplace = Family(
 )  # fmt: skip
 cauchy = Family(
     "cauchy", [_LOCATION, _SCALE], Kind.FLOAT, REAL,
-    lambda x, loc, scale: -log(1 + ((x - loc) / scale) * ((x - loc) / scale)) - log(scale) - math.log(math.pi),
+    _cauchy_log_density,
     lambda noise, loc, scale: loc + scale * (noise.normal() / abs(noise.normal())),
     _symmetric(lambda z: special.t_below(1.0, z), lambda u: special.t_quantile(1.0, u)),
     moments=lambda loc, scale: [(math.nan, math.inf)],

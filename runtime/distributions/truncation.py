@@ -2,6 +2,7 @@
 
 One of finitely many values only loses some weights. For any other, the mass inside is a difference of `Tails`, and a
 draw inverts them. Where those underflow, the same is done with the logs in `FarTails`, and a search inverts them.
+Where they cancel, because the interval is very narrow, the density is all but level across it.
 """
 
 import math
@@ -21,6 +22,7 @@ from ppc.runtime.rare import Rare, Search
 
 _FAR = 1e-280  # in a smaller tail, the least level that a draw may ask for would underflow
 _FAR_FOR_QUANTILES = 1e-80  # SciPy's quantiles of t and beta fail sooner
+_NARROW, _LEVEL = 1e-8, 1e-5  # the interval's share of its tail, and how far the log density may change across it
 
 
 class _Slice(NamedTuple):
@@ -104,6 +106,26 @@ def _far_operations(family: Family) -> _FarOperations:
     )
 
 
+@once
+def _narrow_operations(family: Family) -> tuple[Rare, Rare]:
+    """The log mass, by the midpoint rule, and a uniform draw. Each stays `usual` unless the density is level."""
+
+    def is_narrow(usual: Num, tail: Num, beyond: Num, *_: Num) -> Num:
+        return tail - beyond < _NARROW * tail
+
+    def if_level(value: Num, usual: Num, low: Num, high: Num, params: Sequence[Num]) -> Num:
+        start, middle, end = (family.log_density(x, *params) for x in (low, 0.5 * (low + high), high))
+        return where((low < high) & (abs(start - middle) + abs(end - middle) < _LEVEL), value, usual)
+
+    def log_mass(usual: Num, tail: Num, beyond: Num, low: Num, high: Num, *params: Num) -> Num:
+        return if_level(log(high - low) + family.log_density(0.5 * (low + high), *params), usual, low, high, params)
+
+    def draw(usual: Num, tail: Num, beyond: Num, low: Num, high: Num, uniform: Num, *params: Num) -> Num:
+        return if_level(low + (high - low) * uniform, usual, low, high, params)
+
+    return Rare(f"narrow-mass-{family.name}", is_narrow, log_mass), Rare(f"narrow-draw-{family.name}", is_narrow, draw)
+
+
 def _log_mass(dist: Dist, low: Num, high: Num) -> Num:
     family, params = dist.family, dist.params
     is_upper, inner, outer, tail, beyond = _slice(dist, low, high)
@@ -111,6 +133,8 @@ def _log_mass(dist: Dist, low: Num, high: Num) -> Num:
     if family.far_tails:
         side = where(is_upper, 1.0, -1.0)
         log_mass = _far_operations(family).log_mass(log_mass, tail, side, inner, outer, *params)
+    if family.kind is Kind.FLOAT:
+        log_mass = _narrow_operations(family)[0](log_mass, log_mass, tail, beyond, *_limits(dist, low, high), *params)
     is_point, point = dist.point
     return where(is_point, where((low <= point) & (point <= high), 0.0, -math.inf), log_mass)
 
@@ -171,6 +195,7 @@ def _draw(noise: Noise, dist: Dist, low: Num, high: Num) -> Num:
     is_point, point = dist.point
     if family.kind is Kind.INT:
         return drawn_count(ops.clamp(where(is_point, point, x), ops.ceil(low), ops.floor(high)))
+    x = _narrow_operations(family)[1](x, x, tail, beyond, *_limits(dist, low, high), uniform, *params)
     return ops.clamp(where(is_point, point, x), ops.to_float(low), ops.to_float(high))
 
 
