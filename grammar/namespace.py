@@ -149,9 +149,11 @@ class Namespace:
         """The names that running a form may define."""
         names = []
         local = {name.symbol for part in form.walk() if part.kind == "vector" for name in part.items}
+        bound = toplevel.bound_in(form)
         for part in code_in(form):
             names += [*toplevel.changed_by(part), *self._extended_by(part), *self._changers.get(part.symbol or "", ())]
-            if (mutated := toplevel.mutated_by(part)) and mutated in self.definitions:
+            mutated = toplevel.mutated_by(part)
+            if mutated in self.definitions and mutated not in bound and part.head not in self.definitions:
                 names.append(mutated)
             if part.head in self._changers and part.head not in local and depth < _MAX_NESTED_MACROS:
                 try:

@@ -106,6 +106,12 @@ def code_in(form: Form) -> Iterator[Form]:
             waiting.extend(reversed(part.items))
 
 
+def bound_in(form: Form) -> set[str | None]:
+    """The names that a `let` or a `loop` inside the form binds."""
+    lists = [part.items[1] for part in code_in(form) if part.head in ("let", "loop") and len(part.items) > 1]
+    return {name.symbol for bindings in lists for pattern in bindings.items[::2] for name in pattern.walk()}
+
+
 def mutated_by(form: Form) -> str | None:
     """The name whose value this very form changes in place."""
     return form.items[1].symbol if form.head in _MUTATORS and len(form.items) > 1 else None

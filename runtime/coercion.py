@@ -181,7 +181,9 @@ def equal(a: Value, b: Value) -> Num:
         a, b = decided(a), decided(b)
         if is_boolean(a) and is_boolean(b):
             return ops.where(a, b, ops.invert(b)) if isinstance(b, Varying) else ops.where(b, a, ops.invert(a))
-        return ((is_float(a) and is_float(b)) or (is_integer(a) and is_integer(b))) and ops.eq(real(a), real(b))
+        if is_integer(a) and is_integer(b):
+            return ops.eq(*(each if isinstance(each, Varying) else real(each) for each in (a, b)))
+        return is_float(a) and is_float(b) and ops.eq(real(a), real(b))
     if isinstance(a, Seq | Window) and isinstance(b, Seq | Window):
         left, right = listed(a), listed(b)
         return left.size == right.size and reduce(operator.and_, map(equal, left, right), True)

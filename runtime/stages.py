@@ -15,7 +15,5 @@ def optional_stage(name: str) -> Iterator[None]:
         yield
     except Error:
         raise
-    except RecursionError:
-        pass  # a stage may nest a program more deeply than it was written; if not, the next one refuses it too
     except Exception as fault:
         log_internal_error(fault, name)

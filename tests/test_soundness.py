@@ -115,6 +115,60 @@ def test_an_integer_that_a_compiled_loop_carries_has_no_bound():
     assert run(compiled, data={"ys": [0.5] * 30})["result"].probabilities["true"] == 1
 
 
+def without_data(text, **data):
+    return run(ppc.compile(text).source, data=data)
+
+
+@pytest.mark.parametrize("turns", [3, 60, 600])
+def test_the_start_of_a_recurrence_with_no_noise(turns):
+    text = """(defquery q [ys]
+                (let [start (sample (normal 0 1))]
+                  (reduce (fn [x y] (observe (normal x 1) y) (+ 1 (* 0.5 x))) start ys)
+                  start))"""
+    slopes = 0.5 ** np.arange(turns)
+    variance = 1 / (1 + slopes @ slopes)
+    expected = [variance * slopes @ (1 - 2 * (1 - slopes)), variance**0.5]
+    assert moments(without_data(text, ys=[1] * turns)) == pytest.approx(expected)
+
+
+def test_a_value_that_closes_in_on_another_with_no_noise():
+    text = """(defquery q [ys]
+                (let [[start room bias] (repeatedly 3 #(sample (normal 0 1)))]
+                  (reduce (fn [x y] (observe (normal (+ x bias) 1) y) (+ 0.3 (* 0.4 x) (* 0.6 room))) start ys)
+                  bias))"""
+    left = 0.4 ** np.arange(80)
+    design = np.column_stack([left, 1 - left, np.ones(80)])
+    covariance = np.linalg.inv(np.eye(3) + design.T @ design)
+    expected = [covariance[2] @ design.T @ (1 - 0.5 * (1 - left)), covariance[2, 2] ** 0.5]
+    assert moments(without_data(text, ys=[1] * 80)) == pytest.approx(expected)
+
+
+def test_a_compiled_loop_takes_remainders_of_huge_integers_exactly():
+    text = """(defquery q [ys]
+                (let [x (sample (normal 0 1))]
+                  (reduce (fn [n y] (observe (normal x (if (zero? (mod n 3)) 1 5)) y) (* 3 n)) 3 ys)
+                  x))"""
+    assert moments(without_data(text, ys=[1] * 60)) == pytest.approx([60 / 61, 61**-0.5])
+
+
+def test_a_compiled_coin_keeps_a_tiny_chance_of_false():
+    for result in both_ways("(let [ok (sample (flip 0.5))] (observe (normal (if ok 0 9) 1) 0) (if ok 0 1e20))"):
+        assert result["result"].mean == pytest.approx(1e20 * np.exp(-40.5))
+
+
+def test_the_likeliest_value_may_be_listed_twice():
+    result = run("(sample (categorical [[:x 3] [:y 4] [:x 3]]))", map=True, particles=None)
+    assert result["result"].probabilities == {":x": 1}
+
+
+def test_a_slope_that_all_but_cancels():
+    text = """(let [a (sample (normal 0 1)) b (sample (normal a 1e-14))]
+                (observe (normal (- (* (+ 1 (pow 2 -41)) a) b) 1e-13) (pow 2 -41))
+                a)"""
+    share = 2.0**-82 / (2.0**-82 + 1.01e-26)
+    assert moments(run(text)) == pytest.approx([share, (1 - share) ** 0.5], rel=1e-3)
+
+
 def test_a_group_of_one_row_whose_reading_is_an_integer():
     groups, ys = [0, *(1 + np.arange(199) % 15).tolist()], [0, *np.sin(np.arange(1, 200)).tolist()]
     text = """(defquery q [groups ys]

@@ -115,6 +115,13 @@ def test_a_method_that_a_type_lacks_is_not_taken_from_object():
         result(P + "(extend-protocol P Object (g [x] 1) A (f [x] 1)) (defquery q [] (g (->A 1)))")
 
 
+@pytest.mark.parametrize(
+    "form", ["(let [xs (double-array 3)] (aset xs 0 1.0))", "(defn scale! [v k] v) (def ys (scale! xs 2))"]
+)
+def test_what_only_looks_like_a_change_in_place_is_none(form):
+    assert run(f"(def xs [1 2]) {form} (defquery q [] (first xs))")["result"].mean == 1
+
+
 def test_eval_sees_an_extension():
     assert ppc.evaluate(P + "(extend-type nil P (f [x] 1)) (f nil)") == "1"
 

@@ -188,6 +188,14 @@ def test_an_interval_far_narrower_than_the_spread(dist, engine):
     np.testing.assert_allclose(densities, -math.log(2), atol=1e-9)
 
 
+@pytest.mark.parametrize("dist", ["(geometric 1e-15)", "(uniform-discrete 0 1000000000000000)"])
+def test_a_few_counts_among_very_many(dist):
+    cut = f"(truncated {dist} 4e14 400000000000002)"
+    assert float(ppc.evaluate(f"(observe* {cut} 400000000000001)")) == pytest.approx(-math.log(3))
+    [xs] = draws(f"[(sample {cut})]", "interpreter", 1500)
+    assert stats.chisquare(np.bincount((xs - 4e14).astype(int), minlength=3)).pvalue > FALSE_ALARM_RATE
+
+
 def test_a_cauchy_density_whose_square_overflows():
     assert float(ppc.evaluate("(observe* (cauchy 0 1) 1e200)")) == pytest.approx(
         -2 * math.log(1e200) - math.log(math.pi)

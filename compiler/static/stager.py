@@ -5,6 +5,7 @@ the variables that reach them are drawn just before, from their laws at that poi
 """
 
 from collections.abc import Collection, Iterable, Sequence
+from fractions import Fraction
 from functools import partial
 
 from ppc.compiler.static.draws import LARGEST
@@ -18,14 +19,14 @@ from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.grammar.values import Seq, Value, seq
 from ppc.runtime import ops, shapes
-from ppc.runtime.coercion import listed, too_large, truth
+from ppc.runtime.coercion import is_integer, listed, too_large, truth
 from ppc.runtime.context import Context
 from ppc.runtime.delayed.expressions import Delayed
 from ppc.runtime.delayed.machine import always
 from ppc.runtime.evaluator import CALLER, Env, Gone, Steps, bind
 from ppc.runtime.library.catalogue import standard_library
 from ppc.runtime.ops import Complaint, Hint, Kind, Num, Unknown, Varying
-from ppc.runtime.values import Cell, Closure, Primitive, is_data
+from ppc.runtime.values import Cell, Closure, Primitive, Quotient, is_data
 
 Kept = Collection[ir.Node | ir.Definition | None]
 
@@ -35,6 +36,11 @@ _MIN_LONG_DATA = 1_000
 _COST_OF_EFFECT = 10  # in terms
 _STATEFUL = ("store", "retrieve", "predict")
 _COMPARISONS = ("=", "==", "not=", "<", "<=", ">", ">=", "not", "boolean")
+# On exact numbers that vary, the library works these out through floats. Each with its kind, for integers.
+_THROUGH_FLOATS = {
+    **dict.fromkeys(["quot", "rem", "mod", "long", "int", "bigint", "round"], Kind.INT),
+    **dict.fromkeys(["even?", "odd?"], Kind.BOOL),
+}
 # How the library's own steps are written, when their collection is not known, and whether they can fail.
 _PUBLIC_SPELLINGS = {
     "ppc/indexed": ("vec", True),
@@ -42,6 +48,15 @@ _PUBLIC_SPELLINGS = {
     "ppc/push": ("conj", False),
     "ppc/sized": ("sequence", False),
 }
+
+
+def _is_exact(value: Value) -> bool:
+    return is_integer(value) or isinstance(value, Fraction | Quotient)
+
+
+def _may_be_huge(value: Value) -> bool:
+    """Whether a float might not hold all its digits."""
+    return any(not leaf.is_surely_between(-ops.INT_LIMIT, ops.INT_LIMIT) for leaf in shapes.leaves(value))
 
 
 def is_opaque(value: Value) -> bool:
@@ -173,6 +188,9 @@ class Stager(Tracer):
             return self.leave_call("param", args, Kind.FLOAT if type(primitive.run(*args)) is float else Kind.ANY)
         if primitive.name == "reduced?" and self._may_reduce and is_opaque(args[0]):
             return self.leave_call("reduced?", args, Kind.BOOL)
+        if primitive.name in _THROUGH_FLOATS and any(map(_may_be_huge, args)) and all(map(_is_exact, args)):
+            kind = _THROUGH_FLOATS[primitive.name] if all(map(is_integer, args)) else Kind.ANY
+            return self.leave_call(primitive.name, args, kind)
         return super().primitive(primitive, args)
 
     def enter(self, closure: Closure, args: Sequence[Value]) -> tuple[ir.Node, Env]:

@@ -19,7 +19,7 @@ from ppc.compiler.tracing.terms import Read, Scope, Slot, Statement, Store, Term
 from ppc.grammar.values import Value, seq, vector
 from ppc.runtime import ops, shapes
 from ppc.runtime.distributions import Dist
-from ppc.runtime.distributions.discrete import discrete, flip
+from ppc.runtime.distributions.discrete import LOPSIDED, discrete, flip
 from ppc.runtime.ops import Kind, Num
 from ppc.runtime.population import Array
 
@@ -231,7 +231,7 @@ class Recovery:
         is_possible = np.array([each != -math.inf for each in rows.ravel().tolist()]).reshape(rows.shape)
         if is_possible.sum(-1).max() <= 1:
             return self._listed(given, np.asarray(is_possible.argmax(-1)).astype(object), positions, Kind.INT)
-        is_coin = variable.kind is Kind.BOOL
+        is_coin = variable.kind is Kind.BOOL and (joint.is_symbolic or not _is_lopsided(rows))
         if joint.is_symbolic:
             rows = np.fromiter(map(seen, rows.ravel().tolist()), object, rows.size).reshape(rows.shape)
             logs = [self._listed(given, rows[..., at], positions, Kind.FLOAT) for at in range(variable.size)]
@@ -256,6 +256,12 @@ class Recovery:
         if self._numbers_listed > _MAX_LISTED:
             raise Obstacle(f"its posterior would take more than {_MAX_LISTED:,} numbers to print")
         return _looked_up(entries, [each for each in at if isinstance(each, Term)], kind)
+
+
+def _is_lopsided(log_weights: Array) -> bool:
+    """Whether the chance of true is ever so near to 1 that a `flip` would lose that of false."""
+    odds = np.exp(log_weights[..., 0] - log_weights[..., 1])
+    return bool(((odds > 0) & (odds < LOPSIDED)).any())
 
 
 def _needs_order(step: Step | Passage) -> bool:

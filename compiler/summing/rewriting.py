@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 from ppc.compiler.static.effects import Effect
@@ -81,13 +80,19 @@ def _is_constant(statement: Statement) -> bool:
 
 
 def _drop_idle_checks(machine: Summer, cannot_fail: bool) -> None:
-    """Lisp's own integers cannot overflow, and a check of the data alone can be made now."""
+    """A check of the data alone can be made now. Integers that draws decide are taken to stay exact in floats."""
     turns = Turns(machine.root)
 
     def is_idle(scope: Scope, check: Check) -> bool:
-        with suppress(Obstacle):
-            return cannot_fail or check.complaint is too_large or not turns.holds(conjuncts(check.guard), scope).any()
-        return False
+        if cannot_fail or (check.complaint is too_large and is_random(check.guard)):
+            return True
+        try:
+            fails = turns.holds(conjuncts(check.guard), scope).any()
+        except Obstacle:
+            return check.complaint is too_large
+        if fails and check.complaint is too_large:
+            raise Obstacle("its integers outgrow floats")
+        return not fails
 
     for scope, statement in list(statements_in(machine.root)):
         if isinstance(statement, Check) and is_idle(scope, statement):

@@ -68,6 +68,9 @@ class CarriedGraph:
             law = unpacked(numbers, parents)
             if isinstance(law, Gaussian) and isinstance(law.precision, Choice):
                 raise Unsupported("a loop changes which precision a variable shares")
+            is_changing = any(isinstance(each, Slot) for each in numbers)
+            if isinstance(law, Gaussian) and law.is_singular and is_changing and variable in self._chain:
+                law = law._replace(is_doubtful=True)  # it would come from running the loop backwards
             _name_slots(variable, law)
             self.machine.graph.assign(variable, law)
         return list(values)
@@ -95,6 +98,7 @@ class CarriedGraph:
                 state, lambda part: machine.value_of(part) if part.variable in new else part, Power
             )
             state = self._stood_in(state, following)
+            self._require_noise(following, new)
             reached = graph.ancestry(following + self._chain)
             changed, made = graph.since(self._entered)
             self._discover([*changed, *(each for each in reached if each not in made)], following)
@@ -103,6 +107,15 @@ class CarriedGraph:
         renamed = dict(zip(following, self._stand_ins, strict=True))
         state = shapes.map_leaves(state, lambda part: Affine(machine, 0.0, {renamed[part.variables[0]]: 1.0}), Affine)
         return self._packed(state, following)
+
+    def _require_noise(self, following: Sequence[Variable], new: set[Variable]) -> None:
+        """Values that move with no fresh noise may draw together, until their joint law has no digits left."""
+        parents = {mine: theirs.law.slopes for mine, theirs in zip(self._stand_ins, following, strict=False)}
+        noisy = set(new)
+        for _ in parents:
+            noisy.update([mine for mine, slopes in parents.items() if not noisy.isdisjoint(slopes)])
+        if any(list(slopes.values()) not in ([], [1]) for mine, slopes in parents.items() if mine not in noisy):
+            raise Unsupported("it changes an undrawn value without adding noise")
 
     def _discover(self, touched: Sequence[Variable], following: Sequence[Variable]) -> None:
         for each in following[len(self._stand_ins) :]:

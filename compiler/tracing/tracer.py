@@ -18,6 +18,7 @@ from ppc.grammar.errors import Error
 from ppc.grammar.values import Seq, Value, vector
 from ppc.runtime import ops, shapes
 from ppc.runtime.delayed.expressions import Delayed
+from ppc.runtime.delayed.gaussian import LEAST_DIVISOR
 from ppc.runtime.delayed.graph import Gaussian, Variable
 from ppc.runtime.delayed.joining import Joining
 from ppc.runtime.delayed.machine import MODERATE_SD, Delays
@@ -144,9 +145,9 @@ class Tracer(Joining[Path]):
     def is_moderate(self, sd: Num) -> bool:
         return self.unproven(MODERATE_SD.contains(sd)) is True
 
-    def make_safe(self, parent: Variable, slope: Varying, noise: Num) -> bool:
+    def make_safe(self, parent: Variable, slope: Num, noise: Num) -> bool:
         """Bounds cannot show that a slope is nonzero if it is what a cancellation left."""
-        return self.is_nonzero(slope)
+        return self.is_nonzero(slope) if isinstance(slope, Varying) else bool(abs(slope) >= LEAST_DIVISOR)
 
     def check_sound(self, law: Gaussian) -> None:
         if law.is_doubtful:

@@ -143,12 +143,19 @@ def _selected(test: Num, a: Num, b: Num) -> Num:
 
 
 def _shortened(number: Num) -> Num:
-    """A sum that is long, or that keeps growing between uses, as in a random walk, becomes one variable."""
+    """A sum that keeps growing between uses, as in a random walk, becomes one variable. So does a long stretch."""
     if not isinstance(number, Affine) or (len(number.slopes) <= _MAX_SUMMED_VARIABLES and number.age <= _MAX_AGE):
         return number
     if all(variable.is_mixture for variable in number.slopes):
         return number
-    return number.owner.aliased(number)
+    if number.age > _MAX_AGE:
+        return number.owner.aliased(number)
+    earlier = {variable: slope for variable, slope in number.slopes.items() if variable.defines_a_pivot}
+    later = {variable: slope for variable, slope in number.slopes.items() if not variable.defines_a_pivot}
+    if len(later) <= _MAX_SUMMED_VARIABLES:
+        return number
+    alias = number.owner.aliased(Affine(number.owner, 0.0, later))
+    return Affine(number.owner, number.offset, {**earlier, **alias.slopes})
 
 
 def _summand(number: Num) -> tuple[Num, Slopes]:

@@ -11,6 +11,7 @@ and only joins and loops reverse arcs into one, with the care that `Machine.make
 
 import heapq
 import math
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import count
@@ -23,10 +24,11 @@ from ppc.runtime.ops import Hint, Num, Varying
 
 Slopes = Mapping[Variable, Num]
 
-_ROUNDING = 1e-12  # what is left of a slope that cancels is noise, which dividing by it would magnify
+LEAST_DIVISOR = 1e-6  # no rounding error in a slope is as large, unless the slopes span ten orders of magnitude
+_ROUNDING = 4 * sys.float_info.epsilon  # what is left of a slope that cancels is dropped, which keeps the graph sparse
 _DENSE = 8  # parents a variable; in so dense a graph, visiting all ancestors costs less than moving them
 _COEFFICIENTS_PER_STEP, _LOOKS_PER_COEFFICIENT = 8, 64  # that take about as long
-_PIVOT_RATIO = 1e3
+_PIVOT_RATIO = 1e3  # how much smaller than the largest part of a sum its pivot may be; each power of ten costs a digit
 _HUB = 200  # the neighbours of a variable with more children than this are not worth counting again
 
 
@@ -137,37 +139,6 @@ def _least_connected_first(
                     heapq.heappush(queue, (now, other.last_used, places[other], next(ticks), other))
 
 
-def _pivots_first(
-    ordered: Iterable[Variable],
-    movers: set[Variable],
-    places: Mapping[Variable, int],
-    children: Mapping[Variable, set[Variable]],
-) -> Iterator[Variable]:
-    """Reversing an arc to a child with no noise divides by its slope, so a far larger part of it goes first."""
-
-    def size(parent: Variable, child: Variable) -> float:
-        slope, variance = child.law.slopes.get(parent, 0.0), parent.law.variance
-        return (
-            math.inf
-            if isinstance(slope, Varying)
-            else abs(slope) * (1.0 if isinstance(variance, Varying) else variance**0.5)
-        )
-
-    for mover in ordered:
-        sums = (
-            [child for child in children[mover] if child in places and is_zero(child.law.variance)]
-            if mover in places
-            else []
-        )
-        for child in sorted(sums, key=places.__getitem__):
-            parents = [parent for parent in child.law.slopes if parent in movers and parent in places]
-            pivot = max(parents, key=lambda parent: size(parent, child), default=mover)
-            if child in places and pivot is not mover and size(pivot, child) > _PIVOT_RATIO * size(mover, child):
-                yield pivot
-        if mover in places:
-            yield mover
-
-
 class Machine(Protocol):
     """What the graph needs of the evaluator that owns it."""
 
@@ -179,7 +150,7 @@ class Machine(Protocol):
 
     def is_nonzero(self, slope: Num) -> bool: ...
 
-    def make_safe(self, parent: Variable, slope: Varying, noise: Num) -> bool:
+    def make_safe(self, parent: Variable, slope: Num, noise: Num) -> bool:
         """Whether it can see to it that an arc with this slope, to a child with this variance, is safe to reverse."""
 
     def check_sound(self, law: Gaussian) -> None:
@@ -245,7 +216,7 @@ class Gaussians(Graph):
         for pivot, slope in reversed(list(form.slopes.items())):
             is_exact = not isinstance(slope, Varying) or slope is given.get(pivot)  # so no rounding error has made it
             is_large = is_exact and _part(pivot, slope) >= least and self._machine.is_nonzero(slope)
-            if is_large and pivot.law.is_proper and pivot not in ancestors:
+            if is_large and pivot.law.is_proper and pivot not in ancestors and not pivot.defines_a_pivot:
                 break
         else:
             return False
@@ -253,6 +224,8 @@ class Gaussians(Graph):
         self._machine.check_sound(own)
         offset, slopes = plus(form.offset, times(slope, own.offset)), combined(others, 1.0, own.slopes, slope)
         self.assign(new, Gaussian(offset, slopes, times(slope * slope, own.variance), True, own.precision))
+        for each in (new, *others):
+            each.defines_a_pivot = True
         inverse = ops.div(1.0, slope)
         self.assign(pivot, Gaussian(times(-inverse, form.offset), combined(others, -inverse, {new: 1.0}, inverse), 0.0))
         return True
@@ -280,7 +253,7 @@ class Gaussians(Graph):
         ordered: Iterable[Variable] = movers
         if is_any_order and len(movers) > 1:
             ordered = _least_connected_first(movers, places, children, self._spend)
-        for mover in _pivots_first(ordered, set(movers), places, children) if is_any_order else ordered:
+        for mover in ordered:
             del places[mover]
             for child in sorted([each for each in children[mover] if each in places], key=places.__getitem__):
                 if mover in child.law.slopes:
@@ -306,7 +279,7 @@ class Gaussians(Graph):
         """A child's law without this parent. The parent's becomes one given the child or its value, if there is one."""
         others = dict(below.slopes)
         slope = others.pop(parent)
-        is_division = isinstance(slope, Varying) and below.is_singular and not is_zero(parent.law.variance)
+        is_division = below.is_singular and not is_zero(parent.law.variance)
         is_risky = is_division and child is not None and not self._machine.make_safe(parent, slope, below.variance)
         above: Gaussian = parent.law
         is_doubtful = above.is_doubtful or below.is_doubtful
@@ -316,7 +289,7 @@ class Gaussians(Graph):
         offset, slopes = plus(below.offset, times(slope, above.offset)), combined(others, 1.0, above.slopes, slope)
         if is_zero(above.variance):
             return below._replace(offset=offset, slopes=slopes, is_doubtful=is_doubtful)
-        is_proper = below.is_proper or (above.is_proper and self._machine.is_nonzero(slope))
+        is_proper = below.is_proper or (above.is_proper and not is_risky and self._machine.is_nonzero(slope))
         total, gain, kept = reversal(above.variance, slope, below.variance, is_proper)
         if child is not None:
             _suggest(mean=offset, variance=total, gain=gain, kept=kept)
@@ -327,9 +300,10 @@ class Gaussians(Graph):
             centre = plus(times(kept, above.offset), times(gain, surprise))
             variance, name = times(above.variance, kept), parent.name or "posterior"
             _suggest(**{f"{name}-mean": centre, f"{name}-variance": variance})
-            stays_proper, may_lack_noise = above.is_proper and below.is_proper, above.is_singular or below.is_singular
-            flags = may_lack_noise, is_doubtful or is_risky
-            self.assign(parent, Gaussian(centre, pulls, variance, stays_proper, above.precision, None, *flags))
+            law = Gaussian(centre, pulls, variance, above.is_proper and below.is_proper, above.precision)
+            if above.is_singular or below.is_singular or is_doubtful:
+                law = law._replace(may_lack_noise=True, is_doubtful=is_doubtful or is_risky)
+            self.assign(parent, law)
         sd = above.sd if total is above.variance else None
-        flags = below.is_singular and not is_proper, is_doubtful
-        return Gaussian(offset, slopes, total, is_proper, above.precision, sd, *flags)
+        may_lack_noise = below.is_singular and not is_proper
+        return Gaussian(offset, slopes, total, is_proper, above.precision, sd, may_lack_noise, is_doubtful)

@@ -23,6 +23,7 @@ class Variable:
     last_used: int = 0
     is_mixture: bool = False  # of independent variables, which are best drawn in its place
     is_parent: bool = False  # it has been in a mean
+    defines_a_pivot: bool = False  # so it cannot be one: along a chain of definitions, errors would grow at each link
 
 
 class Gaussian(NamedTuple):

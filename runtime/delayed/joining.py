@@ -70,8 +70,8 @@ def unpacked(numbers: Value, parents: Sequence[Variable]) -> Gaussian | Conjugat
         return Conjugate(*numbers)
     is_proper, is_singular, is_doubtful, precision, offset, variance, *slopes = numbers
     kept = {parent: slope for parent, slope in zip(parents, slopes, strict=True) if not is_zero(slope)}
-    flags = is_singular is not False, is_doubtful is not False
-    return Gaussian(offset, kept, variance, is_proper is True, precision, None, *flags)
+    law = Gaussian(offset, kept, variance, is_proper is True, precision)
+    return law._replace(may_lack_noise=is_singular is not False, is_doubtful=is_doubtful is not False)
 
 
 def without_graph(state: State) -> State:

@@ -10,7 +10,7 @@ from ppc.grammar.values import Seq, Value, identity, vector
 from ppc.runtime import linear, ops, shapes
 from ppc.runtime.coercion import floating, is_number, listed, real
 from ppc.runtime.delayed.expressions import Affine, Delayed, Power, raised
-from ppc.runtime.delayed.gaussian import Gaussians
+from ppc.runtime.delayed.gaussian import LEAST_DIVISOR, Gaussians
 from ppc.runtime.delayed.graph import Conjugate, Gaussian, Variable
 from ppc.runtime.delayed.ledger import Ledger
 from ppc.runtime.delayed.priors import PRIORS, as_prior
@@ -39,7 +39,6 @@ GRAPH = Cell()
 GAUSSIAN_RULE = "normal-normal"
 _LARGEST_SD = 1e150  # so that its square, and that of its inverse, are numbers
 MODERATE_SD = Interval("", 1 / _LARGEST_SD, _LARGEST_SD)
-_LEAST_DIVISOR = 1e-6  # no rounding error in a slope is as large, unless the slopes span ten orders of magnitude
 _MAX_VARIABLES_DRAWN_SINGLY = 8
 
 
@@ -148,9 +147,9 @@ class Delaying(Evaluator[Place]):
     def is_nonzero(self, slope: Num) -> bool:
         return self.is_moderate(abs(slope))
 
-    def make_safe(self, parent: Variable, slope: Varying, noise: Num) -> bool:
+    def make_safe(self, parent: Variable, slope: Num, noise: Num) -> bool:
         """A parent that is drawn has no arcs left to reverse. Its ancestors go first, which reverses none either."""
-        is_unsafe = ops.eq(noise, 0) & (abs(slope) > 0) & (abs(slope) < _LEAST_DIVISOR)
+        is_unsafe = ops.eq(noise, 0) & (abs(slope) > 0) & (abs(slope) < LEAST_DIVISOR)
         if is_unsafe is True or (is_unsafe is not False and not is_unsafe.is_surely_between(0, 0)):
             for variable in self.graph.ancestry([parent]):
                 self._draw_gaussian(variable)

@@ -10,6 +10,7 @@ from ppc.runtime.coercion import equal, real
 from ppc.runtime.distributions import Dist, Family
 from ppc.runtime.distributions.continuous import beta, exponential, gamma, normal, student_t_loc_scale
 from ppc.runtime.distributions.discrete import (
+    LOPSIDED,
     bernoulli,
     binomial,
     categorical,
@@ -24,8 +25,6 @@ from ppc.runtime.domains import Covariance
 from ppc.runtime.library.matrices import as_matrix
 from ppc.runtime.linear import Vector
 from ppc.runtime.ops import Num, Varying
-
-_LOPSIDED = 1e-6
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ def _counts(hits: Iterable[Num]) -> list[Num]:
 
 def _coin(family: Family, heads: Value, tails: Value) -> Callable[..., Dist]:
     def marginal(a: Num, b: Num, _: Num) -> Dist:
-        if not isinstance(share := b / a, Varying) and share < _LOPSIDED:  # the chance of heads would round to 1
+        if not isinstance(share := b / a, Varying) and share < LOPSIDED:  # the chance of heads would round to 1
             return Dist(categorical, [vector([vector([heads, a]), vector([tails, b])])])
         return Dist(family, [a / (a + b)])
 

@@ -25,6 +25,7 @@ from ppc.runtime.ops import INT_LIMIT, Kind, Num, Varying, lgamma, log, where, x
 from ppc.runtime.rare import Rare, Search
 from ppc.runtime.values import describe, item
 
+LOPSIDED = 1e-6  # odds against heads, below which 1 - p would lose too many of their digits
 _SCANNED_WEIGHTS = 16  # more than this are searched by halving
 COUNT_LIMIT = INT_LIMIT // 2  # on a mean, so that any draw around it is exact
 

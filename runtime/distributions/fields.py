@@ -5,7 +5,7 @@ from types import MappingProxyType
 
 from ppc.grammar.errors import Error
 from ppc.grammar.values import Keyword, Map, Value, vector
-from ppc.runtime import linear
+from ppc.runtime import linear, ops
 from ppc.runtime.coercion import floating, listed
 from ppc.runtime.distributions.continuous import (
     chi_squared,
@@ -36,6 +36,7 @@ def _cholesky(dist: Dist) -> Value:
 
 
 def _inverse(dist: Dist) -> Value:
+    ops.require(dist.params[-1].is_definite, lambda: Error(f"the matrix of {dist.description} has no inverse"))
     return _matrix(linear.solve(dist.params[-1].rows, linear.identity(_size(dist)))[0])
 
 
@@ -58,7 +59,7 @@ _DERIVED: Mapping[Family, Mapping[str, Field]] = MappingProxyType({
         "dist": lambda dist: discrete(vector(dist.params[0][1])),
     },
     categorical_crp: {"dist": _with_new_table},
-    categorical_dp: {"dist": _with_new_table},
+    categorical_dp: {"dist": _with_new_table, "base": lambda dist: dist.args[1]},
     chi_squared: {"gamma-dist": lambda dist: gamma(0.5 * dist.params[0], 0.5)},
     student_t_loc_scale: {"dist": lambda dist: student_t(dist.args[0])},
     dirichlet: {"Z": None},
@@ -70,6 +71,7 @@ _DERIVED: Mapping[Family, Mapping[str, Field]] = MappingProxyType({
     },
     multivariate_t: {
         "dim": _size,
+        "mean": lambda dist: dist.args[1],
         "mvn-dist": lambda dist: mvn(vector([0.0] * _size(dist)), dist.args[-1]),
         "chi-sq-dist": lambda dist: chi_squared(dist.args[0]),
         "inv-sigma": _inverse,

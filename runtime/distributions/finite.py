@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from itertools import product
 from typing import NamedTuple
 
-from ppc.grammar.values import Value, vector
+from ppc.grammar.values import Value, identity, vector
 from ppc.runtime.distributions.discrete import COUNT_LIMIT, discrete
 from ppc.runtime.distributions.family import Dist
 from ppc.runtime.ops import Num, Varying
-from ppc.runtime.values import item
+from ppc.runtime.values import is_data, item
 
 MAX_OUTCOMES = 100_000
 Extent = Callable[[Varying], tuple[float, float] | None]  # the least and the most that a number may be
@@ -26,10 +26,21 @@ class Finite(NamedTuple):
         return outcome if self.options is None else item(vector(self.options), outcome)
 
 
+def _merged(options: list[Value], weights: list[Num]) -> tuple[list[Value], list[Num]]:
+    """A value that is listed twice is one outcome, or the likeliest outcome would not be the likeliest value."""
+    if not all(map(is_data, options)):
+        return options, weights
+    totals: dict[object, tuple[Value, Num]] = {}
+    for option, weight in zip(options, weights, strict=True):
+        key = identity(option)
+        totals[key] = option, (totals[key][1] + weight if key in totals else weight)
+    return [option for option, _ in totals.values()], [weight for _, weight in totals.values()]
+
+
 def as_finite(dist: Dist, extent: Extent = lambda _: None) -> Finite | None:
     family = dist.family
     if family.options:
-        options, weights = family.options(*dist.params)
+        options, weights = _merged(*family.options(*dist.params))
         return Finite(Dist(discrete, [vector(weights)]), range(len(options)), options)
     if not family.outcomes:
         return None

@@ -113,15 +113,26 @@ def _narrow_operations(family: Family) -> tuple[Rare, Rare]:
     def is_narrow(usual: Num, tail: Num, beyond: Num, *_: Num) -> Num:
         return tail - beyond < _NARROW * tail
 
+    def points(low: Num, high: Num) -> tuple[Num, Num, Num, Num]:
+        """The first, the middle and the last, and the width, or for counts how many there are."""
+        if family.kind is Kind.FLOAT:
+            return low, 0.5 * (low + high), high, high - low
+        first, last = ops.ceil(low), ops.floor(high)
+        return first, ops.floor(0.5 * (first + last)), last, last - first + 1
+
     def if_level(value: Num, usual: Num, low: Num, high: Num, params: Sequence[Num]) -> Num:
-        start, middle, end = (family.log_density(x, *params) for x in (low, 0.5 * (low + high), high))
-        return where((low < high) & (abs(start - middle) + abs(end - middle) < _LEVEL), value, usual)
+        *places, width = points(low, high)
+        first, middle, last = (family.log_density(x, *params) for x in places)
+        return where((width > 0) & (abs(first - middle) + abs(last - middle) < _LEVEL), value, usual)
 
     def log_mass(usual: Num, tail: Num, beyond: Num, low: Num, high: Num, *params: Num) -> Num:
-        return if_level(log(high - low) + family.log_density(0.5 * (low + high), *params), usual, low, high, params)
+        _, middle, _, width = points(low, high)
+        return if_level(log(width) + family.log_density(middle, *params), usual, low, high, params)
 
     def draw(usual: Num, tail: Num, beyond: Num, low: Num, high: Num, uniform: Num, *params: Num) -> Num:
-        return if_level(low + (high - low) * uniform, usual, low, high, params)
+        first, _, _, width = points(low, high)
+        step = width * uniform if family.kind is Kind.FLOAT else ops.floor(width * uniform)
+        return if_level(first + step, usual, low, high, params)
 
     return Rare(f"narrow-mass-{family.name}", is_narrow, log_mass), Rare(f"narrow-draw-{family.name}", is_narrow, draw)
 
@@ -133,8 +144,7 @@ def _log_mass(dist: Dist, low: Num, high: Num) -> Num:
     if family.far_tails:
         side = where(is_upper, 1.0, -1.0)
         log_mass = _far_operations(family).log_mass(log_mass, tail, side, inner, outer, *params)
-    if family.kind is Kind.FLOAT:
-        log_mass = _narrow_operations(family)[0](log_mass, log_mass, tail, beyond, *_limits(dist, low, high), *params)
+    log_mass = _narrow_operations(family)[0](log_mass, log_mass, tail, beyond, *_limits(dist, low, high), *params)
     is_point, point = dist.point
     return where(is_point, where((low <= point) & (point <= high), 0.0, -math.inf), log_mass)
 
@@ -192,10 +202,10 @@ def _draw(noise: Noise, dist: Dist, low: Num, high: Num) -> Num:
         far, side = _far_operations(family), where(is_upper, 1.0, -1.0)
         log_level = far.log_level(0.0, tail, side, inner, outer, uniform, *params)
         x = far.quantile(x, tail, side, inner, log_level, *params)
+    x = _narrow_operations(family)[1](x, x, tail, beyond, *_limits(dist, low, high), uniform, *params)
     is_point, point = dist.point
     if family.kind is Kind.INT:
         return drawn_count(ops.clamp(where(is_point, point, x), ops.ceil(low), ops.floor(high)))
-    x = _narrow_operations(family)[1](x, x, tail, beyond, *_limits(dist, low, high), uniform, *params)
     return ops.clamp(where(is_point, point, x), ops.to_float(low), ops.to_float(high))
 
 

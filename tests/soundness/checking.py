@@ -19,7 +19,7 @@ _EXACT, _INTEGRATED = 1e-6, 3e-3  # errors allowed, in sds
 _SHARE_WITH_LLVM = 0.02
 _FEW_POINTS = 31  # for the quantiles of formulas, which are not checked, and would take most of the time
 _OPTIONS = {"seed": 1, "threads": 1}
-_REFUSALS = ("has no exact answer", "cannot be integrated", "cannot be a native kernel")
+_REFUSALS = ("has no exact answer", "too wide for exact inference", "cannot be integrated", "cannot be a native kernel")
 
 
 @dataclass

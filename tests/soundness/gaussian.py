@@ -206,18 +206,19 @@ class Gaussian(Program):
             self.run_chain(start, {"y": values}, f"(let [state {draw}] {code} state)", np.array(states), "identity")
 
     def trend(self):
-        """A level and a slope, of which only one may have noise."""
+        """A level and a slope, of which either or both may have no noise."""
         size, damping = self.length(), self.pick(1, 0.9, 0.1)
+        self.scalar()
         (first, level), (second, slope) = self.combination(1), self.combination(1)
         text, sd, is_scaled = self.spread(True)
-        noisy, levels = self.pick("level", "slope", "both"), []
+        noisy, levels = self.pick(["level"], ["slope"], ["level", "slope"], []), []
         for _ in range(size):
             level, slope = level + slope, damping * slope
-            level = level if noisy == "slope" else level + sd * self.model.noise(1, is_scaled)[0]
-            slope = slope if noisy == "level" else slope + sd * self.model.noise(1, is_scaled)[0]
+            level = level if "level" not in noisy else level + sd * self.model.noise(1, is_scaled)[0]
+            slope = slope if "slope" not in noisy else slope + sd * self.model.noise(1, is_scaled)[0]
             levels.append(level)
-        level = "(+ level slope)" if noisy == "slope" else self.normal("(+ level slope)", text)
-        slope = f"(* {damping} slope)" if noisy == "level" else self.normal(f"(* {damping} slope)", text)
+        level = "(+ level slope)" if "level" not in noisy else self.normal("(+ level slope)", text)
+        slope = f"(* {damping} slope)" if "slope" not in noisy else self.normal(f"(* {damping} slope)", text)
         code, values = self.reading("level", np.array(levels))
         step = f"(let [[level slope] state level {level} slope {slope}] {code} [level slope])"
         self.run_chain(f"[{first} {second}]", {"y": values}, step, np.array(levels), "first")
