@@ -128,7 +128,20 @@ def test_the_start_of_a_recurrence_with_no_noise(turns):
     slopes = 0.5 ** np.arange(turns)
     variance = 1 / (1 + slopes @ slopes)
     expected = [variance * slopes @ (1 - 2 * (1 - slopes)), variance**0.5]
+    assert "(loop" in ppc.compile(text).source
     assert moments(without_data(text, ys=[1] * turns)) == pytest.approx(expected)
+
+
+def test_the_start_of_a_recurrence_whose_noise_begins_late():
+    text = """(defquery q [rows]
+                (let [start (sample (normal 0 1))]
+                  (reduce (fn [x [y is-noisy]]
+                            (observe (normal x 1) y)
+                            (if is-noisy (sample (normal x 1)) (+ 1 (* 0.5 x))))
+                          start rows)
+                  start))"""
+    rows = [[1, at > 70] for at in range(80)]
+    assert moments(without_data(text, rows=rows)) == pytest.approx([2 / 7, (3 / 7) ** 0.5])
 
 
 def test_a_value_that_closes_in_on_another_with_no_noise():

@@ -20,9 +20,10 @@ _MAX_VARIABLES = 48
 
 
 class CarriedGraph:
-    """It has a stand-in for each undrawn value of the loop, and the older variables that the body touches.
+    """It has the older variables that the body touches, and the loop's undrawn values.
 
-    Both are found by tracing the body. When one is found, `has_grown` asks for the loop to be entered again.
+    Those stay sums over a basis of older variables, unless the body adds noise to one. Then each gets a stand-in.
+    All this is found by tracing the body. When something is found, `has_grown` asks for the loop to be entered again.
     """
 
     def __init__(self, machine: Delaying[Any]) -> None:
@@ -30,7 +31,9 @@ class CarriedGraph:
         self.has_grown = True
         self.draws_values = False  # before the loop, as it collects them
         self._promoted: list[tuple[int, ...]] = []  # the places of numbers that later turns leave undrawn
+        self._basis: dict[Variable, None] | None = {}  # None once there are stand-ins
         self._stand_ins: list[Variable] = []
+        self._may_skip_noise = False  # in some branch, a turn changes a value and adds no noise
         self._older: dict[Variable, None] = {}
         self._drawn_first: list[Variable] = []
         self._chain: list[Variable] = []  # the Gaussian ones among the older, parents first
@@ -49,7 +52,9 @@ class CarriedGraph:
                 else Power(machine, variable)
             )
         if machine.has_delayed or self._promoted:
-            graph.expose({each: None for part in sums_in(state) for each in part.slopes})
+            self._extend_basis(state, set())
+            if self._basis is None:
+                graph.expose({each: None for part in sums_in(state) for each in part.slopes})
             state = self._stood_in(state, self._stand_ins)
             found = graph.ancestry(self._stand_ins + [each for each in self._older if isinstance(each.law, Gaussian)])
             self._chain = [each for each in found if each not in self._stand_ins]
@@ -64,13 +69,16 @@ class CarriedGraph:
     def begin_turn(self, template: Value) -> Sequence[Value]:
         self.machine.state, values, laws = template
         self._stored = self.machine.state.get(STORE)
+        slopes = [slope for part in sums_in(values) for slope in part.slopes.values()]
+        may_underflow = any(isinstance(slope, Slot) for slope in slopes)  # a variance may, under a slope that grows
         for (variable, parents), numbers in zip(self._pattern(self._stand_ins), laws, strict=True):
             law = unpacked(numbers, parents)
             if isinstance(law, Gaussian) and isinstance(law.precision, Choice):
                 raise Unsupported("a loop changes which precision a variable shares")
-            is_changing = any(isinstance(each, Slot) for each in numbers)
-            if isinstance(law, Gaussian) and law.is_singular and is_changing and variable in self._chain:
-                law = law._replace(is_doubtful=True)  # it would come from running the loop backwards
+            if isinstance(law, Gaussian) and self._may_skip_noise and law.is_singular and variable in self._chain:
+                law = law._replace(is_doubtful=True)  # it might come from running such turns backwards
+            if isinstance(law, Gaussian) and may_underflow:
+                law = law._replace(is_proper=False)
             _name_slots(variable, law)
             self.machine.graph.assign(variable, law)
         return list(values)
@@ -97,16 +105,41 @@ class CarriedGraph:
             state = shapes.map_leaves(
                 state, lambda part: machine.value_of(part) if part.variable in new else part, Power
             )
+            if self._extend_basis(state, new):
+                self.has_grown = True
+                return None
             state = self._stood_in(state, following)
             self._require_noise(following, new)
             reached = graph.ancestry(following + self._chain)
+            if not self._may_skip_noise and any(_may_only_rescale(each.law) for each in reached if each in new):
+                self._may_skip_noise = self.has_grown = True
             changed, made = graph.since(self._entered)
             self._discover([*changed, *(each for each in reached if each not in made)], following)
         if self.has_grown:
             return None
-        renamed = dict(zip(following, self._stand_ins, strict=True))
-        state = shapes.map_leaves(state, lambda part: Affine(machine, 0.0, {renamed[part.variables[0]]: 1.0}), Affine)
+        if renamed := dict(zip(following, self._stand_ins, strict=True)):
+            state = shapes.map_leaves(
+                state, lambda part: Affine(machine, 0.0, {renamed[part.variables[0]]: 1.0}), Affine
+            )
         return self._packed(state, following)
+
+    def _extend_basis(self, state: Value, new: set[Variable]) -> bool:
+        """Whether the state needs more variables in the basis, or stand-ins."""
+        if self._basis is None:
+            return False
+        laws = [self.machine.graph.resolved(part.as_law()) for part in sums_in(state)]
+        needed = {variable: None for law in laws for variable in law.slopes if variable not in self._basis}
+        is_enough = new.isdisjoint(needed) and len(self._basis) + len(needed) <= _MAX_VARIABLES
+        self._basis = self._basis | needed if is_enough else None
+        return bool(needed)
+
+    def _over_basis(self, number: Affine) -> Value:
+        law = self.machine.graph.resolved(number.as_law())
+        self.machine.check_sound(law)
+        if number.slopes and not self._basis:  # all its variables have been drawn
+            return floating(law.offset)
+        slopes = {variable: floating(law.slopes.get(variable, 0.0)) for variable in self._basis or ()}
+        return Affine(self.machine, floating(law.offset), slopes)
 
     def _require_noise(self, following: Sequence[Variable], new: set[Variable]) -> None:
         """Values that move with no fresh noise may draw together, until their joint law has no digits left."""
@@ -133,6 +166,8 @@ class CarriedGraph:
             self._older[variable] = None
 
     def _stood_in(self, state: Value, stand_ins: list[Variable]) -> Value:
+        if self._basis is not None:
+            return shapes.map_leaves(state, self._over_basis, Affine)
         state = stand_in(self.machine, state, stand_ins, lambda _: True, {})
         stand_ins += [Variable() for _ in self._stand_ins[len(stand_ins) :]]
         for unused in stand_ins:
@@ -149,6 +184,10 @@ class CarriedGraph:
         self.machine.graph.arrange([*stand_ins, *self._chain])
         laws = vector(packed(variable, parents) for variable, parents in self._pattern(stand_ins))
         return vector([without_graph(self.machine.state), values, laws])
+
+
+def _may_only_rescale(law: Gaussian) -> bool:
+    return law.is_singular and list(law.slopes.values()) != [1]
 
 
 def _newly_undrawn(start: Value, following: Value, path: tuple[int, ...]) -> Iterator[tuple[int, ...]]:

@@ -7,7 +7,7 @@ from typing import Protocol
 from ppc.grammar.values import Value
 from ppc.runtime import ops
 from ppc.runtime.coercion import floating
-from ppc.runtime.delayed.gaussian import Slopes, combined
+from ppc.runtime.delayed.gaussian import Slopes, combined, nonzero
 from ppc.runtime.delayed.graph import Gaussian, Variable
 from ppc.runtime.linear import is_zero, minus, plus, times
 from ppc.runtime.ops import Kind, Num, Op, Varying
@@ -95,7 +95,7 @@ class Affine(Delayed):
         return is_zero(self.offset) and list(self.slopes.values()) == [1]
 
     def as_law(self) -> Gaussian:
-        return Gaussian(self.offset, self.slopes, 0.0)
+        return Gaussian(self.offset, nonzero(self.slopes), 0.0)  # a loop's sums keep their zeros, and so their shape
 
     def shape(self) -> object:
         return (Affine, *self.slopes)

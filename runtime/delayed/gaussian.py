@@ -39,7 +39,7 @@ class TooMuchAlgebra(Exception):
 def combined(a: Slopes, a_scale: Num, b: Slopes, b_scale: Num, rounding: float = _ROUNDING) -> dict[Variable, Num]:
     slopes = {variable: times(a_scale, slope) for variable, slope in a.items()}
     _accumulate(slopes, b, b_scale, rounding)
-    return _nonzero(slopes)
+    return nonzero(slopes)
 
 
 def _accumulate(slopes: dict[Variable, Num], more: Slopes, scale: Num, rounding: float = _ROUNDING) -> None:
@@ -50,7 +50,7 @@ def _accumulate(slopes: dict[Variable, Num], more: Slopes, scale: Num, rounding:
             slopes[variable] = 0.0
 
 
-def _nonzero(slopes: Slopes) -> dict[Variable, Num]:
+def nonzero(slopes: Slopes) -> dict[Variable, Num]:
     return {variable: slope for variable, slope in slopes.items() if not is_zero(slope)}
 
 
@@ -182,7 +182,7 @@ class Gaussians(Graph):
                 _accumulate(slopes, variable.law.slopes, slope)
                 self._spend(len(variable.law.slopes))
                 is_doubtful |= variable.law.is_doubtful
-            law = law._replace(offset=offset, slopes=_nonzero(slopes), is_doubtful=is_doubtful)
+            law = law._replace(offset=offset, slopes=nonzero(slopes), is_doubtful=is_doubtful)
         return self.unscaled(law) if law.precision and law.precision.law.is_drawn is not False else law
 
     def unscaled(self, law: Gaussian) -> Gaussian:
