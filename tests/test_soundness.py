@@ -164,6 +164,12 @@ def test_a_compiled_loop_takes_remainders_of_huge_integers_exactly():
     assert moments(without_data(text, ys=[1] * 60)) == pytest.approx([60 / 61, 61**-0.5])
 
 
+@pytest.mark.parametrize(("y", "mean"), [(1, 0.5), (-1, 0), (None, 0)])
+def test_a_test_that_may_be_a_datum_or_a_boolean(y, mean):
+    text = "(defquery q [y] (let [x (sample (normal 0 1))] (when (and y (> y 0)) (observe (normal x 1) y)) x))"
+    assert without_data(text, y=y)["result"].mean == pytest.approx(mean)
+
+
 def test_a_compiled_coin_keeps_a_tiny_chance_of_false():
     for result in both_ways("(let [ok (sample (flip 0.5))] (observe (normal (if ok 0 9) 1) 0) (if ok 0 1e20))"):
         assert result["result"].mean == pytest.approx(1e20 * np.exp(-40.5))

@@ -178,11 +178,12 @@ class Optimiser:
         return self._run
 
     def _keep(self, reason: Exception) -> None:
-        what, why = (
-            (reason.what, reason.reason)
-            if isinstance(reason, Keep)
-            else (None, getattr(reason, "message", str(reason)))
-        )
+        if isinstance(reason, Keep):
+            what, why = reason.what, reason.reason
+        elif isinstance(reason, Unknown):
+            what, why = None, "it needs a value that is not known yet"
+        else:
+            what, why = None, reason.message if isinstance(reason, Error) else str(reason)
         self._kept[None if what in self._kept else what] = why
         if isinstance(what, ir.Definition) and what.name != "predict":
             self._kept.update(dict.fromkeys([standard_library()["store"], standard_library()["retrieve"]], why))

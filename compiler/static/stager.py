@@ -19,14 +19,14 @@ from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.grammar.values import Seq, Value, seq
 from ppc.runtime import ops, shapes
-from ppc.runtime.coercion import is_integer, listed, too_large, truth
+from ppc.runtime.coercion import by_option, is_integer, listed, too_large, truth
 from ppc.runtime.context import Context
 from ppc.runtime.delayed.expressions import Delayed
 from ppc.runtime.delayed.machine import always
 from ppc.runtime.evaluator import CALLER, Env, Gone, Steps, bind
 from ppc.runtime.library.catalogue import standard_library
 from ppc.runtime.ops import Complaint, Hint, Kind, Num, Unknown, Varying
-from ppc.runtime.values import Cell, Closure, Primitive, Quotient, is_data
+from ppc.runtime.values import Cell, Choice, Closure, Primitive, Quotient, is_data
 
 Kept = Collection[ir.Node | ir.Definition | None]
 
@@ -299,6 +299,8 @@ class Stager(Tracer):
     # Branches and loops.
 
     def truth(self, value: Value) -> Num:
+        if isinstance(value, Choice):
+            return by_option(value, [self.truth(option) for option in value.options])
         if not is_opaque(value):
             return truth(value)
         test = truthy(value)
