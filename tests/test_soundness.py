@@ -170,6 +170,11 @@ def test_a_test_that_may_be_a_datum_or_a_boolean(y, mean):
     assert without_data(text, y=y)["result"].mean == pytest.approx(mean)
 
 
+def test_an_infinite_multiple_of_an_undrawn_value():
+    result = run("(let [x (sample (normal 1 1))] (* (/ 1.0 0.0) x) x)")
+    assert_near(result["result"].mean, result["result"].mcse, 1)
+
+
 def test_a_compiled_coin_keeps_a_tiny_chance_of_false():
     for result in both_ways("(let [ok (sample (flip 0.5))] (observe (normal (if ok 0 9) 1) 0) (if ok 0 1e20))"):
         assert result["result"].mean == pytest.approx(1e20 * np.exp(-40.5))

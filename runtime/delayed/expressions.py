@@ -70,7 +70,7 @@ class Delayed(Varying, Composite):
             return op(*[self.owner.force(arg) if isinstance(arg, Power) else arg for arg in args])
         if result is not None:
             return result
-        if op is ops.mul and isinstance(self, Affine):
+        if op is ops.mul and all(isinstance(arg, Affine) for arg in args):
             return self.owner.force(args[0]) * args[1] if args[0] is not args[1] else (x := self.owner.force(self)) * x
         return op(*[self.owner.force(arg) if isinstance(arg, Delayed) else arg for arg in args])
 
