@@ -11,8 +11,10 @@ from support import ENGINES, assert_near, mostly_later, run
 
 import ppc
 
+ONCE_WRONG = [3451, 9471, 13610]  # pivots that were chained, and pivots whose slopes were rounding error
 
-@pytest.mark.parametrize("seed", mostly_later(range(400), 100))
+
+@pytest.mark.parametrize("seed", [*mostly_later(range(400), 100), *ONCE_WRONG])
 def test_generated_program(seed):
     assert check(seed).answers
 

@@ -11,7 +11,7 @@ from ppc.compiler.tracing.carried_graph import CarriedGraph
 from ppc.compiler.tracing.carrying import Carrier
 from ppc.compiler.tracing.joins import ByCondition, Table
 from ppc.compiler.tracing.simplify import all_of
-from ppc.compiler.tracing.terms import Check, Scope, Statement, Store, Term, Weigh
+from ppc.compiler.tracing.terms import Check, Lookup, Pick, Scope, Statement, Store, Term, Weigh
 from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
@@ -29,6 +29,7 @@ from ppc.runtime.values import Again, Choice, Primitive, State, Window, describe
 Path = tuple[Term, ...]  # the conditions that hold here, within the innermost rolled loop
 
 _MAX_PATH, _MAX_SPLITS_OF_A_SITE = 300, 32  # conditions, and those of them that one place in the code makes
+_PRODUCTS = (ops.mul, ops.div, ops.neg, ops.absolute, ops.sqrt)
 _MAX_CASES = 128
 _MAX_SELECTS = 4  # picking among more items than this goes through memory
 _MAX_UNROLLED_EXITS = 16
@@ -145,9 +146,22 @@ class Tracer(Joining[Path]):
     def is_moderate(self, sd: Num) -> bool:
         return self.unproven(MODERATE_SD.contains(sd)) is True
 
+    def is_divisor(self, slope: Varying) -> bool:
+        """Each of its factors must be surely large, or else a draw, or an exponential, that is not zero."""
+        waiting: list[Num] = [slope]
+        while waiting:
+            factor = waiting.pop()
+            if not isinstance(factor, Term):
+                if abs(factor) < LEAST_DIVISOR:
+                    return False
+            elif any(factor.op is op for op in _PRODUCTS):
+                waiting += factor.args
+            elif (abs(factor) >= LEAST_DIVISOR) is not True and _may_be_residue(factor):
+                return False
+        return self.is_moderate(abs(slope))
+
     def make_safe(self, parent: Variable, slope: Num, noise: Num) -> bool:
-        """Bounds cannot show that a slope is nonzero if it is what a cancellation left."""
-        return self.is_nonzero(slope) if isinstance(slope, Varying) else bool(abs(slope) >= LEAST_DIVISOR)
+        return self.is_divisor(slope) if isinstance(slope, Varying) else bool(abs(slope) >= LEAST_DIVISOR)
 
     def check_sound(self, law: Gaussian) -> None:
         if law.is_doubtful:
@@ -385,6 +399,11 @@ class Tracer(Joining[Path]):
         del self.scope.statements[statements:]
         for destination, count in zip(self._exits(), waiting, strict=True):
             del destination.pieces[count:]
+
+
+def _may_be_residue(factor: Term) -> bool:
+    """Whether it may be what a cancellation left, here or in the constants that it chooses among."""
+    return isinstance(factor, Lookup | Pick) or (isinstance(factor.op, ops.Op) and factor.op is not ops.exp)
 
 
 def step_budget(context: Context) -> int:

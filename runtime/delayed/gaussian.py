@@ -148,7 +148,8 @@ class Machine(Protocol):
     def draw_conjugate(self, variable: Variable) -> Num:
         """A precision gets a value when laws that do not share it must meet."""
 
-    def is_nonzero(self, slope: Num) -> bool: ...
+    def is_divisor(self, slope: Varying) -> bool:
+        """Whether it is nonzero, and more than what a cancellation may have left."""
 
     def make_safe(self, parent: Variable, slope: Num, noise: Num) -> bool:
         """Whether it can see to it that an arc with this slope, to a child with this variance, is safe to reverse."""
@@ -209,13 +210,12 @@ class Gaussians(Graph):
 
         It takes over the noise of one of the sum's variables, the pivot, which is then defined by the others.
         """
-        given, form = form.slopes, self.resolved(form)
+        form = self.resolved(form)
         self._machine.check_sound(form)
         ancestors = {parent for each in self.ancestry(form.slopes) for parent in each.law.slopes}
         least = max((_part(each, slope) for each, slope in form.slopes.items()), default=0.0) / _PIVOT_RATIO
         for pivot, slope in reversed(list(form.slopes.items())):
-            is_exact = not isinstance(slope, Varying) or slope is given.get(pivot)  # so no rounding error has made it
-            is_large = is_exact and _part(pivot, slope) >= least and self._machine.is_nonzero(slope)
+            is_large = _part(pivot, slope) >= least and self._is_sure(slope)
             if is_large and pivot.law.is_proper and pivot not in ancestors and not pivot.defines_a_pivot:
                 break
         else:
@@ -229,6 +229,10 @@ class Gaussians(Graph):
         inverse = ops.div(1.0, slope)
         self.assign(pivot, Gaussian(times(-inverse, form.offset), combined(others, -inverse, {new: 1.0}, inverse), 0.0))
         return True
+
+    def _is_sure(self, slope: Num) -> bool:
+        """Whether a variance that it multiplies stays positive."""
+        return self._machine.is_divisor(slope) if isinstance(slope, Varying) else bool(slope * slope > 0)
 
     def expose(self, variables: Collection[Variable], ancestry: list[Variable] | None = None) -> list[Variable]:
         """Leave these with no ancestors but one another, and list them parents first."""
@@ -289,7 +293,7 @@ class Gaussians(Graph):
         offset, slopes = plus(below.offset, times(slope, above.offset)), combined(others, 1.0, above.slopes, slope)
         if is_zero(above.variance):
             return below._replace(offset=offset, slopes=slopes, is_doubtful=is_doubtful)
-        is_proper = below.is_proper or (above.is_proper and not is_risky and self._machine.is_nonzero(slope))
+        is_proper = below.is_proper or (above.is_proper and not is_risky and self._is_sure(slope))
         total, gain, kept = reversal(above.variance, slope, below.variance, is_proper)
         if child is not None:
             _suggest(mean=offset, variance=total, gain=gain, kept=kept)

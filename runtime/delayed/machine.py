@@ -141,11 +141,13 @@ class Delaying(Evaluator[Place]):
     def aliased(self, number: Affine) -> Affine:
         self.admit(Affine(self, 0.0, number.slopes))
         alias = Variable(number.variables[-1].site, is_parent=True)
-        is_made = self.graph.substitute(Gaussian(0.0, number.slopes, 0.0), alias)
+        is_made = self.graph.substitute(number.as_law()._replace(offset=0.0), alias)
         return Affine(self, number.offset, {alias: 1.0}) if is_made else number
 
-    def is_nonzero(self, slope: Num) -> bool:
-        return self.is_moderate(abs(slope))
+    def is_divisor(self, slope: Varying) -> bool:
+        """Rounding error is tiny in every particle, and a drawn scale only in some."""
+        size = abs(slope)
+        return self.is_moderate(size) and isinstance(size, Varying) and not size.is_surely_between(0, LEAST_DIVISOR)
 
     def make_safe(self, parent: Variable, slope: Num, noise: Num) -> bool:
         """A parent that is drawn has no arcs left to reverse. Its ancestors go first, which reverses none either."""
