@@ -1,5 +1,6 @@
 """Checks many generated programs on all cores: `python -m soundness COUNT [FIRST_SEED]`, from the tests folder."""
 
+import gc
 import logging
 import os
 import sys
@@ -16,6 +17,7 @@ from soundness.checking import check
 
 
 def _prepare_worker():
+    gc.set_threshold(50_000, 20, 100)  # compiling makes many objects and little garbage
     logging.getLogger("ppc").addHandler(FailOnInternalError())
 
 

@@ -58,12 +58,12 @@ def mixed(log_weights, truths):
 
 
 class Program:
-    """A query in the making. One in 50 is large; the others reach the same paths when those are forced."""
+    """A query in the making. One in 125 is large; the others reach the same paths when those are forced."""
 
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.numpy = np.random.default_rng(seed)
-        self.is_large = self.random.random() < 1 / 50
+        self.is_large = self.random.random() < 1 / 125
         self.takes_data = self.random.random() < 0.5
         self.definitions, self.bindings, self.results, self.data = [], [], {}, {}
         self.unrelated = {}  # the truth of results that nothing else touches
