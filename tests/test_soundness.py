@@ -237,3 +237,54 @@ def test_compiling_gives_up_on_many_groups_with_random_spreads():
                     (observe (normal (+ (levels (mod i 85)) (* (slopes (mod i 85)) (mod i 2))) noise) (sin i)))
                   [level slope levels slopes]))"""
     assert len(ppc.compile(text).source) < 2 * len(text)
+
+
+def _growing(step, turns):
+    """A state with no noise of its own, which `step` moves by an unknown drift and a known one."""
+    text = f"""(defquery q [ys]
+      (let [drift (sample (normal 0 1))]
+        (reduce (fn [x y] (let [x (+ {step} drift 1)] (observe (normal x 1) y) x)) (sample (normal 0 1)) ys)))"""
+    return text, {"ys": [float(turn % 3) for turn in range(turns)]}
+
+
+def _filtered(rate, ys):
+    """The log evidence and the last mean, by a Kalman filter on the state and the drift."""
+    move, mean, covariance, log_evidence = np.array([[rate, 1], [0, 1]]), np.zeros(2), np.eye(2), 0
+    for y in ys:
+        mean, covariance = move @ mean + [1, 0], move @ covariance @ move.T
+        variance = covariance[0, 0] + 1
+        log_evidence += stats.norm.logpdf(y, mean[0], variance**0.5)
+        gain = covariance[0] / variance
+        mean, covariance = mean + gain * (y - mean[0]), covariance - np.outer(gain, gain) * variance
+    return log_evidence, mean[0]
+
+
+@pytest.mark.parametrize("route", ["as written", "compiled", "compiled without data", "delayed"])
+@pytest.mark.parametrize(
+    ("step", "rate", "turns", "is_exact"),
+    [
+        ("x", 1, 300, True),
+        ("(* 0.5 x)", 0.5, 300, True),
+        ("(* 2 x)", 2, 20, True),
+        ("(* 2 x)", 2, 45, False),
+        ("(+ x x)", 2, 100, False),
+        ("(* 1.1 x)", 1.1, 400, False),
+    ],
+)
+def test_a_state_that_explodes_is_answered_rightly_or_not_at_all(route, step, rate, turns, is_exact):
+    text, data = _growing(step, turns)
+    truth = _filtered(rate, data["ys"])
+    if route == "compiled":
+        text, data = ppc.compile(text, data=data).source, {}
+    elif route == "compiled without data":
+        text = ppc.compile(text).source
+    model = ppc.compile(text, data=data, opt="dynamic" if route == "delayed" else "auto")
+    try:
+        result = (
+            model.run(method="importance", particles=128, seed=1) if route == "delayed" else model.run(method="exact")
+        )
+    except ppc.Error as error:
+        assert not is_exact
+        assert isinstance(error, ppc.Unreliable) or "has no exact answer" in error.message
+    else:
+        assert (result.log_evidence, result["result"].mean) == pytest.approx(truth, abs=1e-6)

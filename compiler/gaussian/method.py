@@ -12,6 +12,7 @@ from ppc.compiler.gaussian.forms import Exponential, Form
 from ppc.compiler.gaussian.network import Network
 from ppc.compiler.gaussian.recorder import Recorder
 from ppc.compiler.gaussian.sweeps import Sweeps
+from ppc.compiler.gaussian.triangles import MAX_SHRINKAGE
 from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
@@ -97,6 +98,8 @@ def _posterior(network: Network, values: Mapping[Path, Value], log_weight: float
     sweeps = Sweeps(network, wanted)
     means, sds = sweeps.marginals()
     means += offsets
+    if (np.abs(offsets) > MAX_SHRINKAGE * (np.abs(means) + sds))[sds > 0].any():
+        raise Unsupported("a mean is the difference of huge terms")
     constants = {path: value for path, value in values.items() if path not in forms}
     numbers = [floating(value) for value in constants.values() if is_number(value)]
     is_sound = ((noise == 0) | (noise > _MIN_SD)) & (noise < _MAX_SD)

@@ -18,6 +18,9 @@ from ppc.runtime.distributions.special import HALF_LOG_TAU
 from ppc.runtime.population import Array, Indices
 
 _STEADY = 4e-15  # loads that change by no more than this, for their size, differ only by rounding
+_SHARE_OF_OFFSET = (
+    1e-2  # a datum's offset cancels against its mean; that error does not build up, so it counts for less
+)
 
 
 class _Split(NamedTuple):
@@ -69,6 +72,7 @@ class Sweeps:
                 rotation = self._rotate(stage.loads(root), root.shape[1], *places)
             gains = None if pattern != previous else {} if gains is None else gains
             fixing, means = rotation.fixing, stage.means(centre, gains)
+            _check(np.abs(fixing.diagonal()), _SHARE_OF_OFFSET * np.abs(plan.offsets[variables[is_observed]]))
             surprises = forward(fixing[: fixing.shape[1]], -means[is_observed])
             log_pivots = np.log(np.abs(fixing.diagonal()))
             self.log_evidence -= float((0.5 * surprises**2 + log_pivots).sum()) + len(surprises) * HALF_LOG_TAU

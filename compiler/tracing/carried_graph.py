@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from typing import Any
 
+from ppc.compiler.tracing.growth import may_explode
 from ppc.compiler.tracing.terms import Slot, Term
 from ppc.compiler.unsupported import Unsupported
 from ppc.grammar.values import Map, Seq, Value, vector
@@ -16,6 +17,7 @@ from ppc.runtime.delayed.machine import Delaying
 from ppc.runtime.ops import Kind
 from ppc.runtime.values import STORE, Choice
 
+EXPLODES = "an undrawn value may grow exponentially, with no noise of its own"
 _MAX_VARIABLES = 48
 
 
@@ -32,6 +34,7 @@ class CarriedGraph:
         self.draws_values = False  # before the loop, as it collects them
         self._promoted: list[tuple[int, ...]] = []  # the places of numbers that later turns leave undrawn
         self._basis: dict[Variable, None] | None = {}  # None once there are stand-ins
+        self._slopes: list[Slot] = []  # of the sums, where they change from turn to turn
         self._stand_ins: list[Variable] = []
         self._may_skip_noise = False  # in some branch, a turn changes a value and adds no noise
         self._older: dict[Variable, None] = {}
@@ -69,15 +72,14 @@ class CarriedGraph:
     def begin_turn(self, template: Value) -> Sequence[Value]:
         self.machine.state, values, laws = template
         self._stored = self.machine.state.get(STORE)
-        slopes = [slope for part in sums_in(values) for slope in part.slopes.values()]
-        may_underflow = any(isinstance(slope, Slot) for slope in slopes)  # a variance may, under a slope that grows
+        self._slopes = [each for part in sums_in(values) for each in part.slopes.values() if isinstance(each, Slot)]
         for (variable, parents), numbers in zip(self._pattern(self._stand_ins), laws, strict=True):
             law = unpacked(numbers, parents)
             if isinstance(law, Gaussian) and isinstance(law.precision, Choice):
                 raise Unsupported("a loop changes which precision a variable shares")
             if isinstance(law, Gaussian) and self._may_skip_noise and law.is_singular and variable in self._chain:
                 law = law._replace(is_doubtful=True)  # it might come from running such turns backwards
-            if isinstance(law, Gaussian) and may_underflow:
+            if isinstance(law, Gaussian) and self._slopes:  # a variance may underflow, under a slope that grows
                 law = law._replace(is_proper=False)
             _name_slots(variable, law)
             self.machine.graph.assign(variable, law)
@@ -122,6 +124,11 @@ class CarriedGraph:
                 state, lambda part: Affine(machine, 0.0, {renamed[part.variables[0]]: 1.0}), Affine
             )
         return self._packed(state, following)
+
+    def require_steady(self) -> None:
+        """Under slopes that explode, a sum that is observed becomes the difference of huge terms."""
+        if may_explode(self._slopes):
+            raise Unsupported(EXPLODES)
 
     def _extend_basis(self, state: Value, new: set[Variable]) -> bool:
         """Whether the state needs more variables in the basis, or stand-ins."""

@@ -7,7 +7,7 @@ from functools import reduce
 from operator import or_
 from typing import NamedTuple
 
-from ppc.compiler.tracing.carried_graph import CarriedGraph
+from ppc.compiler.tracing.carried_graph import EXPLODES, CarriedGraph
 from ppc.compiler.tracing.carrying import Carrier
 from ppc.compiler.tracing.joins import ByCondition, Table
 from ppc.compiler.tracing.simplify import all_of
@@ -17,7 +17,7 @@ from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.grammar.values import Seq, Value, vector
 from ppc.runtime import ops, shapes
-from ppc.runtime.delayed.expressions import Delayed
+from ppc.runtime.delayed.expressions import Affine, Delayed
 from ppc.runtime.delayed.gaussian import LEAST_DIVISOR
 from ppc.runtime.delayed.graph import Gaussian, Variable
 from ppc.runtime.delayed.joining import Joining
@@ -162,6 +162,12 @@ class Tracer(Joining[Path]):
 
     def make_safe(self, parent: Variable, slope: Num, noise: Num) -> bool:
         return self.is_divisor(slope) if isinstance(slope, Varying) else bool(abs(slope) >= LEAST_DIVISOR)
+
+    def has_exploded(self, mean: Affine) -> bool:
+        """Code that drew it would hold the huge slopes as constants."""
+        if super().has_exploded(mean):
+            raise Unsupported(EXPLODES)
+        return False
 
     def check_sound(self, law: Gaussian) -> None:
         if law.is_doubtful:
@@ -371,6 +377,7 @@ class Tracer(Joining[Path]):
                     loop.again, template = self.guard, carrier.widen(template, following, True)
             before = carrier.initial_stores()
             if not carrier.has_widened and not graph.has_grown:
+                graph.require_steady()
                 self.close(loop, carrier, before, start)
                 raise Gone
         raise Unsupported(f"the state of the loop at {site.span} does not keep its shape")

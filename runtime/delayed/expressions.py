@@ -14,6 +14,7 @@ from ppc.runtime.ops import Kind, Num, Op, Varying
 from ppc.runtime.values import Composite
 
 _MAX_SUMMED_VARIABLES, _MAX_AGE = 128, 2
+_LARGEST_RATE = 10.0  # a larger factor is a change of units, or a covariate, and counts only this much towards growth
 
 
 class Owner(Protocol):
@@ -78,13 +79,14 @@ class Delayed(Varying, Composite):
 class Affine(Delayed):
     """`offset` plus `slopes` times Gaussian variables."""
 
-    __slots__ = ("age", "offset", "slopes")
+    __slots__ = ("age", "growth", "offset", "slopes")
 
-    def __init__(self, owner: Owner, offset: Num, slopes: Slopes, age: int = 0) -> None:
+    def __init__(self, owner: Owner, offset: Num, slopes: Slopes, age: int = 0, growth: float = 1.0) -> None:
         self.owner = owner
         self.offset = offset
         self.slopes = slopes
         self.age = age  # how often it has been a mean, and then had a new variable added
+        self.growth = growth  # how much its slopes have compounded
 
     @property
     def variables(self) -> Sequence[Variable]:
@@ -104,7 +106,7 @@ class Affine(Delayed):
         return (self.offset, *self.slopes.values())
 
     def with_parts(self, parts: Sequence[Value]) -> "Affine":
-        return Affine(self.owner, parts[0], dict(zip(self.slopes, parts[1:], strict=True)), self.age)
+        return Affine(self.owner, parts[0], dict(zip(self.slopes, parts[1:], strict=True)), self.age, self.growth)
 
     def stay_delayed(self, op: Op, args: Sequence[Num]) -> Num | None:
         a, b = args[0], args[-1]
@@ -114,13 +116,12 @@ class Affine(Delayed):
             uses = [{each.is_parent for each in slopes} for slopes in (a_slopes, b_slopes)]
             age = max(getattr(a, "age", 0), getattr(b, "age", 0)) + (uses in ([{True}, {False}], [{False}, {True}]))
             offset = plus(a_offset, b_offset) if op is ops.add else minus(a_offset, b_offset)
-            return self._made(
-                offset, combined(a_slopes, 1.0, b_slopes, 1.0 if op is ops.add else -1.0, rounding=0), age
-            )
+            slopes = combined(a_slopes, 1.0, b_slopes, 1.0 if op is ops.add else -1.0, rounding=0)
+            return self._made(offset, slopes, age, _growth_of_sum(a, b, slopes))
         if op is ops.select:
             (a_offset, a_slopes), (b_offset, b_slopes) = _summand(args[1]), _summand(b)
             slopes = {v: _selected(a, a_slopes.get(v, 0.0), b_slopes.get(v, 0.0)) for v in {**a_slopes, **b_slopes}}
-            return self._made(_selected(a, a_offset, b_offset), slopes, self.age)
+            return self._made(_selected(a, a_offset, b_offset), slopes, self.age, _growth_of_sum(args[1], b, {}))
         if op is ops.le and a == -math.inf:  # how a mean is checked
             return self.offset >= a
         other = b if a is self else a
@@ -132,10 +133,22 @@ class Affine(Delayed):
             return None
         if not isinstance(factor, Varying) and not math.isfinite(factor):
             return None
-        return self._made(times(self.offset, factor), combined(self.slopes, factor, {}, 0.0), self.age)
+        growth = self.growth * (1.0 if isinstance(factor, Varying) else min(abs(factor), _LARGEST_RATE))
+        return self._made(times(self.offset, factor), combined(self.slopes, factor, {}, 0.0), self.age, growth)
 
-    def _made(self, offset: Num, slopes: Slopes, age: int) -> Num:
-        return Affine(self.owner, offset, slopes, age) if slopes else ops.to_float(offset)
+    def _made(self, offset: Num, slopes: Slopes, age: int, growth: float) -> Num:
+        return Affine(self.owner, offset, slopes, age, max(growth, 1.0)) if slopes else ops.to_float(offset)
+
+
+def _growth_of_sum(a: Num, b: Num, slopes: Slopes) -> float:
+    """That of the part with the largest slope, times what the other part does to that slope, where that is known."""
+    before, growth = max((_largest(each.slopes), each.growth) for each in (a, b) if isinstance(each, Affine))
+    after = _largest(slopes)
+    return growth * after / before if before and after else growth
+
+
+def _largest(slopes: Slopes) -> float:
+    return max((abs(slope) for slope in slopes.values() if not isinstance(slope, Varying)), default=0.0)
 
 
 def _selected(test: Num, a: Num, b: Num) -> Num:

@@ -40,6 +40,7 @@ GAUSSIAN_RULE = "normal-normal"
 _LARGEST_SD = 1e150  # so that its square, and that of its inverse, are numbers
 MODERATE_SD = Interval("", 1 / _LARGEST_SD, _LARGEST_SD)
 _MAX_VARIABLES_DRAWN_SINGLY = 8
+_MAX_GROWTH = 1e8  # of a mean's slopes; each power of ten may cost a digit
 
 
 def never(site: ir.Node) -> bool:
@@ -156,6 +157,10 @@ class Delaying(Evaluator[Place]):
             for variable in self.graph.ancestry([parent]):
                 self._draw_gaussian(variable)
         return True
+
+    def has_exploded(self, mean: Affine) -> bool:
+        """Whether it must be drawn, since earlier data may have made it the difference of huge terms."""
+        return mean.growth > _MAX_GROWTH and any(variable.is_parent for variable in mean.slopes)
 
     def check_sound(self, law: Gaussian) -> None:
         assert not law.is_doubtful
@@ -314,6 +319,8 @@ class Delaying(Evaluator[Place]):
         sd, mean = self.settled(sd), self.force(mean) if isinstance(mean, Power) else mean
         self.admit(mean, sd)
         offset, slopes = (mean.offset, mean.slopes) if isinstance(mean, Affine) else (mean, {})
+        if isinstance(mean, Affine) and self.has_exploded(mean):
+            return None
         for parent in slopes:
             parent.is_parent = True
         constants = [abs(each) for each in (offset, sd, *slopes.values()) if not isinstance(each, Varying)]

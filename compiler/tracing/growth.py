@@ -1,0 +1,46 @@
+"""Whether numbers that a loop carries may grow exponentially, from the spectral radius of one turn."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ppc.compiler.tracing.terms import Slot, Term, in_order
+from ppc.runtime import ops
+from ppc.runtime.ops import Num
+from ppc.runtime.population import Array
+
+_STEADY = 1 + 1e-5  # a repeated eigenvalue of 1 is computed no more closely than this
+
+
+def may_explode(slots: Sequence[Slot]) -> bool:
+    """A factor that is random counts as zero: it is for the weights to reject those that are too large."""
+    none = np.zeros(len(slots))
+    gradients = {slot.number: row for slot, row in zip(slots, np.eye(len(slots)), strict=True)}
+
+    def gradient(number: Num) -> Array:
+        return gradients[number.number] if isinstance(number, Term) else none
+
+    for term in in_order([slot.next for slot in slots], lambda each: each.number in gradients):
+        inputs = [gradient(arg) for arg in term.args]
+        found = _gradient_of(term, inputs) if any(each.any() for each in inputs) else none
+        if found is None:
+            return True
+        gradients[term.number] = found
+    turn = np.array([gradient(slot.next) for slot in slots])
+    return bool(slots) and not (np.isfinite(turn).all() and np.abs(np.linalg.eigvals(turn)).max() <= _STEADY)
+
+
+def _gradient_of(term: Term, inputs: Sequence[Array]) -> Array | None:
+    if term.op is ops.add:
+        return inputs[0] + inputs[1]
+    if term.op is ops.sub:
+        return inputs[0] - inputs[1]
+    if term.op is ops.neg:
+        return -inputs[0]
+    if term.op is ops.select and np.array_equal(inputs[1], inputs[2]):
+        return inputs[1]
+    if term.op is ops.mul:
+        for factor, other in zip(term.args, reversed(inputs), strict=True):
+            if not isinstance(factor, Term):
+                return np.asarray(float(factor) * other)
+    return np.zeros_like(inputs[0]) if term.is_random else None
