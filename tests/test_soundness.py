@@ -288,3 +288,16 @@ def test_a_state_that_explodes_is_answered_rightly_or_not_at_all(route, step, ra
         assert isinstance(error, ppc.Unreliable) or "has no exact answer" in error.message
     else:
         assert (result.log_evidence, result["result"].mean) == pytest.approx(truth, abs=1e-6)
+
+
+def test_an_explosive_walk_by_sums_keeps_its_digits():
+    text = """(defquery q [ys]
+      (reduce (fn [x y] (let [x (+ (* 2 x) 1 (sample (normal 0 1)))] (observe (normal x 1) y) x)) 0 ys))"""
+    ys = [float(turn % 3) for turn in range(60)]
+    mean = variance = 0
+    for y in ys:
+        mean, variance = 2 * mean + 1, 4 * variance + 1
+        mean, variance = mean + variance / (variance + 1) * (y - mean), variance / (variance + 1)
+    models = [ppc.compile(text, data={"ys": ys}), ppc.compile(ppc.compile(text).source, data={"ys": ys})]
+    for model in [*models, ppc.compile(models[0].source)]:
+        assert model.run(method="exact")["result"].mean == pytest.approx(mean, abs=1e-9)

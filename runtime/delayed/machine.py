@@ -133,17 +133,18 @@ class Delaying(Evaluator[Place]):
         law = self.graph.resolved(number.as_law())
         # A long sum is drawn as one. But a loop may need many sums of the same variables, and each would tie them all.
         if not self.loops and sum(not each.is_mixture for each in law.slopes) > _MAX_VARIABLES_DRAWN_SINGLY:
-            law = self.graph.resolved(self.aliased(Affine(self, law.offset, law.slopes)).as_law())
+            alias = self.aliased(Affine(self, 0.0, law.slopes))
+            law = self.graph.resolved(Affine(self, law.offset, alias.slopes).as_law())
         self.check_sound(law)
         for variable in law.slopes:
             self._draw_gaussian(variable)
         return ops.to_float(self.graph.resolved(law).offset)
 
     def aliased(self, number: Affine) -> Affine:
-        self.admit(Affine(self, 0.0, number.slopes))
+        self.admit(number)
         alias = Variable(number.variables[-1].site, is_parent=True)
-        is_made = self.graph.substitute(number.as_law()._replace(offset=0.0), alias)
-        return Affine(self, number.offset, {alias: 1.0}) if is_made else number
+        is_made = self.graph.substitute(number.as_law(), alias)
+        return Affine(self, 0.0, {alias: 1.0}) if is_made else number
 
     def is_divisor(self, slope: Varying) -> bool:
         """Rounding error is tiny in every particle, and a drawn scale only in some."""

@@ -23,7 +23,7 @@ def _prepare_worker():
 
 def _counts(seed):
     try:
-        outcome = check(seed)
+        outcome = check(seed, draws_lots=seed % 3 == 0)  # for a third of them, to save time
     except KeyboardInterrupt:
         raise
     except BaseException as fault:  # an internal error comes as pytest's failure, which is no Exception

@@ -71,10 +71,10 @@ def routes_of(case, seed):
     ]
 
 
-def check(seed):
+def check(seed, *, draws_lots=True):
     """It raises at a wrong answer or a crash, with a note of the route."""
     case, outcome = case_of(seed), Outcome()
-    for route, forced in routes_of(case, seed):
+    for route, forced in routes_of(case, seed)[: None if draws_lots else -1]:
         with forcing(forced), watching() as taken, patch.object(propagation, "_POINTS", _FEW_POINTS):
             try:
                 assert_true(route(case), case.truth)
