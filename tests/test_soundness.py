@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 from soundness.checking import case_of, check
 from soundness.paths import PATHS, forcing, watching
+from soundness.writing import lisp
 from support import ENGINES, assert_near, mostly_later, run
 
 import ppc
@@ -301,3 +302,15 @@ def test_an_explosive_walk_by_sums_keeps_its_digits():
     models = [ppc.compile(text, data={"ys": ys}), ppc.compile(ppc.compile(text).source, data={"ys": ys})]
     for model in [*models, ppc.compile(models[0].source)]:
         assert model.run(method="exact")["result"].mean == pytest.approx(mean, abs=1e-9)
+
+
+def test_growth_by_a_finite_draw_or_a_late_datum_is_not_called_exact():
+    text, data = _growing("(* rate x)", 60)
+    by_draw = text.replace("(let [drift", "(let [rate (if (sample (flip 0.5)) 2.0 2.02) drift")
+    with pytest.raises(ppc.Error, match="has no exact answer"):
+        ppc.compile(by_draw, data=data).run(method="exact")
+    by_datum = f"(def ys {lisp(data['ys'])})" + text.replace("[ys]", "[rate]")
+    model = ppc.compile(ppc.compile(by_datum).source, data={"rate": 0.9})
+    assert model.run(method="exact").log_evidence == pytest.approx(_filtered(0.9, data["ys"])[0])
+    with pytest.raises(ppc.Error, match="has no exact answer"):
+        ppc.compile(ppc.compile(by_datum).source, data={"rate": 2.0}).run(method="exact")

@@ -82,6 +82,7 @@ class _OpaqueCarrier(Carrier):
 
 class Stager(Tracer):
     largest_integer = LARGEST  # Lisp's own integers do not overflow
+    may_sum_draws = True
 
     def __init__(self, context: Context, kept: Kept, keeps_params: bool) -> None:
         super().__init__(context, always, _MAX_UNROLLED, _MAX_TERMS)

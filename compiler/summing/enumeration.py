@@ -48,6 +48,9 @@ class _Enumerator(Batch):
         self.others: list[Array] = []
         self.sites: set[ir.Node] = set()
 
+    def rate_of(self, factor: Num) -> float:
+        return float(np.abs(factor.over(self.place)).max()) if isinstance(factor, Column) else super().rate_of(factor)
+
     def out_of_steps(self) -> None:
         raise Obstacle("following each way that it can go takes too long")
 

@@ -88,6 +88,7 @@ class Summer(Folding):
     """`watch` sees each weight outside loops as it is made, so that a hopeless trace can be given up early."""
 
     largest_integer = LARGEST  # as the trace may be printed, and Lisp's own integers do not overflow
+    may_sum_draws = True
 
     def __init__(self, context: Context, strategy: Strategy, text_size: int) -> None:
         delays = {"all": always, "none": never, "inner": lambda _: bool(self.loops or self.place)}[strategy.delays]

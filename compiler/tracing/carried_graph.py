@@ -127,7 +127,7 @@ class CarriedGraph:
 
     def require_steady(self) -> None:
         """Under slopes that explode, a sum that is observed becomes the difference of huge terms."""
-        if may_explode(self._slopes):
+        if may_explode(self._slopes, self.machine.rate_of):
             raise Unsupported(EXPLODES)
 
     def _extend_basis(self, state: Value, new: set[Variable]) -> bool:

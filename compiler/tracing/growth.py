@@ -1,9 +1,11 @@
 """Whether numbers that a loop carries may grow exponentially, from the spectral radius of one turn."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ppc.compiler.tracing.bounds import bounds_of
 from ppc.compiler.tracing.terms import Slot, Term, in_order
 from ppc.runtime import ops
 from ppc.runtime.ops import Num
@@ -12,8 +14,13 @@ from ppc.runtime.population import Array
 _STEADY = 1 + 1e-5  # a repeated eigenvalue of 1 is computed no more closely than this
 
 
-def may_explode(slots: Sequence[Slot]) -> bool:
-    """A factor that is random counts as zero: it is for the weights to reject those that are too large."""
+def largest_size(number: Num) -> float:
+    bounds = bounds_of(number)
+    return max(-bounds[0], bounds[1]) if bounds else math.inf
+
+
+def may_explode(slots: Sequence[Slot], rate_of: Callable[[Num], float]) -> bool:
+    """`rate_of` gives the size to assume for a factor that varies."""
     none = np.zeros(len(slots))
     gradients = {slot.number: row for slot, row in zip(slots, np.eye(len(slots)), strict=True)}
 
@@ -22,7 +29,7 @@ def may_explode(slots: Sequence[Slot]) -> bool:
 
     for term in in_order([slot.next for slot in slots], lambda each: each.number in gradients):
         inputs = [gradient(arg) for arg in term.args]
-        found = _gradient_of(term, inputs) if any(each.any() for each in inputs) else none
+        found = _gradient_of(term, inputs, rate_of) if any(each.any() for each in inputs) else none
         if found is None:
             return True
         gradients[term.number] = found
@@ -30,7 +37,7 @@ def may_explode(slots: Sequence[Slot]) -> bool:
     return bool(slots) and not (np.isfinite(turn).all() and np.abs(np.linalg.eigvals(turn)).max() <= _STEADY)
 
 
-def _gradient_of(term: Term, inputs: Sequence[Array]) -> Array | None:
+def _gradient_of(term: Term, inputs: Sequence[Array], rate_of: Callable[[Num], float]) -> Array | None:
     if term.op is ops.add:
         return inputs[0] + inputs[1]
     if term.op is ops.sub:
@@ -40,7 +47,9 @@ def _gradient_of(term: Term, inputs: Sequence[Array]) -> Array | None:
     if term.op is ops.select and np.array_equal(inputs[1], inputs[2]):
         return inputs[1]
     if term.op is ops.mul:
-        for factor, other in zip(term.args, reversed(inputs), strict=True):
+        for factor, own, other in zip(term.args, inputs, reversed(inputs), strict=True):
             if not isinstance(factor, Term):
                 return np.asarray(float(factor) * other)
-    return np.zeros_like(inputs[0]) if term.is_random else None
+            if not own.any() and (rate := rate_of(factor)) <= 1:
+                return rate * other
+    return None if rate_of(term) else np.zeros_like(inputs[0])

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ppc.compiler.tracing.carried_graph import EXPLODES, CarriedGraph
 from ppc.compiler.tracing.carrying import Carrier
+from ppc.compiler.tracing.growth import largest_size
 from ppc.compiler.tracing.joins import ByCondition, Table
 from ppc.compiler.tracing.simplify import all_of
 from ppc.compiler.tracing.terms import Check, Lookup, Pick, Scope, Statement, Store, Term, Weigh
@@ -60,6 +61,7 @@ class Tracer(Joining[Path]):
     """A loop is unrolled if that makes at most `max_unrolled` terms, or if it cannot be rolled."""
 
     largest_integer: float = INT_LIMIT - 1  # a kernel checks each result
+    may_sum_draws = False  # whether its draws may later be summed over, for an answer that is called exact
 
     def __init__(self, context: Context, delays: Delays, max_unrolled: int, max_terms: int) -> None:
         super().__init__(context, (), delays)
@@ -162,6 +164,10 @@ class Tracer(Joining[Path]):
 
     def make_safe(self, parent: Variable, slope: Num, noise: Num) -> bool:
         return self.is_divisor(slope) if isinstance(slope, Varying) else bool(abs(slope) >= LEAST_DIVISOR)
+
+    def rate_of(self, factor: Num) -> float:
+        is_sampled = isinstance(factor, Term) and factor.is_random and not self.may_sum_draws
+        return super().rate_of(factor) if is_sampled else largest_size(factor)
 
     def has_exploded(self, mean: Affine) -> bool:
         """Code that drew it would hold the huge slopes as constants."""

@@ -24,6 +24,9 @@ class Owner(Protocol):
     def aliased(self, number: "Affine") -> "Affine":
         """The same number over one new variable, if it can be."""
 
+    def rate_of(self, factor: Num) -> float:
+        """The most by which a factor may make a slope grow."""
+
 
 class Delayed(Varying, Composite):
     __slots__ = ("owner",)
@@ -133,7 +136,7 @@ class Affine(Delayed):
             return None
         if not isinstance(factor, Varying) and not math.isfinite(factor):
             return None
-        growth = self.growth * (1.0 if isinstance(factor, Varying) else min(abs(factor), _LARGEST_RATE))
+        growth = self.growth * min(self.owner.rate_of(factor), _LARGEST_RATE)
         return self._made(times(self.offset, factor), combined(self.slopes, factor, {}, 0.0), self.age, growth)
 
     def _made(self, offset: Num, slopes: Slopes, age: int, growth: float) -> Num:
@@ -144,11 +147,11 @@ def _growth_of_sum(a: Num, b: Num, slopes: Slopes) -> float:
     """That of the part with the largest slope, times what the other part does to that slope, where that is known."""
     before, growth = max((_largest(each.slopes), each.growth) for each in (a, b) if isinstance(each, Affine))
     after = _largest(slopes)
-    return growth * after / before if before and after else growth
+    return growth * after / before if 0 < before < math.inf and 0 < after < math.inf else growth
 
 
 def _largest(slopes: Slopes) -> float:
-    return max((abs(slope) for slope in slopes.values() if not isinstance(slope, Varying)), default=0.0)
+    return max((math.inf if isinstance(slope, Varying) else abs(slope) for slope in slopes.values()), default=0.0)
 
 
 def _selected(test: Num, a: Num, b: Num) -> Num:

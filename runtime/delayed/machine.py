@@ -159,6 +159,10 @@ class Delaying(Evaluator[Place]):
                 self._draw_gaussian(variable)
         return True
 
+    def rate_of(self, factor: Num) -> float:
+        """One that is sampled counts as zero: the few particles that explode must not cost the others their delay."""
+        return 0.0 if isinstance(factor, Varying) else abs(factor)
+
     def has_exploded(self, mean: Affine) -> bool:
         """Whether it must be drawn, since earlier data may have made it the difference of huge terms."""
         return mean.growth > _MAX_GROWTH and any(variable.is_parent for variable in mean.slopes)
