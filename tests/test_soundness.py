@@ -12,7 +12,7 @@ from support import ENGINES, assert_near, mostly_later, run
 
 import ppc
 
-ONCE_WRONG = [3451, 9471, 13610]  # pivots that were chained, and pivots whose slopes were rounding error
+ONCE_WRONG = [3451, 9328, 9471, 13610]  # pivots that were chained, drowned by an offset, or of no real slope
 UNSOLVED = [151, 184, 324]  # a singular covariance, scaled by a gamma precision, has no closed form here
 
 

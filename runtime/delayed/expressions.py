@@ -164,7 +164,7 @@ def _shortened(number: Num) -> Num:
         return number
     if all(variable.is_mixture for variable in number.slopes):
         return number
-    if number.age > _MAX_AGE:  # its offset goes too, or a walk that explodes would leave two huge terms that cancel
+    if number.age > _MAX_AGE:
         return number.owner.aliased(number)
     earlier = {variable: slope for variable, slope in number.slopes.items() if variable.defines_a_pivot}
     later = {variable: slope for variable, slope in number.slopes.items() if not variable.defines_a_pivot}

@@ -81,6 +81,10 @@ def _part(variable: Variable, slope: Num) -> float:
     return sd if isinstance(slope, Varying) else sd * abs(float(slope))
 
 
+def largest_part(form: Gaussian) -> float:
+    return max((_part(each, slope) for each, slope in form.slopes.items()), default=0.0)
+
+
 def reversal(prior: Num, slope: Num, noise: Num, is_positive: bool) -> tuple[Num, Num, Num]:
     """For y = slope x + e, from the variances of x and e: that of y, the gain, and the share of x's that is left.
 
@@ -213,7 +217,7 @@ class Gaussians(Graph):
         form = self.resolved(form)
         self._machine.check_sound(form)
         ancestors = {parent for each in self.ancestry(form.slopes) for parent in each.law.slopes}
-        least = max((_part(each, slope) for each, slope in form.slopes.items()), default=0.0) / _PIVOT_RATIO
+        least = largest_part(form) / _PIVOT_RATIO
         for pivot, slope in reversed(list(form.slopes.items())):
             is_large = _part(pivot, slope) >= least and self._is_sure(slope)
             if is_large and pivot.law.is_proper and pivot not in ancestors and not pivot.defines_a_pivot:

@@ -10,7 +10,7 @@ from ppc.grammar.values import Seq, Value, identity, vector
 from ppc.runtime import linear, ops, shapes
 from ppc.runtime.coercion import floating, is_number, listed, real
 from ppc.runtime.delayed.expressions import Affine, Delayed, Power, raised
-from ppc.runtime.delayed.gaussian import LEAST_DIVISOR, Gaussians
+from ppc.runtime.delayed.gaussian import LEAST_DIVISOR, Gaussians, largest_part
 from ppc.runtime.delayed.graph import Conjugate, Gaussian, Variable
 from ppc.runtime.delayed.ledger import Ledger
 from ppc.runtime.delayed.priors import PRIORS, as_prior
@@ -40,6 +40,7 @@ GAUSSIAN_RULE = "normal-normal"
 _LARGEST_SD = 1e150  # so that its square, and that of its inverse, are numbers
 MODERATE_SD = Interval("", 1 / _LARGEST_SD, _LARGEST_SD)
 _MAX_VARIABLES_DRAWN_SINGLY = 8
+_MAX_SDS_OF_OFFSET = 1e4
 _MAX_GROWTH = 1e8  # of a mean's slopes; each power of ten may cost a digit
 
 
@@ -141,10 +142,20 @@ class Delaying(Evaluator[Place]):
         return ops.to_float(self.graph.resolved(law).offset)
 
     def aliased(self, number: Affine) -> Affine:
-        self.admit(number)
+        """The alias takes the offset too, unless that would drown its noise.
+
+        Otherwise a walk that explodes would be the difference of a huge offset and a huge alias.
+        """
+        size = 1.0 if isinstance(number.offset, Varying) else abs(number.offset)
+        takes_offset = size <= _MAX_SDS_OF_OFFSET * largest_part(self.graph.resolved(number.as_law()))
+        taken = number if takes_offset else Affine(self, 0.0, number.slopes)
+        self.admit(taken)
         alias = Variable(number.variables[-1].site, is_parent=True)
-        is_made = self.graph.substitute(number.as_law(), alias)
-        return Affine(self, 0.0, {alias: 1.0}) if is_made else number
+        if not self.graph.substitute(taken.as_law(), alias):
+            return number
+        if takes_offset:
+            return Affine(self, 0.0, {alias: 1.0})
+        return Affine(self, number.offset, {alias: 1.0}, growth=number.growth)
 
     def is_divisor(self, slope: Varying) -> bool:
         """Rounding error is tiny in every particle, and a drawn scale only in some."""
