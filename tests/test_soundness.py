@@ -12,7 +12,8 @@ from support import ENGINES, assert_near, mostly_later, run
 
 import ppc
 
-ONCE_WRONG = [3451, 9328, 9471, 13610]  # pivots that were chained, drowned by an offset, or of no real slope
+# Pivots that were chained, drowned by an offset, or of no real slope; and a draw put off while pooled rows were released.
+ONCE_WRONG = [3451, 9328, 9471, 13610, 19887]
 UNSOLVED = [151, 184, 324]  # a singular covariance, scaled by a gamma precision, has no closed form here
 
 

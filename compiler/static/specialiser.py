@@ -223,7 +223,8 @@ class Specialiser(Stager):
 
     def force(self, number: Delayed) -> Num:
         self._has_forced = True
-        if number.is_drawn or not self.is_certain or not self._defers or getattr(number, "index", None) is not None:
+        may_wait = self.is_certain and self._defers and not self.pools.is_releasing  # a release may itself end a wait
+        if number.is_drawn or not may_wait or getattr(number, "index", None) is not None:
             return self.value_of(number)
         term = Deferred(self.root, Kind.FLOAT, bounds=_extent_of_delayed(number))
         term.is_random = True

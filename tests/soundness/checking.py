@@ -16,6 +16,7 @@ from soundness.writing import Moments
 
 _GENERATORS = (Gaussian, Conjugate, Gaussian, Finite, Gaussian, Conjugate, Gaussian)
 _EXACT, _INTEGRATED = 1e-6, 3e-3  # errors allowed, in sds
+_ROUNDING_OF_DATA = 1e-5  # in the log evidence, as data near 1e6 may have noise of 1e-3
 _SHARE_WITH_LLVM = 0.02
 _FEW_POINTS = 31  # for the quantiles of formulas, which are not checked, and would take most of the time
 _OPTIONS = {"seed": 1, "threads": 1}
@@ -103,7 +104,8 @@ def assert_true(result, truth):
         assert abs(found - wanted) <= allowed, f"{what} is {found}, not {wanted} +- {allowed:.2g}"
 
     unit = max(1, abs(truth.log_evidence) / 100)
-    assert_near("the log evidence", result.log_evidence, truth.log_evidence, unit, Z * result.log_evidence_se)
+    slack = _ROUNDING_OF_DATA + Z * result.log_evidence_se
+    assert_near("the log evidence", result.log_evidence, truth.log_evidence, unit, slack)
     assert result.values.keys() == truth.values.keys()
     for name, wanted in truth.values.items():
         found = result[name]
