@@ -11,8 +11,8 @@ from ppc.grammar import ir
 from ppc.grammar.values import Value, seq
 from ppc.runtime import shapes
 from ppc.runtime.batch import Batch
+from ppc.runtime.engine import Stopped
 from ppc.runtime.evaluator import CALLER, Context, Env, Gone, Steps
-from ppc.runtime.inference.engine import Stopped
 from ppc.runtime.islands import Layout
 from ppc.runtime.ops import Kind, Num, Varying
 from ppc.runtime.population import Array, Column, Population

@@ -13,7 +13,6 @@ from ppc.compiler.fitting.cases import in_sequence
 from ppc.compiler.fitting.evidence import END_CASE, NoClosedForm, trace_evidence
 from ppc.compiler.llvm import jit
 from ppc.compiler.native.density import Density
-from ppc.compiler.planner import summation_of
 from ppc.compiler.tracing.gradient import gradient
 from ppc.compiler.tracing.terms import Input, Scope
 from ppc.compiler.tracing.tracer import is_param
@@ -25,13 +24,14 @@ from ppc.grammar.reader import read
 from ppc.grammar.text import pr_str
 from ppc.grammar.toplevel import code_in, top_level
 from ppc.grammar.values import Keyword, Value, vector
+from ppc.inference.optimisers.maximising import Maximum, maximise
+from ppc.inference.planner import summation_of
 from ppc.inputs.conversion import from_python
 from ppc.outputs.report import Fit
 from ppc.runtime.coercion import is_number
 from ppc.runtime.context import Context
 from ppc.runtime.delayed.machine import always
-from ppc.runtime.inference.engine import Interpreter
-from ppc.runtime.maximising import Maximum, maximise
+from ppc.runtime.engine import Interpreter
 from ppc.runtime.ops import Unknown
 from ppc.runtime.population import Array
 from ppc.runtime.stores import size_of

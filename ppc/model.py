@@ -15,6 +15,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from ppc.grammar.errors import Error
 from ppc.grammar.escaping import escaped, escaped_lines
+from ppc.inference.request import Progress, Request
 from ppc.inputs.data import Data
 from ppc.inputs.tables import Rows, Table, read_table
 from ppc.options import PICTURES, check_choice, request_of
@@ -22,8 +23,7 @@ from ppc.outputs.files import File, check_outputs, check_writable, files_among, 
 from ppc.outputs.report import Fit, Result, Unreliable
 from ppc.outputs.rows import Answers
 from ppc.runtime.host import deep
-from ppc.runtime.inference.posterior import check_range
-from ppc.runtime.inference.request import Progress, Request
+from ppc.runtime.results.posterior import check_range
 from ppc.spreading.pools import note_if_idle, pool_of
 
 Arguments = ParamSpec("Arguments")

@@ -4,8 +4,8 @@ import os
 from collections.abc import Collection, Sequence
 
 from ppc.grammar.errors import Error
-from ppc.runtime.inference.posterior import check_range
-from ppc.runtime.inference.request import Progress, Request
+from ppc.inference.request import Progress, Request
+from ppc.runtime.results.posterior import check_range
 
 # Anglican's other algorithms: the nearest method, or what to do in their place.
 _NEAREST = {
@@ -29,13 +29,13 @@ def usable_cores() -> int:
 
 
 def all_methods() -> Sequence[str]:
-    from ppc.compiler.escalation import METHODS  # a network does not need the compiler
+    from ppc.inference.auto import METHODS  # a network does not need the compiler
 
     return (*METHODS, "exact", "gibbs", "bp")
 
 
 def all_engines() -> Sequence[str]:
-    from ppc.compiler.engines import ENGINES
+    from ppc.inference.engines import ENGINES
 
     return ENGINES
 

@@ -10,8 +10,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ppc.compiler.escalation import METHODS, Escalation
-from ppc.compiler.planner import OPTIMISATIONS, UNCOMPILED, Planner, summation_of
 from ppc.compiler.static.optimiser import Optimiser
 from ppc.compiler.tracing.tracer import is_param
 from ppc.grammar import ir
@@ -20,6 +18,10 @@ from ppc.grammar.printer import print_query
 from ppc.grammar.queries import select_query
 from ppc.grammar.skimming import skim
 from ppc.grammar.values import Seq, Value
+from ppc.inference.auto import METHODS, Escalation
+from ppc.inference.diagnostics import besides_tails, with_closed_forms, with_sds_checked
+from ppc.inference.planner import OPTIMISATIONS, UNCOMPILED, Planner, summation_of
+from ppc.inference.request import DEFAULT_ESS, Request
 from ppc.inputs.binding import bind
 from ppc.inputs.data import Binder, Data, keywords_of
 from ppc.inputs.records import Record
@@ -29,18 +31,16 @@ from ppc.options import check_choice
 from ppc.outputs.report import Fit, Result, result_of
 from ppc.outputs.rows import Answers, one_by_one
 from ppc.runtime.delayed.machine import never
+from ppc.runtime.engine import Interpreter
 from ppc.runtime.host import deep
-from ppc.runtime.inference.diagnostics import besides_tails, with_closed_forms, with_sds_checked
-from ppc.runtime.inference.draws import Masked
-from ppc.runtime.inference.engine import Interpreter
-from ppc.runtime.inference.request import DEFAULT_ESS, Request
 from ppc.runtime.jobs import Lost
 from ppc.runtime.library.catalogue import standard_library
+from ppc.runtime.results.draws import Masked
 from ppc.runtime.stages import optional_stage
 from ppc.runtime.values import locate
 
 if TYPE_CHECKING:
-    from ppc.compiler.summing.answers import Closed
+    from ppc.inference.finite.answers import Closed
 
 
 class Program(Model):

@@ -10,8 +10,8 @@ import ppc
 from ppc.runtime.batch import Batch
 from ppc.runtime.delayed.reporting import with_predictions
 from ppc.runtime.evaluator import Gone
-from ppc.runtime.inference.outcomes import fields, names
 from ppc.runtime.islands import Layout
+from ppc.runtime.results.outcomes import fields, names
 
 
 class FiniteGenerator(Writer):

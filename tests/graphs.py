@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import logsumexp
 
-from ppc.compiler.circuits.factors import Definitions, FactorGraph, Factors
+from ppc.compiler.factor_graphs.factors import Definitions, FactorGraph, Factors
 
 
 def random_graph(seed, zeros=0.15, scale=1.0):

@@ -6,10 +6,10 @@ import pytest
 from support import assert_agree, run
 
 import ppc
-from ppc.compiler.engines import Engines
+from ppc.inference.engines import Engines
+from ppc.inference.runner import Runner
 from ppc.outputs.report import result_of
 from ppc.runtime.delayed.machine import never
-from ppc.runtime.inference.runner import Runner
 
 AVERAGED = {
     "a law": "(observe (if (sample (flip 0.3)) (laplace x 1) (normal 0 3)) 2)",

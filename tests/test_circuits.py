@@ -5,12 +5,12 @@ import pytest
 from graphs import assignments, enumerated, hidden_chain, ising, log_weights, random_graph, singles, tallied
 from support import Z
 
-from ppc.compiler.circuits import pictures, small
-from ppc.compiler.circuits.circuit import MAX_SIZE, Circuit, TooWide
-from ppc.compiler.circuits.factors import FactorGraph, Factors
-from ppc.compiler.circuits.methods import answer
-from ppc.compiler.circuits.ordering import eliminate
-from ppc.runtime.inference.request import Request
+from ppc.compiler.factor_graphs.factors import FactorGraph, Factors
+from ppc.compiler.factor_graphs.ordering import eliminate
+from ppc.inference.circuits import pictures, small
+from ppc.inference.circuits.circuit import MAX_SIZE, Circuit, TooWide
+from ppc.inference.finite.methods import answer
+from ppc.inference.request import Request
 
 SEEDS = range(80)
 

@@ -8,9 +8,9 @@ from scipy import stats
 from support import ENGINES, assert_near, run
 
 import ppc
-from ppc.runtime.inference.diagnostics import judged
-from ppc.runtime.inference.runner import Runner
-from ppc.runtime.inference.tails import pareto_shape
+from ppc.inference.diagnostics import judged
+from ppc.inference.runner import Runner
+from ppc.runtime.results.tails import pareto_shape
 
 PLAIN = {"opt": "none", "method": "importance"}
 

@@ -100,7 +100,7 @@ def test_conjugate_variables_are_integrated():
 
 @pytest.mark.parametrize("scales", [(1, 1, 1), (1e-3, 1, 1e4)])
 def test_a_concave_fit_needs_no_search(scales, monkeypatch):
-    monkeypatch.delattr("ppc.runtime.maximising._Search")
+    monkeypatch.delattr("ppc.inference.optimisers.maximising._Search")
     generator = np.random.default_rng(0)
     design = np.column_stack([np.ones(500), generator.normal(size=(500, 2))])
     counts = generator.poisson(np.exp(design @ [5, 0.5, -0.3]))

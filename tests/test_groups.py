@@ -20,7 +20,7 @@ from ppc.compiler.tracing.terms import Input
 from ppc.grammar.values import Keyword, Map, Seq, identity
 from ppc.runtime import shapes
 from ppc.runtime.delayed.machine import never
-from ppc.runtime.inference.engine import Interpreter
+from ppc.runtime.engine import Interpreter
 from ppc.runtime.islands import Layout
 from ppc.runtime.values import Cell
 

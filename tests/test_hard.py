@@ -7,13 +7,13 @@ from scipy.special import expit, logsumexp
 from support import assert_near, assert_right, run
 
 import ppc
-from ppc.compiler.escalation import Escalation
-from ppc.compiler.moving import bridge
-from ppc.compiler.planner import Planner
 from ppc.compiler.static.optimiser import Optimiser
-from ppc.compiler.switches import _switches
+from ppc.inference.auto import Escalation
+from ppc.inference.hmc import bridge_sampling
+from ppc.inference.model_choice import _switches
+from ppc.inference.planner import Planner
+from ppc.inference.request import Request
 from ppc.runtime.distributions import FAMILIES
-from ppc.runtime.inference.request import Request
 
 NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(60)
 LOG_WEIGHTS = np.log(WEIGHTS / WEIGHTS.sum())
@@ -287,7 +287,7 @@ def test_a_narrow_mode_that_tempering_starves_is_filled():
 
 def test_separate_modes_have_an_evidence_or_a_warning(monkeypatch):
     verdicts = iter([(0.0, 0.01), (np.nan, np.nan)])  # a second bridge would contradict the first
-    monkeypatch.setattr(bridge, "bridged_to", lambda *_: next(verdicts))
+    monkeypatch.setattr(bridge_sampling, "bridged_to", lambda *_: next(verdicts))
     result = run(TWO_MODES, method="tempered", particles=256)
     assert result.log_evidence == 0 and result.reliable
     assert "weights could not be settled" in run(TWO_MODES, method="tempered", particles=256).warnings[0]
@@ -345,7 +345,7 @@ def test_moves_refuse_a_handful_of_particles(method):
 
 
 def test_a_sampler_that_beats_trace_moves_is_grown_instead(monkeypatch):
-    monkeypatch.setattr("ppc.runtime.inference.methods._WORK_BUDGET", 0)
+    monkeypatch.setattr("ppc.inference.importance._WORK_BUDGET", 0)
     monkeypatch.delattr(Escalation, "_by_trace_moves")
     body = """(let [n (sample (geometric 0.3))]
                 (observe (normal (reduce + (repeatedly n #(sample (normal 0 1)))) 0.1) 1.5) n)"""

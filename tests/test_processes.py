@@ -13,7 +13,8 @@ from scipy import stats
 from support import assert_near, run
 
 import ppc
-from ppc.runtime.inference import engine, runner
+from ppc.inference import runner
+from ppc.runtime import engine
 from ppc.spreading import processes
 
 PROGRAMS = Path(__file__).parent.parent / "programs"

@@ -79,7 +79,7 @@ def test_a_large_file_has_the_forms_and_the_errors_of_a_small_one():
 def test_a_small_network_and_a_plain_program_load_no_slow_library():
     code = """import sys, ppc
 ppc.compile("network n {} variable a { type discrete [2] {y, n}; } probability (a) { table 0.5, 0.5; }").run()
-assert "ppc.compiler.planner" not in sys.modules
+assert "ppc.inference.planner" not in sys.modules
 ppc.compile("(defquery q (map inc [(sample (normal 0 1))]))").run()
 assert not {"lark", "llvmlite"} & set(sys.modules)"""
     subprocess.run([sys.executable, "-c", code], check=True)

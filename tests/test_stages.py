@@ -25,15 +25,15 @@ FAULTS = [
     ("compiler.static.specialiser:Specialiser.sample", "solving", GAUSSIAN, {}),
     ("compiler.static.residual:Residual.lift", "rewriting", CURVED, {}),
     ("compiler.summing.summer:Summer.draw", "summing", FINITE, {}),
-    ("compiler.summing.answers:Closed.answer", "summing", FINITE, {}),
-    ("compiler.quadrature.machine:Machine.draw", "quadrature", CURVED, {"particles": None}),
+    ("inference.finite.answers:Closed.answer", "summing", FINITE, {}),
+    ("inference.quadrature.machine:Machine.draw", "quadrature", CURVED, {"particles": None}),
     ("runtime.delayed.machine:Delaying.observe_gaussian", "the planned run", BRANCHING, {"method": "importance"}),
     ("compiler.native.particles:_Opening.whole_query", "tracing", CURVED, {"particles": 3e6}),
     ("compiler.native.kernel:Kernel.__init__", "the vector kernel", CURVED, {"particles": 3e6}),
     ("compiler.native.kernel:Kernel.simulate", "a native kernel", CURVED, {"particles": 3e6}),
     ("compiler.scalar.kernel:ScalarKernel.__init__", "the scalar kernel", RECURSIVE, {"particles": 1e6}),
     (
-        "compiler.moving.smooth:Smooth.__init__",
+        "inference.hmc.smooth:Smooth.__init__",
         "tracing for gradients",
         CURVED,
         {"method": "tempered", "particles": 500},
@@ -65,7 +65,7 @@ def test_the_answer_comes_without_a_stage_that_breaks(broken, caplog, target, st
 
 
 def test_tempering_that_breaks_leaves_a_poor_answer_that_says_so(broken, caplog):
-    broken("compiler.moving.hamiltonian:Hamiltonian.__init__")
+    broken("inference.hmc.target:Hamiltonian.__init__")
     assert not run(SHARP, particles=1_000).reliable
     assert "internal error in tempering" in caplog.text
 

@@ -11,9 +11,10 @@ from scipy.special import gammaln, logsumexp
 from support import ENGINES, assert_agree, assert_right, run
 
 import ppc
-from ppc.compiler.summing import summation, summer
+from ppc.compiler.summing import summer
 from ppc.compiler.summing.obstacles import Obstacle
 from ppc.grammar.text import pr_str
+from ppc.inference.finite import summation
 from ppc.runtime.delayed.machine import always
 
 

@@ -10,15 +10,15 @@ from support import assert_near
 
 import ppc
 from ppc.grammar.errors import Error
+from ppc.inference.lmh import walkers
+from ppc.inference.lmh.reparameterisation import Count, Finite, LogGamma
+from ppc.inference.lmh.replay import Script
+from ppc.inference.lmh.walkers import TraceTarget
+from ppc.inference.request import Request
+from ppc.inference.student_mixture import fitted
+from ppc.inference.tempering import tempered
 from ppc.runtime.delayed.machine import always, never
 from ppc.runtime.distributions.discrete import binomial, poisson
-from ppc.runtime.inference.request import Request
-from ppc.runtime.inference.tempering import tempered
-from ppc.runtime.traces import walkers
-from ppc.runtime.traces.fits import fitted
-from ppc.runtime.traces.laws import Count, Finite, LogGamma
-from ppc.runtime.traces.replay import Script
-from ppc.runtime.traces.walkers import TraceTarget
 
 
 @pytest.fixture(autouse=True)

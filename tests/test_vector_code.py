@@ -8,12 +8,12 @@ import pytest
 from scipy import special, stats
 from support import FALSE_ALARM_RATE, Z, run
 
-from ppc.compiler.engines import Engines
 from ppc.compiler.llvm import jit
 from ppc.compiler.llvm.builder import POINTER, REAL, Builder
 from ppc.compiler.llvm.generator import LAYER_AREA, layer_widths
 from ppc.compiler.llvm.mathematics import routine
 from ppc.compiler.llvm.services import services
+from ppc.inference.engines import Engines
 from ppc.runtime import ops
 from ppc.runtime.distributions.special import normal_below, normal_quantile
 

@@ -20,12 +20,12 @@ from ppc.grammar.values import Value, vector
 from ppc.runtime.coercion import floating, is_number
 from ppc.runtime.distributions.continuous import normal
 from ppc.runtime.evaluator import Context
-from ppc.runtime.inference.draws import Masked, column_of
-from ppc.runtime.inference.mixtures import Laws, mixture
-from ppc.runtime.inference.outcomes import Path, fields, label_of
-from ppc.runtime.inference.posterior import LEVELS, Estimate, Posterior, names_of
 from ppc.runtime.ops import Unknown
 from ppc.runtime.population import Array, Indices
+from ppc.runtime.results.draws import Masked, column_of
+from ppc.runtime.results.mixtures import Laws, mixture
+from ppc.runtime.results.outcomes import Path, fields, label_of
+from ppc.runtime.results.posterior import LEVELS, Estimate, Posterior, names_of
 from ppc.runtime.values import ABSENT, PREDICTIONS
 
 _MIN_VARIABLES = 16  # fewer cost the specialiser little, and it subtracts nothing

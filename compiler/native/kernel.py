@@ -18,8 +18,8 @@ from ppc.compiler.tracing.carrying import buffers_in
 from ppc.compiler.tracing.simulation import Trace
 from ppc.grammar.values import Value, seq
 from ppc.runtime import shapes
+from ppc.runtime.engine import MAX_HELD_NUMBERS, Sample, Stopped
 from ppc.runtime.evaluator import Context
-from ppc.runtime.inference.engine import MAX_HELD_NUMBERS, Sample, Stopped
 from ppc.runtime.islands import GROUPS, Layout
 from ppc.runtime.jobs import in_threads
 from ppc.runtime.ops import Unknown

@@ -15,8 +15,8 @@ from ppc.compiler.scalar.words import NIL, Tag
 from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.runtime.crowd import Crowd
+from ppc.runtime.engine import MAX_HELD_NUMBERS, Sample, Stopped
 from ppc.runtime.evaluator import Context, too_many_turns
-from ppc.runtime.inference.engine import MAX_HELD_NUMBERS, Sample, Stopped
 from ppc.runtime.islands import Layout, resample
 from ppc.runtime.ops import Unknown
 from ppc.runtime.population import Indices, Population

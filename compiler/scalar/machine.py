@@ -14,8 +14,8 @@ from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.values import Value
 from ppc.runtime.batch import Batch
+from ppc.runtime.engine import Stopped
 from ppc.runtime.evaluator import MAX_DEPTH, Context, Gone, PastLimit, nested_too_deeply, too_many_turns
-from ppc.runtime.inference.engine import Stopped
 from ppc.runtime.islands import Layout
 from ppc.runtime.population import Array
 from ppc.runtime.values import Primitive, locate

@@ -9,9 +9,9 @@ from ppc.compiler.scalar.heap import Reader, tags_of
 from ppc.compiler.scalar.words import ENTRY, PAYLOAD, PAYLOAD_BITS, STORE_HEAD, Tag
 from ppc.grammar.values import Map, Value, identity, vector
 from ppc.runtime.crowd import Crowd
-from ppc.runtime.inference.outcomes import label_of
 from ppc.runtime.ops import Kind
 from ppc.runtime.population import Array, Column, Indices, Population
+from ppc.runtime.results.outcomes import label_of
 from ppc.runtime.values import ABSENT, Choice, Quotient
 
 _MERGED_TAGS = np.array([{Tag.VECTOR: Tag.LIST, Tag.RECORD: Tag.MAP, Tag.MEMO: Tag.MAP}.get(tag, tag) for tag in Tag])

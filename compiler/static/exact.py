@@ -14,11 +14,11 @@ from ppc.runtime import shapes
 from ppc.runtime.delayed.expressions import Delayed
 from ppc.runtime.delayed.reporting import Marginal, marginal_of
 from ppc.runtime.distributions.continuous import normal
-from ppc.runtime.inference.mixtures import has_closed_form, laws_of, mixture
-from ppc.runtime.inference.outcomes import Path, fields, names
-from ppc.runtime.inference.posterior import Estimate, Posterior, named, not_a_number
 from ppc.runtime.ops import Kind, Unknown, Varying
 from ppc.runtime.population import Population
+from ppc.runtime.results.mixtures import has_closed_form, laws_of, mixture
+from ppc.runtime.results.outcomes import Path, fields, names
+from ppc.runtime.results.posterior import Estimate, Posterior, named, not_a_number
 from ppc.runtime.values import Choice, Closure
 
 _OPEN = Estimate(math.nan)  # stands for a value that has no closed form

@@ -25,9 +25,9 @@ from ppc.runtime.delayed.ledger import Ledger
 from ppc.runtime.delayed.machine import GAUSSIAN_RULE
 from ppc.runtime.delayed.reporting import with_predictions
 from ppc.runtime.evaluator import PastLimit
-from ppc.runtime.inference.posterior import Posterior
 from ppc.runtime.library.catalogue import standard_library
 from ppc.runtime.ops import Kind, Unknown
+from ppc.runtime.results.posterior import Posterior
 from ppc.runtime.stages import INTERNAL_ERROR, optional_stage
 from ppc.runtime.values import PREDICTIONS, locate
 

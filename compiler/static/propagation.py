@@ -20,10 +20,10 @@ from ppc.runtime.delayed.graph import Gaussian, Variable
 from ppc.runtime.delayed.priors import as_prior
 from ppc.runtime.distributions import Dist
 from ppc.runtime.distributions.continuous import normal, uniform_continuous
-from ppc.runtime.inference.mixtures import Laws, has_closed_form
-from ppc.runtime.inference.posterior import LEVELS, Estimate
 from ppc.runtime.ops import Kind, Num, Varying
 from ppc.runtime.population import Array
+from ppc.runtime.results.mixtures import Laws, has_closed_form
+from ppc.runtime.results.posterior import LEVELS, Estimate
 
 _POINTS, _MULTIPLIER = 16381, 665  # of a Korobov lattice
 _MAX_PARTS, _MAX_VISITS = 10_000, 40_000  # of all formulas; parts with no closed form are visited again for each

@@ -18,9 +18,9 @@ from ppc.runtime.coercion import real
 from ppc.runtime.delayed.expressions import raised
 from ppc.runtime.delayed.reporting import Marginal
 from ppc.runtime.distributions.continuous import beta, gamma
-from ppc.runtime.inference.mixtures import has_closed_form
-from ppc.runtime.inference.outcomes import Path, fields
 from ppc.runtime.ops import Kind, Num, Op
+from ppc.runtime.results.mixtures import has_closed_form
+from ppc.runtime.results.outcomes import Path, fields
 from ppc.runtime.values import Quotient, Window
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppc.compiler.circuits.ordering import eliminate
+from ppc.compiler.factor_graphs.ordering import eliminate
 from ppc.compiler.summing.factoring import Factor, Factoring, Role, without
 from ppc.compiler.summing.obstacles import Obstacle
 from ppc.compiler.summing.summer import is_random

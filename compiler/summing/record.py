@@ -7,7 +7,7 @@ from itertools import count
 
 import numpy as np
 
-from ppc.compiler.circuits.factors import FactorGraph, Factors
+from ppc.compiler.factor_graphs.factors import FactorGraph, Factors
 from ppc.compiler.summing.factoring import Factoring
 from ppc.compiler.summing.tables import Variable, sites_of
 from ppc.grammar import ir

@@ -7,7 +7,7 @@ from os import PathLike
 
 import numpy as np
 
-from ppc.compiler.circuits.factors import FactorGraph, Factors
+from ppc.compiler.factor_graphs.factors import FactorGraph, Factors
 from ppc.grammar.errors import Error, Span, listed
 from ppc.grammar.text import pr_str
 from ppc.grammar.values import Map, Seq, Value

@@ -2,9 +2,9 @@
 
 from itertools import combinations, islice
 
-from ppc.compiler.circuits import pictures
-from ppc.compiler.circuits.circuit import Circuit, TooWide
 from ppc.grammar.errors import counted, listed
+from ppc.inference.circuits import pictures
+from ppc.inference.circuits.circuit import Circuit, TooWide
 from ppc.networks.evidence import Evidence, described, sliced
 from ppc.networks.structure import Structure
 

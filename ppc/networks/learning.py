@@ -11,10 +11,10 @@ from functools import partial
 
 import numpy as np
 
-from ppc.compiler.circuits.circuit import Circuit
-from ppc.compiler.circuits.factors import FactorGraph, Factors
-from ppc.compiler.circuits.ragged import joined
+from ppc.compiler.factor_graphs.factors import FactorGraph, Factors
+from ppc.compiler.factor_graphs.ragged import joined
 from ppc.grammar.errors import Error
+from ppc.inference.circuits.circuit import Circuit
 from ppc.networks.cases import UNSEEN, Cases, batch_size, indicators, threaded_map
 from ppc.networks.conflicts import conflict
 from ppc.networks.evidence import Evidence, ancestors, by_shape

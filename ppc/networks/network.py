@@ -5,8 +5,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from os import PathLike
 
-from ppc.compiler.circuits.methods import METHODS
 from ppc.grammar.errors import Error, Source
+from ppc.inference.finite.methods import METHODS
+from ppc.inference.request import Request
 from ppc.inputs.data import Data
 from ppc.inputs.records import Record
 from ppc.inputs.tables import Table
@@ -20,7 +21,6 @@ from ppc.networks.uai import read_uai
 from ppc.outputs.report import Fit, Result
 from ppc.outputs.rows import Answers, one_by_one
 from ppc.runtime.host import deep
-from ppc.runtime.inference.request import Request
 
 
 class Network(Model):

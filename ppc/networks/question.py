@@ -8,11 +8,12 @@ from functools import partial
 
 import numpy as np
 
-from ppc.compiler.circuits import estimates
-from ppc.compiler.circuits.circuit import Circuit, TooWide
-from ppc.compiler.circuits.factors import Beliefs
-from ppc.compiler.circuits.methods import answer
+from ppc.compiler.factor_graphs.factors import Beliefs
 from ppc.grammar.errors import Error
+from ppc.inference import estimates
+from ppc.inference.circuits.circuit import Circuit, TooWide
+from ppc.inference.finite.methods import answer
+from ppc.inference.request import Request
 from ppc.inputs.records import Record
 from ppc.networks.cases import UNSEEN, Cases, batch_size, indicators, threaded_map
 from ppc.networks.conflicts import Flags, conflict, culprits
@@ -20,10 +21,9 @@ from ppc.networks.evidence import Evidence, sliced
 from ppc.networks.structure import Structure
 from ppc.outputs.report import Result, result_of
 from ppc.outputs.rows import Block
-from ppc.runtime.inference.draws import Masked
-from ppc.runtime.inference.posterior import Estimate
-from ppc.runtime.inference.request import Request
 from ppc.runtime.population import Array, Indices
+from ppc.runtime.results.draws import Masked
+from ppc.runtime.results.posterior import Estimate
 
 _EXACT = np.ones(1)  # the shares of an answer that has one group
 

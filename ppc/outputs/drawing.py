@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import groupby
 from pathlib import Path
 
-from ppc.compiler.circuits.pictures import label
 from ppc.compiler.dependencies import Vertex, graphical_model
 from ppc.grammar import ir
 from ppc.grammar.errors import Error, Span
+from ppc.inference.circuits.pictures import label
 from ppc.outputs.explanation import Explanation, quoted, random_sites
 from ppc.runtime.evaluator import Context
 

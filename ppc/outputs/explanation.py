@@ -4,15 +4,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from ppc.compiler.circuits import pictures
-from ppc.compiler.circuits.circuit import Circuit, TooWide
-from ppc.compiler.circuits.factors import FactorGraph
-from ppc.compiler.engines import Engines
-from ppc.compiler.planner import Plan, Planner, Trial
+from ppc.compiler.factor_graphs.factors import FactorGraph
 from ppc.compiler.static.optimiser import Optimised
 from ppc.compiler.summing.record import Record
 from ppc.grammar import ir
 from ppc.grammar.errors import Span, counted, listed
+from ppc.inference.circuits import pictures
+from ppc.inference.circuits.circuit import Circuit, TooWide
+from ppc.inference.engines import Engines
+from ppc.inference.planner import Plan, Planner, Trial
 from ppc.options import usable_cores
 from ppc.outputs.report import aligned
 from ppc.runtime.delayed.ledger import Ledger

@@ -11,10 +11,10 @@ from ppc.outputs.cells import cell, distinct
 from ppc.outputs.families import Family, families, outcomes
 from ppc.outputs.files import save
 from ppc.outputs.report import Result
-from ppc.runtime.inference.draws import Draws, Masked, as_floats
-from ppc.runtime.inference.posterior import check_range
-from ppc.runtime.inference.tallies import MAX_DRAWN_NUMBERS
 from ppc.runtime.population import Array
+from ppc.runtime.results.draws import Draws, Masked, as_floats
+from ppc.runtime.results.posterior import check_range
+from ppc.runtime.results.tallies import MAX_DRAWN_NUMBERS
 
 _CELLS_AT_ONCE = 2**18
 

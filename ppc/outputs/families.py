@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppc.outputs.cells import distinct
-from ppc.runtime.inference.outcomes import Key, Name, Path
-from ppc.runtime.inference.posterior import Estimate
 from ppc.runtime.population import Array
+from ppc.runtime.results.outcomes import Key, Name, Path
+from ppc.runtime.results.posterior import Estimate
 
 _MAX_CELLS_A_VALUE = 8  # an array that would be emptier is split
 

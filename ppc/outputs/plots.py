@@ -23,8 +23,8 @@ from ppc.outputs.files import save
 from ppc.outputs.report import Result
 from ppc.outputs.sketches import Sketches, bulk, caption
 from ppc.runtime.host import SharedSetting
-from ppc.runtime.inference.posterior import LEVELS, Estimate
 from ppc.runtime.population import Array
+from ppc.runtime.results.posterior import LEVELS, Estimate
 
 _MAX_PANELS, _MAX_LABELS, _MAX_COLOURS = 40, 12, 10
 _MAX_APART = 4  # so few values of one sequence or map get a panel each

@@ -15,8 +15,8 @@ from ppc.grammar.escaping import escaped
 from ppc.outputs.files import File, check_outputs
 from ppc.outputs.sketches import Sketches, bar, caption, histogram
 from ppc.runtime.host import deep
-from ppc.runtime.inference.draws import Draws
-from ppc.runtime.inference.posterior import DEFAULT_DRAWS, LEVELS, Estimate, Posterior
+from ppc.runtime.results.draws import Draws
+from ppc.runtime.results.posterior import DEFAULT_DRAWS, LEVELS, Estimate, Posterior
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

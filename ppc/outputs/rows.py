@@ -9,12 +9,12 @@ from typing import Literal
 import numpy as np
 
 from ppc.grammar.errors import Error
+from ppc.inference.request import Request
 from ppc.inputs.records import Record
 from ppc.inputs.tables import Table
 from ppc.outputs.cells import cell, distinct
 from ppc.outputs.decimals import Template
 from ppc.outputs.report import Result
-from ppc.runtime.inference.request import Request
 from ppc.runtime.jobs import Lost
 from ppc.runtime.population import Array
 

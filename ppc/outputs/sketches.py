@@ -6,9 +6,9 @@ import numpy as np
 
 from ppc.grammar.errors import Error
 from ppc.grammar.escaping import escaped
-from ppc.runtime.inference.draws import Draws, as_floats
-from ppc.runtime.inference.posterior import Estimate, Posterior
 from ppc.runtime.population import Array
+from ppc.runtime.results.draws import Draws, as_floats
+from ppc.runtime.results.posterior import Estimate, Posterior
 
 _HEIGHTS, _WIDTHS, _CELLS = " ▁▂▃▄▅▆▇█", " ▏▎▍▌▋▊▉", 12
 _MAX_DRAWN = 2**22

@@ -83,7 +83,7 @@ def _model_options(command: Command) -> Command:
         click.option("--evidence", type=INPUT, help="Evidence for a network, as a UAI .evid file."),
         click.option(
             "--opt",
-            type=Listed("ppc.compiler.planner", "OPTIMISATIONS"),
+            type=Listed("ppc.inference.planner", "OPTIMISATIONS"),
             help="Which closed forms to use.  [default: auto]",
         ),
     ]
@@ -171,7 +171,7 @@ def cli() -> None:
 @click.option("--check", is_flag=True, help="Compare each model's output with its NAME.opt.clj.")
 @click.option(
     "--engine",
-    type=Listed("ppc.compiler.engines", "ENGINES"),
+    type=Listed("ppc.inference.engines", "ENGINES"),
     expose_value=False,
     help="As for run, so that both can be given the same arguments. The output is the same for every engine.",
 )
@@ -237,7 +237,7 @@ def _write_or_check(model: str, digits: int | None, write: bool, options: dict[s
 @click.option("--method", type=arguments.Method(), help="auto is exact where it can be.  [default: auto]")
 @click.option(
     "--engine",
-    type=Listed("ppc.compiler.engines", "ENGINES"),
+    type=Listed("ppc.inference.engines", "ENGINES"),
     help="Native kernels, or the interpreter.  [default: auto]",
 )
 @click.option("--threads", type=arguments.threads, metavar="N", help="How many.  [default: all usable cores]")

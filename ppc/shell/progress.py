@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ppc.runtime.inference.request import Progress
+from ppc.inference.request import Progress
 
 _SECONDS_BEFORE_SHOWING = 0.7
 _SECONDS_BETWEEN_UPDATES = 0.1

@@ -20,7 +20,7 @@ def note_if_idle(pool: Pool, method: str | None = None) -> None:
     """Nobody should think that a cluster gave an answer that it did not. Rows have no one `method`."""
     if not pool.is_remote:
         return
-    from ppc.runtime.inference.methods import METHODS as SAMPLERS
+    from ppc.inference.importance import METHODS as SAMPLERS
 
     stays = method is not None and method not in SAMPLERS
     if stays or not pool.was_used:

@@ -12,17 +12,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ppc.grammar.errors import Error
+from ppc.inference.importance import METHODS as SAMPLERS
+from ppc.inference.request import Request
 from ppc.inputs.conversion import from_python
 from ppc.inputs.records import Record
 from ppc.inputs.tables import Table
 from ppc.outputs.report import Result
 from ppc.outputs.rows import Answers, Block, Single
+from ppc.runtime.engine import Stopped
 from ppc.runtime.host import deep_steps
-from ppc.runtime.inference.draws import Masked, Source
-from ppc.runtime.inference.engine import Stopped
-from ppc.runtime.inference.methods import METHODS as SAMPLERS
-from ppc.runtime.inference.request import Request
 from ppc.runtime.jobs import AHEAD, Flag, Pool
+from ppc.runtime.results.draws import Masked, Source
 from ppc.spreading.pools import note_if_idle
 
 if TYPE_CHECKING:

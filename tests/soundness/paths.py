@@ -106,7 +106,7 @@ PATHS = {
         },
         "compiler.summing.tabulator:Tabulator._named",
     ),
-    "native circuits": Path({"compiler.circuits.small:_MAX_SIZE": 0}, "compiler.circuits.evaluation:rows"),
+    "native circuits": Path({"inference.circuits.small:_MAX_SIZE": 0}, "inference.circuits.evaluation:rows"),
     "packed data": Path(
         {
             "runtime.library.matrices:_MIN_PACKED": 1,

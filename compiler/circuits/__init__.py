@@ -1,1 +1,0 @@
-"""Factor graphs over finite variables, and the methods that answer questions about them."""

@@ -1,1 +1,0 @@
-"""Hamiltonian moves: a program as a smooth density over unconstrained coordinates."""

@@ -1,0 +1,1 @@
+"""Inference methods, and the choice among them."""

@@ -1,0 +1,1 @@
+"""Exact inference on a factor graph, by a sum-product circuit."""

@@ -1,0 +1,1 @@
+"""Gibbs sampling on a factor graph."""

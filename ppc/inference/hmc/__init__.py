@@ -1,0 +1,1 @@
+"""Hamiltonian Monte Carlo on a program as a smooth density over unconstrained coordinates."""

@@ -1,0 +1,52 @@
+"""A smooth density as a target for tempering: what it would cost, and how many chains suit it."""
+
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ppc.inference.hmc.chains import Chains
+from ppc.inference.hmc.potential import Heights, Potential
+from ppc.inference.tempering import USUAL_SIZE
+from ppc.runtime.host import serial_blas
+
+_DEAR_GRADIENT, _SMALL_SPACE = 4_000, 30
+_PILOT_WORK, _DIMENSIONS_OF_SERIAL_BLAS = 1e7, 16
+
+
+@dataclass(frozen=True)
+class Hamiltonian:
+    potential: Potential
+
+    @property
+    def work_per_walker(self) -> float:
+        dimensions = self.potential.dimensions
+        return float(self.potential.work * (10 + 4 * dimensions**0.5) * (8 + 3 * dimensions**0.25))
+
+    @property
+    def usual_size(self) -> int:
+        """Fewer chains save time only if the gradient is dear, and they need a small space to show its shape."""
+        is_dear = self.potential.work > _DEAR_GRADIENT and self.potential.dimensions <= _SMALL_SPACE
+        return USUAL_SIZE // (1 + is_dear)
+
+    @cached_property
+    def first(self) -> Heights:
+        """Some first points, which lie a little wider than the prior's draws."""
+        dimensions = self.potential.dimensions
+        size = int(np.clip(_PILOT_WORK / self.potential.work, 32, 512))
+        with np.errstate(all="ignore"):
+            return self.potential(
+                np.random.default_rng(0).standard_normal((dimensions, size)), np.zeros(dimensions, bool), 1.0
+            )
+
+    @property
+    def may_fail(self) -> bool:
+        return bool(self.first.is_rejected.any())
+
+    def own_threads(self) -> AbstractContextManager[object]:
+        """BLAS starts threads for larger matrices, and they would fight the chains' for the cores."""
+        return nullcontext() if self.potential.dimensions < _DIMENSIONS_OF_SERIAL_BLAS else serial_blas
+
+    def walkers(self, size: int, generator: np.random.Generator, threads: int) -> Chains:
+        return Chains(self.potential, size, generator, threads)

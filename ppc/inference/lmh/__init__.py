@@ -1,0 +1,1 @@
+"""Lightweight Metropolis-Hastings: moves on the traces of any program."""

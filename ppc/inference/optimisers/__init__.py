@@ -1,0 +1,1 @@
+"""Searches for the parameters with the greatest evidence."""

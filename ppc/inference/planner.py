@@ -1,0 +1,253 @@
+"""Chooses the mix of closed forms that gives the most effective samples for its work.
+
+Closed forms are not free: a delayed variable costs more than a drawn one. So plans are compared on
+a small pilot with a fixed seed, and on counted work. No clock is read.
+"""
+
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from ppc.compiler.static.optimiser import Optimiser
+from ppc.compiler.static.stager import NO_RULE_INSIDE
+from ppc.grammar import ir
+from ppc.grammar.errors import Error
+from ppc.inference.engines import Engines
+from ppc.inference.importance import PILOT, pilot
+from ppc.inference.request import DEFAULT_ESS
+from ppc.inference.runner import Runner
+from ppc.runtime.context import Context
+from ppc.runtime.delayed.machine import Delays, always, never
+from ppc.runtime.distributions import Family
+
+if TYPE_CHECKING:
+    from ppc.inference.finite.summation import Summation, Summed
+
+OPTIMISATIONS = ("auto", "both", "static", "dynamic", "none")
+UNCOMPILED = ("dynamic", "none")  # these run the source
+_MAX_GROUPS_TRIED = 4
+_MIN_TELLING_ESS = 5
+_WORTH_OF_A_CLOSED_FORM = 3
+_CHEAP_PILOT, _SMALLEST_PILOT = 1e8, 256  # in nominal nanoseconds, and in particles
+_USUAL_PARTICLES = 4 * PILOT  # of a run whose size is not given
+
+
+def summation_of(
+    query: ir.Query, context: Context, *, keeps_params: bool = False, may_delay: bool = True
+) -> "Summation | None":
+    """None if the query lacks data, or names no distribution that may be finite and be drawn from."""
+    waiting, seen = [query.body], set[object]()
+    while waiting and not query.params:
+        nodes = list(ir.walk(waiting.pop()))
+        observed = {_observed_family(node) for node in nodes}
+        for target in [node.target for node in nodes if isinstance(node, ir.Global) and node not in observed]:
+            if isinstance(target, ir.Definition) and target not in seen:
+                seen.add(target)
+                waiting.append(target.node)
+            elif isinstance(family := getattr(target, "run", None), Family) and (family.outcomes or family.options):
+                from ppc.inference.finite.summation import Summation
+
+                return Summation(query, context, keeps_params=keeps_params, may_delay=may_delay)
+    return None
+
+
+def _observed_family(node: ir.Node) -> ir.Node | None:
+    is_observe = isinstance(node, ir.Call) and ir.callee(node) == "observe" and len(node.args) == 2
+    dist = node.args[0] if isinstance(node, ir.Call) and is_observe else None
+    return dist.function if isinstance(dist, ir.Call) and ir.callee(dist) else None
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    engines: Engines
+    is_static: bool
+    summed: "Summed | None" = None
+
+    @property
+    def delays(self) -> Delays:
+        return self.engines.interpreter.delays
+
+
+@dataclass(frozen=True)
+class Trial:
+    plan: Plan
+    method: str
+    engine: str
+    share: float  # effective samples for each particle
+    work: float  # for each particle
+    is_telling: bool  # its pilot had enough effective samples to measure
+    log_evidence: float
+
+    @property
+    def rate(self) -> float:
+        return self.share / self.work
+
+    @property
+    def merit(self) -> tuple[float, float]:
+        """Among plans that all fail, the one that found the most evidence for its work is the least lost."""
+        return self.rate * self.is_telling, self.log_evidence - 2 * math.log(self.work)
+
+
+@dataclass
+class Planner:
+    optimiser: Optimiser
+    recipe: "Callable[[], Planner] | None" = None  # makes its like in another process
+    _plans: dict[tuple[str, Collection[ir.Node] | None], Plan] = field(default_factory=dict)
+    _trials: dict[tuple[object, ...], Trial] = field(default_factory=dict)
+
+    @cached_property
+    def summation(self) -> "Summation | None":
+        return summation_of(self.optimiser.optimised.query, self.optimiser.context)
+
+    @cached_property
+    def summed(self) -> "Summed | None":
+        """A rule can tie a loop's finite variables together, which are then best summed out of the source."""
+        if not self.summation:
+            return None
+        found = self.summation.summed(self.summation.closed is not None)
+        if (
+            found
+            or self.summation.closed
+            or not (self.summation.has_finite_draws and self.optimiser.optimised.ledger.absorbed)
+        ):
+            return found
+        unsolved = summation_of(self.optimiser.source, self.optimiser.context)
+        found = unsolved.summed(False) if unsolved else None
+        return replace(found, loses_rules=True) if found else None
+
+    def choose(
+        self, opt: str, method: str, engine: str, particles: int | None, threads: int
+    ) -> tuple[Plan, Sequence[Trial]]:
+        """The plan, and the trials that it won."""
+        if opt != "auto":
+            stage = "source" if opt in UNCOMPILED else "solved"
+            stage = "summed" if stage == "solved" and self.summed and not self.summed.loses_rules else stage
+            return self._plan(stage, None if opt in ("dynamic", "both") else ()), ()
+        plans = list(self._candidates(engine))
+        if len(plans) == 1:
+            return plans[0], ()
+        trials: list[Trial] = []
+        for plan in plans:
+            with suppress(*[Error] * bool(plan.summed)):  # if it is the program's own, another plan will word it better
+                if size := _pilot_size(plan, trials, engine, particles):
+                    trials.append(self._trial(plan, method, engine, particles or _USUAL_PARTICLES, size, threads))
+        return max(trials, key=lambda trial: trial.merit).plan, trials
+
+    def stages(self, opt: str) -> list[Plan]:
+        """For a method whose cost grows with the variables that are left: the plans that delay all, fewest first."""
+        if opt != "auto":
+            return [self.choose(opt, "auto", "auto", None, 1)[0]]
+        return [self._plan(stage, None) for stage in ["summed"] * bool(self.summed) + ["solved"]]
+
+    def plainest(self, opt: str) -> Plan:
+        """The smallest program, with nothing delayed unless that is asked for."""
+        return self._plan("summed" if self.summed else "solved", ()) if opt == "auto" else self.stages(opt)[0]
+
+    def smoothest(self, opt: str, engine: str) -> Plan | None:
+        """The best plan for Hamiltonian moves. A closed form may cost work, but it also takes a funnel away."""
+        if engine == "interpreter":
+            return None
+        plans = self.stages(opt)[:1]
+        if opt == "auto":
+            optimised = self.optimiser.optimised
+            may_gain = any(reason != NO_RULE_INSIDE for reason in optimised.reasons.values())
+            smooth = plans[0].engines.smooth if may_gain else ""
+            plans = plans * bool(not isinstance(smooth, str) and smooth.machine.ledger.groups())
+            plans.append(self.plainest(opt))
+            plans += [self._plan("source", ())] * bool(not self.summed and optimised.ledger.absorbed)
+        costs = [
+            (smooth.cost * _WORTH_OF_A_CLOSED_FORM**rank, rank)
+            for rank, plan in enumerate(plans)
+            if not isinstance(smooth := plan.engines.smooth, str)
+        ]
+        return plans[min(costs)[1]] if costs else None
+
+    def _candidates(self, engine: str) -> Iterator[Plan]:
+        plans = list(self._delaying("solved"))
+        if self.summed:
+            with suppress(Error):
+                plans += list(self._delaying("summed"))
+        if self.optimiser.optimised.ledger.absorbed:  # solving never loses effective samples, but it may cost work
+            solved, plain = (self._plan(stage, ()).engines for stage in ("solved", "source"))
+            if plain.is_short and (
+                not solved.is_short or solved.interpreter.probe.columns > plain.interpreter.probe.columns
+            ):
+                plans.append(self._plan("source", ()))
+        runnable = [
+            plan
+            for plan in plans
+            if engine != "native" or plan.engines.may_be_scalar or not isinstance(plan.engines.traced, str)
+        ]
+        return iter(runnable or plans[:1])
+
+    def groups(self, stage: str) -> list[frozenset[ir.Node]]:
+        return self._plan(stage, None).engines.ledger.groups()
+
+    def _delaying(self, stage: str) -> Iterator[Plan]:
+        """With no group of variables delayed, with all, and with all but one."""
+        yield self._plan(stage, ())
+        groups = self.groups(stage)
+        mixes = [frozenset().union(*groups)] if groups else []
+        if 1 < len(groups) <= _MAX_GROUPS_TRIED:
+            mixes += [mixes[0] - group for group in groups]
+        plans = (self._plan(stage, sites) for sites in mixes)
+        yield from (plan for plan in plans if plan.engines.is_affordable)
+
+    def _plan(self, stage: str, sites: Collection[ir.Node] | None) -> Plan:
+        """It runs the "source", or that "solved", or that also "summed". It delays `sites`, or all that it can."""
+        if (stage, sites) not in self._plans:
+            is_static, summed = stage != "source", self.summed if stage == "summed" else None
+            query = summed.query if summed else self.optimiser.optimised.query if is_static else self.optimiser.source
+            delays: Delays = always if sites is None else sites.__contains__ if sites else never
+            name = (("none", "dynamic"), ("static", "both"))[is_static][delays is not never]
+            notes = [
+                f"{verb} line {_lines(some)}"
+                for verb, some in (("sums", summed and summed.record.sites), ("delays", sites))
+                if some
+            ]
+            name += f" ({'; '.join(notes)})" * bool(notes)
+            plain = None if delays is never else self._plan(stage, ()).engines
+            engines = Engines(query, self.optimiser.context, delays, plain, averages=is_static)
+            self._plans[stage, sites] = Plan(name, engines, is_static, summed)
+        return self._plans[stage, sites]
+
+    def _trial(self, plan: Plan, method: str, engine: str, particles: int, size: int, threads: int) -> Trial:
+        key = (id(plan), method, engine, particles, size)
+        if key not in self._trials:
+            runner = Runner(lambda _, resamples: plan.engines.candidates(engine, particles, resamples), 0, threads)
+            result = pilot(runner, method, size)
+            work = result.work / result.particles
+            if result.engine == plan.engines.interpreter.name:  # a pilot overstates its overheads
+                probed = plan.engines.interpreter.probe.work(particles) * (1 + result.has_resampled)
+                work = max(probed, result.work) / particles
+            ess, evidence = result.ess or 0, result.log_evidence + plan.engines.query.log_evidence
+            share, is_telling = ess / result.particles, ess >= _MIN_TELLING_ESS
+            self._trials[key] = Trial(plan, result.method, result.engine, share, work, is_telling, evidence)
+        return self._trials[key]
+
+
+def _pilot_size(plan: Plan, earlier: Sequence[Trial], engine: str, particles: int | None) -> int:
+    """A dear pilot on the interpreter is cut short, and only one is run: none, if it cannot win or repay its work."""
+    size, best = min(particles or PILOT, PILOT), max(earlier, key=lambda trial: trial.merit, default=None)
+    if not best or all(trial.engine == plan.engines.interpreter.name for trial in earlier):
+        return size
+    planned = particles or _USUAL_PARTICLES
+    if next(plan.engines.candidates(engine, planned, False)) is not (interpreter := plan.engines.interpreter):
+        return size
+    work = interpreter.probe.work(size)
+    if work < _CHEAP_PILOT:
+        return size
+    whole_job = best.work * particles if particles else DEFAULT_ESS / max(best.rate, 1e-300)
+    if any(trial.engine == interpreter.name for trial in earlier):
+        return 0
+    if best.is_telling and (best.rate * interpreter.probe.work(planned) > planned or whole_job < work):
+        return 0
+    return min(size, max(_SMALLEST_PILOT, int(size * _CHEAP_PILOT / work)))
+
+
+def _lines(sites: Collection[ir.Node]) -> str:
+    return ", ".join(map(str, sorted({site.span.line for site in sites})))

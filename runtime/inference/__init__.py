@@ -1,1 +1,0 @@
-"""Inference methods, and the summaries that they return."""

@@ -1,0 +1,1 @@
+"""What every method returns: summaries of particles, estimates and draws."""

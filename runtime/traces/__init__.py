@@ -1,1 +1,0 @@
-"""Metropolis-Hastings moves on the traces of any program."""
