@@ -12,7 +12,7 @@ from ppc.grammar.values import Value, seq
 from ppc.runtime import shapes
 from ppc.runtime.batch import Batch
 from ppc.runtime.engine import Stopped
-from ppc.runtime.evaluator import CALLER, Context, Env, Gone, Steps
+from ppc.runtime.evaluator import CALLER, Context, Env, NoLiveParticles, Steps
 from ppc.runtime.islands import Layout
 from ppc.runtime.ops import Kind, Num, Varying
 from ppc.runtime.population import Array, Column, Population
@@ -37,7 +37,7 @@ class Vertex:
 
 def graphical_model(body: ir.Node, context: Context) -> dict[ir.Node, Vertex]:
     machine = _Follower(context)
-    with suppress(Stopped, Gone), np.errstate(all="ignore"):
+    with suppress(Stopped, NoLiveParticles), np.errstate(all="ignore"):
         machine.execute(body, {})
     return machine.vertices
 

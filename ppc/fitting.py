@@ -100,13 +100,13 @@ def _maximise_with_ties(evidence: "_Evidence", start: Array, pairs: Iterable[tup
             leaders[below] = above
     free, places = np.unique(leaders, return_inverse=True)
 
-    def heights(points: Array) -> tuple[Array, Array]:
-        values, slopes = evidence.heights(points[places])
+    def objective(points: Array) -> tuple[Array, Array]:
+        values, slopes = evidence.values_and_gradients(points[places])
         gradients = np.zeros(points.shape)
         np.add.at(gradients, places, slopes)
         return values, gradients
 
-    point, value, doubt, culprit = maximise(heights, start[free])
+    point, value, doubt, culprit = maximise(objective, start[free])
     return Maximum(point[places], value, doubt, None if culprit is None else int(free[culprit]))
 
 
@@ -149,9 +149,9 @@ class _Evidence:
         self._constant += whole.log_evidence
 
     def __call__(self, point: Array, rejects: bool = True) -> float:
-        return float(self.heights(point[:, None], rejects)[0][0])
+        return float(self.values_and_gradients(point[:, None], rejects)[0][0])
 
-    def heights(self, points: Array, rejects: bool = True) -> tuple[Array, Array]:
+    def values_and_gradients(self, points: Array, rejects: bool = True) -> tuple[Array, Array]:
         """A kernel's vectors fill one register, so a few points take no longer than one."""
         try:
             parts = [kernel(points, rejects=rejects) for kernel in self._kernels]

@@ -17,14 +17,14 @@ from ppc.grammar.errors import Error
 from ppc.grammar.escaping import escaped, escaped_lines
 from ppc.inference.request import Progress, Request
 from ppc.inputs.data import Data
-from ppc.inputs.tables import Rows, Table, read_table
+from ppc.inputs.tables import DataTable, Rows, read_table
 from ppc.options import PICTURES, check_choice, request_of
 from ppc.outputs.files import File, check_outputs, check_writable, files_among, is_among, save
 from ppc.outputs.report import Fit, Result, Unreliable
 from ppc.outputs.rows import Answers
+from ppc.parallel.pools import note_if_idle, pool_of
 from ppc.runtime.host import deep
 from ppc.runtime.results.posterior import check_range
-from ppc.spreading.pools import note_if_idle, pool_of
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
@@ -116,7 +116,7 @@ class Model(ABC):
     @deep
     def rows(self, rows: Rows, *, only: Collection[str] = (), **options: Any) -> Answers:
         """An answer for each row of a CSV file, a data frame, or dictionaries. The options are those of `run`."""
-        from ppc.spreading.rows import SharedRows
+        from ppc.parallel.rows import SharedRows
 
         given = signature(self.run).bind(**options)
         if options.get("draws") or options.get("plot"):
@@ -182,10 +182,10 @@ class Model(ABC):
     def _run(self, request: Request, only: Collection[str]) -> Result: ...
 
     @abstractmethod
-    def _rows(self, table: Table, request: Request, only: Collection[str]) -> Answers: ...
+    def _rows(self, table: DataTable, request: Request, only: Collection[str]) -> Answers: ...
 
     @abstractmethod
-    def _fit(self, table: Table | None, digits: int | None) -> Fit:
+    def _fit(self, table: DataTable | None, digits: int | None) -> Fit:
         """Each row is an independent case."""
 
     @abstractmethod

@@ -25,7 +25,7 @@ from ppc.inference.request import DEFAULT_ESS, Request
 from ppc.inputs.binding import bind
 from ppc.inputs.data import Binder, Data, keywords_of
 from ppc.inputs.records import Record
-from ppc.inputs.tables import Table
+from ppc.inputs.tables import DataTable
 from ppc.model import Model, exclusive
 from ppc.options import check_choice
 from ppc.outputs.report import Fit, Result, result_of
@@ -115,7 +115,7 @@ class Program(Model):
             raise locate(error, ir.tails(self._query.body)[-1]) from None
         return _narrowed(result, only)
 
-    def _rows(self, table: Table, request: Request, only: Collection[str]) -> Answers:
+    def _rows(self, table: DataTable, request: Request, only: Collection[str]) -> Answers:
         def answer(record: Record) -> Result:
             return self.with_data(table.bindings(record))._run_alone(request, only)
 
@@ -188,7 +188,7 @@ class Program(Model):
     def _columns(self) -> Sequence[str]:
         return [var.name for var in self._query.params]
 
-    def _fit(self, table: Table | None, digits: int | None) -> Fit:
+    def _fit(self, table: DataTable | None, digits: int | None) -> Fit:
         from ppc.fitting import fit, given
 
         queries = [self._query] if table is None else [given(self._query, row) for row in table.all_bindings()]

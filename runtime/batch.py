@@ -8,10 +8,10 @@ from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.grammar.values import Value
 from ppc.runtime import ops
-from ppc.runtime.crowd import Crowd
+from ppc.runtime.base_batch import BaseBatch
 from ppc.runtime.delayed.machine import Delays, never
 from ppc.runtime.distributions import Dist
-from ppc.runtime.evaluator import Context, Gone, Steps
+from ppc.runtime.evaluator import Context, NoLiveParticles, Steps
 from ppc.runtime.islands import Layout, resample
 from ppc.runtime.ops import Kind, Num, Varying
 from ppc.runtime.population import Array, Column, Population
@@ -24,7 +24,7 @@ def bad_weight(log_weight: Num) -> Error:
     return Error(f"the log weight is {describe(log_weight)}; it must be finite, or ##-Inf")
 
 
-class Batch(Crowd):
+class Batch(BaseBatch):
     """A particle whose weight falls to zero stops running."""
 
     def __init__(
@@ -67,7 +67,7 @@ class Batch(Crowd):
             if len(alive) < place.size:
                 self.last_fatal = locate(self.impossible(), self.site)
                 if not len(alive):
-                    raise Gone
+                    raise NoLiveParticles
                 self.place = place.subset(alive)
 
     def consider_resampling(self) -> None:

@@ -10,7 +10,7 @@ from ppc.grammar.values import Value
 from ppc.grammar.versions import Version
 from ppc.runtime import shapes
 from ppc.runtime.batch import Batch
-from ppc.runtime.evaluator import MAX_TURNS, Gone
+from ppc.runtime.evaluator import MAX_TURNS, NoLiveParticles
 from ppc.runtime.islands import Layout
 from ppc.runtime.ops import Num
 from ppc.runtime.values import Closure, Window
@@ -55,7 +55,7 @@ class Context:
         machine = Batch(self, Layout(1), np.random.default_rng(seed))
         try:
             return machine.execute(node, {})
-        except Gone:
+        except NoLiveParticles:
             raise Error("this gives the run a weight of zero", machine.site.span) from None
 
 

@@ -20,7 +20,7 @@ from ppc.runtime.delayed.gaussian import TooMuchAlgebra
 from ppc.runtime.delayed.ledger import Ledger
 from ppc.runtime.delayed.machine import Delays
 from ppc.runtime.delayed.reporting import outcome
-from ppc.runtime.evaluator import Context, Gone
+from ppc.runtime.evaluator import Context, NoLiveParticles
 from ppc.runtime.islands import Layout
 from ppc.runtime.ops import Kind, Num
 from ppc.runtime.population import Array, Column, Indices, Population
@@ -153,7 +153,7 @@ class Interpreter:
         try:
             with np.errstate(all="ignore"):
                 return machine.run(outcome(machine, machine.execute(self.body, {})))
-        except Gone:
+        except NoLiveParticles:
             return None
 
 

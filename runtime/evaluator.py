@@ -39,7 +39,7 @@ class Context(Protocol):
     def value(self, definition: ir.Definition) -> Value: ...
 
 
-class Gone(Exception):
+class NoLiveParticles(Exception):
     """No particle goes on from here: each has thrown, left its loop, or lost all its weight."""
 
 
@@ -316,7 +316,7 @@ class Evaluator(Generic[Place]):
         """The piece that `steps` ends in, if any particle gets there."""
         try:
             value = yield steps
-        except Gone:
+        except NoLiveParticles:
             return []
         except Error as error:
             self.fail(error)
@@ -329,7 +329,7 @@ class Evaluator(Generic[Place]):
 
     def join(self, home: Place, pieces: Sequence[Piece[Place]], is_whole: bool) -> Value:
         if not pieces:
-            raise Gone
+            raise NoLiveParticles
         self.place, value, self.state = self.rejoin(home, pieces, is_whole)
         return value
 
@@ -376,7 +376,7 @@ class Evaluator(Generic[Place]):
                 raise Unknown(tag)
             if matches:
                 self.leave(destination, [Piece(self.place, value, self.state)])
-                raise Gone
+                raise NoLiveParticles
         raise Error(f"there is no catch for the tag {describe(tag)}")
 
 

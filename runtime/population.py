@@ -90,7 +90,7 @@ class Population:
         return positions
 
 
-class Crowd(Protocol):
+class BatchProtocol(Protocol):
     """What a column needs of the machine that runs its particles."""
 
     place: Population
@@ -105,11 +105,11 @@ class Crowd(Protocol):
 class Column(Varying):
     """Integers are held as floats."""
 
-    __slots__ = ("__weakref__", "crowd", "data", "population")
+    __slots__ = ("__weakref__", "batch", "data", "population")
     rank = 1
 
-    def __init__(self, crowd: Crowd, population: Population, data: Array, kind: Kind) -> None:
-        self.crowd = crowd
+    def __init__(self, batch: BatchProtocol, population: Population, data: Array, kind: Kind) -> None:
+        self.batch = batch
         self.population = population
         self.data = data
         self.kind = kind
@@ -128,44 +128,44 @@ class Column(Varying):
         return int(entry) if self.kind is Kind.INT else bool(entry) if self.kind is Kind.BOOL else float(entry)
 
     def at(self, position: int) -> Value:
-        return self.scalar(self.over(self.crowd.place)[position])
+        return self.scalar(self.over(self.batch.place)[position])
 
     def apply(self, op: Op, args: Sequence[Num]) -> Num:
-        place = self.crowd.place
+        place = self.batch.place
         arrays = [
             arg.over(place) if isinstance(arg, Column) else arg if type(arg) is bool else float(arg) for arg in args
         ]
         kind = op.kind or (self.kind if self.kind is Kind.FLOAT else op.result_kind(args))
-        self.crowd.charge(op.effort - 1)
-        return self.crowd.column(op.on_arrays(*arrays), kind)
+        self.batch.charge(op.effort - 1)
+        return self.batch.column(op.on_arrays(*arrays), kind)
 
     def require(self, complaint: Complaint, values: Sequence[Num]) -> None:
-        holds = self.over(self.crowd.place)
+        holds = self.over(self.batch.place)
         if not holds.all():
             first = int(holds.argmin())
             raise complaint(*[map_leaves(value, lambda leaf: leaf.at(first)) for value in values])
 
     def pick(self, items: Seq) -> Value:
-        return self.crowd.pick(self, items)
+        return self.batch.pick(self, items)
 
     def is_surely_between(self, low: float, high: float) -> bool:
-        data = self.over(self.crowd.place)
+        data = self.over(self.batch.place)
         return bool(low <= data.min() and data.max() <= high)
 
 
 class Stack(Sequence[Value]):
     """Columns of one kind, as the rows of an array. A summary reads them all at once, so few are ever made."""
 
-    def __init__(self, crowd: Crowd, population: Population, data: Array, kind: Kind) -> None:
-        self.crowd, self.population, self.data, self.kind = crowd, population, data, kind
+    def __init__(self, batch: BatchProtocol, population: Population, data: Array, kind: Kind) -> None:
+        self.batch, self.population, self.data, self.kind = batch, population, data, kind
 
     def __len__(self) -> int:
         return len(self.data)
 
     def __getitem__(self, at: Any) -> Any:
         if isinstance(at, slice):
-            return Stack(self.crowd, self.population, self.data[at], self.kind)
-        return Column(self.crowd, self.population, self.data[at], self.kind)
+            return Stack(self.batch, self.population, self.data[at], self.kind)
+        return Column(self.batch, self.population, self.data[at], self.kind)
 
     def over(self, population: Population) -> Array:
         is_own = population is self.population

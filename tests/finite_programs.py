@@ -9,7 +9,7 @@ from generated import Writer
 import ppc
 from ppc.runtime.batch import Batch
 from ppc.runtime.delayed.reporting import with_predictions
-from ppc.runtime.evaluator import Gone
+from ppc.runtime.evaluator import NoLiveParticles
 from ppc.runtime.islands import Layout
 from ppc.runtime.results.outcomes import fields, names
 
@@ -166,7 +166,7 @@ def every_run(text):
             runs.append(
                 (math.exp(machine.log_weights[0]), {path: value for path, _, value in fields(None, outcome, None)})
             )
-        except Gone:
+        except NoLiveParticles:
             pass
         waiting += machine.others
         if len(machine.taken) > 11 or len(runs) > 600:

@@ -205,8 +205,8 @@ def test_an_unreachable_scheduler_is_an_error(is_listening):
 
 
 def test_a_cluster_that_cannot_work_is_an_error(tmp_path, monkeypatch):
-    monkeypatch.setattr("ppc.spreading.cluster._SECONDS_FOR_FIRST_WORKER", 0.2)
-    monkeypatch.setattr("ppc.spreading.cluster._SECONDS_FOR_NEW_WORKER", 0.2)
+    monkeypatch.setattr("ppc.parallel.cluster._SECONDS_FOR_FIRST_WORKER", 0.2)
+    monkeypatch.setattr("ppc.parallel.cluster._SECONDS_FOR_NEW_WORKER", 0.2)
     (info := tmp_path / "ppc_lang-0.0.1.dist-info").mkdir()
     (info / "METADATA").write_text("Name: ppc-lang\nVersion: 0.0.1\n")
     with ExitStack() as stack:

@@ -232,7 +232,7 @@ def log_chance(x):
 
 YS = np.array(DATA["ys"])
 SIGNS = np.where(YS > 0, 1, -1)
-STREAMLINED = {
+HOISTED = {
     "(observe (flip (/ 1 (+ 1 (exp (- (+ a (* b y))))))) (> y 0))": lambda a, b: log_chance(SIGNS * (a + b * YS)),
     "(observe (flip (- 1 (let [e (exp (* a y))] (/ e (+ e 1))))) true)": lambda a, b: log_chance(-a * YS),
     "(factor (+ 1 (log-sum-exp (- (/ y a) 2 b) (* b y))))": lambda a, b: 1 + np.logaddexp(YS / a - 2 - b, b * YS),
@@ -244,12 +244,12 @@ STREAMLINED = {
 }
 
 
-@pytest.mark.parametrize("row", STREAMLINED)
-def test_streamlined_weights_keep_their_values_and_gradients(row):
+@pytest.mark.parametrize("row", HOISTED)
+def test_hoisted_weights_keep_their_values_and_gradients(row):
     """Also far out, where a chance rounds to 0 or 1, and one part of a sum vanishes."""
     function = density(f"(map (fn [y] {row}) ys)")
     points = np.zeros((SIZE, 4))
     points[:2] = [[0.7, -1.2, 40.0, 0.9], [0.3, 2.0, -3.0, 900.0]]
-    expected = [STREAMLINED[row](a, b).sum() for a, b in points[:2].T]
+    expected = [HOISTED[row](a, b).sum() for a, b in points[:2].T]
     assert function(points, rejects=False).log_weights == pytest.approx(expected, rel=1e-11)
     assert_matches_differences(function, points, 1e-5)

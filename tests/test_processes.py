@@ -14,8 +14,8 @@ from support import assert_near, run
 
 import ppc
 from ppc.inference import runner
+from ppc.parallel import processes
 from ppc.runtime import engine
-from ppc.spreading import processes
 
 PROGRAMS = Path(__file__).parent.parent / "programs"
 LONG = "(defquery q [] (loop [n 0 x 0] (if (< n 50) (recur (inc n) (sample (normal (sin x) 1))) x)))"

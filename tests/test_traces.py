@@ -201,8 +201,10 @@ def test_a_population_can_shrink():
 
 
 def test_work_counts_the_inverses_of_tails():
-    cheap, dear = (target(f"(repeatedly 9 #(sample ({name} 2 3)))").work_per_walker for name in ("normal", "gamma"))
-    assert dear > 2 * cheap
+    cheap, expensive = (
+        target(f"(repeatedly 9 #(sample ({name} 2 3)))").work_per_walker for name in ("normal", "gamma")
+    )
+    assert expensive > 2 * cheap
 
 
 def test_a_fault_rejects_only_its_own_proposal():

@@ -12,7 +12,7 @@ from ppc.compiler.gaussian.forms import Form, Forms, repeated
 from ppc.compiler.gaussian.network import Block, Network
 from ppc.compiler.gaussian.rolling import rolled
 from ppc.compiler.gaussian.unrolling import record_turns
-from ppc.compiler.tracing.foresight import Unforeseen
+from ppc.compiler.tracing.constant_evaluation import NotConstant
 from ppc.compiler.tracing.tracer import step_budget
 from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
@@ -89,7 +89,7 @@ class Recorder(Evaluator[None]):
         turn = None if key in self._unrolled else rolled(self.context, node, env, values, state)
         if turn and turn.turns >= _TURNS_WORTH_A_TRACE and self.state is state:
             self.check_length(self.steps + steps * turn.turns)
-            with suppress(Unforeseen, Unknown):
+            with suppress(NotConstant, Unknown):
                 log_weight, (self.state, *values) = record_turns(turn, self.network)
                 self.steps, self.sites = self.steps + steps * turn.turns, self.sites | turn.sites
                 self.weigh(log_weight)

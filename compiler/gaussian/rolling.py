@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ppc.compiler.gaussian.forms import Form
-from ppc.compiler.tracing.foresight import Rehearsal, Unforeseen
+from ppc.compiler.tracing.constant_evaluation import ConstantLoop, NotConstant
 from ppc.compiler.tracing.terms import Scope, Statement, Store, Term
 from ppc.compiler.tracing.tracer import Tracer
 from ppc.compiler.unsupported import Unsupported
@@ -49,14 +49,14 @@ class Turn(NamedTuple):
 
     loop: Scope
     template: Value
-    rehearsal: Rehearsal
+    constant_loop: ConstantLoop
     sites: set[ir.Node]
     earlier: list[Variate]
     first_stores: list[Store]  # of what its vectors held before
 
     @property
     def turns(self) -> int:
-        return self.rehearsal.turns - 1
+        return self.constant_loop.turns - 1
 
 
 def rolled(context: Context, node: ir.Loop, env: Env, values: Sequence[Value], state: State) -> Turn | None:
@@ -71,10 +71,10 @@ def rolled(context: Context, node: ir.Loop, env: Env, values: Sequence[Value], s
         stores = [each for each in statements if isinstance(each, Store)]
         if len(statements) != len(stores) + 1 or not isinstance(loop := statements[-1], Scope):
             return None
-        rehearsal = Rehearsal(loop)
-    except (Unsupported, Unknown, Unforeseen, Error):
+        constant_loop = ConstantLoop(loop)
+    except (Unsupported, Unknown, NotConstant, Error):
         return None
-    return Turn(loop, tracer.template, rehearsal, tracer.sites, list(tracer.earlier.values()), stores)
+    return Turn(loop, tracer.template, constant_loop, tracer.sites, list(tracer.earlier.values()), stores)
 
 
 class _Roller(Tracer):

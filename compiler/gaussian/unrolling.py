@@ -9,7 +9,7 @@ from ppc.compiler.gaussian.forms import Form
 from ppc.compiler.gaussian.network import Network
 from ppc.compiler.gaussian.rolling import Turn, Unit, Variate
 from ppc.compiler.tracing.carrying import Buffer, windows_in
-from ppc.compiler.tracing.foresight import Unforeseen, foreseen
+from ppc.compiler.tracing.constant_evaluation import NotConstant, constant_value
 from ppc.compiler.tracing.terms import Check, Pick, Read, Row, Store, Term, Weigh, as_kind, in_order
 from ppc.grammar.values import Value, vector
 from ppc.runtime import ops, shapes
@@ -50,7 +50,7 @@ class _Affine(NamedTuple):
 def record_turns(turn: Turn, network: Network) -> tuple[float, Value]:
     """Gives their constant log weight, and the template after them.
 
-    It raises `Unforeseen`, and adds no turn, unless they are all linear and none fails.
+    It raises `NotConstant`, and adds no turn, unless they are all linear and none fails.
     """
     turns = _Turns(turn, network)
     after = shapes.map_leaves(shapes.map_leaves(turn.template, turns.last), turns.collected, Window)
@@ -61,17 +61,19 @@ def record_turns(turn: Turn, network: Network) -> tuple[float, Value]:
 class _Turns:
     def __init__(self, turn: Turn, network: Network) -> None:
         self._turn, self._network = turn, network
-        self._known = {number: course[:-1] for number, course in turn.rehearsal.known.items()}
+        self._known = {number: course[:-1] for number, course in turn.constant_loop.known.items()}
         self._named = {
             variate.number: _constant(variate.op.offset, variate.op.name_in(network)) for variate in turn.earlier
         }
         self._affine: dict[int, _Affine] = {}
-        self._kept: dict[int, _Named] = {}  # what each column holds in the end, and each slot at the start of each turn
+        self._kept: dict[
+            int, _Named
+        ] = {}  # what each column holds in the end, and each carried value at the start of each turn
         statements = turn.loop.statements
         if not {Check, Weigh, Unit, Store}.issuperset(map(type, statements)):
-            raise Unforeseen
+            raise NotConstant
         if any(self._each(each.guard).any() for each in statements if type(each) is Check):
-            raise Unforeseen
+            raise NotConstant
         weights = [each for each in statements if type(each) is Weigh]
         self.log_weight = sum(float(self._each(each.log_weight)[self._each(each.guard)].sum()) for each in weights)
         self._units = [each for each in statements if type(each) is Unit]
@@ -79,11 +81,14 @@ class _Turns:
         self._means = [self._form_of(unit.mean) for unit in self._units]
 
     def _each(self, number: Num) -> Array:
-        return np.broadcast_to(foreseen(number, self._known), self._turn.turns)
+        return np.broadcast_to(constant_value(number, self._known), self._turn.turns)
 
     def _name_all(self, stores: list[Store]) -> None:
         """What outlives its turn must be a variable, so any other sum is made one, with no noise."""
-        loop, slots = self._turn.loop, [slot for slot in self._turn.loop.slots if slot.is_random]
+        loop, carried_values = (
+            self._turn.loop,
+            [carried for carried in self._turn.loop.carried_values if carried.is_random],
+        )
 
         def as_variable(number: Num, guard: Num) -> Num:
             if not _is_random(number) or isinstance(number, Variate):
@@ -91,16 +96,18 @@ class _Turns:
             self._units.append(Unit(guard, variate := Variate(loop), number, 0.0))
             return variate
 
-        nexts = [as_variable(slot.next, True) for slot in slots]
-        stored = [each.value if each.value in slots else as_variable(each.value, each.guard) for each in stores]
+        nexts = [as_variable(carried.next, True) for carried in carried_values]
+        stored = [
+            each.value if each.value in carried_values else as_variable(each.value, each.guard) for each in stores
+        ]
         self._is_made = np.array([self._each(unit.guard) for unit in self._units], bool).reshape(-1, self._turn.turns).T
         made = self._network.size - 1 + self._is_made.cumsum().reshape(self._is_made.shape)
         for unit, own in zip(self._units, np.where(self._is_made, made, _NONE).T, strict=True):
             if unit.variate is not None:
                 self._named[unit.variate.number] = _Named(np.zeros(len(own)), own)
-        for slot, following in zip(slots, nexts, strict=True):
-            self._kept[slot.number] = course = _joined([self._first(slot.initial), self._course(following)])
-            self._named[slot.number] = course.at(slice(-1))
+        for carried, following in zip(carried_values, nexts, strict=True):
+            self._kept[carried.number] = course = _joined([self._first(carried.initial), self._course(following)])
+            self._named[carried.number] = course.at(slice(-1))
         for column in {each.column.number: each.column for each in stores}.values():
             own = [(each, value) for each, value in zip(stores, stored, strict=True) if each.column is column]
             is_stored = np.array([self._each(each.guard) for each, _ in own], bool).T
@@ -113,7 +120,7 @@ class _Turns:
         """Of a number from before the loop."""
         if isinstance(number, Variate) and number.op is not None:
             return self._named[number.number]
-        return _constant(float(foreseen(number, {})), _NONE)
+        return _constant(float(constant_value(number, {})), _NONE)
 
     def _course(self, number: Num) -> _Named:
         is_named = isinstance(number, Term) and number.number in self._named
@@ -148,19 +155,19 @@ class _Turns:
         if op is ops.select:
             holds = self._each(args[0])
             return self._form_of(args[1]).where(holds).plus(self._form_of(args[2]).where(~holds))
-        raise Unforeseen
+        raise NotConstant
 
     def last(self, term: Term) -> Value:
         if isinstance(term, Variate):
             return term.op
         if term.is_random and term.number in self._kept:
             return _values(term, self._kept[term.number].at(slice(-1, None)))[0]
-        return as_kind(term.kind, foreseen(term, dict(self._turn.rehearsal.known)).flat[-1])
+        return as_kind(term.kind, constant_value(term, dict(self._turn.constant_loop.known)).flat[-1])
 
     def collected(self, window: Window) -> Value:
         if not isinstance(buffer := window.source, Buffer) or window.start != 0 or windows_in(buffer.template):
-            raise Unforeseen
-        columns = {each.number: _values(each, self._kept[each.number]) for each in buffer.items.slots}
+            raise NotConstant
+        columns = {each.number: _values(each, self._kept[each.number]) for each in buffer.items.carried_values}
 
         def item(at: int) -> Value:
             return shapes.map_leaves(
@@ -185,7 +192,7 @@ class _Turns:
         counts = is_parent @ (np.array(owners)[:, None] == np.arange(len(self._units))).astype(float)
         numbers = [offsets[is_made], sds[is_made], slopes[is_parent]]
         if not all(np.isfinite(each).all() for each in numbers) or not sds[is_made & is_observed].all():
-            raise Unforeseen
+            raise NotConstant
         self._network.add_parents(parents[is_parent], numbers[2])
         self._network.add_variables(numbers[0], numbers[1], counts[is_made].astype(np.int64), is_observed[is_made])
 

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 
-from ppc.compiler.native.arms import dear_arms
+from ppc.compiler.native.arms import expensive_arms
 from ppc.compiler.tracing.liveness import Liveness, loops_left, statements_in
 from ppc.compiler.tracing.simplify import made_by
-from ppc.compiler.tracing.terms import Add, Draw, Input, Pause, Pick, Read, Row, Scope, Slot, Store, Term, Weigh
+from ppc.compiler.tracing.terms import Add, Draw, Input, LoopCarried, Pause, Pick, Read, Row, Scope, Store, Term, Weigh
 from ppc.runtime import ops
 from ppc.runtime.distributions.special import normal_below, normal_quantile
 from ppc.runtime.ops import Num
@@ -32,7 +32,7 @@ def _cost(term: Term) -> int:
 class Analysis:
     """With `last_draw`, the number of the trace's last draw, the kernel resamples."""
 
-    def __init__(self, root: Scope, outputs: Sequence[Num], kept: Sequence[Slot], last_draw: int | None) -> None:
+    def __init__(self, root: Scope, outputs: Sequence[Num], kept: Sequence[LoopCarried], last_draw: int | None) -> None:
         self.root = root
         self.pauses: set[Pause] = set()
         self.outer: set[Scope] = {root}  # scopes that run outside the loop over particles
@@ -57,7 +57,7 @@ class Analysis:
 
     @cached_property
     def arms(self) -> dict[tuple[int, int], list[Term]]:
-        return dear_arms(self.live, self._cost)
+        return expensive_arms(self.live, self._cost)
 
     @cached_property
     def coins(self) -> set[int]:

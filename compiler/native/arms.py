@@ -1,4 +1,4 @@
-"""The dear arms of choices, which a kernel computes only when one of its lanes takes them."""
+"""The expensive arms of choices, which a kernel computes only when one of its lanes takes them."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -23,10 +23,10 @@ class _Arm:
     cost: int = 0
 
 
-def dear_arms(live: Liveness, cost: Callable[[Term], int]) -> dict[tuple[int, int], list[Term]]:
+def expensive_arms(live: Liveness, cost: Callable[[Term], int]) -> dict[tuple[int, int], list[Term]]:
     """By a choice's number and an operand's position: the terms, in order, that nothing else needs.
 
-    Those of a dear arm within the arm are listed under that one alone. A term of no `cost` is in no arm.
+    Those of an expensive arm within the arm are listed under that one alone. A term of no `cost` is in no arm.
     """
     arms: list[_Arm] = []
     owners: dict[int, _Arm | None] = {}

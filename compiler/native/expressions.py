@@ -11,7 +11,7 @@ from ppc.compiler.native.module import Frame, Module
 from ppc.compiler.native.regions import Home, Segment, Segments, Stretch
 from ppc.compiler.tracing.bounds import bounds_of
 from ppc.compiler.tracing.simplify import made_by
-from ppc.compiler.tracing.terms import Draw, Input, Lookup, Pick, Read, Row, Scope, Slot, Term, in_order
+from ppc.compiler.tracing.terms import Draw, Input, Lookup, LoopCarried, Pick, Read, Row, Scope, Term, in_order
 from ppc.runtime import ops
 from ppc.runtime.ops import Kind, Num, Op, where
 
@@ -147,7 +147,7 @@ class Expressions:
         row = self.index(index, self.frame.dimensions) if isinstance(index, Register) else index
         return self.by_lane(base, self.frame.output_stride * row + region.segment.index)
 
-    def item_address(self, column: Slot, index: Num, region: Region) -> Register:
+    def item_address(self, column: LoopCarried, index: Num, region: Region) -> Register:
         frame, columns = self.frame, self.module.columns
         words = (self.index(index, frame.capacity) * len(columns) + columns[column.number]) * frame.buffer_stride
         return self.by_lane(frame.buffers, words + region.segment.index if self.module.keeps_buffers else words)

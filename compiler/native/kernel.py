@@ -41,7 +41,7 @@ class Kernel:
         self._context, self._outcome = context, trace.outcome
         buffers = buffers_in(trace.outcome)
         leaves = shapes.leaves(seq([trace.outcome, *(each.template for each in buffers)]))
-        kept = {slot.number: slot for each in buffers for slot in each.items.slots}
+        kept = {carried.number: carried for each in buffers for carried in each.items.carried_values}
         outputs = list({leaf.number: leaf for leaf in leaves if leaf.number not in kept}.values())
         analysis = Analysis(trace.root, outputs, list(kept.values()), trace.last_draw if resamples else None)
         self._module = module = lower(analysis, outputs, bool(buffers), processor.lanes, context.max_turns)
@@ -76,7 +76,7 @@ class Kernel:
         space, starts, report = self._run(layout, seed, stop, self._capacity)
         sums = services(self._processor)
         top = sums.normalise(space.weights, layout.size)
-        place = space.crowd.place if top > -math.inf else None
+        place = space.batch.place if top > -math.inf else None
         if place and self._outcome is None:  # the trace was sure that no run gets to the end
             raise Unknown(None)
         outcome, work = place and space.read(self._outcome), self._work_of(layout, report)
@@ -86,7 +86,7 @@ class Kernel:
         """For a trace with no weights, given a row for each `Input`. It is valid until this thread's next call."""
         space, _, _ = self._run(Layout(points.shape[1]), seed, ctypes.c_int64(0), self._capacity, points)
         space.weights[:] = 1.0
-        return space.crowd.place, space.read(self._outcome)
+        return space.batch.place, space.read(self._outcome)
 
     def run_one(self) -> tuple[Value, float]:
         """The outcome and the log weight of a trace that draws nothing."""

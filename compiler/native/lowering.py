@@ -12,7 +12,7 @@ from ppc.compiler.native.module import FINISHED, NEEDS_CAPACITY, POINTER_ARGUMEN
 from ppc.compiler.native.regions import Extent, Home
 from ppc.compiler.native.weights import summands
 from ppc.compiler.tracing.bounds import bounds_of
-from ppc.compiler.tracing.terms import Add, Check, Pause, Row, Scope, Slot, Store, Term, Weigh
+from ppc.compiler.tracing.terms import Add, Check, LoopCarried, Pause, Row, Scope, Store, Term, Weigh
 from ppc.runtime import ops
 from ppc.runtime.batch import bad_weight
 from ppc.runtime.evaluator import too_many_turns
@@ -160,7 +160,9 @@ class _Lowering(Expressions):
         address, element = self.item_address(statement.column, index, region), element_of(statement.column)
         code.store(address, code.register(where(mask, value, code.load(address, element, True)), element, True))
 
-    def add(self, target: Slot | Row | None, region: Region, mask: Num, index: Num, value: Num, *row: Num) -> None:
+    def add(
+        self, target: LoopCarried | Row | None, region: Region, mask: Num, index: Num, value: Num, *row: Num
+    ) -> None:
         if isinstance(target, Row):
             address = self.entry_address(target, row[0], index)
         elif target is None:
@@ -211,8 +213,8 @@ class _Lowering(Expressions):
 
     def inner_loop(self, scope: Scope, loop: Scope) -> None:
         """The lanes of one vector turn until the last has left. Each keeps the results of its own last turn."""
-        code, analysis, slots = self.code, self.analysis, self.analysis.live.slots(loop)
-        guard, *initial = self.values(scope, [loop.guard, *(slot.initial for slot in slots)])
+        code, analysis, carried_values = self.code, self.analysis, self.analysis.live.carried_values(loop)
+        guard, *initial = self.values(scope, [loop.guard, *(carried.initial for carried in carried_values)])
         outer, exports = self.regions[scope], list(analysis.live.exports[loop].values())
         is_ragged = analysis.varies(loop.again, loop)
         lines: Lines = []
@@ -220,20 +222,22 @@ class _Lowering(Expressions):
             mask = outer.stretch.mask & guard & (not is_ragged or outer.segment.weights.alive())
             active = code.variable(mask, BIT, True)
             results = [code.variable(0, element_of(term), analysis.varies(term, scope)) for term in exports]
-            carried = [
-                code.variable(value, element_of(slot), analysis.varies(slot, loop))
-                for slot, value in zip(slots, self.loaded(initial, (float, int)), strict=True)
+            variables = [
+                code.variable(value, element_of(carried), analysis.varies(carried, loop))
+                for carried, value in zip(carried_values, self.loaded(initial, (float, int)), strict=True)
             ]
             count_turn = self.turn_counter(loop)
             with code.when(code.any(mask)):
                 start = code.label()
-                for slot, variable in zip(slots, carried, strict=True):
-                    self.homes[slot.number] = Home(variable.get(), outer.segment)
+                for carried, variable in zip(carried_values, variables, strict=True):
+                    self.homes[carried.number] = Home(variable.get(), outer.segment)
                 stretch = self.segments.stretch(active.get() if is_ragged else mask)
                 self.regions[loop] = Region(outer.segment, stretch, stretch.lines)
                 self.statements(loop)
-                again, *values = self.values(loop, [loop.again, *exports, *(slot.next for slot in slots)])
-                for variable, value in zip([*results, *carried], values, strict=True):
+                again, *values = self.values(
+                    loop, [loop.again, *exports, *(carried.next for carried in carried_values)]
+                )
+                for variable, value in zip([*results, *variables], values, strict=True):
                     variable.set(
                         where(stretch.mask, value, variable.get()) if is_ragged and variable in results else value
                     )
@@ -247,21 +251,23 @@ class _Lowering(Expressions):
 
     def outer_loop(self, scope: Scope, loop: Scope) -> None:
         """All particles take each turn together. What differs between them is carried in rows."""
-        code, segments, slots = self.code, self.segments, self.analysis.live.slots(loop)
-        guard, *initial = self.values(scope, [loop.guard, *(slot.initial for slot in slots)])
+        code, segments, carried_values = self.code, self.segments, self.analysis.live.carried_values(loop)
+        guard, *initial = self.values(scope, [loop.guard, *(carried.initial for carried in carried_values)])
         before, extent = self.regions[scope].segment, Extent(segments.position, 0)
         exports = [term for term in self.analysis.live.exports[loop].values() if not self.analysis.varies(term, loop)]
         results = [code.variable(0, element_of(term), False) for term in exports]
         shared = {}
-        for slot, value in zip(slots, initial, strict=True):
-            if self.analysis.varies(slot, loop):
+        for carried, value in zip(carried_values, initial, strict=True):
+            if self.analysis.varies(carried, loop):
                 row = segments.new_row(extent)
-                self.homes[slot.number] = Home(code.register(0, element_of(slot), True), row=row)
+                self.homes[carried.number] = Home(code.register(0, element_of(carried), True), row=row)
                 with code.writing(before.body.lines):
                     (value,) = self.loaded([value], (float, int))
-                    code.store(segments.row_address(row, before.index), code.register(value, element_of(slot), True))
+                    code.store(segments.row_address(row, before.index), code.register(value, element_of(carried), True))
             else:
-                shared[slot.number] = code.variable(self.loaded([value], (float, int))[0], element_of(slot), False)
+                shared[carried.number] = code.variable(
+                    self.loaded([value], (float, int))[0], element_of(carried), False
+                )
         count_turn = self.turn_counter(loop)
         with code.when(guard):
             start = code.label()
@@ -270,18 +276,18 @@ class _Lowering(Expressions):
             self.begin_segment(loop)
             self.statements(loop)
             self.values(loop, list(self.analysis.live.exports[loop].values()))
-            again, *values = self.values(loop, [loop.again, *(slot.next for slot in slots)])
+            again, *values = self.values(loop, [loop.again, *(carried.next for carried in carried_values)])
             region = self.regions[loop]
-            for slot, value in zip(slots, values, strict=True):
-                if slot.number in shared:
-                    shared[slot.number].set(value)
+            for carried, value in zip(carried_values, values, strict=True):
+                if carried.number in shared:
+                    shared[carried.number].set(value)
                     continue
-                home, current = self.homes[slot.number], self.fetch(slot, region)
+                home, current = self.homes[carried.number], self.fetch(carried, region)
                 assert home.row is not None
                 with code.writing(region.stretch.lines):
                     code.store(
                         segments.row_address(home.row, region.segment.index),
-                        code.register(where(again, value, current), element_of(slot), True),
+                        code.register(where(again, value, current), element_of(carried), True),
                     )
             for variable, value in zip(results, self.values(loop, exports), strict=True):
                 variable.set(value)

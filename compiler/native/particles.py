@@ -6,8 +6,8 @@ from functools import partial
 
 from ppc.compiler.native.folding import Folding
 from ppc.compiler.tracing.averaging import average_coins
-from ppc.compiler.tracing.lightening import lighten
 from ppc.compiler.tracing.simulation import Trace, trace_with
+from ppc.compiler.tracing.strength_reduction import reduce_strength
 from ppc.compiler.tracing.terms import Term
 from ppc.compiler.tracing.tracer import Exhausted
 from ppc.grammar import ir
@@ -39,7 +39,7 @@ def trace(body: ir.Node, context: Context, delays: Delays, averages: bool = Fals
     tracer.max_terms += 20 * tracer.count  # what is made now takes the place of other terms
     outputs = list(shapes.leaves(value))
     has_averaged = averages and average_coins(found.root, outputs)
-    lighten(found.root, outputs)
+    reduce_strength(found.root, outputs)
     return replace(found, has_averaged=has_averaged)
 
 

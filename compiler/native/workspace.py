@@ -11,7 +11,7 @@ from ppc.compiler.tracing.carrying import Buffer
 from ppc.compiler.tracing.terms import PLAIN_TYPES, Term
 from ppc.grammar.values import Seq, Value
 from ppc.runtime import shapes
-from ppc.runtime.crowd import Crowd
+from ppc.runtime.base_batch import BaseBatch
 from ppc.runtime.evaluator import Context
 from ppc.runtime.islands import Layout
 from ppc.runtime.ops import Kind, Unknown
@@ -53,7 +53,7 @@ class Workspace:
         self.buffers = new_buffers(module, capacity, size if module.keeps_buffers else module.lanes)
         self.weights, self.outputs = aligned(size), aligned(len(output_rows), size)
         self.rows = aligned(module.rows, padded(self._island(layout), module.lanes))
-        self.crowd = Crowd(context, layout.size)
+        self.batch = BaseBatch(context, layout.size)
         self._ids = np.arange(size)
         self._readings: dict[tuple[int, int], _Reading] = {}
 
@@ -66,8 +66,8 @@ class Workspace:
             or self.rows.shape[1] <= self._island(layout) + lanes
         ):
             return False
-        if self.crowd.place.size != layout.size:
-            self.crowd.place = Population(Generation(layout.size), self._ids[: layout.size])
+        if self.batch.place.size != layout.size:
+            self.batch.place = Population(Generation(layout.size), self._ids[: layout.size])
             self._readings.clear()
         return True
 
@@ -88,7 +88,7 @@ class Workspace:
 
     def _read(self, value: Value, item: int, booleans: list[tuple[Array, Array]]) -> Value:
         if isinstance(value, Term):
-            row, size = self.output_rows.get(value.number), self.crowd.place.size
+            row, size = self.output_rows.get(value.number), self.batch.place.size
             data = (
                 self.buffers[item, self.module.columns[value.number], :size]
                 if row is None
@@ -108,7 +108,7 @@ class Workspace:
         return shapes.with_parts(value, parts)
 
     def _column(self, data: Array, kind: Kind) -> Column:
-        return Column(self.crowd, self.crowd.place, data != 0 if kind is Kind.BOOL else data, kind)
+        return Column(self.batch, self.batch.place, data != 0 if kind is Kind.BOOL else data, kind)
 
     def _read_window(self, window: Window, item: int) -> Value:
         buffer, size = window.source, self.read(window.size, item)
@@ -117,18 +117,18 @@ class Workspace:
         counts = (
             np.where(self.weights[: len(size.data)] > 0, size.data, 0) if isinstance(size, Column) else np.array([size])
         )
-        counts = np.nan_to_num(counts).clip(0, self.capacity - window.start if buffer.items.slots else None)
+        counts = np.nan_to_num(counts).clip(0, self.capacity - window.start if buffer.items.carried_values else None)
         is_one_size = counts.min() == counts.max()
         sizes, tags = (counts[:1], counts) if is_one_size else np.unique(counts, return_inverse=True)
-        sizes, template, place = sizes.astype(np.intp), buffer.template, self.crowd.place
+        sizes, template, place = sizes.astype(np.intp), buffer.template, self.batch.place
         if isinstance(template, Term) and template.number not in self.output_rows:
             data = self.buffers[
                 window.start : window.start + sizes[-1], self.module.columns[template.number], : place.size
             ]
             items: Sequence[Value] = Stack(
-                self.crowd, place, data != 0 if template.kind is Kind.BOOL else data, template.kind
+                self.batch, place, data != 0 if template.kind is Kind.BOOL else data, template.kind
             )
-        elif buffer.items.slots:
+        elif buffer.items.carried_values:
             items = [self.read(template, window.start + index) for index in range(sizes[-1])]
         else:
             items = [self.read(buffer.template)] * sizes[-1]

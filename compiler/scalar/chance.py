@@ -63,7 +63,7 @@ class _Noise:
         code, symbol = self.out.code, f"random_{name}"
         function = getattr(ctypes.CDLL(np.random._generator.__file__), symbol)  # NumPy documents these for such use
         code.symbols[symbol] = ctypes.cast(function, ctypes.c_void_p).value or 0
-        self.out.charge(len(args))  # only a draw with parameters is dear
+        self.out.charge(len(args))  # only a draw with parameters is expensive
         drawn = code.call(symbol, [self.out.load(Slot.GENERATOR, POINTER), *args], element)
         is_real = element == REAL
         return Scalar(

@@ -14,7 +14,7 @@ from ppc.compiler.scalar.translation import translate
 from ppc.compiler.scalar.words import NIL, Tag
 from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
-from ppc.runtime.crowd import Crowd
+from ppc.runtime.base_batch import BaseBatch
 from ppc.runtime.engine import MAX_HELD_NUMBERS, Sample, Stopped
 from ppc.runtime.evaluator import Context, too_many_turns
 from ppc.runtime.islands import Layout, resample
@@ -23,7 +23,7 @@ from ppc.runtime.population import Indices, Population
 from ppc.runtime.values import locate
 
 _MAX_BATCH, _MIN_BATCH, _MIN_BATCHES = 2**16, 2**8, 16
-_PROBE_SIZE, _MAX_PROBE_WORK, _SCOUTS = 32, 1e8, 8
+_PROBE_SIZE, _MAX_PROBE_WORK, _LOOKAHEAD_RUNS = 32, 1e8, 8
 _WORK_TO_TUNE_A_LINE = 3e4
 
 
@@ -51,7 +51,7 @@ class ScalarKernel:
     def _machine(self) -> Machine:
         if not hasattr(self._local, "machine"):
             self._local.machine = Machine(self._image, self._context)
-            self._local.crowd = Crowd(self._context, 1)  # it is in a cycle, so one for each batch would pile up
+            self._local.batch = BaseBatch(self._context, 1)  # it is in a cycle, so one for each batch would pile up
         machine: Machine = self._local.machine
         return machine
 
@@ -67,14 +67,14 @@ class ScalarKernel:
             starts, has_resampled = self._run(layout, seed, stop, math.inf)
         except Unsupported:
             raise Unknown(None) from None
-        machine, crowd = self._machine, self._local.crowd
-        crowd.place = Population.whole(layout.size)
+        machine, batch = self._machine, self._local.batch
+        batch.place = Population.whole(layout.size)
         log_weights = machine.log_weights[: layout.size]
         top, alive = float(log_weights.max()), np.flatnonzero(log_weights > -math.inf)
         if not len(alive):
             return Sample(None, None, np.zeros(layout.size), top, starts, machine.work, has_resampled)
-        place = crowd.place if len(alive) == layout.size else crowd.place.subset(alive)
-        outcome = Results(machine.reader(), crowd).outcome(place, machine.runs[alive])
+        place = batch.place if len(alive) == layout.size else batch.place.subset(alive)
+        outcome = Results(machine.reader(), batch).outcome(place, machine.runs[alive])
         return Sample(place, outcome, np.exp(log_weights - top), top, starts, machine.work, has_resampled)
 
     def _run(
@@ -83,7 +83,9 @@ class ScalarKernel:
         """Where the groups start at the end, and whether it resampled."""
         while True:
             generator = np.random.Generator(np.random.SFC64(seed))
-            self._machine.begin(layout.size + _SCOUTS, generator, stop, layout.resamples and self.keeps_step, max_work)
+            self._machine.begin(
+                layout.size + _LOOKAHEAD_RUNS, generator, stop, layout.resamples and self.keeps_step, max_work
+            )
             with suppress(Outgrown), np.errstate(all="ignore"):
                 return _filter(self._machine, layout, generator)
 
@@ -105,7 +107,7 @@ def _filter(machine: Machine, layout: Layout, generator: np.random.Generator) ->
         if histories.min() < histories.max():
             raise Unsupported("its particles fall out of step")
         ancestors = resample(evened := log_weights.copy(), layout, generator, is_wary=False)
-        if ancestors is not None and _will_draw(machine, paused[:: -(-len(paused) // _SCOUTS)]):
+        if ancestors is not None and _will_draw(machine, paused[:: -(-len(paused) // _LOOKAHEAD_RUNS)]):
             runs[:], log_weights[:] = runs[ancestors], evened
             machine.histories[:size] = histories[0]
             starts, has_resampled = ancestors.searchsorted(starts), True

@@ -15,7 +15,7 @@ from ppc.grammar import ir
 from ppc.grammar.values import Value
 from ppc.runtime.batch import Batch
 from ppc.runtime.engine import Stopped
-from ppc.runtime.evaluator import MAX_DEPTH, Context, Gone, PastLimit, nested_too_deeply, too_many_turns
+from ppc.runtime.evaluator import MAX_DEPTH, Context, NoLiveParticles, PastLimit, nested_too_deeply, too_many_turns
 from ppc.runtime.islands import Layout
 from ppc.runtime.population import Array
 from ppc.runtime.values import Primitive, locate
@@ -217,7 +217,7 @@ class Machine:
         try:
             with np.errstate(all="ignore"):
                 return machine.run(machine.call(function, args))
-        except Gone:
+        except NoLiveParticles:
             return None
         finally:
             if machine.is_uneven:

@@ -8,7 +8,7 @@ import numpy as np
 from ppc.compiler.scalar.heap import Reader, tags_of
 from ppc.compiler.scalar.words import ENTRY, PAYLOAD, PAYLOAD_BITS, STORE_HEAD, Tag
 from ppc.grammar.values import Map, Value, identity, vector
-from ppc.runtime.crowd import Crowd
+from ppc.runtime.base_batch import BaseBatch
 from ppc.runtime.ops import Kind
 from ppc.runtime.population import Array, Column, Indices, Population
 from ppc.runtime.results.outcomes import label_of
@@ -18,8 +18,8 @@ _MERGED_TAGS = np.array([{Tag.VECTOR: Tag.LIST, Tag.RECORD: Tag.MAP, Tag.MEMO: T
 
 
 class Results:
-    def __init__(self, reader: Reader, crowd: Crowd) -> None:
-        self.reader, self.heap, self.crowd = reader, reader.heap, crowd
+    def __init__(self, reader: Reader, batch: BaseBatch) -> None:
+        self.reader, self.heap, self.batch = reader, reader.heap, batch
 
     def outcome(self, place: Population, runs: Array) -> Value:
         """The results, paired with the predictions."""
@@ -51,15 +51,15 @@ class Results:
                 codes, more = self._distinct(words[members], label_of)
             numbers[positions[members]] = len(options) + codes
             options += more
-        return Column(self.crowd, place, numbers, Kind.INT), options
+        return Column(self.batch, place, numbers, Kind.INT), options
 
     def _alike(self, tag: Tag, place: Population, words: Array) -> Value:
         if tag is Tag.FLOAT:
-            return Column(self.crowd, place, words.view(float), Kind.FLOAT)
+            return Column(self.batch, place, words.view(float), Kind.FLOAT)
         if tag is Tag.INTEGER:
-            return Column(self.crowd, place, (words << 64 - PAYLOAD_BITS >> 64 - PAYLOAD_BITS).astype(float), Kind.INT)
+            return Column(self.batch, place, (words << 64 - PAYLOAD_BITS >> 64 - PAYLOAD_BITS).astype(float), Kind.INT)
         if tag is Tag.BOOLEAN:
-            return Column(self.crowd, place, words & 1 > 0, Kind.BOOL)
+            return Column(self.batch, place, words & 1 > 0, Kind.BOOL)
         if tag is Tag.RATIO:
             return Quotient(*(self._alike(Tag.INTEGER, place, self.heap[(words & PAYLOAD) + at]) for at in (1, 2)))
         return (self._sequence if tag is Tag.LIST else self._table)(place, *self._stretches(words))

@@ -9,7 +9,7 @@ from types import MappingProxyType
 from ppc.compiler.static.draws import LARGEST, SMALLEST
 from ppc.compiler.tracing.bounds import Bounds, bounds_of, hull, result_bounds, verdict
 from ppc.compiler.tracing.simplify import all_of, conjuncts, made_by
-from ppc.compiler.tracing.terms import Pick, Row, Slot, Term, in_order
+from ppc.compiler.tracing.terms import LoopCarried, Pick, Row, Term, in_order
 from ppc.runtime import ops
 from ppc.runtime.ops import INT_LIMIT, Kind, Num, Op
 
@@ -61,7 +61,10 @@ class Presumptions:
             bounds = self.bounds(term.args[0])
         elif isinstance(term.op, Op) and (computed := result_bounds(term.op, term.args, self.bounds)):
             bounds = computed
-        elif isinstance(term, Slot) and term.bounds == (-LARGEST, LARGEST):  # so that its next value is still checked
+        elif isinstance(term, LoopCarried) and term.bounds == (
+            -LARGEST,
+            LARGEST,
+        ):  # so that its next value is still checked
             bounds = 1 - INT_LIMIT, INT_LIMIT - 1
         elif bounds := term.bounds:
             moderate = _MODERATE_INTEGER if term.kind is Kind.INT else _MODERATE

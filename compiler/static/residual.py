@@ -96,10 +96,18 @@ class Residual:
                     self.blocks[scope].bindings.append((None, node))
 
     def loop(self, scope: Scope, loop: Scope) -> None:
-        slots, exports = self.live.slots(loop), sorted(self.live.exports[loop].values(), key=lambda term: term.number)
-        guard, inits = self.lift(loop.guard), [self.lift(slot.initial) for slot in slots]
-        params = [ir.Var(slot.name or {Kind.INT: "i", Kind.FLOAT: "total"}.get(slot.kind, "items")) for slot in slots]
-        self.nodes.update((slot.number, ir.Local(self.span, var)) for slot, var in zip(slots, params, strict=True))
+        carried_values, exports = (
+            self.live.carried_values(loop),
+            sorted(self.live.exports[loop].values(), key=lambda term: term.number),
+        )
+        guard, inits = self.lift(loop.guard), [self.lift(carried.initial) for carried in carried_values]
+        params = [
+            ir.Var(carried.name or {Kind.INT: "i", Kind.FLOAT: "total"}.get(carried.kind, "items"))
+            for carried in carried_values
+        ]
+        self.nodes.update(
+            (carried.number, ir.Local(self.span, var)) for carried, var in zip(carried_values, params, strict=True)
+        )
         again = loop.again
         arms = [[each for each in loop.statements if _starts_with(each, test)] for test in (again, ops.invert(again))]
         in_arms = set(arms[0] + arms[1])
@@ -107,7 +115,7 @@ class Residual:
             arms, in_arms = [[], []], set()
         top = self.blocks[loop] = _Block()
         self.statements(loop, [each for each in loop.statements if each not in in_arms])
-        test, ends = self.lift(again), ([slot.next for slot in slots], exports)
+        test, ends = self.lift(again), ([carried.next for carried in carried_values], exports)
         wanted = [
             self.unbound([*values, *(x for each in arm for x in each.operands)])
             for arm, values in zip(arms, ends, strict=True)

@@ -12,19 +12,19 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ppc.compiler.static.pooling import linear_form
-from ppc.compiler.tracing.joins import Table
+from ppc.compiler.tracing.joins import ColumnTable
 from ppc.compiler.tracing.terms import Term
 from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.grammar.values import Seq, Value, seq
 from ppc.runtime import ops, shapes
+from ppc.runtime.base_batch import BaseBatch
 from ppc.runtime.coercion import is_number, real
-from ppc.runtime.crowd import Crowd
 from ppc.runtime.delayed.expressions import Affine, Delayed
 from ppc.runtime.distributions import Dist
 from ppc.runtime.distributions.continuous import normal
-from ppc.runtime.evaluator import Gone
+from ppc.runtime.evaluator import NoLiveParticles
 from ppc.runtime.linear import plus, times
 from ppc.runtime.ops import Kind, Num, Op, Unknown, Varying
 from ppc.runtime.population import Array, Column, Population
@@ -97,7 +97,7 @@ class _Observation:
     value: Value
 
 
-class _Rows(Crowd):
+class _Rows(BaseBatch):
     column_type = _Cells
 
     def __init__(self, compiler: "Specialiser", size: int) -> None:
@@ -105,7 +105,7 @@ class _Rows(Crowd):
         self.compiler, self.site = compiler, compiler.site
         self.max_steps = _STEPS_PER_ROW * size + 1_000
         self.observations: list[_Observation] = []
-        self._tables: dict[tuple[int, ...], Table] = {}
+        self._tables: dict[tuple[int, ...], ColumnTable] = {}
 
     def out_of_steps(self) -> None:
         raise Unsupported("the rows differ too much")
@@ -145,7 +145,7 @@ class _Rows(Crowd):
 
         key = (id(items.store), items.start, items.size, items.step)
         if key not in self._tables:
-            self._tables[key] = Table(self.compiler.root, items)
+            self._tables[key] = ColumnTable(self.compiler.root, items)
         return shapes.map_leaves(self._tables[key].template, cells)
 
 
@@ -160,7 +160,7 @@ def observe_all(compiler: "Specialiser", size: int, function: Value) -> bool:
             is_untouched = len(compiler.root.statements) == start.statements and compiler.state is start.state
             if result is None and is_untouched and all(_pool(compiler, each) for each in machine.observations):
                 return True
-    except (Unsupported, Unknown, Gone, Error):
+    except (Unsupported, Unknown, NoLiveParticles, Error):
         pass
     compiler.go_back(start)
     compiler.refunded += compiler.count - count

@@ -23,7 +23,7 @@ from ppc.runtime.coercion import by_option, is_integer, listed, too_large, truth
 from ppc.runtime.context import Context
 from ppc.runtime.delayed.expressions import Delayed
 from ppc.runtime.delayed.machine import always
-from ppc.runtime.evaluator import CALLER, Env, Gone, Steps, bind
+from ppc.runtime.evaluator import CALLER, Env, NoLiveParticles, Steps, bind
 from ppc.runtime.library.catalogue import standard_library
 from ppc.runtime.ops import Complaint, Hint, Kind, Num, Unknown, Varying
 from ppc.runtime.values import Cell, Choice, Closure, Primitive, Quotient, is_data
@@ -74,7 +74,7 @@ class _OpaqueCarrier(Carrier):
         if any(isinstance(part, Delayed | Cell) for part in shapes.contents(seq([old, new]))):
             raise Unsupported("its state changes shape from turn to turn")
         if not self.owns(old) or old.kind is not Kind.ANY:
-            return self._slot(old.initial if self.owns(old) else old, Kind.ANY)
+            return self._new_carried(old.initial if self.owns(old) else old, Kind.ANY)
         old.next = new
         self._note_randomness(old, shapes.leaves(new))
         return old
@@ -372,12 +372,12 @@ class Stager(Tracer):
             if self.ledger.absorbed == absorbed:  # so unrolling would only lengthen the program
                 raise Keep(site, str(reason)) from None
             raise
-        except Gone:
+        except NoLiveParticles:
             loop = self.scope.statements[-1]
             assert isinstance(loop, Scope)
             has_draws = any(isinstance(each, Effect) and each.result.is_random for each in loop.statements)
             if self.ledger.absorbed == absorbed and (
-                has_draws or not any(slot.name for slot in loop.slots if slot.kind is Kind.FLOAT)
+                has_draws or not any(carried.name for carried in loop.carried_values if carried.kind is Kind.FLOAT)
             ):
                 raise Keep(site, NO_RULE_INSIDE) from None
             raise

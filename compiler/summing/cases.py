@@ -7,7 +7,7 @@ from ppc.compiler.static.effects import Result
 from ppc.compiler.summing.factoring import Factoring
 from ppc.compiler.summing.obstacles import NotClosed, Obstacle
 from ppc.compiler.summing.summer import is_random
-from ppc.compiler.summing.tables import Table
+from ppc.compiler.summing.tables import StateTable
 from ppc.compiler.tracing.carrying import Buffer, buffers_in
 from ppc.compiler.tracing.joins import ByCondition
 from ppc.compiler.tracing.rewriting import reopened
@@ -28,9 +28,9 @@ class Case(NamedTuple):
     """`value` is a constant, the `Kind` of a number that `parts` gives, or a `Marginal` with those parts."""
 
     path: Path
-    condition: Table
+    condition: StateTable
     value: Value
-    parts: Sequence[Table]
+    parts: Sequence[StateTable]
 
 
 class Items(NamedTuple):
@@ -81,9 +81,13 @@ class Cases:
         assert isinstance(buffer, Buffer)
         loop, stores = buffer.items.loop, self.factoring.stores
         obstacle = Obstacle("what a loop collects differs in size", loops=[each.site for each in loop.outward()][:-1])
-        if loop.depth > 1 or is_random(window.size) or (buffer.template is not None and not buffer.items.slots):
+        if (
+            loop.depth > 1
+            or is_random(window.size)
+            or (buffer.template is not None and not buffer.items.carried_values)
+        ):
             raise obstacle
-        for writes in zip(*[stores[column.number] for column in buffer.items.slots], strict=True):
+        for writes in zip(*[stores[column.number] for column in buffer.items.carried_values], strict=True):
             scope, store = writes[0]
             if is_random(store.guard) or is_random(store.index):
                 raise obstacle

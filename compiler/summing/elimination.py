@@ -13,8 +13,8 @@ from ppc.compiler.factor_graphs.ordering import eliminate
 from ppc.compiler.summing.factoring import Factor, Factoring, Role, without
 from ppc.compiler.summing.obstacles import Obstacle
 from ppc.compiler.summing.summer import is_random
-from ppc.compiler.summing.tables import Table, Variable, added, computed, mapped, sites_of, table_of, union
-from ppc.compiler.tracing.rewriting import new_slot, reopened
+from ppc.compiler.summing.tables import StateTable, Variable, added, computed, mapped, sites_of, table_of, union
+from ppc.compiler.tracing.rewriting import new_carried, reopened
 from ppc.compiler.tracing.simplify import all_of, conjuncts
 from ppc.compiler.tracing.terms import Scope, Statement, Term, Weigh
 from ppc.runtime import ops
@@ -27,14 +27,14 @@ class Placed(NamedTuple):
     """A table whose entries can be computed after the statement at `position`."""
 
     position: float
-    table: Table
+    table: StateTable
 
 
 class Step(NamedTuple):
     """`joint` is in proportion to the variable's chances, given the table's others."""
 
     variable: Variable
-    joint: Table
+    joint: StateTable
 
 
 @dataclass
@@ -54,24 +54,24 @@ def log_sum(numbers: Sequence[Num]) -> Num:
     return parts[0] if len(parts) == 1 else LOG_SUM_EXP(*parts)
 
 
-def _summed_over(joint: Table, variable: Variable) -> Table:
+def _summed_over(joint: StateTable, variable: Variable) -> StateTable:
     axis, others = joint.variables.index(variable), tuple(each for each in joint.variables if each is not variable)
     if not joint.is_symbolic:
-        return Table(others, np.asarray(np.logaddexp.reduce(joint.entries, axis)))
+        return StateTable(others, np.asarray(np.logaddexp.reduce(joint.entries, axis)))
     return table_of(
         others, list(map(log_sum, np.moveaxis(joint.entries, axis, -1).reshape(-1, variable.size).tolist()))
     )
 
 
-def _where_same(variable: Variable, positions: Table) -> Table:
-    own = Table((variable,), np.arange(float(variable.size)), Kind.INT)
+def _where_same(variable: Variable, positions: StateTable) -> StateTable:
+    own = StateTable((variable,), np.arange(float(variable.size)), Kind.INT)
     if positions.is_symbolic:
         return mapped(lambda a, b: ops.where(ops.eq(a, b), 0.0, -math.inf), [positions, own])
     return computed(lambda a, b: np.where(a == b, 0.0, -math.inf), [positions, own])
 
 
-def _copy(target: Variable, source: Variable) -> Table:
-    return _where_same(target, Table((source,), np.arange(float(source.size)), Kind.INT))
+def _copy(target: Variable, source: Variable) -> StateTable:
+    return _where_same(target, StateTable((source,), np.arange(float(source.size)), Kind.INT))
 
 
 def _is_in(variable: Variable, loop: Scope) -> bool:
@@ -140,7 +140,7 @@ class Eliminator:
 
     def _sum(
         self, scope: Scope, goes_on: bool, given: list[Placed], kept: Collection[Variable], steps: list[Step | Passage]
-    ) -> list[Table]:
+    ) -> list[StateTable]:
         """What is left of a scope's tables and the `given` ones, over the `kept` variables."""
         guard = True if not scope.parent else scope.again if goes_on else ops.invert(scope.again)
         waiting = [*given, *self._definitions[scope]]
@@ -200,7 +200,7 @@ class Eliminator:
         passage = Passage(loop, shadows)
         steps.append(passage)
         with reopened(loop):
-            message = self._slots(loop, start) if start.variables else []
+            message = self._carried_values(loop, start) if start.variables else []
             ties = [
                 Placed(math.inf, _copy(passage.shadows[each], each.following)) for each in carried if each.following
             ]
@@ -213,21 +213,23 @@ class Eliminator:
         others = [each for each in before if not any(each.table is table for table in joined)]
         return [*others, *(Placed(position + 0.5, table) for table in left)]
 
-    def _slots(self, loop: Scope, start: Table) -> list[Placed]:
-        slots = [new_slot(loop, entry, Kind.FLOAT) for entry in start.numbers().entries.ravel().tolist()]
-        for slot in slots:
-            slot.name = "log-weight"
-        return [Placed(-1, table_of(start.variables, slots))]
+    def _carried_values(self, loop: Scope, start: StateTable) -> list[Placed]:
+        carried_values = [new_carried(loop, entry, Kind.FLOAT) for entry in start.numbers().entries.ravel().tolist()]
+        for carried in carried_values:
+            carried.name = "log-weight"
+        return [Placed(-1, table_of(start.variables, carried_values))]
 
-    def _hand_on(self, loop: Scope, message: Table, following: Table, shadows: dict[Variable, Variable]) -> None:
+    def _hand_on(
+        self, loop: Scope, message: StateTable, following: StateTable, shadows: dict[Variable, Variable]
+    ) -> None:
         order = [shadows.get(each, each) for each in message.variables]
         axes = [following.variables.index(each) for each in order]
         entries, top = following.numbers().entries.transpose(axes).ravel().tolist(), 0.0
         if self._draws(loop):  # so that particles can be resampled on the way
             top = reduce(ops.maximum, entries)
             self.weights[loop].append((math.inf, Weigh(loop.again, top, loop.site or self.factoring.machine.site)))
-        for slot, entry in zip(message.entries.ravel().tolist(), entries, strict=True):
-            slot.next = entry - top
+        for carried, entry in zip(message.entries.ravel().tolist(), entries, strict=True):
+            carried.next = entry - top
 
     def _eliminated(
         self, scope: Scope, guard: Num, placed: list[Placed], kept: Collection[Variable], steps: list[Step | Passage]

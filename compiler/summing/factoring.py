@@ -13,7 +13,7 @@ import numpy as np
 from ppc.compiler.static.effects import Effect
 from ppc.compiler.summing.obstacles import Obstacle
 from ppc.compiler.summing.summer import Summer, is_random
-from ppc.compiler.summing.tables import Table, Variable, Variables, added, sites_of
+from ppc.compiler.summing.tables import StateTable, Variable, Variables, added, sites_of
 from ppc.compiler.summing.tabulator import Tabulator, reached, sources
 from ppc.compiler.tracing.liveness import statements_in
 from ppc.compiler.tracing.rewriting import reopened
@@ -39,7 +39,7 @@ class Factor:
     """It counts where all of `path` holds, which no finite variable enters."""
 
     path: Sequence[Term]
-    table: Table
+    table: StateTable
     role: Role
     statement: Statement
     variable: Variable | None = None  # whose prior it is
@@ -124,14 +124,14 @@ class Factoring:
             table = table if variable in table.variables else added([table, variable.level])
             yield Factor(path, table, Role.PRIOR, draw, variable)
 
-    def _guarded(self, guard: Num, then: Num, otherwise: Num) -> Table:
+    def _guarded(self, guard: Num, then: Num, otherwise: Num) -> StateTable:
         if guard is True:
             return self.tabulator.table(ops.to_float(then))
         return self.tabulator.combined(ops.where, np.where, guard, ops.to_float(then), otherwise)
 
-    def _split(self, log_weight: Num, guard: Num) -> list[Table]:
+    def _split(self, log_weight: Num, guard: Num) -> list[StateTable]:
         """A sum that many variables enter, as a small table for each of its parts."""
-        tables: defaultdict[Variables, list[Table]] = defaultdict(list)
+        tables: defaultdict[Variables, list[StateTable]] = defaultdict(list)
         is_wide, waiting = self.tabulator.is_wide, [(log_weight, 1.0, guard)]
         opened: set[int] = set()  # a branch that many parts share is opened once, or the parts would double each time
         while waiting:
@@ -197,7 +197,7 @@ def factored(
     raise Obstacle("a loop's state takes ever more values", loops=loops, sites=sites_of(growing))
 
 
-def watcher(machine: Summer, check: Callable[[Table], object]) -> Callable[[Weigh], None]:
+def watcher(machine: Summer, check: Callable[[StateTable], object]) -> Callable[[Weigh], None]:
     """Tabulates the first weights while they are traced."""
     factoring, seen = Factoring(machine, (), {}), 0
 

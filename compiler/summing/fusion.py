@@ -19,7 +19,7 @@ from ppc.runtime.ops import Num
 def fuse_loops(machine: Summer, outcome: Value) -> None:
     root = machine.root
     buffers = buffers_in(outcome)
-    columns = [slot for each in buffers for slot in each.items.slots]
+    columns = [carried for each in buffers for carried in each.items.carried_values]
     outputs = [*shapes.leaves(outcome), *(each.log_prior for each in machine.summands.values())]
     for reader in [each for each in root.statements if isinstance(each, Scope)]:
         terms = list(Liveness(root, outputs, columns).terms.values())
@@ -59,7 +59,7 @@ def _needs(statements: Sequence[Statement], writer: Scope, replaced: dict[int, N
     for loop in (each for each in statements if isinstance(each, Scope)):
         roots += [number for _, each in statements_in(loop) for number in each.operands]
         for scope in (loop, *loops_in(loop)):
-            roots += [scope.again, *(number for slot in scope.slots for _, number in slot.inputs())]
+            roots += [scope.again, *(number for carried in scope.carried_values for _, number in carried.inputs())]
     seen = set(replaced)
     for term in in_order(roots, lambda each: each.number in seen):
         seen.add(term.number)
@@ -75,13 +75,16 @@ def _fuse(machine: Summer, writer: Scope, reader: Scope, values: dict[int, Num],
         return shapes.map_leaves(value, lambda leaf: replacements.get(leaf.number, leaf))
 
     stored = [each.column for each in writer.statements if isinstance(each, Store)]
-    for term in (*terms, *writer.slots, *stored):
+    for term in (*terms, *writer.carried_values, *stored):
         term.scope, term.args = reader if term.scope is writer else term.scope, [new(arg) for arg in term.args]
     machine.root.statements.remove(writer)
-    reader.statements, reader.slots = writer.statements + reader.statements, writer.slots + reader.slots
+    reader.statements, reader.carried_values = (
+        writer.statements + reader.statements,
+        writer.carried_values + reader.carried_values,
+    )
     for scope in (reader, *loops_in(reader)):
-        for slot in scope.slots:
-            slot.initial, slot.next = new(slot.initial), new(slot.next)
+        for carried in scope.carried_values:
+            carried.initial, carried.next = new(carried.initial), new(carried.next)
         with reopened(scope):
             for statement in scope.statements:
                 _replace_in(statement, new)

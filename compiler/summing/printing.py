@@ -13,9 +13,9 @@ from ppc.compiler.summing.turns import Turns
 from ppc.compiler.tracing.carrying import Buffer, buffers_in, windows_in
 from ppc.compiler.tracing.joins import ByCondition
 from ppc.compiler.tracing.liveness import Liveness, loops_in, statements_in
-from ppc.compiler.tracing.rewriting import is_inside, new_slot, reopened
+from ppc.compiler.tracing.rewriting import is_inside, new_carried, reopened
 from ppc.compiler.tracing.simplify import all_of, conjuncts, made_by
-from ppc.compiler.tracing.terms import PLAIN_TYPES, Lookup, Pick, Read, Row, Scope, Slot, Store, Term
+from ppc.compiler.tracing.terms import PLAIN_TYPES, Lookup, LoopCarried, Pick, Read, Row, Scope, Store, Term
 from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.values import Value, seq, vector
@@ -29,7 +29,9 @@ _CONJ = Op("conj", operator.add)
 class _Collected(Composite):
     """A sequence with the `template` for each item. `vectors` give the template's `columns`."""
 
-    def __init__(self, template: Value, columns: Sequence[Slot], vectors: Sequence[Term], is_vector: bool) -> None:
+    def __init__(
+        self, template: Value, columns: Sequence[LoopCarried], vectors: Sequence[Term], is_vector: bool
+    ) -> None:
         self.template, self.columns, self.vectors, self.is_vector = template, columns, vectors, is_vector
 
     def parts(self) -> Sequence[Value]:
@@ -39,13 +41,13 @@ class _Collected(Composite):
 
 def program_of(machine: Summer, outcome: Value, site: ir.Node) -> ir.Node:
     root = machine.root
-    kept = [slot for buffer in buffers_in(outcome) for slot in buffer.items.slots]
+    kept = [carried for buffer in buffers_in(outcome) for carried in buffer.items.carried_values]
     vectors = _buffers_as_vectors(root, _without_dead_loops(root, list(shapes.leaves(outcome)), kept))
 
     def collected(window: Window) -> Value:
         buffer = window.source
         assert isinstance(buffer, Buffer)
-        columns = buffer.items.slots
+        columns = buffer.items.carried_values
         own = [vectors[each.number] for each in columns] or [window.size]
         return _Collected(buffer.template, columns, own, window.is_vector)
 
@@ -63,7 +65,7 @@ def require_whole_windows(root: Scope, outcome: Value) -> None:
     for window in windows_in(outcome):
         buffer = window.source
         assert isinstance(buffer, Buffer)
-        is_whole = window.size is buffer.size or not buffer.items.slots
+        is_whole = window.size is buffer.size or not buffer.items.carried_values
         if not is_whole and not is_random(seq([window.size, buffer.size])):
             is_whole = bool(turns.value(window.size, root) == turns.value(buffer.size, root))
         if not is_whole or windows_in(buffer.template):
@@ -83,7 +85,7 @@ def _predictions(root: Scope, site: ir.Node, path: Sequence[Term], label: Value,
     return [effect]
 
 
-def _without_dead_loops(root: Scope, outputs: Sequence[Term], kept: Sequence[Slot]) -> Liveness:
+def _without_dead_loops(root: Scope, outputs: Sequence[Term], kept: Sequence[LoopCarried]) -> Liveness:
     def is_alive(loop: Scope) -> bool:
         inner = [each for _, each in statements_in(loop)]
         return bool(live.exports[loop]) or any(
@@ -110,25 +112,25 @@ def _buffers_as_vectors(root: Scope, live: Liveness) -> dict[int, Term]:
             if isinstance(each, Store) and each.column.number in live.columns:
                 stores[each.column.number].append((scope, each))
         scope.statements = [each for each in scope.statements if not isinstance(each, Store)]
-    slots, finished = {}, {}
+    carried_values, finished = {}, {}
     for column, writes in stores.items():
         loop = max((scope for scope, _ in writes), key=lambda scope: scope.depth)
-        slot = slots[column] = new_slot(
+        carried = carried_values[column] = new_carried(
             loop, vector(each.value for scope, each in writes if scope is not loop), Kind.ANY
         )
-        slot.name, again, is_all_in_turns = "items", conjuncts(loop.again), True
+        carried.name, again, is_all_in_turns = "items", conjuncts(loop.again), True
         with reopened(loop):
             for store in (each for scope, each in writes if scope is loop):
                 path = conjuncts(store.guard)
                 is_all_in_turns &= not without(again, path)
                 guard = all_of(without(path, again))
-                longer = Term.of(Kind.ANY, _CONJ, [slot.next, store.value])
-                slot.next = longer if guard is True else Term.of(Kind.ANY, ops.select, [guard, longer, slot.next])
-        finished[column] = slot if is_all_in_turns else slot.next
+                longer = Term.of(Kind.ANY, _CONJ, [carried.next, store.value])
+                carried.next = longer if guard is True else Term.of(Kind.ANY, ops.select, [guard, longer, carried.next])
+        finished[column] = carried if is_all_in_turns else carried.next
     for term in live.terms.values():
         if isinstance(term, Read):
-            slot = slots[term.op.number]
-            term.args = (term.args[0], slot if is_inside(term, slot.scope) else finished[term.op.number])
+            carried = carried_values[term.op.number]
+            term.args = (term.args[0], carried if is_inside(term, carried.scope) else finished[term.op.number])
     return finished
 
 

@@ -11,11 +11,11 @@ from ppc.compiler.summing.elimination import Passage, Step, log_sum
 from ppc.compiler.summing.factoring import Factoring
 from ppc.compiler.summing.obstacles import Obstacle
 from ppc.compiler.summing.summer import ENTRY, is_random, leave_call
-from ppc.compiler.summing.tables import Table, Variable, Variables
+from ppc.compiler.summing.tables import StateTable, Variable, Variables
 from ppc.compiler.tracing.liveness import loops_in, statements_in
-from ppc.compiler.tracing.mirror import Mirror
-from ppc.compiler.tracing.rewriting import is_inside, new_slot, reopened, substituted
-from ppc.compiler.tracing.terms import Read, Scope, Slot, Statement, Store, Term
+from ppc.compiler.tracing.reverse_loop import ReverseLoop
+from ppc.compiler.tracing.rewriting import is_inside, new_carried, reopened, substituted
+from ppc.compiler.tracing.terms import LoopCarried, Read, Scope, Statement, Store, Term
 from ppc.grammar.values import Value, seq, vector
 from ppc.runtime import ops, shapes
 from ppc.runtime.distributions import Dist
@@ -43,7 +43,7 @@ class Recovery:
         self._copies: dict[Scope, tuple[Scope, Seen]] = {}
         self._positions: Positions = {}
         self._numbers_listed = 0
-        self._slots: list[tuple[Slot, Slot]] = []
+        self._carried_values: list[tuple[LoopCarried, LoopCarried]] = []
         self._rework(self.machine.root, {True: list(steps)})
 
     def of(self, value: Value) -> Value:
@@ -54,17 +54,17 @@ class Recovery:
         if not term.is_random:
             loops = [loop for loop in self._copies if is_inside(term, loop)]
             return self._copies[loops[0]][1](term) if loops else term
-        if isinstance(term, Slot):
-            slot = new_slot(target, 0, term.kind)
-            slot.name = term.name
-            self._slots.append((term, slot))
-            return slot
+        if isinstance(term, LoopCarried):
+            carried = new_carried(target, 0, term.kind)
+            carried.name = term.name
+            self._carried_values.append((term, carried))
+            return carried
         table = self.factoring.tabulator.known(term)
         if table and term.args and term.scope is self.machine.root and self._is_worth_listing(term, table):
             return self._listed(table.variables, table.numbers().entries, self._positions, term.kind)
         return None
 
-    def _is_worth_listing(self, term: Term, table: Table) -> bool:
+    def _is_worth_listing(self, term: Term, table: StateTable) -> bool:
         """Whether a table says it more briefly than the code does."""
         if table.is_symbolic or any(each not in self._positions for each in table.variables):
             return False
@@ -90,12 +90,12 @@ class Recovery:
                 scope.statements.append(statement)
             elif not is_drawn_here:
                 self._replay(scope, statement)
-        mirrors: dict[Scope, Mirror] = {}
+        reverses: dict[Scope, ReverseLoop] = {}
         if is_drawn_here:
-            self._draw_both(scope, scope, steps, self._positions, _same, mirrors)
+            self._draw_both(scope, scope, steps, self._positions, _same, reverses)
         for statement in moved:
             if isinstance(statement, Scope):
-                self._copy(statement, mirrors)
+                self._copy(statement, reverses)
             else:
                 self._replay(scope, statement)
         for loop in (each for each in moved if isinstance(each, Scope)):
@@ -107,7 +107,7 @@ class Recovery:
         if isinstance(statement, Scope):
             inner = [each for _, each in statements_in(statement)]
             loops = [statement, *loops_in(statement)]
-            return any(slot.number in self.needed for loop in loops for slot in loop.slots) or any(
+            return any(carried.number in self.needed for loop in loops for carried in loop.carried_values) or any(
                 self._is_needed(each) for each in inner if not isinstance(each, Scope)
             )
         if isinstance(statement, Store):
@@ -136,20 +136,20 @@ class Recovery:
     def _finish(self, loop: Scope) -> None:
         """Make what is needed of a loop while it is still open, also what only later code uses."""
         self.of(seq(term for term in self.needed.values() if term.scope is loop))
-        while found := [pair for pair in self._slots if pair[0].scope is loop]:
-            self._slots = [pair for pair in self._slots if pair[0].scope is not loop]
+        while found := [pair for pair in self._carried_values if pair[0].scope is loop]:
+            self._carried_values = [pair for pair in self._carried_values if pair[0].scope is not loop]
             for old, new in found:
                 new.initial, new.next = self.of(old.initial), self.of(old.next)
 
-    def _copy(self, loop: Scope, mirrors: dict[Scope, Mirror]) -> None:
-        """The loop once more, as the mirror of its mirror."""
+    def _copy(self, loop: Scope, reverses: dict[Scope, ReverseLoop]) -> None:
+        """The loop once more, as the reverse of its reverse."""
         if any(isinstance(each, Scope) and self._is_needed(each) for each in loop.statements):
             raise self._too_deep(loop)
         statements = list(loop.statements)
-        if loop not in mirrors:
-            self._mirror(Passage(loop, {}), self._positions, mirrors)
-        backward = mirrors[loop]
-        forward = Mirror(backward.loop, self.machine.root)
+        if loop not in reverses:
+            self._reverse(Passage(loop, {}), self._positions, reverses)
+        backward = reverses[loop]
+        forward = ReverseLoop(backward.loop, self.machine.root)
 
         def seen(number: Num) -> Num:
             with reopened(backward.loop):
@@ -176,15 +176,15 @@ class Recovery:
         steps: dict[bool, list[Step | Passage]],
         positions: Positions,
         seen: Seen,
-        mirrors: dict[Scope, Mirror],
+        reverses: dict[Scope, ReverseLoop],
         last: Positions | None = None,
     ) -> None:
         """For a turn that goes on, and for the last one unless that has been done."""
         again = seen(scope.again) if scope.parent else True
         turn, end = dict(positions), dict(positions if last is None else last)
-        self._draw(target, [again] * bool(scope.parent), steps.get(True, ()), turn, seen, mirrors)
+        self._draw(target, [again] * bool(scope.parent), steps.get(True, ()), turn, seen, reverses)
         if last is None:
-            self._draw(target, [ops.invert(again)], steps.get(False, ()), end, seen, mirrors)
+            self._draw(target, [ops.invert(again)], steps.get(False, ()), end, seen, reverses)
         for variable in [each for each in turn if each.scope is scope]:
             other = end.get(variable, 0)
             is_idle = not variable.initial and not isinstance(other, Term) and other == 0
@@ -202,27 +202,27 @@ class Recovery:
         steps: Sequence[Step | Passage],
         positions: Positions,
         seen: Seen,
-        mirrors: dict[Scope, Mirror],
+        reverses: dict[Scope, ReverseLoop],
     ) -> None:
         for step in reversed(steps):
             if isinstance(step, Step):
                 positions[step.variable] = self._drawn(target, path, step, positions, seen)
             elif target is self.machine.root and (step.shadows or self._is_needed(step.loop)):
-                self._mirror(step, positions, mirrors)
+                self._reverse(step, positions, reverses)
             elif step.shadows or self._is_needed(step.loop):
                 raise self._too_deep(step.loop)
 
-    def _mirror(self, passage: Passage, positions: Positions, mirrors: dict[Scope, Mirror]) -> None:
+    def _reverse(self, passage: Passage, positions: Positions, reverses: dict[Scope, ReverseLoop]) -> None:
         loop, root, last = passage.loop, self.machine.root, dict(positions)
-        self._draw(root, (), passage.steps.get(False, ()), last, _same, mirrors)
-        mirror = mirrors[loop] = Mirror(loop, root)
-        slots = {variable: mirror.slot(0) for variable in passage.shadows}
-        turn = {**positions, **{passage.shadows[variable]: slot for variable, slot in slots.items()}}
-        self._draw_both(loop, mirror.loop, passage.steps, turn, mirror.of, mirrors, last)
-        for variable, slot in slots.items():
-            slot.name, slot.next = f"next-{variable.name or 'state'}", turn[variable]
+        self._draw(root, (), passage.steps.get(False, ()), last, _same, reverses)
+        reverse = reverses[loop] = ReverseLoop(loop, root)
+        carried_values = {variable: reverse.carried(0) for variable in passage.shadows}
+        turn = {**positions, **{passage.shadows[variable]: carried for variable, carried in carried_values.items()}}
+        self._draw_both(loop, reverse.loop, passage.steps, turn, reverse.of, reverses, last)
+        for variable, carried in carried_values.items():
+            carried.name, carried.next = f"next-{variable.name or 'state'}", turn[variable]
             positions[variable] = turn[variable]
-        mirror.close()
+        reverse.close()
 
     def _drawn(self, target: Scope, path: Sequence[Num], step: Step, positions: Positions, seen: Seen) -> Num:
         variable, joint = step

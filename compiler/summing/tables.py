@@ -33,7 +33,7 @@ class Variable:
     kind: Kind
     sites: frozenset[ir.Node]  # the draws that it comes from
     name: str | None = None
-    definition: "Table | None" = None
+    definition: "StateTable | None" = None
     initial: "Variable | None" = None
     following: "Variable | None" = None
     index: Num = None
@@ -44,18 +44,18 @@ class Variable:
         return len(self.values)
 
     @property
-    def table(self) -> "Table":
-        return Table((self,), self.values, self.kind)
+    def table(self) -> "StateTable":
+        return StateTable((self,), self.values, self.kind)
 
     @property
-    def level(self) -> "Table":
+    def level(self) -> "StateTable":
         """The same weight for each state."""
-        return Table((self,), np.zeros(self.size))
+        return StateTable((self,), np.zeros(self.size))
 
     @property
-    def idle(self) -> "Table":
+    def idle(self) -> "StateTable":
         """Where its draw is not made, it keeps to its first state."""
-        return Table((self,), np.where(np.arange(self.size) == 0, 0.0, -math.inf))
+        return StateTable((self,), np.where(np.arange(self.size) == 0, 0.0, -math.inf))
 
 
 class Writer(NamedTuple):
@@ -68,7 +68,7 @@ class Writer(NamedTuple):
 Variables = tuple[Variable, ...]  # in the order of their numbers
 
 
-class Table(NamedTuple):
+class StateTable(NamedTuple):
     """Its entries are booleans or floats, or else objects, some of them terms that no finite variable enters."""
 
     variables: Variables
@@ -85,7 +85,7 @@ class Table(NamedTuple):
             raise too_wide(variables, f"one number depends on {len(variables)} finite variables")
         return self.entries.reshape([each.size if each in self.variables else 1 for each in variables])
 
-    def numbers(self) -> "Table":
+    def numbers(self) -> "StateTable":
         """With entries that are Python's numbers of the right kind, or terms."""
         if self.is_symbolic:
             return self
@@ -95,7 +95,7 @@ class Table(NamedTuple):
         return self._replace(entries=np.asarray(entries).astype(object))
 
 
-def union(tables: Iterable[Table]) -> Variables:
+def union(tables: Iterable[StateTable]) -> Variables:
     return tuple(sorted({each for table in tables for each in table.variables}, key=lambda each: each.number))
 
 
@@ -118,33 +118,33 @@ def positions(index: Array, size: int) -> Array:
     return np.asarray(np.fmin(np.fmax(index, 0), size - 1), np.intp)
 
 
-def table_of(variables: Variables, entries: Sequence[Num], kind: Kind = Kind.FLOAT) -> Table:
+def table_of(variables: Variables, entries: Sequence[Num], kind: Kind = Kind.FLOAT) -> StateTable:
     if any(isinstance(entry, Term) for entry in entries):
         floats = [float(entry) if type(entry) is int else entry for entry in entries] if kind is Kind.FLOAT else entries
         array = np.fromiter(floats, object, len(entries))
     else:
         array = np.array(entries, bool if kind is Kind.BOOL else float)
-    return Table(variables, array.reshape([each.size for each in variables]), kind)
+    return StateTable(variables, array.reshape([each.size for each in variables]), kind)
 
 
-def mapped(function: Callable[..., Num], tables: Sequence[Table], kind: Kind = Kind.FLOAT) -> Table:
+def mapped(function: Callable[..., Num], tables: Sequence[StateTable], kind: Kind = Kind.FLOAT) -> StateTable:
     """Entry by entry."""
     variables = union(tables)
     arrays = np.broadcast_arrays(*[table.numbers().over(variables) for table in tables])
     return table_of(variables, list(map(function, *[array.ravel().tolist() for array in arrays])), kind)
 
 
-def computed(function: Callable[..., Array], tables: Sequence[Table], kind: Kind = Kind.FLOAT) -> Table:
+def computed(function: Callable[..., Array], tables: Sequence[StateTable], kind: Kind = Kind.FLOAT) -> StateTable:
     """All at once, for tables of constants."""
     variables = union(tables)
     with np.errstate(all="ignore"):
         entries = np.asarray(
             function(*[table.over(variables) for table in tables]), bool if kind is Kind.BOOL else float
         )
-    return Table(variables, np.broadcast_to(entries, [each.size for each in variables]), kind)
+    return StateTable(variables, np.broadcast_to(entries, [each.size for each in variables]), kind)
 
 
-def added(tables: Sequence[Table], may_fail: bool = False) -> Table:
+def added(tables: Sequence[StateTable], may_fail: bool = False) -> StateTable:
     """A product of weights. What is impossible stays so; with `may_fail`, also if only the run can tell."""
     if len(tables) == 1:
         return tables[0]

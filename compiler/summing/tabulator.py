@@ -16,7 +16,7 @@ from ppc.compiler.static.pooling import linear_form
 from ppc.compiler.summing.obstacles import Obstacle
 from ppc.compiler.summing.summer import Summer, is_random
 from ppc.compiler.summing.tables import (
-    Table,
+    StateTable,
     Variable,
     Writer,
     computed,
@@ -30,9 +30,9 @@ from ppc.compiler.summing.tables import (
 )
 from ppc.compiler.summing.tallies import Tally, tally_of
 from ppc.compiler.tracing.bounds import Bounds
-from ppc.compiler.tracing.mirror import step_of
+from ppc.compiler.tracing.reverse_loop import step_of
 from ppc.compiler.tracing.rewriting import is_inside, rebuilt, reopened
-from ppc.compiler.tracing.terms import Lookup, Pick, Read, Row, Scope, Slot, Store, Term, in_order
+from ppc.compiler.tracing.terms import Lookup, LoopCarried, Pick, Read, Row, Scope, Store, Term, in_order
 from ppc.grammar import ir
 from ppc.grammar.errors import counted
 from ppc.grammar.values import vector
@@ -67,7 +67,7 @@ class Tabulator:
         self.count_turns: Callable[[Scope], int] | None = None  # if given, a loop may carry a tally
         self.has_tallies = False
         self.has_grown = False  # a carried variable takes a value that its domain lacked
-        self._tables: dict[int, Table] = {}
+        self._tables: dict[int, StateTable] = {}
         self._leaves: dict[int, frozenset[int] | None] = {}
         self._irreducible: set[int] = set()
         self._carried: dict[object, _Carried] = {}
@@ -75,7 +75,7 @@ class Tabulator:
         self._conformed: dict[object, Variable] = {}
         self._numbers = count()
 
-    def table(self, number: Num) -> Table:
+    def table(self, number: Num) -> StateTable:
         if not isinstance(number, Term) or not number.is_random:
             return table_of((), [number], kind_of(number))
         for term in in_order([number], lambda each: each.number in self._tables or not each.is_random):
@@ -83,7 +83,7 @@ class Tabulator:
                 self._tables[term.number] = self._tabulated(term)
         return self._tables[number.number]
 
-    def known(self, term: Term) -> Table | None:
+    def known(self, term: Term) -> StateTable | None:
         return self._tables.get(term.number)
 
     def is_wide(self, number: Num) -> bool:
@@ -96,14 +96,14 @@ class Tabulator:
             self._leaves[term.number] = None if None in found or len(leaves) > _FEW_LEAVES else leaves
         return self._leaves[number.number] is None
 
-    def combined(self, function: Callable[..., Num], on_arrays: Callable[..., Array], *numbers: Num) -> Table:
+    def combined(self, function: Callable[..., Num], on_arrays: Callable[..., Array], *numbers: Num) -> StateTable:
         tables = self.operands(numbers)
         return mapped(function, tables) if any(each.is_symbolic for each in tables) else computed(on_arrays, tables)
 
-    def _tabulated(self, term: Term) -> Table:
+    def _tabulated(self, term: Term) -> StateTable:
         if isinstance(term, Result):
             return self._drawn(term)
-        if isinstance(term, Slot):
+        if isinstance(term, LoopCarried):
             return self._carry(term.number, term, term.scope, term.initial, term.next)
         if isinstance(term, Read) and term.op.is_random:
             return self._read(term)
@@ -120,7 +120,7 @@ class Tabulator:
             return computed(lambda index: term.op[positions(index, len(term.op))], tables, term.kind)
         return computed(term.op.on_arrays, tables, term.kind)
 
-    def operands(self, numbers: Sequence[Num], scope: Scope | None = None) -> list[Table]:
+    def operands(self, numbers: Sequence[Num], scope: Scope | None = None) -> list[StateTable]:
         tables = list(map(self.table, numbers))
         for at in sorted(range(len(tables)), key=lambda at: -tables[at].entries.size):
             variables = union(tables)
@@ -130,7 +130,7 @@ class Tabulator:
         self.spend(tables, scope)
         return tables
 
-    def spend(self, tables: Sequence[Table], scope: Scope | None = None) -> None:
+    def spend(self, tables: Sequence[StateTable], scope: Scope | None = None) -> None:
         variables, is_symbolic = union(tables), any(table.is_symbolic for table in tables)
         size = size_of(variables) * (_WORK_PER_SYMBOL if is_symbolic else 1)
         self.work += size + _WORK_PER_TABLE
@@ -141,7 +141,7 @@ class Tabulator:
             reason = reason if is_large and len(variables) > 1 else "its tables would have too many entries"
             raise too_wide(variables, reason, loops)
 
-    def _named(self, term: Term) -> Table:
+    def _named(self, term: Term) -> StateTable:
         table = self._tables[term.number]
         if term.number not in self._irreducible and not table.is_symbolic:
             values = np.unique(table.entries)
@@ -162,7 +162,7 @@ class Tabulator:
     def _variable(self, scope: Scope, values: Array, term: Num, sites: frozenset[ir.Node]) -> Variable:
         return Variable(next(self._numbers), scope, values, kind_of(term), sites, getattr(term, "name", None))
 
-    def _drawn(self, result: Result) -> Table:
+    def _drawn(self, result: Result) -> StateTable:
         summand = self.machine.summands.get(result.number)
         if summand is None:
             reason = f"the draw on line {result.op.site.span.line} depends on a finite variable, and has no closed form"
@@ -174,7 +174,7 @@ class Tabulator:
         self.declare(variable)
         return variable.table
 
-    def _picked(self, term: Pick) -> Table:
+    def _picked(self, term: Pick) -> StateTable:
         row, index = term.args[0].args, term.args[1]
         options = list(map(self.table, row))
         if size_of(union(options)) > _MAX_CARRIED_VALUES and is_random(index):
@@ -200,7 +200,7 @@ class Tabulator:
 
     # What loops carry and collect.
 
-    def _carry(self, key: object, term: Term, loop: Scope, initial: Num, following: Num) -> Table:
+    def _carry(self, key: object, term: Term, loop: Scope, initial: Num, following: Num) -> StateTable:
         if key not in self._carried:
             if key not in self.domains:
                 self.domains[key] = self._values([initial], loop)
@@ -233,7 +233,7 @@ class Tabulator:
         self.has_tallies = True
         return np.union1d(variable.values, found)
 
-    def _read(self, term: Read) -> Table:
+    def _read(self, term: Read) -> StateTable:
         column, index = term.op, term.args[0]
         loop, stores = column.scope, self.stores.get(column.number, ())
         if is_inside(term, loop):
@@ -250,7 +250,7 @@ class Tabulator:
         self.declare(variable)
         return variable.table
 
-    def _read_back(self, term: Read, lag: int | None, stores: Sequence[tuple[Scope, Store]]) -> Table:
+    def _read_back(self, term: Read, lag: int | None, stores: Sequence[tuple[Scope, Store]]) -> StateTable:
         """An item a fixed way from the end of a growing vector is one more thing that the loop carries."""
         loop, size = term.op.scope, term.args[1]
         before, inside = ([store for scope, store in stores if (scope is loop) == side] for side in (False, True))
@@ -280,8 +280,8 @@ class Tabulator:
     def _unrollable(self, number: Num, loop: Scope) -> Obstacle:
         assert loop.site
         reason = f"the loop on line {loop.site.span.line} carries more than a few finite states"
-        slots = [number, *loop.slots]
-        return Obstacle(reason, loops=[loop.site], sites=sources(self.machine, self.stores, slots))
+        carried_values = [number, *loop.carried_values]
+        return Obstacle(reason, loops=[loop.site], sites=sources(self.machine, self.stores, carried_values))
 
     def _conform(self, number: Num, values: Array, scope: Scope) -> Variable:
         """A variable that equals the number, and whose states are exactly `values`."""
@@ -367,9 +367,9 @@ def _lag(index: Num, size: Num, loop: Scope) -> int | None:
     with reopened(loop):
         lag, terms = linear_form(size - index)
     gain = 0.0
-    for slot, factor in terms.values():
-        step = step_of(slot) if isinstance(slot, Slot) and slot.scope is loop else None
-        if not isinstance(slot, Slot) or type(step) is not int or type(slot.initial) is not int:
+    for carried, factor in terms.values():
+        step = step_of(carried) if isinstance(carried, LoopCarried) and carried.scope is loop else None
+        if not isinstance(carried, LoopCarried) or type(step) is not int or type(carried.initial) is not int:
             return None
-        lag, gain = lag + factor * slot.initial, gain + factor * step
+        lag, gain = lag + factor * carried.initial, gain + factor * step
     return None if gain else int(lag)

@@ -30,9 +30,9 @@ class Tally(NamedTuple):
         return np.arange(low, high + 1) if (high - low) ** 2 * turns <= _MAX_ENTRIES and not self.is_doubled else None
 
 
-def tally_of(slot: object, following: Num, loop: Scope) -> Tally | None:
-    """None unless the loop only adds to the slot of this number, so that nothing keeps it within bounds."""
-    seen, entered, is_doubled = set[int](), {slot}, False
+def tally_of(carried: object, following: Num, loop: Scope) -> Tally | None:
+    """None unless the loop only adds to the carried value of this number, so that nothing keeps it within bounds."""
+    seen, entered, is_doubled = set[int](), {carried}, False
     addends: list[tuple[int, Num]] = []
     resets: list[Num] = []
     for term in in_order([following], lambda each: each.number in seen or not is_inside(each, loop)):

@@ -8,11 +8,11 @@ import numpy as np
 from ppc.compiler.static.effects import Result
 from ppc.compiler.summing.obstacles import NotClosed, Obstacle
 from ppc.compiler.summing.summer import is_random
-from ppc.compiler.summing.tables import Table, positions
-from ppc.compiler.tracing.mirror import step_of
+from ppc.compiler.summing.tables import StateTable, positions
+from ppc.compiler.tracing.reverse_loop import step_of
 from ppc.compiler.tracing.rewriting import is_inside
 from ppc.compiler.tracing.simplify import conjuncts
-from ppc.compiler.tracing.terms import Lookup, Pick, Read, Row, Scope, Slot, Term, in_order
+from ppc.compiler.tracing.terms import Lookup, LoopCarried, Pick, Read, Row, Scope, Term, in_order
 from ppc.runtime.ops import Kind, Num
 from ppc.runtime.population import Array, Indices
 
@@ -36,9 +36,9 @@ class Runs(NamedTuple):
 
     def shifted(self, first: Array, following: Array) -> Array:
         """What each turn begins with."""
-        carried = np.roll(following, 1)
-        carried[self.starts] = first
-        return carried
+        shifted = np.roll(following, 1)
+        shifted[self.starts] = first
+        return shifted
 
 
 class Turns:
@@ -93,7 +93,7 @@ class Turns:
             array = array[self.runs(loop).owners]
         return array
 
-    def entries(self, table: Table, scope: Scope) -> Array:
+    def entries(self, table: StateTable, scope: Scope) -> Array:
         """With a first axis for the turns, which has one entry if they are all alike."""
         if not table.is_symbolic:
             return table.entries[None]
@@ -118,34 +118,34 @@ class Turns:
             raise NotClosed(term.op.site)
         if isinstance(term, Read):
             raise _must_unroll(term.op.scope)
-        if isinstance(term, Slot):
+        if isinstance(term, LoopCarried):
             return self._carried(term)
         return _applied(term, [self.value(arg, term.scope) for arg in _operands(term)])
 
-    def _carried(self, slot: Slot) -> Array:
-        loop, runs = slot.scope, self.runs(slot.scope)
+    def _carried(self, carried: LoopCarried) -> Array:
+        loop, runs = carried.scope, self.runs(carried.scope)
         assert loop.parent
-        if (step := step_of(slot)) is not None:
+        if (step := step_of(carried)) is not None:
             turns = np.arange(len(runs.owners)) - runs.starts[runs.owners]
-            return np.asarray(self.value(slot.initial, loop) + turns * self.value(step, loop))
-        slots, terms = _recurrence(slot)
+            return np.asarray(self.value(carried.initial, loop) + turns * self.value(step, loop))
+        carried_values, terms = _recurrence(carried)
         if not terms:
-            return runs.shifted(self.value(slot.initial, loop.parent), self.value(slot.next, loop))
-        terms = [term for term in terms if not isinstance(term, Slot)]
-        found = {each.number: self.value(each.initial, loop) for each in slots}
+            return runs.shifted(self.value(carried.initial, loop.parent), self.value(carried.next, loop))
+        terms = [term for term in terms if not isinstance(term, LoopCarried)]
+        found = {each.number: self.value(each.initial, loop) for each in carried_values}
         found.update((term.number, np.empty(0)) for term in terms)
-        inputs = [*(arg for term in terms for arg in _operands(term)), *(each.next for each in slots)]
+        inputs = [*(arg for term in terms for arg in _operands(term)), *(each.next for each in carried_values)]
         given = {_key(each): self.value(each, loop) for each in inputs if _key(each) not in found}
-        given.update((each.number, found[each.number]) for each in slots)
+        given.update((each.number, found[each.number]) for each in carried_values)
         for turn in range(runs.counts.max() - 1):
             rows = runs.starts[runs.counts > turn + 1] + turn
             now = {key: array[rows] for key, array in given.items()}
             for term in terms:
                 now[term.number] = _applied(term, [now[_key(arg)] for arg in _operands(term)])
-            for each in slots:
+            for each in carried_values:
                 given[each.number][rows + 1] = now[_key(each.next)]
-        self._values[loop].update((each.number, found[each.number]) for each in slots)
-        return found[slot.number]
+        self._values[loop].update((each.number, found[each.number]) for each in carried_values)
+        return found[carried.number]
 
 
 def _key(number: Num) -> object:
@@ -168,23 +168,23 @@ def _applied(term: Term, args: Sequence[Array]) -> Array:
     return np.asarray(result, bool if term.kind is Kind.BOOL else float)
 
 
-def _recurrence(start: Slot) -> tuple[list[Slot], list[Term]]:
-    """The slots, counters aside, that this one needs, and the terms that those enter, inputs first."""
-    loop, slots, seen = start.scope, [start], set[int]()
+def _recurrence(start: LoopCarried) -> tuple[list[LoopCarried], list[Term]]:
+    """The carried values, counters aside, that this one needs, and the terms that those enter, inputs first."""
+    loop, carried_values, seen = start.scope, [start], set[int]()
     recurrent: dict[int, Term] = {}
-    for slot in slots:
-        for term in in_order([slot.next], lambda each: each.number in seen or not is_inside(each, loop)):
+    for carried in carried_values:
+        for term in in_order([carried.next], lambda each: each.number in seen or not is_inside(each, loop)):
             seen.add(term.number)
             if term.scope is not loop or isinstance(term, Read):
                 raise _must_unroll(loop)
             if isinstance(term, Result):
                 raise NotClosed(term.op.site)
-            if isinstance(term, Slot) and step_of(term) is None:
+            if isinstance(term, LoopCarried) and step_of(term) is None:
                 recurrent[term.number] = term
-                slots += [term] * (term is not start)
+                carried_values += [term] * (term is not start)
             elif any(isinstance(arg, Term) and arg.number in recurrent for arg in term.args):
                 recurrent[term.number] = term
-    return slots, list(recurrent.values())
+    return carried_values, list(recurrent.values())
 
 
 def _must_unroll(loop: Scope) -> Obstacle:

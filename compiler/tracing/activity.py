@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from ppc.compiler.tracing.derivatives import STEPS
 from ppc.compiler.tracing.liveness import loops_left, statements_in
-from ppc.compiler.tracing.terms import Input, Read, Scope, Slot, Statement, Store, Term, Weigh, in_order
+from ppc.compiler.tracing.terms import Input, LoopCarried, Read, Scope, Statement, Store, Term, Weigh, in_order
 from ppc.runtime.ops import Kind, Num, Op
 
 Use = tuple[Scope, Num]
@@ -35,7 +35,7 @@ class Activity:
                 self.exports[loop][term.number] = term
                 self.entangled.add(loop)
         for term in self._active.values():
-            if isinstance(term, Slot):
+            if isinstance(term, LoopCarried):
                 self.entangled.add(term.scope)
             elif isinstance(term, Read):
                 self.entangled.update(loops_left(term.op, term.scope))
@@ -82,10 +82,10 @@ class Activity:
             elif isinstance(statement, Store) and self.is_active(statement.column):
                 self._place([statement.value])
             elif isinstance(statement, Scope):
-                slots = list(filter(self.is_active, statement.slots))
-                self._place(slot.initial for slot in slots)
+                carried_values = list(filter(self.is_active, statement.carried_values))
+                self._place(carried.initial for carried in carried_values)
                 self._schedule(statement)
-                self._place([*self.exports[statement].values(), *(slot.next for slot in slots)])
+                self._place([*self.exports[statement].values(), *(carried.next for carried in carried_values)])
                 if not self.steps[statement]:
                     continue
             else:

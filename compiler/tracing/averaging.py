@@ -48,7 +48,7 @@ def _can_merge(scope: Scope, weights: Sequence[Weigh]) -> bool:
 def _unseen_coins(root: Scope, outputs: Sequence[Num]) -> tuple[dict[int, Term], dict[int, frozenset[int]]]:
     """The tests of uniform draws that only weights need, by their numbers; and those that each term is made from."""
     stored = [part for _, each in statements_in(root) if isinstance(each, Store) for part in each.operands]
-    lasting = [*outputs, *stored, *(slot for loop in loops_in(root) for slot in loop.slots)]
+    lasting = [*outputs, *stored, *(carried for loop in loops_in(root) for carried in loop.carried_values)]
     live = Liveness(root, lasting, (), lambda each: not isinstance(each, Pause))
 
     def is_coin(term: Term) -> bool:

@@ -5,7 +5,7 @@ from fractions import Fraction
 from typing import Any
 
 from ppc.compiler.tracing.growth import may_explode
-from ppc.compiler.tracing.terms import Slot, Term
+from ppc.compiler.tracing.terms import LoopCarried, Term
 from ppc.compiler.unsupported import Unsupported
 from ppc.grammar.values import Map, Seq, Value, vector
 from ppc.runtime import shapes
@@ -34,7 +34,7 @@ class CarriedGraph:
         self.draws_values = False  # before the loop, as it collects them
         self._promoted: list[tuple[int, ...]] = []  # the places of numbers that later turns leave undrawn
         self._basis: dict[Variable, None] | None = {}  # None once there are stand-ins
-        self._slopes: list[Slot] = []  # of the sums, where they change from turn to turn
+        self._slopes: list[LoopCarried] = []  # of the sums, where they change from turn to turn
         self._stand_ins: list[Variable] = []
         self._may_skip_noise = False  # in some branch, a turn changes a value and adds no noise
         self._older: dict[Variable, None] = {}
@@ -72,7 +72,9 @@ class CarriedGraph:
     def begin_turn(self, template: Value) -> Sequence[Value]:
         self.machine.state, values, laws = template
         self._stored = self.machine.state.get(STORE)
-        self._slopes = [each for part in sums_in(values) for each in part.slopes.values() if isinstance(each, Slot)]
+        self._slopes = [
+            each for part in sums_in(values) for each in part.slopes.values() if isinstance(each, LoopCarried)
+        ]
         for (variable, parents), numbers in zip(self._pattern(self._stand_ins), laws, strict=True):
             law = unpacked(numbers, parents)
             if isinstance(law, Gaussian) and isinstance(law.precision, Choice):
@@ -81,7 +83,7 @@ class CarriedGraph:
                 law = law._replace(is_doubtful=True)  # it might come from running such turns backwards
             if isinstance(law, Gaussian) and self._slopes:  # a variance may underflow, under a slope that grows
                 law = law._replace(is_proper=False)
-            _name_slots(variable, law)
+            _name_carried_values(variable, law)
             self.machine.graph.assign(variable, law)
         return list(values)
 
@@ -214,13 +216,13 @@ def _changed_at(value: Value, path: Sequence[int], change: Callable[[Value], Val
     return shapes.with_parts(value, parts)
 
 
-def _name_slots(variable: Variable, law: Gaussian | Conjugate) -> None:
+def _name_carried_values(variable: Variable, law: Gaussian | Conjugate) -> None:
     if isinstance(law, Gaussian):
         slopes = {f"on-{parent.name or 'x'}": slope for parent, slope in law.slopes.items()}
         numbers = {"offset" if slopes else "mean": law.offset, "variance": law.variance, **slopes}
     else:
         numbers = {parameter.key: arg for parameter, arg in zip(law.dist.family.parameters, law.dist.args, strict=True)}
     for role, number in numbers.items():
-        for slot in shapes.leaves(number):
-            if isinstance(slot, Slot):
-                slot.name = f"{variable.name or 'x'}-{role}"
+        for carried in shapes.leaves(number):
+            if isinstance(carried, LoopCarried):
+                carried.name = f"{variable.name or 'x'}-{role}"

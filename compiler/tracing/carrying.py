@@ -1,7 +1,7 @@
 """Finds the shape that a loop's state keeps from turn to turn.
 
 The body is traced on a template of the state. Whatever comes back different is widened: a number
-becomes a slot, a shrinking sequence a window, a growing vector a buffer, and another shape one more
+becomes a carried value, a shrinking sequence a window, a growing vector a buffer, and another shape one more
 option. When nothing needs widening, the template holds for every turn.
 """
 
@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from ppc.compiler.tracing.bounds import bounds_of_entries
 from ppc.compiler.tracing.joins import ByCondition
 from ppc.compiler.tracing.labels import GrowingMap
-from ppc.compiler.tracing.terms import Lookup, Read, Scope, Slot, Store, Term, as_kind
+from ppc.compiler.tracing.terms import Lookup, LoopCarried, Read, Scope, Store, Term, as_kind
 from ppc.compiler.unsupported import Unsupported
 from ppc.grammar.values import Map, Seq, Value, seq, vector
 from ppc.runtime import ops, shapes
@@ -30,12 +30,12 @@ class HandsOn(Unsupported):
 
 @dataclass(eq=False)
 class Buffer:
-    """The items that a loop appends to a vector. Each slot of `items` is a column in memory."""
+    """The items that a loop appends to a vector. Each carried value of `items` is a column in memory."""
 
     initial: Seq
     items: "Carrier"
     template: Value
-    size: Slot
+    size: LoopCarried
     constants: dict[int, Array] = field(default_factory=dict)  # the columns that the data decide
     is_shared: bool = False  # by all loops whose items are its one constant, so that it outlives a turn
 
@@ -59,16 +59,22 @@ class Buffer:
 
     def write(self, guard: Num, index: Num, value: Value) -> list[Store]:
         self.items.restart()
-        for slot in self.items.slots:  # a column has no earlier value for the lanes where its option does not hold
-            slot.next = slot.initial
+        for (
+            carried
+        ) in self.items.carried_values:  # a column has no earlier value for the lanes where its option does not hold
+            carried.next = carried.initial
         self.template = self.items.widen(self.template, value, True)
-        return [Store(guard, slot, index, slot.next) for slot in self.items.slots if slot.next is not slot]
+        return [
+            Store(guard, carried, index, carried.next)
+            for carried in self.items.carried_values
+            if carried.next is not carried
+        ]
 
 
 @dataclass(eq=False)
 class Carrier:
     loop: Scope
-    slots: list[Slot] = field(default_factory=list)
+    carried_values: list[LoopCarried] = field(default_factory=list)
     buffers: list[Buffer] = field(default_factory=list)
     stores: list[Store] = field(default_factory=list)
     has_widened: bool = False
@@ -79,14 +85,14 @@ class Carrier:
 
     def restart(self) -> None:
         self.has_widened, self.stores, self._traces = False, [], self._traces + 1
-        for slot in self.slots:
-            slot.next = slot
+        for carried in self.carried_values:
+            carried.next = carried
 
     def owns(self, value: Value) -> bool:
-        return isinstance(value, Slot) and value.number in self._numbers
+        return isinstance(value, LoopCarried) and value.number in self._numbers
 
     def widen(self, old: Value, new: Value, guard: Num) -> Value:
-        """A template that covers `old` and `new`. Its slots get their next values from `new`, where `guard` holds."""
+        """A template that covers `old` and `new`. Its leaves get their next values from `new`, where `guard` holds."""
         if old is new:
             return old
         if self._traces == 1 and type(old) is type(new) is Map and new.size > old.size:
@@ -147,19 +153,19 @@ class Carrier:
             old.next = new if old.next is old and guard is True else ops.where(guard, new, old.next)
             self._note_randomness(old, shapes.leaves(seq([new, guard])))
             return old
-        return old if old == new else self._slot(old)
+        return old if old == new else self._new_carried(old)
 
-    def _note_randomness(self, slot: Slot, sources: Iterable[Term]) -> None:
-        if not slot.is_random and any(source.is_random for source in sources):
-            slot.is_random = self.has_widened = True
+    def _note_randomness(self, carried: LoopCarried, sources: Iterable[Term]) -> None:
+        if not carried.is_random and any(source.is_random for source in sources):
+            carried.is_random = self.has_widened = True
 
-    def _slot(self, initial: Num, kind: Kind | None = None) -> Slot:
-        slot = Slot.starting(self.loop, initial, kind)
-        self._note_randomness(slot, shapes.leaves(initial))
-        self.slots.append(slot)
-        self._numbers.add(slot.number)
+    def _new_carried(self, initial: Num, kind: Kind | None = None) -> LoopCarried:
+        carried = LoopCarried.starting(self.loop, initial, kind)
+        self._note_randomness(carried, shapes.leaves(initial))
+        self.carried_values.append(carried)
+        self._numbers.add(carried.number)
         self.has_widened = True
-        return slot
+        return carried
 
     def _detached(self, value: Value) -> Value:
         """A template for a shape that first appears inside the loop."""
@@ -170,9 +176,9 @@ class Carrier:
         def detach(leaf: Term) -> Term:
             if self.loop not in leaf.scope.outward():
                 return leaf
-            slot = self._slot(_ZEROS.get(leaf.kind), leaf.kind)
-            slot.bounds = (0, leaf.bounds[1]) if leaf.number in tags and leaf.bounds else slot.bounds
-            return slot
+            carried = self._new_carried(_ZEROS.get(leaf.kind), leaf.kind)
+            carried.bounds = (0, leaf.bounds[1]) if leaf.number in tags and leaf.bounds else carried.bounds
+            return carried
 
         tags = {
             part.tag.number
@@ -186,7 +192,7 @@ class Carrier:
             return old
         if isinstance(old, Seq):
             items = Carrier(self.loop)
-            template, size = items._detached(added[0]), self._slot(old.size)
+            template, size = items._detached(added[0]), self._new_carried(old.size)
             size.bounds = (old.size, INT_LIMIT - 1)
             self.buffers.append(Buffer(old, items, template, size))
             for value in (*old, *added):

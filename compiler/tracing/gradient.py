@@ -3,7 +3,7 @@
 A term's adjoint is the derivative of the log weight by that term. An adjoint of zero passes on zero whatever it is
 multiplied by, so nothing leaks from the arm of a branch that was not taken.
 
-A loop whose turns are independent works out its adjoints as it goes. Any other loop gets a `Mirror`.
+A loop whose turns are independent works out its adjoints as it goes. Any other loop gets a `ReverseLoop`.
 """
 
 import math
@@ -13,12 +13,12 @@ from typing import NamedTuple
 from ppc.compiler.tracing.activity import Activity
 from ppc.compiler.tracing.bounds import bounds_of
 from ppc.compiler.tracing.derivatives import partials
+from ppc.compiler.tracing.hoisting import Shortcuts, hoist_and_simplify
 from ppc.compiler.tracing.liveness import loops_in
-from ppc.compiler.tracing.mirror import Mirror
-from ppc.compiler.tracing.rewriting import is_inside, new_slot, reopened
+from ppc.compiler.tracing.reverse_loop import ReverseLoop
+from ppc.compiler.tracing.rewriting import is_inside, new_carried, reopened
 from ppc.compiler.tracing.simplify import made_by
-from ppc.compiler.tracing.streamlining import Shortcuts, streamline
-from ppc.compiler.tracing.terms import Add, Input, Pick, Read, Row, Scope, Slot, Statement, Store, Term, Weigh
+from ppc.compiler.tracing.terms import Add, Input, LoopCarried, Pick, Read, Row, Scope, Statement, Store, Term, Weigh
 from ppc.runtime import ops
 from ppc.runtime.ops import Kind, Num, Op, kind_of, where
 from ppc.runtime.rare import Rare
@@ -32,22 +32,22 @@ def gradient(root: Scope, inputs: Sequence[Term] = ()) -> list[Num]:
 
     The derivative by any other `Input` is added to the gradient that the host gets.
     """
-    shortcuts = streamline(root)
+    shortcuts = hoist_and_simplify(root)
     activity = Activity(root, inputs)
     sweep = _Sweep(root, None, None, _Shared(activity, _shadow_columns(root, activity), shortcuts))
     sweep.run({term.number for term in inputs})
     return [sweep.take(term) for term in inputs]
 
 
-def _shadow_columns(root: Scope, activity: Activity) -> dict[int, Slot]:
+def _shadow_columns(root: Scope, activity: Activity) -> dict[int, LoopCarried]:
     """A column of adjoints for each active column. An item's adjoint is set to zero when the item is stored."""
-    shadows: dict[int, Slot] = {}
+    shadows: dict[int, LoopCarried] = {}
     for scope in [root, *loops_in(root)]:
         statements: list[Statement] = []
         for each in scope.statements:
             statements.append(each)
             if isinstance(each, Store) and activity.is_active(each.column):
-                shadow = shadows.setdefault(each.column.number, Slot(each.column.scope, Kind.FLOAT))
+                shadow = shadows.setdefault(each.column.number, LoopCarried(each.column.scope, Kind.FLOAT))
                 statements.append(Store(each.guard, shadow, each.index, 0.0))
         scope.statements = statements
     return shadows
@@ -55,7 +55,7 @@ def _shadow_columns(root: Scope, activity: Activity) -> dict[int, Slot]:
 
 class _Shared(NamedTuple):
     activity: Activity
-    shadows: dict[int, Slot]
+    shadows: dict[int, LoopCarried]
     shortcuts: Shortcuts
 
 
@@ -86,17 +86,17 @@ def _is_made_before(number: Num, loop: Scope) -> bool:
 
 
 class _Sweep:
-    """The backward pass over one turn of `forward`. Its code goes in the `mirror`, or else at the end of that turn."""
+    """The backward pass over one turn of `forward`. Its code goes in the `reverse`, or else at the end of that turn."""
 
-    def __init__(self, forward: Scope, mirror: Mirror | None, outer: "_Sweep | None", shared: _Shared) -> None:
-        self.forward, self.mirror, self.outer, self.shared = forward, mirror, outer, shared
+    def __init__(self, forward: Scope, reverse: ReverseLoop | None, outer: "_Sweep | None", shared: _Shared) -> None:
+        self.forward, self.reverse, self.outer, self.shared = forward, reverse, outer, shared
         self.activity, self.shadows, self.shortcuts = shared
-        self.scope = mirror.loop if mirror else forward
+        self.scope = reverse.loop if reverse else forward
         self.adjoints: dict[int, tuple[Term, Num]] = {}
         self.tallies: dict[int, Row] = {}  # the adjoints of this scope's rows
 
     def of(self, number: Num) -> Num:
-        return self.mirror.of(number) if self.mirror else number
+        return self.reverse.of(number) if self.reverse else number
 
     def give(self, term: Num, adjoint: Num) -> None:
         if self.activity.is_active(term) and adjoint != 0:
@@ -116,7 +116,7 @@ class _Sweep:
                     self.through_loop(step)
                 case Row():
                     self.through_row(step)
-                case Term() if not isinstance(step, Slot) and step.number not in (kept or ()):
+                case Term() if not isinstance(step, LoopCarried) and step.number not in (kept or ()):
                     self.through_term(step)
 
     def through_term(self, term: Term) -> None:
@@ -173,7 +173,7 @@ class _Sweep:
         self.give(store.value, where(guard, adjoint, 0.0))
 
     def through_loop(self, loop: Scope) -> None:
-        if self.mirror or loop in self.activity.entangled:
+        if self.reverse or loop in self.activity.entangled:
             handed = self.backwards(loop)
         else:
             body = _Sweep(loop, None, self, self.shared)
@@ -184,25 +184,27 @@ class _Sweep:
             self.give(term, where(self.of(loop.guard), adjoint, 0.0))
 
     def backwards(self, loop: Scope) -> list[tuple[Num, Num]]:
-        mirror = Mirror(loop, self.mirror or self.scope)
-        body = _Sweep(loop, mirror, self, self.shared)
-        carried = [(slot, mirror.slot(0.0)) for slot in loop.slots if self.activity.is_active(slot)]
+        reverse = ReverseLoop(loop, self.reverse or self.scope)
+        body = _Sweep(loop, reverse, self, self.shared)
+        adjoint_pairs = [
+            (carried, reverse.carried(0.0)) for carried in loop.carried_values if self.activity.is_active(carried)
+        ]
         for term in self.activity.exports[loop].values():
-            body.give(term, where(mirror.is_last, self.take(term), 0.0))
-        for slot, adjoint in carried:
-            body.give(slot.next, adjoint)
+            body.give(term, where(reverse.is_last, self.take(term), 0.0))
+        for carried, adjoint in adjoint_pairs:
+            body.give(carried.next, adjoint)
         body.run()
-        for slot, adjoint in carried:
-            adjoint.next = body.take(slot)
-        handed = [*body.totals(), *((slot.initial, adjoint.next) for slot, adjoint in carried)]
-        mirror.close()
+        for carried, adjoint in adjoint_pairs:
+            adjoint.next = body.take(carried)
+        handed = [*body.totals(), *((carried.initial, adjoint.next) for carried, adjoint in adjoint_pairs)]
+        reverse.close()
         return handed
 
     def totals(self) -> list[tuple[Num, Num]]:
         """Each term from outside the loop, with the sum over all turns of what they gave it."""
         handed = []
         for term, adjoint in self.adjoints.values():
-            total = new_slot(self.scope, 0.0)
+            total = new_carried(self.scope, 0.0)
             total.next = total + adjoint
             handed.append((term, total.next))
         return handed

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ppc.compiler.tracing.carrying import Buffer, Carrier
-from ppc.compiler.tracing.foresight import Possible, Rehearsal, Unforeseen, possible
-from ppc.compiler.tracing.joins import KeyedTable, Table
+from ppc.compiler.tracing.constant_evaluation import ConstantLoop, NotConstant, Possible, possible
+from ppc.compiler.tracing.joins import ColumnTable, KeyedTable
 from ppc.compiler.tracing.labels import GrowingMap, Label
-from ppc.compiler.tracing.terms import Check, Scope, Slot, Statement, Store, Term
+from ppc.compiler.tracing.terms import Check, LoopCarried, Scope, Statement, Store, Term
 from ppc.compiler.tracing.tracer import Exhausted, Mark, Tracer
 from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
@@ -18,14 +18,14 @@ from ppc.grammar.values import Keyed, Map, Seq, Value, seq, vector
 from ppc.runtime import shapes
 from ppc.runtime.coercion import listed, too_large
 from ppc.runtime.delayed.machine import Delays, never
-from ppc.runtime.evaluator import Context, Env, Gone, Steps
+from ppc.runtime.evaluator import Context, Env, NoLiveParticles, Steps
 from ppc.runtime.library.catalogue import standard_library
 from ppc.runtime.library.effects import Remembered
 from ppc.runtime.library.sequences import MAX_ITEMS
 from ppc.runtime.ops import Kind, Num, Unknown, Varying
 from ppc.runtime.values import ABSENT, PREDICTIONS, STORE, Cell, Choice, Closure, Memo, Primitive, Window, item
 
-_MAX_UNFORESEEN = 32  # keys, after which they are taken to be random, since each look is dear
+_MAX_VARYING_KEYS = 32  # keys, after which they are taken to be random, since each look is expensive
 _FEW_KEYS = 4  # are told apart by branches
 _MAX_UNDRAWN_KEYS = 48  # can stay undrawn in a rolled loop
 _MAX_FILTERED_ROWS = 1_000  # can be unrolled, so that each draw waits for its first row
@@ -51,18 +51,18 @@ class Grouping(Tracer):
         self.looks_ahead = self.is_filter = False
         self._filling: list[Cell] = []
         self._unfillable: set[Cell] = set()
-        self._weighings = self._weighings_before_loop = self._unforeseen = 0
+        self._weighings = self._weighings_before_loop = self._varying_keys = 0
 
-    def new_table(self, items: Seq) -> Table:
+    def new_table(self, items: Seq) -> ColumnTable:
         return KeyedTable(self.root, items) if self.looks_ahead else super().new_table(items)
 
     @cached_property
     def _nils(self) -> Buffer:
-        return Buffer(seq(()), Carrier(self.root), None, Slot(self.root, Kind.INT), is_shared=True)
+        return Buffer(seq(()), Carrier(self.root), None, LoopCarried(self.root, Kind.INT), is_shared=True)
 
     def _possible(self, value: Value) -> Possible | None:
-        found = possible(value, (*self.facts, *self.place)) if self._unforeseen < _MAX_UNFORESEEN else None
-        self._unforeseen += not (found and found.is_data)
+        found = possible(value, (*self.facts, *self.place)) if self._varying_keys < _MAX_VARYING_KEYS else None
+        self._varying_keys += not (found and found.is_data)
         return found
 
     # Primitives are applied to each key now, and the kernel picks from the results.
@@ -210,7 +210,7 @@ class Grouping(Tracer):
             values = listed((yield self.call(each_applied, [function, memoised, vector(keys)])))
         except Exhausted:
             raise
-        except (Unsupported, Error, Unknown, Gone):
+        except (Unsupported, Error, Unknown, NoLiveParticles):
             self.go_back(start)
             self._unfillable.add(cell)
             return
@@ -242,15 +242,15 @@ class Grouping(Tracer):
         super().close(loop, carrier, before, start)
         if not self.looks_ahead:
             return
-        rehearsal = None
-        with suppress(Unforeseen):
-            rehearsal = Rehearsal(loop)
-        if rehearsal:
+        constant_loop = None
+        with suppress(NotConstant):
+            constant_loop = ConstantLoop(loop)
+        if constant_loop:
             for buffer in carrier.buffers:
-                rehearsal.fill(buffer, before)
+                constant_loop.fill(buffer, before)
 
         def ended(value: Value) -> Value:
-            value = shapes.map_leaves(value, rehearsal.last) if rehearsal else value
+            value = shapes.map_leaves(value, constant_loop.last) if constant_loop else value
             return value if self._rolling else shapes.map_leaves(value, _whole_map, GrowingMap)
 
         for destination, earlier in zip(self._exits(), start.waiting, strict=True):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ppc.compiler.tracing.bounds import bounds_of
-from ppc.compiler.tracing.terms import Slot, Term, in_order
+from ppc.compiler.tracing.terms import LoopCarried, Term, in_order
 from ppc.runtime import ops
 from ppc.runtime.ops import Num
 from ppc.runtime.population import Array
@@ -19,22 +19,22 @@ def largest_size(number: Num) -> float:
     return max(-bounds[0], bounds[1]) if bounds else math.inf
 
 
-def may_explode(slots: Sequence[Slot], rate_of: Callable[[Num], float]) -> bool:
+def may_explode(carried_values: Sequence[LoopCarried], rate_of: Callable[[Num], float]) -> bool:
     """`rate_of` gives the size to assume for a factor that varies."""
-    none = np.zeros(len(slots))
-    gradients = {slot.number: row for slot, row in zip(slots, np.eye(len(slots)), strict=True)}
+    none = np.zeros(len(carried_values))
+    gradients = {carried.number: row for carried, row in zip(carried_values, np.eye(len(carried_values)), strict=True)}
 
     def gradient(number: Num) -> Array:
         return gradients[number.number] if isinstance(number, Term) else none
 
-    for term in in_order([slot.next for slot in slots], lambda each: each.number in gradients):
+    for term in in_order([carried.next for carried in carried_values], lambda each: each.number in gradients):
         inputs = [gradient(arg) for arg in term.args]
         found = _gradient_of(term, inputs, rate_of) if any(each.any() for each in inputs) else none
         if found is None:
             return True
         gradients[term.number] = found
-    turn = np.array([gradient(slot.next) for slot in slots])
-    return bool(slots) and not (np.isfinite(turn).all() and np.abs(np.linalg.eigvals(turn)).max() <= _STEADY)
+    turn = np.array([gradient(carried.next) for carried in carried_values])
+    return bool(carried_values) and not (np.isfinite(turn).all() and np.abs(np.linalg.eigvals(turn)).max() <= _STEADY)
 
 
 def _gradient_of(term: Term, inputs: Sequence[Array], rate_of: Callable[[Num], float]) -> Array | None:

@@ -42,7 +42,7 @@ class ByCondition(Merger[Num]):
 
 
 @dataclass(eq=False)
-class Table(Merger[Sequence[int]]):
+class ColumnTable(Merger[Sequence[int]]):
     """A sequence turned into columns, so that an index that is a term can pick from it. A part is some rows."""
 
     scope: Scope
@@ -164,7 +164,7 @@ class _Source(NamedTuple):
     entries: list[Num]
 
 
-class KeyedTable(Table):
+class KeyedTable(ColumnTable):
     """Many names become a `Label`, and entries that are in memory already are read from there."""
 
     def widest_row(self, row: Seq) -> int:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
-from ppc.compiler.tracing.terms import Read, Scope, Slot, Statement, Store, Term
+from ppc.compiler.tracing.terms import LoopCarried, Read, Scope, Statement, Store, Term
 from ppc.runtime.ops import Num
 
 
@@ -34,7 +34,7 @@ class Liveness:
         self,
         root: Scope,
         outputs: Sequence[Num],
-        kept: Sequence[Slot] = (),
+        kept: Sequence[LoopCarried] = (),
         counts: Callable[[Statement], bool] = lambda _: True,
     ) -> None:
         self.terms: dict[int, Term] = {}
@@ -56,8 +56,8 @@ class Liveness:
             if isinstance(term, Term):
                 self._use(user, term)
 
-    def slots(self, loop: Scope) -> list[Slot]:
-        return [slot for slot in loop.slots if slot.number in self.terms]
+    def carried_values(self, loop: Scope) -> list[LoopCarried]:
+        return [carried for carried in loop.carried_values if carried.number in self.terms]
 
     def _use(self, user: Scope, term: Term) -> None:
         self.uses[term.number] += 1
@@ -69,6 +69,6 @@ class Liveness:
             if isinstance(term, Read):
                 self._keep(term.op)
 
-    def _keep(self, column: Slot) -> None:
+    def _keep(self, column: LoopCarried) -> None:
         self.columns.setdefault(column.number, len(self.columns))
         self._needed += self._stores.pop(column.number, ())

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from ppc.compiler.tracing.terms import Lookup, Pick, Row, Scope, Slot, Term, as_kind, in_order
+from ppc.compiler.tracing.terms import Lookup, LoopCarried, Pick, Row, Scope, Term, as_kind, in_order
 from ppc.runtime.ops import Kind, Num, Op
 
 
@@ -54,12 +54,12 @@ def reopened(scope: Scope) -> Iterator[None]:
             each.is_open = False
 
 
-def new_slot(loop: Scope, initial: Num, kind: Kind | None = None) -> Slot:
+def new_carried(loop: Scope, initial: Num, kind: Kind | None = None) -> LoopCarried:
     """One more number for a loop to carry."""
-    slot = Slot.starting(loop, initial, kind)
-    slot.is_random = isinstance(initial, Term) and initial.is_random
-    loop.slots.append(slot)
-    return slot
+    carried = LoopCarried.starting(loop, initial, kind)
+    carried.is_random = isinstance(initial, Term) and initial.is_random
+    loop.carried_values.append(carried)
+    return carried
 
 
 def is_inside(number: Num, loop: Scope) -> bool:

@@ -62,7 +62,7 @@ class Scope(Statement):
     is_bounded: bool = False  # it ends when a collection does
     is_open: bool = True
     statements: list[Statement] = field(default_factory=list)
-    slots: list["Slot"] = field(default_factory=list)
+    carried_values: list["LoopCarried"] = field(default_factory=list)
     known: dict[object, "Term"] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -147,7 +147,7 @@ class Draw(Term):
     __slots__ = ()
 
 
-class Slot(Term):
+class LoopCarried(Term):
     """A number that a loop carries from turn to turn."""
 
     __slots__ = ("initial", "next")
@@ -155,13 +155,13 @@ class Slot(Term):
     next: Value
 
     @classmethod
-    def starting(cls, loop: Scope, initial: Num, kind: Kind | None = None) -> "Slot":
+    def starting(cls, loop: Scope, initial: Num, kind: Kind | None = None) -> "LoopCarried":
         """It stays the same until its `next` is set."""
         kind = kind or kind_of(initial)
         largest = loop.stage.largest_integer
-        slot = cls(loop, kind, bounds=(-largest, largest) if kind is Kind.INT else None)
-        slot.initial, slot.next = initial, slot
-        return slot
+        carried = cls(loop, kind, bounds=(-largest, largest) if kind is Kind.INT else None)
+        carried.initial, carried.next = initial, carried
+        return carried
 
     def inputs(self) -> list[tuple[Scope, Num]]:
         assert self.scope.parent
@@ -234,7 +234,7 @@ class Check(Statement):
 @dataclass(eq=False)
 class Store(Statement):
     guard: Num
-    column: Slot
+    column: LoopCarried
     index: Num
     value: Num
 
@@ -248,7 +248,7 @@ class Add(Statement):
     """Adds to an entry in memory: of a column, of a row, or with no `target` of the gradient that the host gets."""
 
     guard: Num
-    target: Slot | Row | None
+    target: LoopCarried | Row | None
     index: Num
     value: Num
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ppc.compiler.tracing.carried_graph import EXPLODES, CarriedGraph
 from ppc.compiler.tracing.carrying import Carrier
 from ppc.compiler.tracing.growth import largest_size
-from ppc.compiler.tracing.joins import ByCondition, Table
+from ppc.compiler.tracing.joins import ByCondition, ColumnTable
 from ppc.compiler.tracing.simplify import all_of
 from ppc.compiler.tracing.terms import Check, Lookup, Pick, Scope, Statement, Store, Term, Weigh
 from ppc.compiler.unsupported import Unsupported
@@ -23,7 +23,7 @@ from ppc.runtime.delayed.gaussian import LEAST_DIVISOR
 from ppc.runtime.delayed.graph import Gaussian, Variable
 from ppc.runtime.delayed.joining import Joining
 from ppc.runtime.delayed.machine import MODERATE_SD, Delays
-from ppc.runtime.evaluator import CALLER, Context, Env, Exit, Gone, Piece, Steps
+from ppc.runtime.evaluator import CALLER, Context, Env, Exit, NoLiveParticles, Piece, Steps
 from ppc.runtime.ops import INT_LIMIT, Complaint, Kind, Num, Unknown, Varying
 from ppc.runtime.values import Again, Choice, Primitive, State, Window, describe
 
@@ -80,7 +80,7 @@ class Tracer(Joining[Path]):
         self.max_depth = min(self.max_depth, _BASE_DEPTH + 4 * context.data_size)
         self.traced_definitions: dict[ir.Definition, Value] = {}
         self._open_splits: Counter[ir.Node] = Counter()
-        self._tables: dict[tuple[int, ...], Table] = {}
+        self._tables: dict[tuple[int, ...], ColumnTable] = {}
 
     def next_number(self) -> int:
         self.count += 1
@@ -252,8 +252,8 @@ class Tracer(Joining[Path]):
             self._tables[key] = self.new_table(items)
         return self._tables[key].at(index)
 
-    def new_table(self, items: Seq) -> Table:
-        return Table(self.root, items)
+    def new_table(self, items: Seq) -> ColumnTable:
+        return ColumnTable(self.root, items)
 
     # Loops.
 
@@ -385,14 +385,14 @@ class Tracer(Joining[Path]):
             if not carrier.has_widened and not graph.has_grown:
                 graph.require_steady()
                 self.close(loop, carrier, before, start)
-                raise Gone
+                raise NoLiveParticles
         raise Unsupported(f"the state of the loop at {site.span} does not keep its shape")
 
     def close(self, loop: Scope, carrier: Carrier, before: Sequence[Store], start: Mark) -> None:
         for store in carrier.stores:
             store.guard &= loop.again
         loop.statements += carrier.stores
-        loop.slots, loop.is_open = carrier.slots, False
+        loop.carried_values, loop.is_open = carrier.carried_values, False
         self.scope, self.facts = start.scope, start.facts
         self.scope.statements += [*before, loop]
         for destination, earlier in zip(self._exits(), start.waiting, strict=True):

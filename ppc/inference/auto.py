@@ -31,7 +31,7 @@ _BRIEF_WORK, _LONG_WORK = 5e8, 4e10  # beyond which sampling from the prior give
 _GOOD_SHARE, _HOPELESS_SHARE = 0.1, 0.005
 _GRADIENT_BUDGET, _TRACE_BUDGET = 2 * WORK_BUDGET, WORK_BUDGET / 30  # for moves on a population of a given size
 _ESS_OF_A_CHECK = 400
-_WORTH_OF_A_SUM = 4  # trace moves leave a sum to sampling if it makes a run so many times dearer
+_WORTH_OF_A_SUM = 4  # trace moves leave a sum to sampling if it makes a run so many times more expensive
 _FAIR_ESS, _TELLING_ESS = 1_000, 30
 _WALKERS_FOR_A_SAMPLE = 2  # about what an effective sample costs by trace moves
 
@@ -238,8 +238,8 @@ class Escalation:
         plans = [plan for plan in self.planner.stages(self.opt) if self.opt != "auto" or plan.engines.is_affordable]
         plans = plans or [self.planner.plainest(self.opt)]
         targets = [TraceTarget(plan.engines.query.body, plan.engines.context, plan.delays) for plan in plans]
-        is_dear = len(plans) > 1 and targets[0].work_per_walker > _WORTH_OF_A_SUM * targets[1].work_per_walker
-        return targets[is_dear], plans[is_dear]
+        is_expensive = len(plans) > 1 and targets[0].work_per_walker > _WORTH_OF_A_SUM * targets[1].work_per_walker
+        return targets[is_expensive], plans[is_expensive]
 
     def _by_trace_moves(self) -> Answer:
         return Answer(replace(tempered(self._traces[0], self.request), method="lmh"), self._traces[1])

@@ -231,7 +231,7 @@ class Planner:
 
 
 def _pilot_size(plan: Plan, earlier: Sequence[Trial], engine: str, particles: int | None) -> int:
-    """A dear pilot on the interpreter is cut short, and only one is run: none, if it cannot win or repay its work."""
+    """An expensive interpreted pilot is cut short, and only one is run: none, if it cannot win or repay its work."""
     size, best = min(particles or PILOT, PILOT), max(earlier, key=lambda trial: trial.merit, default=None)
     if not best or all(trial.engine == plan.engines.interpreter.name for trial in earlier):
         return size

@@ -1,4 +1,4 @@
-"""A mixture of t laws fitted to a population, from which to propose all of a walker's coordinates at once."""
+"""A mixture of t distributions fitted to a population, from which to propose all of a walker's coordinates at once."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from ppc.runtime.population import Array
 
 _FREEDOM = 4  # the tails must outlast the posterior's
 _FIRST_SHARES, _ROUNDS = (0.1, 0.4), 4  # the parts start as the highest points, the next highest and the rest
-_SPARE = 0.06  # the share of one law for all the points, and that of the prior: these two let stragglers leave
+_SPARE = 0.06  # the share of one distribution for all the points, and that of the prior: these two let stragglers leave
 _LEAST_POINTS, _POINTS_PER_DIMENSION, _MOST_POINTS = 6, 30, 1_024
 
 
@@ -56,10 +56,10 @@ class Fit(NamedTuple):
         return np.hstack([part.mean for part in self.parts])[:, chosen], steps
 
 
-def fitted(points: Array, heights: Array) -> Fit | None:
+def fitted(points: Array, log_likelihoods: Array) -> Fit | None:
     """There is a column for each point. Given enough of them, a narrow peak among wide ones gets its own part."""
-    stride = math.ceil(len(heights) / _MOST_POINTS)
-    points, heights = points[:, ::stride], heights[::stride]
+    stride = math.ceil(len(log_likelihoods) / _MOST_POINTS)
+    points, log_likelihoods = points[:, ::stride], log_likelihoods[::stride]
     size, count = points.shape
     _, kinds, copies = np.unique(points.sum(axis=0), return_inverse=True, return_counts=True)
     novelty = 1 / copies[kinds]
@@ -68,7 +68,7 @@ def fitted(points: Array, heights: Array) -> Fit | None:
     if len(copies) < _POINTS_PER_DIMENSION * (size + 1):
         return Fit([whole._replace(share=1.0)])
     claims = np.arange(len(_FIRST_SHARES) + 1)[:, None] == np.searchsorted(
-        _FIRST_SHARES, (-heights).argsort().argsort() / count
+        _FIRST_SHARES, (-log_likelihoods).argsort().argsort() / count
     )
     weights, parts = claims * 1.0, [whole]
     for _ in range(_ROUNDS):  # of expectation and maximisation

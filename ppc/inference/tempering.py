@@ -1,6 +1,6 @@
 """Tempered SMC: a population goes from the prior to the posterior in steps, and is moved after each.
 
-Standard errors come from the spread between families of particles. A problem too large to keep enough of them is
+Standard errors come from the spread between lineages of particles. A problem too large to keep enough of them is
 answered by chains, which must agree, and which may not give the evidence.
 """
 
@@ -15,7 +15,7 @@ import numpy as np
 from ppc.grammar.errors import Error
 from ppc.grammar.values import Value
 from ppc.inference.diagnostics import heavy_tails
-from ppc.inference.genealogy import Families
+from ppc.inference.genealogy import Lineages
 from ppc.inference.request import DEFAULT_ESS, Request
 from ppc.runtime.engine import Sample
 from ppc.runtime.islands import GROUPS, Layout, offspring
@@ -25,12 +25,12 @@ from ppc.runtime.results.posterior import MIN_ESS, MIN_GROUPS, Posterior
 from ppc.runtime.results.summary import Summary, summarise
 
 WORK_BUDGET = 6e10  # in nominal nanoseconds
-USUAL_SIZE, _LEAST_WITH_FAMILIES, _MAX_SIZE = 1_024, 256, 2**18
+USUAL_SIZE, _LEAST_WITH_LINEAGES, _MAX_SIZE = 1_024, 256, 2**18
 _ISLANDS_OF_CHAINS = 8
 _KEPT_BY_A_STEP, _KEPT_BY_A_STRIDE, _KEPT_IN_A_HURRY = 0.6, 0.35, 0.1  # of the effective size
 _FAINT_MEMORY = 0.2  # a correlation with the past, below which the next rise can be a stride
 _MAX_MOVES, _MAX_STEPS = 12, 2_000
-_ENOUGH_FAMILIES, _MAX_DRIFT = 14, 4.5
+_ENOUGH_LINEAGES, _MAX_DRIFT = 14, 4.5
 _ESS_OF_AGREEING_CHAINS = 400
 _SWEEPS_AT_A_GIVEN_SIZE, _SWEEPS_TO_FORGET = 4, 30
 _SWEEPS_TO_BURN_IN, _FORGETTINGS_TO_BURN_IN, _SWEEPS_FOR_STRAGGLERS = 60, 3, 400
@@ -49,7 +49,7 @@ class Outcomes(NamedTuple):
 
 
 class Walkers(Protocol):
-    """A population of runs. They start as draws from a law that, times the likelihood, is the program's."""
+    """A population of runs. They start as draws from a distribution that, times the likelihood, is the program's."""
 
     engine: str
 
@@ -68,7 +68,7 @@ class Walkers(Protocol):
         """There may be fewer of them than there were walkers."""
 
     def move(self, power: float) -> None:
-        """One sweep that leaves the law with this power of the likelihood as it is. It may also tune itself."""
+        """One sweep that keeps the distribution with this power of the likelihood. It may also tune itself."""
 
     def draws(self, sweeps: int) -> Iterator[Outcomes]:
         """Sweeps at the posterior, with no more tuning."""
@@ -106,7 +106,7 @@ def tempered(target: Target, request: Request, usual_size: int = USUAL_SIZE) -> 
     wanted = request.ess or DEFAULT_ESS
     left = WORK_BUDGET * max(1, wanted / DEFAULT_ESS)
     affordable = left / 4 / target.work_per_walker
-    size = request.particles or (GROUPS if affordable < _LEAST_WITH_FAMILIES else _rounded(min(affordable, usual_size)))
+    size = request.particles or (GROUPS if affordable < _LEAST_WITH_LINEAGES else _rounded(min(affordable, usual_size)))
     for attempt in count():
         generator = np.random.default_rng([request.seed, attempt])
         walkers = target.walkers(size, generator, request.threads)
@@ -121,7 +121,7 @@ def tempered(target: Target, request: Request, usual_size: int = USUAL_SIZE) -> 
             found = run.sample(wanted)
             shortfall = wanted / max(found.ess or 0, 1)
             growth = min(max(2.0, 1.3 * shortfall), most, (left - walkers.work) / max(2 * cost, 1))
-            if shortfall <= 1 or found.symptoms.missed or not run.has_families or growth < 1.9:
+            if shortfall <= 1 or found.symptoms.missed or not run.has_lineages or growth < 1.9:
                 return found
         left, size = left - walkers.work, _rounded(size * growth)
     raise AssertionError
@@ -138,7 +138,7 @@ def _correlation(before: Array, after: Array) -> float:
 
 
 def _drift(before: Array, after: Array) -> float:
-    """The rise of the mean log likelihood, in standard errors. Moves leave it as it is, once the law is reached."""
+    """The rise of the mean log likelihood, in standard errors. At equilibrium, moves leave it as it is."""
     floor = np.sort(before)[len(before) // 50]
     before, after = np.maximum(before, floor), np.maximum(after, floor)
     spread = max(before.std(), after.std())
@@ -178,11 +178,11 @@ class _Run:
 
     def __post_init__(self) -> None:
         self.size = size = len(self.walkers.log_likelihoods)
-        self.is_chains = size < _LEAST_WITH_FAMILIES
+        self.is_chains = size < _LEAST_WITH_LINEAGES
         self.layout = Layout(size, _ISLANDS_OF_CHAINS if self.is_chains else 1, GROUPS)
         self._points = self.walkers if isinstance(self.walkers, Points) and not self.is_chains else None
         self._is_vast = self._points is not None and len(self._points.positions) > _DIMENSIONS_TO_SHAPE
-        self.families = Families(self.layout.group_starts, size, self._points.positions if self._points else None)
+        self.lineages = Lineages(self.layout.group_starts, size, self._points.positions if self._points else None)
         self.log_weights = np.zeros(size)
         self.steps = 0
         self._drifts: list[float] = []
@@ -205,7 +205,7 @@ class _Run:
             self._test_memory()
             if self._is_vast and self._drifts[-1] > _MAX_DRIFT:
                 self._thin()
-            is_fresh = max(memory, self.families.memory) < _FAINT_MEMORY
+            is_fresh = max(memory, self.lineages.memory) < _FAINT_MEMORY
             self._report(round(-1000 / math.log(power / math.e)), 2000)
         self._settle()
         return True
@@ -215,15 +215,15 @@ class _Run:
         least_gain = 0.2 if self.growth_needed == 1 else 0.02  # more moves cost less than a larger population
         earlier = math.inf
         for _ in range(_SWEEPS_TO_FORGET if self._points else 2):
-            if not 0 < self.families.memory < (1 - least_gain) * earlier:
+            if not 0 < self.lineages.memory < (1 - least_gain) * earlier:
                 break
-            earlier = self.families.memory if self._points else earlier
+            earlier = self.lineages.memory if self._points else earlier
             self.walkers.move(1.0)
             self._test_memory()
 
     def _test_memory(self) -> None:
         if self._points:
-            self.families.test_memory(self._points.positions)
+            self.lineages.test_memory(self._points.positions)
 
     def _resample(self) -> None:
         ancestors = np.empty(self.size, np.intp)
@@ -236,19 +236,19 @@ class _Run:
             weights = np.exp(self.log_weights[members] - top)
             ancestors[members] = start + np.repeat(np.arange(size), offspring(weights, self.generator.random()))
             self.log_weights[members] = top + math.log(weights.mean())
-        self.families.follow(ancestors)
+        self.lineages.follow(ancestors)
         self.walkers.select(ancestors)
         self._fewest = min(self._fewest, int(np.count_nonzero(np.bincount(ancestors))))
-        if self._fewest < _LEAST_WITH_FAMILIES:
+        if self._fewest < _LEAST_WITH_LINEAGES:
             self._thin()
 
     def _thin(self) -> None:
         """To fewer particles, when more would only be copies of the same few, or will be treated as chains."""
-        size = _LEAST_WITH_FAMILIES if self._is_vast else USUAL_SIZE
+        size = _LEAST_WITH_LINEAGES if self._is_vast else USUAL_SIZE
         if self.size > size and not self.request.particles:
             kept = ((np.arange(size) + self.generator.random()) * (self.size / size)).astype(np.intp)
             self.walkers.select(kept)
-            self.families.follow(kept)
+            self.lineages.follow(kept)
             self.log_weights = self.log_weights[kept]
             self.size, self.layout = size, Layout(size, 1, GROUPS)
 
@@ -287,14 +287,14 @@ class _Run:
         return self._fewest < self.size / 16
 
     @property
-    def has_families(self) -> bool:
-        return not self.has_lagged and self.families.fewest(self.log_weights) >= MIN_GROUPS
+    def has_lineages(self) -> bool:
+        return not self.has_lagged and self.lineages.fewest(self.log_weights) >= MIN_GROUPS
 
     @property
     def growth_needed(self) -> float:
-        """The factor by which the population is too small to keep its families, or 1."""
-        kept = self.families.fewest(self.log_weights)
-        if kept >= _ENOUGH_FAMILIES or self.has_lagged:
+        """The factor by which the population is too small to keep its lineages, or 1."""
+        kept = self.lineages.fewest(self.log_weights)
+        if kept >= _ENOUGH_LINEAGES or self.has_lagged:
             return 1.0
         return max(2.0, min(30 / kept, 8.0), 40 * self.steps / self.size)
 
@@ -308,10 +308,10 @@ class _Run:
             self.walkers.select(ancestors)
 
     def _burn_in(self) -> None:
-        """Move until the particles have forgotten their kin. If many differ, their places can show when that is."""
+        """Move until the particles have forgotten their ancestors. If many differ, their places can show when."""
         walkers, began, forgettings = self.walkers, self.walkers.work, 0
         points = None if self._has_collapsed else self._points
-        past = Families(self.layout.group_starts, self.size, points.positions if points else None)
+        past = Lineages(self.layout.group_starts, self.size, points.positions if points else None)
         for _ in range(_SWEEPS_TO_BURN_IN):
             if forgettings == _FORGETTINGS_TO_BURN_IN or walkers.work - began >= self.budget / 8:
                 break
@@ -329,10 +329,10 @@ class _Run:
 
     def sample(self, wanted: float) -> Posterior:
         walkers = self.walkers
-        if not self.has_families:
+        if not self.has_lineages:
             self._thin()
             self._replace_strays()
-        if not self.has_families or self._has_collapsed:
+        if not self.has_lineages or self._has_collapsed:
             self._burn_in()
         summary, batches, began = Summary(), count(), walkers.work
         most_wanted = wanted * _MORE_FOR_A_TAIL**2
@@ -340,7 +340,7 @@ class _Run:
         if self._points and not self.request.particles:
             # Sds and quantiles need more draws than means do, and after a long way here those cost little.
             sweeps = min(max(sweeps, self.steps), 2 * sweeps)
-        sweeps = max(1, int(min(sweeps if self.has_families else 16, (self.budget - began) / self._sweep_work)))
+        sweeps = max(1, int(min(sweeps if self.has_lineages else 16, (self.budget - began) / self._sweep_work)))
         while True:
             for draws in walkers.draws(sweeps):
                 summary.absorb(self._summary(draws, next(batches), wanted))
@@ -358,28 +358,28 @@ class _Run:
             ):
                 wanted *= _MORE_FOR_A_TAIL
             is_stalled = done >= 32 and ess < 2 * first * math.sqrt(sweeps) and ess < 2 * self.size
-            is_stalled &= self.has_families or ess > 2 * _ESS_OF_AGREEING_CHAINS
+            is_stalled &= self.has_lineages or ess > 2 * _ESS_OF_AGREEING_CHAINS
             affordable = (self.budget - walkers.work) * done / max(walkers.work - began, 1)
             sweeps = math.ceil(min(max(1.15 * wanted / ess - 1, 0.2) * done, 3 * done, affordable))
-            is_sized = self.request.particles and (self.has_families or done >= 256 or ess >= _ESS_OF_AGREEING_CHAINS)
+            is_sized = self.request.particles and (self.has_lineages or done >= 256 or ess >= _ESS_OF_AGREEING_CHAINS)
             if ess >= wanted or is_stalled or is_sized or sweeps < 0.1 * done or not found.values:
                 return self._judged(found)
 
     def _summary(self, draws: Outcomes, batch: int, wanted: float) -> Summary:
         size, top = self.size * draws.sweeps, float(self.log_weights.max())
-        weights = np.exp(self.log_weights - top) if self.has_families else np.ones(self.size)
-        starts = self.families.starts if self.has_families else self.layout.group_starts
+        weights = np.exp(self.log_weights - top) if self.has_lineages else np.ones(self.size)
+        starts = self.lineages.starts if self.has_lineages else self.layout.group_starts
         sample = Sample(draws.place, draws.outcome, weights.repeat(draws.sweeps), top, starts * draws.sweeps, 0.0, True)
         share = min(1.0, size / (4 * max(wanted, self.size))) / (1 + batch / 8)
         return summarise(sample, Layout(size, 1, self.layout.groups), share, batch, self.generator.random())
 
     def _judged(self, found: Posterior) -> Posterior:
         found = replace(found, particles=self.size, work=self.walkers.work, rejected=self.walkers.rejected)
-        found = replace(found, log_evidence_se=math.sqrt(found.log_evidence_se**2 + self.families.earlier_variance))
+        found = replace(found, log_evidence_se=math.sqrt(found.log_evidence_se**2 + self.lineages.earlier_variance))
         warnings = [*self.walkers.doubts(), *heavy_tails(found)]
         estimate, error = self.walkers.log_evidence()
         # Both err low: the rises when moves lag, and the bridge when a mode was lost on the way.
-        if not self.has_families or estimate > found.log_evidence - 3 * math.hypot(error, found.log_evidence_se):
+        if not self.has_lineages or estimate > found.log_evidence - 3 * math.hypot(error, found.log_evidence_se):
             found = replace(found, log_evidence=estimate, log_evidence_se=error)
         missed = self.walkers.log_missed_mass() - found.log_evidence
         if missed > math.log(_MAX_MISSED_SHARE + _MISSED_BY_LUCK / self.size):
@@ -388,7 +388,7 @@ class _Run:
                 f"the particles missed a narrow peak with {1 / (1 + math.exp(-missed)):.0%} of the posterior or more; "
                 "if a discrete choice makes it, run each option as a query of its own and compare their evidence"
             )
-        needed = MIN_ESS if self.has_families else _ESS_OF_AGREEING_CHAINS
+        needed = MIN_ESS if self.has_lineages else _ESS_OF_AGREEING_CHAINS
         if (found.ess or 0) < needed:
             name = min(found.values, key=lambda name: found.values[name].ess, default="the result")
             warnings.append(

@@ -20,7 +20,7 @@ _ROWS_TO_FIND_KEYS = 1000
 
 
 @dataclass(frozen=True)
-class Table:
+class DataTable:
     """`bound` gives the column of each wanted name that has one. Without a `separator`, the cells are Python's."""
 
     name: str
@@ -70,13 +70,13 @@ class Table:
         return cell_value(name, str(cell).strip(), self.separator, self.doubt) if self.separator else cell
 
 
-def read_table(rows: Rows, wanted: Collection[str]) -> Table:
+def read_table(rows: Rows, wanted: Collection[str]) -> DataTable:
     matcher = Matcher(wanted)
     if isinstance(rows, str | PathLike):
         header, records = read_csv(str(rows), matcher)
         bound = matcher.bound(header.name, header.columns)
         records = squared(records, header, has_others=len(bound) < len(header.columns))
-        return Table(
+        return DataTable(
             header.name,
             matcher.wanted,
             header.columns,
@@ -92,7 +92,7 @@ def read_table(rows: Rows, wanted: Collection[str]) -> Table:
         bound = matcher.bound("the rows", columns)
         cells = [from_python(each) if at in bound.values() else _passed(each) for at, (_, each) in enumerate(pairs)]
         records = (Record(*each) for each in enumerate(zip(*cells, strict=True), 1))
-        return Table("the rows", wanted, columns, bound, records)
+        return DataTable("the rows", wanted, columns, bound, records)
     return _from_mappings(iter(rows), matcher)
 
 
@@ -105,7 +105,7 @@ def _present(cell: object) -> object:
     return None if isinstance(cell, float | np.floating) and cell != cell else cell
 
 
-def _from_mappings(rows: Iterator[Mapping[str, object]], matcher: Matcher) -> Table:
+def _from_mappings(rows: Iterator[Mapping[str, object]], matcher: Matcher) -> DataTable:
     first = list(islice(rows, _ROWS_TO_FIND_KEYS))
     keys = dict.fromkeys(key for row in first if isinstance(row, Mapping) for key in row)
     if not keys or len(first) == _ROWS_TO_FIND_KEYS:  # later rows may name what these leave out
@@ -121,4 +121,4 @@ def _from_mappings(rows: Iterator[Mapping[str, object]], matcher: Matcher) -> Ta
         )
 
     columns, records = list(map(str, keys)), (record(*each) for each in enumerate(chain(first, rows), 1))
-    return Table("the rows", matcher.wanted, columns, matcher.bound("the rows", columns), records)
+    return DataTable("the rows", matcher.wanted, columns, matcher.bound("the rows", columns), records)

@@ -16,8 +16,8 @@ import numpy as np
 from ppc.grammar.errors import Error, Source, Span, counted
 from ppc.networks.structure import (
     COMMENT,
+    ProbabilityTable,
     Structure,
-    Table,
     bayesian,
     check_scope,
     row_name,
@@ -184,7 +184,7 @@ class _Reader:
         check_scope(scope, head)
         return scope
 
-    def _table(self, block: _Block) -> Table:
+    def _table(self, block: _Block) -> ProbabilityTable:
         scope = self._scope(block.head)
         shape = [len(self.states[variable]) for variable in scope]
         written = [found.span("numbers") for found in block.statements]
@@ -200,7 +200,7 @@ class _Reader:
         else:  # the child varies slowest
             places = np.arange(len(lists[0])).reshape(shape[-1], -1).T.reshape(shape)
         numbers = np.array(lists).ravel()
-        return Table(scope, numbers[places], written, places, block.head)
+        return ProbabilityTable(scope, numbers[places], written, places, block.head)
 
     def _labelled(self, block: _Block, scope: Sequence[int], shape: list[int], lists: list[list[float]]) -> Indices:
         name, size, total = self.names[scope[-1]], shape[-1], math.prod(shape[:-1])

@@ -11,7 +11,7 @@ from ppc.grammar.errors import Error
 from ppc.inputs.celltypes import MISSING
 from ppc.inputs.conversion import from_python
 from ppc.inputs.records import Record
-from ppc.inputs.tables import Table
+from ppc.inputs.tables import DataTable
 from ppc.networks.evidence import Evidence, state_of
 from ppc.networks.structure import Structure
 from ppc.runtime.jobs import in_threads
@@ -27,7 +27,7 @@ Done = TypeVar("Done")
 class Cases:
     """Turns records into codes: for each of `variables`, its state or `UNSEEN`."""
 
-    def __init__(self, structure: Structure, evidence: Evidence, table: Table) -> None:
+    def __init__(self, structure: Structure, evidence: Evidence, table: DataTable) -> None:
         self.structure, self.table = structure, table
         bound = sorted((structure.numbers[name], column) for name, column in table.bound.items())
         self.variables, self._columns = [variable for variable, _ in bound], [column for _, column in bound]

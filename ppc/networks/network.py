@@ -10,7 +10,7 @@ from ppc.inference.finite.methods import METHODS
 from ppc.inference.request import Request
 from ppc.inputs.data import Data
 from ppc.inputs.records import Record
-from ppc.inputs.tables import Table
+from ppc.inputs.tables import DataTable
 from ppc.model import Model
 from ppc.networks.bif import read_bif
 from ppc.networks.cases import Cases
@@ -58,7 +58,7 @@ class Network(Model):
     def _columns(self) -> Sequence[str]:
         return self._structure.names
 
-    def _fit(self, table: Table | None, digits: int | None) -> Fit:
+    def _fit(self, table: DataTable | None, digits: int | None) -> Fit:
         from ppc.networks.learning import learned
 
         if table is None:
@@ -76,7 +76,7 @@ class Network(Model):
         wanted = list(dict.fromkeys(map(self._structure.variable, only)))
         return Question(self._structure, evidence, wanted, request, self._seconds_to_read)
 
-    def _rows(self, table: Table, request: Request, only: Collection[str]) -> Answers:
+    def _rows(self, table: DataTable, request: Request, only: Collection[str]) -> Answers:
         question, cases = self._question(request, only, self._evidence), Cases(self._structure, self._evidence, table)
         outcomes = {self._structure.names[each]: self._structure.states[each] for each in question.wanted}
         blocks = question.blocks(cases) if request.method in ("auto", "exact") else None

@@ -8,7 +8,7 @@ from itertools import product
 from ppc.grammar.layout import Doc, Group, paired, render
 from ppc.grammar.text import pr_str
 from ppc.networks.evidence import Evidence
-from ppc.networks.structure import Structure, Table
+from ppc.networks.structure import ProbabilityTable, Structure
 from ppc.runtime.population import Array
 
 # What the program itself calls, and words that would mislead a reader, or that cannot be bound.
@@ -93,7 +93,7 @@ class _Printer:
             return _vector(numbers)
         return Group("{", list(map(paired, self.states[variable], numbers)), "}", "fill")
 
-    def _law(self, table: Table) -> Doc:
+    def _law(self, table: ProbabilityTable) -> Doc:
         *parents, child = table.scope
         rows = [self._row(child, row) for row in table.values.reshape(-1, table.values.shape[-1])]
         chosen = rows[0]
@@ -103,7 +103,7 @@ class _Printer:
             chosen = _call("get", Group("{", list(map(paired, keys, rows)), "}", "column", must_break=True), key)
         return _call("discrete" if self.is_numbered[child] else "categorical", chosen)
 
-    def _factor(self, table: Table) -> Doc:
+    def _factor(self, table: ProbabilityTable) -> Doc:
         def nested(values: Array) -> Doc:
             if values.ndim < 2:
                 return _vector(list(map(self._number, values.tolist()))) if values.ndim else self._number(float(values))

@@ -19,7 +19,7 @@ _ITEM = re.compile(rf"{COMMENT}|#[^\r\n]*|((?:[^\s,/#]|/(?![/*]))+)")
 _ALWAYS_ROUNDING, _NEVER_ROUNDING = 1e-3, 0.05
 
 
-class Table(NamedTuple):
+class ProbabilityTable(NamedTuple):
     """`values` has an axis for each variable of `scope`. In a Bayesian network, the last is the child.
 
     The file's numbers lie in the stretches `written`. For each cell, `places` says which of those it is.
@@ -38,7 +38,7 @@ class Structure:
     source: Source
     names: Sequence[str]
     states: Sequence[Sequence[str]]
-    tables: Sequence[Table]
+    tables: Sequence[ProbabilityTable]
     is_bayesian: bool
 
     @cached_property
@@ -54,7 +54,7 @@ class Structure:
             raise unknown_variable(name, self.names)
         return self.numbers[name]
 
-    def parents_first(self) -> list[Table]:
+    def parents_first(self) -> list[ProbabilityTable]:
         """A Bayesian network's tables, as near to the file's order as that allows."""
         tables = {table.scope[-1]: table for table in self.tables}
         if all(max(table.scope) == child for child, table in tables.items()):
@@ -106,7 +106,7 @@ def _weight(span: Span) -> float:
     return number
 
 
-def normalised(structure: Structure, table: Table) -> Table:
+def normalised(structure: Structure, table: ProbabilityTable) -> ProbabilityTable:
     """With rows that sum to 1. A row that rounding cannot explain is an error."""
     with np.errstate(over="ignore"):
         sums = table.values.sum(-1, keepdims=True)
@@ -133,7 +133,7 @@ def row_name(names: Sequence[str], states: Sequence[Sequence[str]], scope: Seque
 
 def bayesian(structure: Structure, declarations: Sequence[Span]) -> Structure:
     """Checks that each variable has one table, that rows are distributions, and that there is no cycle."""
-    tables: dict[int, Table] = {}
+    tables: dict[int, ProbabilityTable] = {}
     for table in structure.tables:
         if (child := table.scope[-1]) in tables:
             name, line = structure.names[child], tables[child].span.line

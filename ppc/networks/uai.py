@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ppc.grammar.errors import Error, Source, Span, counted
-from ppc.networks.structure import Structure, Table, bayesian, check_scope, weights
+from ppc.networks.structure import ProbabilityTable, Structure, bayesian, check_scope, weights
 
 _MAX_LONE_STATES = 100_000  # of all the variables that are in no table, whose sizes nothing in the file backs
 _TOKEN = re.compile(r"\S+")
@@ -82,7 +82,7 @@ def _scope(tokens: _Tokens, variables: int, needs_child: bool) -> tuple[int, ...
     return scope
 
 
-def _table(tokens: _Tokens, scope: tuple[int, ...], shape: list[int]) -> Table:
+def _table(tokens: _Tokens, scope: tuple[int, ...], shape: list[int]) -> ProbabilityTable:
     what = f"the table of {', '.join(f'x{variable}' for variable in scope) or 'no variables'}"
     size, span = tokens.whole(f"the size of {what}"), tokens.span
     if size != math.prod(shape):
@@ -91,7 +91,7 @@ def _table(tokens: _Tokens, scope: tuple[int, ...], shape: list[int]) -> Table:
     numbers = weights(tokens.source, *written)
     if len(numbers) != size:
         raise Error(f"{what} needs {counted(size, 'number')}, with decimal points and spaces between them", span)
-    return Table(scope, np.array(numbers).reshape(shape), [written], np.arange(size).reshape(shape), span)
+    return ProbabilityTable(scope, np.array(numbers).reshape(shape), [written], np.arange(size).reshape(shape), span)
 
 
 def read_evidence(source: Source, structure: Structure) -> list[tuple[int, int, Span]]:

@@ -11,7 +11,7 @@ import numpy as np
 from ppc.grammar.errors import Error
 from ppc.inference.request import Request
 from ppc.inputs.records import Record
-from ppc.inputs.tables import Table
+from ppc.inputs.tables import DataTable
 from ppc.outputs.cells import cell, distinct
 from ppc.outputs.decimals import Template
 from ppc.outputs.report import Result
@@ -53,7 +53,7 @@ class Block:
 Single = tuple[Record, Result | Error]
 
 
-def one_by_one(table: Table, answer: Callable[[Record], Result]) -> Iterator[Single]:
+def one_by_one(table: DataTable, answer: Callable[[Record], Result]) -> Iterator[Single]:
     for record in table.records:
         try:
             yield record, answer(record)
@@ -67,7 +67,7 @@ def one_by_one(table: Table, answer: Callable[[Record], Result]) -> Iterator[Sin
 class Answers:
     """Iterate over it, once, for a `Row` for each row. `counts` has the number of rows so far with each status."""
 
-    table: Table
+    table: DataTable
     parts: Iterator[Block | Single]
     request: Request
     outcomes: Outcomes | None = None

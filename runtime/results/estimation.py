@@ -35,7 +35,7 @@ def from_summary(summary: Summary, method: str, engine: str, threads: int = 1) -
     error = math.sqrt(np.sum((shares - summary.particles / particles) ** 2) * groups / max(1, int(groups) - 1))
     ess, spread = total * total / summary.squares, 1 / float(shares @ shares)
     with np.errstate(all="ignore"):
-        table = _Table(summary.tallies, total, threads)
+        table = _Estimates(summary.tallies, total, threads)
         values, symptoms = table.estimates(), table.symptoms(_weight_tail(summary), summary.has_resampled)
     if summary.has_resampled:  # the final weights then say nothing about accuracy
         ess = min((value.ess for value in values.values()), default=math.inf)
@@ -68,7 +68,7 @@ def _squares(table: Array) -> Array:
     return np.asarray(np.einsum("ij,ij->i", table, table))
 
 
-class _Table:
+class _Estimates:
     """The estimates of all values at once, in arrays with a row for each."""
 
     def __init__(self, tallies: Tallies, total: float, threads: int) -> None:

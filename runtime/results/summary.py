@@ -10,8 +10,8 @@ from functools import lru_cache
 import numpy as np
 
 from ppc.grammar.values import Value
+from ppc.runtime.base_batch import alternatives
 from ppc.runtime.coercion import floating, is_number
-from ppc.runtime.crowd import alternatives
 from ppc.runtime.delayed.reporting import Spread
 from ppc.runtime.engine import Sample
 from ppc.runtime.islands import GROUPS, Layout
@@ -160,7 +160,7 @@ def _alternatives(place: Population, choice: Choice) -> Sequence[tuple[Populatio
                 data = options[floats]
                 for tag in set(range(len(options))) - {floats}:
                     data = np.where(tags == tag, options[tag], data)
-                return [(place, Column(choice.tag.crowd, place, np.broadcast_to(data, tags.shape), Kind.FLOAT))]
+                return [(place, Column(choice.tag.batch, place, np.broadcast_to(data, tags.shape), Kind.FLOAT))]
     return alternatives(place, choice)
 
 

@@ -96,7 +96,7 @@ PATHS = {
             "compiler.tracing.simulation:_MAX_OUTPUTS": 2,
             "runtime.coercion:_MAX_LAID_OUT": 2,
         },
-        "compiler.tracing.joins:Table.at",
+        "compiler.tracing.joins:ColumnTable.at",
     ),
     "named tables": Path(
         {

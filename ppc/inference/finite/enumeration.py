@@ -15,14 +15,14 @@ from ppc.compiler.summing.record import Record
 from ppc.grammar import ir
 from ppc.grammar.values import Value
 from ppc.inference.finite.answers import Block, Closed
+from ppc.runtime.base_batch import alternatives
 from ppc.runtime.batch import Batch
 from ppc.runtime.coercion import real
-from ppc.runtime.crowd import alternatives
 from ppc.runtime.delayed.machine import Delays
 from ppc.runtime.delayed.reporting import Marginal, marginal_of, outcome
 from ppc.runtime.distributions import Dist
 from ppc.runtime.distributions.finite import as_finite
-from ppc.runtime.evaluator import Context, Gone
+from ppc.runtime.evaluator import Context, NoLiveParticles
 from ppc.runtime.islands import Layout
 from ppc.runtime.ops import Kind, Num, Unknown, Varying, kind_of
 from ppc.runtime.population import Array, Column, Population
@@ -94,7 +94,7 @@ class _Enumerator(Batch):
         try:
             with np.errstate(all="ignore"):
                 return self.run(outcome(self, self.execute(body, {}), partial(marginal_of, self)))
-        except Gone:
+        except NoLiveParticles:
             return None
         except Unknown:
             raise NotClosed(self.site) from None

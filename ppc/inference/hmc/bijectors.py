@@ -1,4 +1,4 @@
-"""How a continuous draw is made from a real number, which is read from its distribution's support."""
+"""Bijectors: how a continuous draw is made from a real number, which is read from its distribution's support."""
 
 import math
 from collections.abc import Callable
@@ -12,7 +12,7 @@ _WIDER = 1.4  # a first population that is wider than the prior misses none of i
 _LOGISTIC_SD = math.pi / math.sqrt(3)
 
 
-class Link(NamedTuple):
+class Bijector(NamedTuple):
     """Under the prior, the real number is roughly normal around `centre`. `value` also gives the log Jacobian."""
 
     centre: Num
@@ -20,7 +20,7 @@ class Link(NamedTuple):
     value: Callable[[Num], tuple[Num, Num]]
 
 
-def link_of(dist: Dist) -> Link:
+def bijector_of(dist: Dist) -> Bijector:
     low, high = dist.limits
     centre, spread = dist.bulk
     has_low, has_high = (isinstance(each, Varying) or math.isfinite(each) for each in (low, high))
@@ -32,30 +32,30 @@ def link_of(dist: Dist) -> Link:
     return (
         _far_reaching(centre, spread)
         if dist.family.has_heavy_tails and is_fixed
-        else Link(centre, spread, lambda y: (y, 0.0))
+        else Bijector(centre, spread, lambda y: (y, 0.0))
     )
 
 
-def _far_reaching(centre: Num, spread: Num) -> Link:
+def _far_reaching(centre: Num, spread: Num) -> Bijector:
     """A hyperbolic sine, so that the first population reaches as far out as the prior's draws do."""
 
     def value(y: Num) -> tuple[Num, Num]:
         rising, falling, unit = ops.exp(y), ops.exp(-y), 0.25 * spread
         return centre + unit * (rising - falling), ops.log(unit * (rising + falling))
 
-    return Link(0.0, 2.0, value)
+    return Bijector(0.0, 2.0, value)
 
 
-def _beyond(edge: Num, sign: float, centre: Num, spread: Num) -> Link:
+def _beyond(edge: Num, sign: float, centre: Num, spread: Num) -> Bijector:
     distance = ops.maximum(sign * (centre - edge), 0.3 * spread)
     ratio = spread / distance
     variance = ops.log1p(ratio * ratio)
-    return Link(
+    return Bijector(
         ops.log(distance) - 0.5 * variance, _WIDER * ops.sqrt(variance), lambda y: (edge + sign * ops.exp(y), y)
     )
 
 
-def _between(low: Num, high: Num, centre: Num, spread: Num) -> Link:
+def _between(low: Num, high: Num, centre: Num, spread: Num) -> Bijector:
     width = high - low
     share = spread / width
     margin = ops.minimum(0.5 * share, 0.5)
@@ -66,4 +66,4 @@ def _between(low: Num, high: Num, centre: Num, spread: Num) -> Link:
         near = width * (small / (1 + small))
         return ops.where(y < 0, low + near, high - near), ops.log(width) - abs(y) - 2 * ops.log1p(small)
 
-    return Link(ops.log(place / (1 - place)), ops.minimum(1.6 * share / (place * (1 - place)), _LOGISTIC_SD), value)
+    return Bijector(ops.log(place / (1 - place)), ops.minimum(1.6 * share / (place * (1 - place)), _LOGISTIC_SD), value)

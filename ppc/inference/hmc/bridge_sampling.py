@@ -1,4 +1,4 @@
-"""The evidence from draws at the posterior, by bridge sampling (Meng and Wong, 1996) to a normal law fitted to them."""
+"""The evidence from draws at the posterior, by bridge sampling (Meng and Wong, 1996) to a fitted normal."""
 
 import math
 from collections.abc import Callable
@@ -10,7 +10,8 @@ from ppc.runtime.population import Array
 
 MAX_DIMENSIONS = 1_200
 _DRAWS_PER_DIMENSION = 40  # fewer would fit the correlations mostly to noise
-_SMALL_ERROR, _MAX_ERROR = 0.02, 0.15  # beyond the second, the laws overlap too little for the error to be believed
+# Beyond the second, the distributions overlap too little for the error to be believed.
+_SMALL_ERROR, _MAX_ERROR = 0.02, 0.15
 _ITERATIONS, _SETTLED = 20, 1e-9
 _BLOCKS = 32  # of neighbouring chains, which may be kin
 
@@ -20,7 +21,7 @@ def bridged(
 ) -> tuple[float, float]:
     """The log of the density's integral against (2 pi)^(-d/2), and its standard error; NaN if they cannot be told.
 
-    The axes of `points` are coordinates, chains and sweeps. Half of the chains fit the law, and the rest are judged.
+    The axes of `points` are coordinates, chains and sweeps. Half of the chains are fitted, and the rest are judged.
     """
     dimensions, half = len(points), points.shape[1] // 2
     fitted, judged = points[:, :half].reshape(dimensions, -1), points[:, half:].reshape(dimensions, -1)
@@ -43,7 +44,7 @@ def bridged(
 def bridged_to(
     law: Fit, points: Array, logs: Array, log_density: Callable[[Array], Array], generator: np.random.Generator
 ) -> tuple[float, float]:
-    """The same, to a law that was not fitted to the points."""
+    """The same, to a distribution that was not fitted to the points."""
 
     def theirs(count: int) -> Array:
         others = law.draws(count, generator)
@@ -53,14 +54,14 @@ def bridged_to(
 
 
 def _sampled(ours: Array, theirs: Callable[[int], Array]) -> tuple[float, float]:
-    """Each of the law's draws costs a gradient, and a few are enough if it fits well."""
+    """Each of the distribution's draws costs a gradient, and a few are enough if it fits well."""
     first = theirs(len(ours) // 4)
     found = _estimate(ours, first)
     return found if found[1] < _SMALL_ERROR else _estimate(ours, np.append(first, theirs(len(ours) - len(first))))
 
 
 def _estimate(ours: Array, theirs: Array) -> tuple[float, float]:
-    """From the logs of the density over the law's, at draws from the one and from the other."""
+    """From the logs of the density over the distribution's, at draws from the one and from the other."""
     estimate = float(np.median(ours))
     for _ in range(_ITERATIONS):
         inward, outward = 1 / (1 + np.exp(estimate - theirs)), 1 / (1 + np.exp(ours - estimate))

@@ -7,11 +7,11 @@ from functools import partial
 
 import numpy as np
 
-from ppc.inference.hmc import bridge_sampling, mode_search, peaks
-from ppc.inference.hmc.independence import Jumps
-from ppc.inference.hmc.log_density import Terrain
-from ppc.inference.hmc.potential import Heights, Potential
-from ppc.inference.hmc.trajectories import Flights
+from ppc.inference.hmc import bridge_sampling, cross_entropy, mode_search
+from ppc.inference.hmc.independence import IndependenceProposals
+from ppc.inference.hmc.log_density import LogDensity
+from ppc.inference.hmc.potential import DensityValues, Potential
+from ppc.inference.hmc.trajectories import Trajectories
 from ppc.inference.student_mixture import Fit
 from ppc.inference.tempering import Outcomes
 from ppc.runtime.population import Array, Indices
@@ -27,14 +27,17 @@ class Chains:
     engine = "native"
 
     def __init__(self, potential: Potential, size: int, generator: np.random.Generator, threads: int) -> None:
-        self.potential, self.generator, self.terrain = potential, generator, Terrain(potential, threads)
-        self.flights, self.jumps = Flights(self.terrain, generator), Jumps(self.terrain, generator)
-        self._modes: Fit | None = None  # if scouts have found one that the chains lacked
-        self._has_scouted = potential.dimensions > mode_search.MAX_DIMENSIONS
+        self.potential, self.generator, self.density = potential, generator, LogDensity(potential, threads)
+        self.trajectories, self.independence = (
+            Trajectories(self.density, generator),
+            IndependenceProposals(self.density, generator),
+        )
+        self._modes: Fit | None = None  # if the search has found one that the chains lacked
+        self._has_sought_modes = potential.dimensions > mode_search.MAX_DIMENSIONS
         self._log_curvatures = np.zeros(potential.dimensions)
         self._recent: deque[tuple[Array, Array]] = deque()
         self._evidence: tuple[float, float] | None = None  # from those recent draws
-        self.power, self.here = 1.0, self.terrain.heights(generator.standard_normal((potential.dimensions, size)))
+        self.power, self.here = 1.0, self.density.at(generator.standard_normal((potential.dimensions, size)))
 
     @property
     def positions(self) -> Array:
@@ -46,11 +49,11 @@ class Chains:
 
     @property
     def work(self) -> float:
-        return self.terrain.work
+        return self.density.work
 
     @property
     def rejected(self) -> int:
-        return self.flights.rejected
+        return self.trajectories.rejected
 
     def select(self, ancestors: Indices) -> None:
         self._recent.clear()
@@ -60,33 +63,36 @@ class Chains:
         with np.errstate(all="ignore"):
             here = self.here if power == self.power else self._warmed(power)
             self.power = power
-            if not self._modes:  # whose law is in the present coordinates
+            if not self._modes:  # whose distribution is in the present coordinates
                 here = self._centred(here)
-            self.flights.fit_metrics(here)
-            self._sweep(here if self._modes else self.jumps.plan(here, power, self.flights), True)
-            if power == 1 and not self._has_scouted:
-                self._scout()
+            self.trajectories.fit_metrics(here)
+            self._sweep(here if self._modes else self.independence.plan(here, power, self.trajectories), True)
+            if power == 1 and not self._has_sought_modes:
+                self._seek_modes()
 
-    def _sweep(self, here: Heights, tunes: bool) -> None:
-        self.here = self.flights.fly(self.jumps.jump(here, self.power), self.power, tunes)
+    def _sweep(self, here: DensityValues, tunes: bool) -> None:
+        self.here = self.trajectories.advance(self.independence.propose(here, self.power), self.power, tunes)
 
-    def _scout(self) -> None:
-        self._modes, self._has_scouted = mode_search.law_of_modes(self.here, self.terrain, self.generator), True
+    def _seek_modes(self) -> None:
+        self._modes, self._has_sought_modes = (
+            mode_search.mixture_at_modes(self.here, self.density, self.generator),
+            True,
+        )
         if self._modes:
-            self.jumps.keep_to(self._modes)
+            self.independence.keep_to(self._modes)
             for _ in range(_SWEEPS_TO_FILL_MODES):
                 self._sweep(self.here, False)
 
-    def _warmed(self, power: float) -> Heights:
+    def _warmed(self, power: float) -> DensityValues:
         here = self.here
-        if self.terrain.is_centred.any() or power < self.power:
-            return self.terrain.heights(here.points, power)
+        if self.density.is_centred.any() or power < self.power:
+            return self.density.at(here.points, power)
         gradients = (here.gradients + here.points) * (power / self.power) - here.points
         return here._replace(gradients=gradients, logs=here.logs + (power - self.power) * here.log_likelihoods)
 
-    def _centred(self, here: Heights) -> Heights:
+    def _centred(self, here: DensityValues) -> DensityValues:
         """Centre the coordinates that the data have come to pin down, since their parents could not move otherwise."""
-        if not (is_open := self.potential.is_centrable & ~self.terrain.is_centred).any():
+        if not (is_open := self.potential.is_centrable & ~self.density.is_centred).any():
             return here
         squares = here.gradients[is_open] ** 2
         # Down a chain, a few steep particles show that errors grow. Elsewhere they would only make a funnel.
@@ -96,14 +102,14 @@ class Chains:
         self._log_curvatures[is_open] += trust * (np.log(curvatures + 1e-9) - self._log_curvatures[is_open])
         if not (is_due := is_open & (self._log_curvatures > math.log(_CURVATURE_FOR_CENTRING))).any():
             return here
-        points = np.where(is_due[:, None], self.terrain.linked(here.points), here.points)
-        self.terrain.is_centred |= is_due
-        return self.terrain.heights(points, self.power)
+        points = np.where(is_due[:, None], self.density.unconstrained(here.points), here.points)
+        self.density.is_centred |= is_due
+        return self.density.at(points, self.power)
 
     def draws(self, sweeps: int) -> Iterator[Outcomes]:
         kept: list[Array] = []
         self._evidence = None
-        most = self.potential.sweeps_in_a_batch(self.positions, self.terrain.is_centred)
+        most = self.potential.sweeps_in_a_batch(self.positions, self.density.is_centred)
         for sweep in range(sweeps):
             with np.errstate(all="ignore"):
                 self._sweep(self.here, False)
@@ -113,11 +119,11 @@ class Chains:
                 if (len(self._recent) - 1) * len(self.here.logs) >= _POINTS_OF_A_BRIDGE:
                     self._recent.popleft()
             if len(kept) == most or sweep == sweeps - 1:
-                yield self.potential.outcomes(kept, self.terrain.is_centred, self.generator)
+                yield self.potential.outcomes(kept, self.density.is_centred, self.generator)
                 kept = []
 
     def _log_density(self, points: Array) -> Array:
-        return self.terrain.heights(points).logs
+        return self.density.at(points).logs
 
     def log_evidence(self) -> tuple[float, float]:
         if self._recent and not self._evidence:
@@ -128,12 +134,12 @@ class Chains:
         return self._evidence or (math.nan, math.nan)
 
     def log_missed_mass(self) -> float:
-        if self.potential.dimensions > peaks.MAX_DIMENSIONS:
+        if self.potential.dimensions > cross_entropy.MAX_DIMENSIONS:
             return -math.inf
         with np.errstate(all="ignore"):
-            return peaks.log_mass_above(self.positions, self.here.logs, self._log_density, self.generator)
+            return cross_entropy.log_mass_above(self.positions, self.here.logs, self._log_density, self.generator)
 
     def doubts(self) -> Sequence[str]:
         if self._modes and math.isnan(self.log_evidence()[0]):
             return ["there are separate modes whose weights could not be settled; try more --particles"]
-        return [] if self._modes else self.flights.doubts()  # one step suits one mode
+        return [] if self._modes else self.trajectories.doubts()  # one step suits one mode

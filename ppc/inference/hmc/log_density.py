@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from ppc.inference.hmc.potential import Heights, Potential
+from ppc.inference.hmc.potential import DensityValues, Potential
 from ppc.runtime.population import Array
 
 _WORK_PER_CALL, _WORK_PER_CHUNK, _MAX_CHUNKS, _LEAST_CHUNK = 50_000, 2e6, 16, 16
@@ -15,24 +15,26 @@ _BRIEF_WORK = 1e8  # which the main thread can join in, and still soon hear Ctrl
 Part = TypeVar("Part")
 
 
-class Terrain:
+class LogDensity:
     def __init__(self, potential: Potential, threads: int) -> None:
         self.potential, self.work = potential, 0.0
         self.is_centred = np.zeros(potential.dimensions, bool)
         self._threads, self._pool = threads, ThreadPoolExecutor(threads)  # whose threads end when it is freed
 
-    def heights(self, points: Array, power: float = 1.0) -> Heights:
+    def at(self, points: Array, power: float = 1.0) -> DensityValues:
         size = points.shape[1]
         chunks = self.chunks(size) if self._is_worth_sharing(size, 2) and size >= 4 * _LEAST_CHUNK else [slice(0, size)]
-        return Heights.joined(
+        return DensityValues.joined(
             self.shared(lambda chunk, stop: self.potential(points[:, chunk], self.is_centred, power, stop), chunks)
         )
 
-    def linked(self, points: Array) -> Array:
+    def unconstrained(self, points: Array) -> Array:
         """What each coordinate would be if it were centred."""
         chunks = self.chunks(points.shape[1])
         return np.hstack(
-            self.shared(lambda chunk, stop: self.potential.linked(points[:, chunk], self.is_centred, stop), chunks)
+            self.shared(
+                lambda chunk, stop: self.potential.unconstrained(points[:, chunk], self.is_centred, stop), chunks
+            )
         )
 
     def chunks(self, size: int) -> list[slice]:

@@ -1,7 +1,7 @@
 """The shape of a population, as a change of coordinates under which it is round.
 
-Gradients show how narrow each mode is, and positions how far the particles spread. For a normal law the geometric
-mean of the two is exact. Where they differ widely, as between modes or in a funnel, the gradients prevail.
+Gradients show how narrow each mode is, and positions how far the particles spread. For a normal distribution the
+geometric mean of the two is exact. Where they differ widely, as between modes or in a funnel, the gradients prevail.
 """
 
 from typing import NamedTuple
@@ -22,7 +22,7 @@ class Metric(NamedTuple):
     stiffness: Array  # a column of the mean curvatures along the new axes
 
     def strides(self, steps: Array) -> Array:
-        """A leapfrog that drifts for these times keeps a normal law's energy exactly, however long its steps."""
+        """A leapfrog that drifts for these times keeps a Gaussian's energy exactly, however long its steps."""
         return np.asarray(steps / (1 + 0.25 * self.stiffness * (steps * steps)))
 
     def velocity(self, momenta: Array) -> Array:
@@ -63,7 +63,7 @@ def _mean_products(rows: Array, others: Array) -> Array:
 
 
 def _stretch(variances: Array) -> Array:
-    """A variance well under 1 means a wall, which gradients do not show."""
+    """A variance well under 1 means a bound, which gradients do not show."""
     variances = np.where(variances > 1e-14, variances, 1e-2)
     return np.asarray(np.minimum(np.minimum(variances**0.25, _MAX_STRETCH), 1.5 * variances**0.5))
 
@@ -71,7 +71,7 @@ def _stretch(variances: Array) -> Array:
 def _stiffness(places: Array, forces: Array) -> Array:
     """It errs low, as too high a one keeps a stray particle from falling back.
 
-    The mean of place times force is -1 once the law is reached. A population that is still too wide has a larger one.
+    The mean of place times force is -1 at equilibrium. A population that is still too wide has a larger one.
     """
     squares, spreads, pushes = (
         _mean_products(*pair) for pair in ((forces, forces), (places, places), (places, forces))

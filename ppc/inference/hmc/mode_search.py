@@ -6,42 +6,42 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppc.inference.hmc.log_density import Terrain
-from ppc.inference.hmc.potential import Heights
+from ppc.inference.hmc.log_density import LogDensity
+from ppc.inference.hmc.potential import DensityValues
 from ppc.inference.student_mixture import Fit, mixture_of
 from ppc.runtime.population import Array
 
 MAX_DIMENSIONS = 40
 _WORK_OF_SCREENING, _LEAST_SCREENED, _MOST_SCREENED = 2e7, 2_048, 16_384
-_ODD_SCOUTS, _OTHER_SCOUTS, _CLIMBS, _FIRST_STEP = 32, 16, 22, 0.15
-_MOST_PEAKS, _NUDGE, _SHARPEST = 4, 1e-9, 1e-10  # across a corner, a nudge shows a curvature of about its inverse
+_ODD_STARTS, _OTHER_STARTS, _CLIMBS, _FIRST_STEP = 32, 16, 22, 0.15
+_MOST_MODES, _NUDGE, _SHARPEST = 4, 1e-9, 1e-10  # across a corner, a nudge shows a curvature of about its inverse
 _LEAST_SHARE, _LEAST_PROPOSED = 0.005, 0.15
 
-Measure = Callable[[Array], Heights]
+Measure = Callable[[Array], DensityValues]
 
 
-class _Peak(NamedTuple):
+class _Mode(NamedTuple):
     place: Array
     curvature: Array
     log_mass: float
 
 
-def law_of_modes(here: Heights, terrain: Terrain, generator: np.random.Generator) -> Fit | None:
+def mixture_at_modes(here: DensityValues, density: LogDensity, generator: np.random.Generator) -> Fit | None:
     """A mixture with a part at each mode, if the population holds too little of one of them."""
-    points, logs, measure = here.points, here.logs, terrain.heights
-    count = int(np.clip(_WORK_OF_SCREENING / terrain.potential.work, _LEAST_SCREENED, _MOST_SCREENED))
+    points, logs, measure = here.points, here.logs, density.at
+    count = int(np.clip(_WORK_OF_SCREENING / density.potential.work, _LEAST_SCREENED, _MOST_SCREENED))
     starts = _screened(generator.standard_normal((len(points), count)), points, measure)
-    peaks = _peaks(*_climbed(starts, measure), logs, measure)
-    if len(peaks) < 2:
+    modes = _modes(*_climbed(starts, measure), logs, measure)
+    if len(modes) < 2:
         return None
-    masses = np.array([each.log_mass for each in peaks])
+    masses = np.array([each.log_mass for each in modes])
     shares = np.exp(masses - np.logaddexp.reduce(masses))
-    owners = np.argmin([_distances(each, points) for each in peaks], 0)
-    held = np.bincount(owners, minlength=len(peaks)) / len(owners)
+    owners = np.argmin([_distances(each, points) for each in modes], 0)
+    held = np.bincount(owners, minlength=len(modes)) / len(owners)
     if not ((shares > _LEAST_SHARE) & (held < shares / 2)).any():
         return None
-    covariances = [np.linalg.inv(each.curvature) for each in peaks]
-    return mixture_of([each.place for each in peaks], covariances, np.maximum(shares, _LEAST_PROPOSED))
+    covariances = [np.linalg.inv(each.curvature) for each in modes]
+    return mixture_of([each.place for each in modes], covariances, np.maximum(shares, _LEAST_PROPOSED))
 
 
 def _screened(starts: Array, points: Array, measure: Measure) -> Array:
@@ -49,7 +49,7 @@ def _screened(starts: Array, points: Array, measure: Measure) -> Array:
     slopes, gaps = measure(starts).gradients, points.mean(1, keepdims=True) - starts
     expected = np.linalg.pinv(np.atleast_2d(np.cov(points)), hermitian=True) @ gaps
     cosines = (slopes * expected).sum(0) / np.sqrt((slopes * slopes).sum(0) * (expected * expected).sum(0))
-    return np.hstack([starts[:, cosines.argsort()[:_ODD_SCOUTS]], starts[:, :_OTHER_SCOUTS]])
+    return np.hstack([starts[:, cosines.argsort()[:_ODD_STARTS]], starts[:, :_OTHER_STARTS]])
 
 
 def _climbed(points: Array, measure: Measure) -> tuple[Array, Array]:
@@ -57,39 +57,39 @@ def _climbed(points: Array, measure: Measure) -> tuple[Array, Array]:
     steps, earlier = np.full(points.shape, _FIRST_STEP), np.zeros(points.shape)
     best, best_logs = points, np.full(points.shape[1], -np.inf)
     for _ in range(_CLIMBS):
-        heights = measure(points)
-        best, best_logs = np.where(heights.logs > best_logs, points, best), np.maximum(heights.logs, best_logs)
-        signs = np.sign(heights.gradients)
+        values = measure(points)
+        best, best_logs = np.where(values.logs > best_logs, points, best), np.maximum(values.logs, best_logs)
+        signs = np.sign(values.gradients)
         steps *= np.where(signs * earlier < 0, 0.45, 1.2)
         earlier = np.where(signs * earlier < 0, 0.0, signs)
         points = points + steps * signs
     return best, best_logs
 
 
-def _peaks(scouts: Array, heights: Array, logs: Array, measure: Measure) -> list[_Peak]:
-    """Normal approximations at the highest scouts that lie apart, and about as high as the population."""
-    size, peaks = len(scouts), list[_Peak]()
-    is_open = heights > np.median(logs) - 2 * size
-    for _ in range(_MOST_PEAKS):
+def _modes(ends: Array, end_logs: Array, logs: Array, measure: Measure) -> list[_Mode]:
+    """Normal approximations at the highest ends of the climbs that lie apart, and about as high as the population."""
+    size, modes = len(ends), list[_Mode]()
+    is_open = end_logs > np.median(logs) - 2 * size
+    for _ in range(_MOST_MODES):
         if not is_open.any():
             break
-        at = int(np.where(is_open, heights, -np.inf).argmax())
-        is_open[at], start = False, scouts[:, at, None]
+        at = int(np.where(is_open, end_logs, -np.inf).argmax())
+        is_open[at], start = False, ends[:, at, None]
         slopes = measure(start + _NUDGE * np.eye(size, size + 1)).gradients
         change = (slopes[:, -1:] - slopes[:, :-1]) / _NUDGE
         with suppress(np.linalg.LinAlgError):
             root = np.linalg.cholesky(curvature := (change + change.T) / 2)
             shift = np.linalg.solve(curvature, slopes[:, -1:])
             top, gain = float(measure(start + shift).logs[0]), 0.5 * float((shift * slopes[:, -1:]).sum())
-            if not abs(top - heights[at] - gain) < 1 + 0.2 * gain or curvature.max() * _NUDGE**2 > _SHARPEST:
+            if not abs(top - end_logs[at] - gain) < 1 + 0.2 * gain or curvature.max() * _NUDGE**2 > _SHARPEST:
                 continue  # it has a corner, or is far from normal
-            peak = _Peak(start + shift, curvature, top - float(np.log(root.diagonal()).sum()))
-            is_open &= _distances(peak, scouts) > 6 * size + 20
-            if all(_distances(each, peak.place)[0] > 2 * size + 16 for each in peaks):
-                peaks.append(peak)
-    return peaks
+            mode = _Mode(start + shift, curvature, top - float(np.log(root.diagonal()).sum()))
+            is_open &= _distances(mode, ends) > 6 * size + 20
+            if all(_distances(each, mode.place)[0] > 2 * size + 16 for each in modes):
+                modes.append(mode)
+    return modes
 
 
-def _distances(peak: _Peak, points: Array) -> Array:
-    gaps = points - peak.place
-    return np.asarray(np.einsum("dn,dn->n", gaps, peak.curvature @ gaps))
+def _distances(mode: _Mode, points: Array) -> Array:
+    gaps = points - mode.place
+    return np.asarray(np.einsum("dn,dn->n", gaps, mode.curvature @ gaps))

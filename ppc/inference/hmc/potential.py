@@ -26,7 +26,7 @@ _WORK_PER_COORDINATE = 30  # of the leapfrog and the metric
 _VALUES, _EXTRAS = slice(FIRST_COORDINATE, None, 2), slice(FIRST_COORDINATE + 1, None, 2)
 
 
-class Heights(NamedTuple):
+class DensityValues(NamedTuple):
     """Of the tempered density. The last axis of each array runs over the points."""
 
     points: Array
@@ -36,14 +36,16 @@ class Heights(NamedTuple):
     is_rejected: Array
 
     @staticmethod
-    def joined(parts: "Sequence[Heights]") -> "Heights":
-        return Heights(*[np.concatenate(each, -1) for each in zip(*parts, strict=True)]) if parts[1:] else parts[0]
+    def joined(parts: "Sequence[DensityValues]") -> "DensityValues":
+        return (
+            DensityValues(*[np.concatenate(each, -1) for each in zip(*parts, strict=True)]) if parts[1:] else parts[0]
+        )
 
-    def at(self, indices: Indices) -> "Heights":
-        return Heights(*[each.take(indices, -1) for each in self])
+    def at(self, indices: Indices) -> "DensityValues":
+        return DensityValues(*[each.take(indices, -1) for each in self])
 
-    def changed(self, is_taken: Array, others: "Heights") -> "Heights":
-        return Heights(*[np.where(is_taken, new, old) for new, old in zip(others, self, strict=True)])
+    def changed(self, is_taken: Array, others: "DensityValues") -> "DensityValues":
+        return DensityValues(*[np.where(is_taken, new, old) for new, old in zip(others, self, strict=True)])
 
 
 class Potential:
@@ -88,7 +90,7 @@ class Potential:
 
     def __call__(
         self, coordinates: Array, is_centred: Array, power: float, stop: ctypes.c_int64 | None = None
-    ) -> Heights:
+    ) -> DensityValues:
         found = self._density(self._points(coordinates, is_centred, power), stop=stop)
         free, likelihoods = coordinates, found.log_weights
         if is_centred.any():
@@ -99,9 +101,9 @@ class Potential:
         if is_void.any():
             logs, likelihoods = (np.where(is_void, -np.inf, each) for each in (logs, likelihoods))
             gradients[:, is_void] = 0
-        return Heights(coordinates, gradients, logs, likelihoods, found.is_rejected)
+        return DensityValues(coordinates, gradients, logs, likelihoods, found.is_rejected)
 
-    def linked(self, coordinates: Array, is_centred: Array, stop: ctypes.c_int64) -> Array:
+    def unconstrained(self, coordinates: Array, is_centred: Array, stop: ctypes.c_int64) -> Array:
         return self._density(self._points(coordinates, is_centred, 1.0), stop=stop).gradients[_EXTRAS]
 
     def sweeps_in_a_batch(self, coordinates: Array, is_centred: Array) -> int:

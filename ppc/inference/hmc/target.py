@@ -7,11 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from ppc.inference.hmc.chains import Chains
-from ppc.inference.hmc.potential import Heights, Potential
+from ppc.inference.hmc.potential import DensityValues, Potential
 from ppc.inference.tempering import USUAL_SIZE
 from ppc.runtime.host import serial_blas
 
-_DEAR_GRADIENT, _SMALL_SPACE = 4_000, 30
+_EXPENSIVE_GRADIENT, _SMALL_SPACE = 4_000, 30
 _PILOT_WORK, _DIMENSIONS_OF_SERIAL_BLAS = 1e7, 16
 
 
@@ -26,12 +26,12 @@ class Hamiltonian:
 
     @property
     def usual_size(self) -> int:
-        """Fewer chains save time only if the gradient is dear, and they need a small space to show its shape."""
-        is_dear = self.potential.work > _DEAR_GRADIENT and self.potential.dimensions <= _SMALL_SPACE
-        return USUAL_SIZE // (1 + is_dear)
+        """Fewer chains save time only if the gradient is expensive, and they need a small space to show its shape."""
+        is_expensive = self.potential.work > _EXPENSIVE_GRADIENT and self.potential.dimensions <= _SMALL_SPACE
+        return USUAL_SIZE // (1 + is_expensive)
 
     @cached_property
-    def first(self) -> Heights:
+    def first(self) -> DensityValues:
         """Some first points, which lie a little wider than the prior's draws."""
         dimensions = self.potential.dimensions
         size = int(np.clip(_PILOT_WORK / self.potential.work, 32, 512))

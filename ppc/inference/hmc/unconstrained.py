@@ -1,7 +1,7 @@
-"""Traces a query as a function of coordinates whose law, before any weight, is standard normal.
+"""Traces a query as a function of coordinates whose distribution, before any weight, is standard normal.
 
-A draw is `centre + spread * coordinate`, through its link, and a weight makes up the difference from its prior. The
-host can also centre a coordinate: it is then the linked number itself, and the kernel adds its first law.
+A draw is `centre + spread * coordinate`, through its bijector, and a weight makes up the difference from its prior. The
+host can also centre a coordinate: it is then the unconstrained number itself, and the kernel adds its first density.
 """
 
 from collections.abc import Iterable, Sequence
@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from ppc.compiler.native.folding import Folding
 from ppc.compiler.tracing.liveness import Liveness, statements_in
-from ppc.compiler.tracing.terms import Add, Input, Read, Slot, Statement, Store, Term, Weigh
+from ppc.compiler.tracing.terms import Add, Input, LoopCarried, Read, Statement, Store, Term, Weigh
 from ppc.grammar import ir
 from ppc.grammar.values import Value
-from ppc.inference.hmc.bijectors import link_of
+from ppc.inference.hmc.bijectors import bijector_of
 from ppc.runtime import ops
 from ppc.runtime.delayed.graph import Variable
 from ppc.runtime.delayed.machine import Delays
@@ -28,7 +28,7 @@ from ppc.runtime.ops import Kind, Num
 from ppc.runtime.values import Cell
 
 # The rows of a point. Each coordinate has two: its value, and whether it is centred. In the gradient, the first row
-# holds the log density of the centred coordinates, and each second row the linked number, or else its role's number.
+# holds the log density of the centred coordinates, and each second row the unconstrained number, or that of its role.
 INVERSE_POWER, WANTS_ROLES, FIRST_COORDINATE = 0, 1, 2
 _ROWS_USED = Cell()
 _MAX_STEPS_BACK = 100
@@ -72,7 +72,7 @@ class Unconstrained(Folding):
         pass
 
     def join(self, home: tuple[Term, ...], pieces: Sequence[Piece[tuple[Term, ...]]], is_whole: bool) -> Value:
-        """Arms share coordinates, and those that an arm does not use keep their first law."""
+        """Arms share coordinates, and those that an arm does not use keep their first distribution."""
         used = [piece.state.get(_ROWS_USED) for piece in pieces]
         if any(each != used[0] for each in used):
             most = used[0]
@@ -97,41 +97,43 @@ class Unconstrained(Folding):
         if dist.kind is not Kind.FLOAT:
             return super().draw(dist)
         is_point, point = dist.point
-        if is_point is not False:  # no link reaches the point, so the coordinate then follows a law that nothing uses
+        if (
+            is_point is not False
+        ):  # no bijector reaches the point, so the coordinate then follows a distribution that nothing uses
             dist = Dist(dist.family, [ops.where(is_point, 1.0, each) for each in dist.params])
-        return ops.where(is_point, point, self.linked(dist, site)[0])
+        return ops.where(is_point, point, self.constrained_draw(dist, site)[0])
 
-    def linked(self, dist: Dist, site: ir.Node) -> tuple[Num, Num]:
+    def constrained_draw(self, dist: Dist, site: ir.Node) -> tuple[Num, Num]:
         """The value of a draw, and the real number that it is made from."""
-        centre, spread, value_of = link_of(dist)
+        centre, spread, value_of = bijector_of(dist)
         row = self.state.get(_ROWS_USED)
         self.state = self.state.assoc(_ROWS_USED, row + 2)
         self.least_rows = max(self.least_rows, row + 2 if type(row) is int else 0)
         coordinate = Input.at(self.root, row)
         coordinate.is_random, self._coordinates[coordinate.number] = True, site
-        linked, standard = centre + spread * coordinate, coordinate
+        unconstrained, standard = centre + spread * coordinate, coordinate
         is_centrable = any(getattr(each, "is_random", False) for each in (centre, spread))
         if is_centrable := is_centrable and not any(each.is_random for each in (*self.facts, *self.place)):
             is_centred = Input.at(self.root, row + 1) > 0
-            linked = ops.where(is_centred, coordinate, linked)
+            unconstrained = ops.where(is_centred, coordinate, unconstrained)
             standard = ops.where(is_centred, (coordinate - centre) / spread, coordinate)
             first_law = ops.where(is_centred, -0.5 * (standard * standard) - ops.log(spread), 0.0)
             self.emit(_Prior(self.guard, self._inverse_power * first_law, site, coordinate))
         role = Role(site, is_centrable, is_centrable and self._follows(centre, site))
         number = float(self.roles.setdefault(role, len(self.roles) + 1))
-        self.emit(Add(self.guard, None, row + 1, ops.where(self._wants_roles, number, linked)))
-        value, log_jacobian = value_of(linked)
+        self.emit(Add(self.guard, None, row + 1, ops.where(self._wants_roles, number, unconstrained)))
+        value, log_jacobian = value_of(unconstrained)
         if dist.family is not normal:
             excess = log_jacobian + ops.log(spread) + (0.5 * (standard * standard) + HALF_LOG_TAU)
             self.emit(_Prior(self.guard, dist.family.log_density(value, *dist.params) + excess, site, coordinate))
-        return value, linked
+        return value, unconstrained
 
     def _follows(self, number: Num, site: ir.Node) -> bool:
         """Whether the number comes, by a short way, from an earlier draw of the site or from a loop's state."""
         waiting = [number]
         for term in islice(waiting, _MAX_STEPS_BACK):
             if isinstance(term, Term) and term.is_random:
-                if isinstance(term, Slot) or self._coordinates.get(term.number) is site:
+                if isinstance(term, LoopCarried) or self._coordinates.get(term.number) is site:
                     return True
                 waiting += term.args
         return False
@@ -142,7 +144,7 @@ class Unconstrained(Folding):
         weighing = {loop for scope, kind in kinds if kind is Weigh for loop in scope.outward() if loop.parent}
         if drawing := {loop for scope, kind in kinds if kind is Add for loop in scope.outward()} & weighing:
             carried = (term.op if isinstance(term, Read) else term for term in live if term.is_random)
-            return any(isinstance(each, Slot) and each.scope in drawing for each in carried)
+            return any(isinstance(each, LoopCarried) and each.scope in drawing for each in carried)
         weights = [at for at, (_, kind) in enumerate(kinds) if kind is Weigh]
         return bool(weights) and any(kind is Add for _, kind in kinds[weights[0] : weights[-1]])
 
@@ -170,9 +172,9 @@ class _Parts:
     site: ir.Node
 
     def normal(self) -> Num:
-        return self.machine.linked(Dist(normal, (0.0, 1.0)), self.site)[0]
+        return self.machine.constrained_draw(Dist(normal, (0.0, 1.0)), self.site)[0]
 
     def log_gamma(self, shape: Num) -> Num:
         is_zero = shape <= LEAST_SHAPE
-        drawn = self.machine.linked(Dist(gamma, (ops.where(is_zero, 1.0, shape), 1.0)), self.site)[1]
+        drawn = self.machine.constrained_draw(Dist(gamma, (ops.where(is_zero, 1.0, shape), 1.0)), self.site)[1]
         return ops.where(is_zero, -1 / LEAST_SHAPE, drawn)

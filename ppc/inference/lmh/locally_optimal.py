@@ -1,4 +1,4 @@
-"""Loops that choose among a few options and then observe, as mixtures do, try each option before they choose.
+"""Locally optimal proposals: loops that choose among a few options and then observe try each option first.
 
 The choice is drawn in proportion to what each option would earn, and the weight makes up for that. So the walkers start
 from a law that is nearer the posterior, and when a parameter moves, all the choices below it follow.
@@ -43,7 +43,7 @@ class _Turn:
     visits: dict[int, Indices] = field(default_factory=dict)
 
 
-class Foreseeing(Replay):
+class LocallyOptimal(Replay):
     guides: Mapping[Loop, Guide] = {}
     _turn: _Turn | None = None
     _options = 2  # in the latest turn
@@ -152,10 +152,10 @@ class _Watch:
     is_weighed: bool = False
 
 
-class Scouting(Foreseeing):
+class GuideSearch(LocallyOptimal):
     """A plain run, which finds the loops that are worth guiding."""
 
-    def scouted(self, body: ir.Node) -> dict[Loop, Guide]:
+    def found_guides(self, body: ir.Node) -> dict[Loop, Guide]:
         self._watches: list[_Watch] = []
         self._turns: Counter[tuple[Loop, ir.Node]] = Counter()
         self._observes: Counter[Loop] = Counter()

@@ -21,7 +21,7 @@ class Move(IntEnum):
     REDRAW = 0  # one choice, from its prior
     STEP = 1  # one choice, by a random walk
     WALK = 2  # all choices but labels, by a random walk shaped like their structure's fit
-    JUMP = 3  # all choices but labels, to a draw from the fit of any structure
+    INDEPENDENCE = 3  # all choices but labels, to a draw from the fit of any structure
     DRIFT = 4  # all choices but finite ones, each its own part of the way to a draw from its prior
     RELABEL = 5  # some labels, from their priors
 
@@ -59,12 +59,12 @@ class Proposer:
     def regrouped(self, traces: Traces, log_likelihoods: Array, rise: float) -> Indices:
         """The walker that each surveyor is to copy."""
         rows, presence = self.addresses.rows, traces.is_present[:, : self.size].mean(axis=1)
-        crowds: Counter[ir.Node] = Counter()
+        site_shares: Counter[ir.Node] = Counter()
         for row, share in zip(rows, presence.tolist(), strict=False):
-            crowds[row.site] += share
-        label_sites = self.label_sites | {row.site for row in rows if row.is_finite and crowds[row.site] > _MANY}
+            site_shares[row.site] += share
+        label_sites = self.label_sites | {row.site for row in rows if row.is_finite and site_shares[row.site] > _MANY}
         is_changed, self.label_sites = label_sites != self.label_sites, label_sites
-        self.row_weights = np.array([max(crowds[row.site], 1) ** -0.5 for row in rows])
+        self.row_weights = np.array([max(site_shares[row.site], 1) ** -0.5 for row in rows])
         self.row_weights[self._is_guided(len(rows))] *= 0.01
         counts = np.unique(self._signatures(traces)[: self.size], return_counts=True)[1]
         if self.tells_values_apart and np.sort(counts)[-16:].sum() < 0.5 * counts.sum():
@@ -82,7 +82,7 @@ class Proposer:
         self.scales *= np.exp(2 * (gained - _WANTED_TOGETHER * tried) / (tried + 5))
         self.scales = np.clip(self.scales, 1e-4, 1.0)
         shares = _SHARES * np.clip(self.rates / 0.15, 0.15, 1.0)
-        shares[Move.JUMP] *= 1 + 3 * self.rates[Move.JUMP]
+        shares[Move.INDEPENDENCE] *= 1 + 3 * self.rates[Move.INDEPENDENCE]
         shares[Move.RELABEL] *= bool(self.label_sites) * (0.1 if self._are_labels_free else 1)
         self.shares = shares / shares.sum()
         rows, size = proposal.rows[moves == Move.STEP], len(self.addresses.rows) + 1
@@ -129,8 +129,8 @@ class Proposer:
 
     def _move_together(self, new: Proposal, signatures: Array) -> None:
         generator, noise, fits = self.generator, new.traces.noise, self.structures.fits
-        walking, jumping = ((new.moves == move).nonzero()[0] for move in (Move.WALK, Move.JUMP))
-        new.log_ratios[walking] = new.log_ratios[jumping] = -np.inf  # unless its structure has a fit
+        walking, independent = ((new.moves == move).nonzero()[0] for move in (Move.WALK, Move.INDEPENDENCE))
+        new.log_ratios[walking] = new.log_ratios[independent] = -np.inf  # unless its structure has a fit
         new.signatures[self.size :] = signatures[self.size :]
         for signature, each in fits.items():
             walkers = walking[signatures[walking] == signature]
@@ -139,13 +139,13 @@ class Proposer:
             after = before + scales * each.fit.steps(len(walkers), generator)
             new.traces.change(np.ix_(each.rows, walkers), after)
             new.log_ratios[walkers], new.signatures[walkers] = (before**2 - after**2).sum(axis=0) / 2, signature
-            walkers = jumping[signatures[jumping] == signature]
+            walkers = independent[signatures[independent] == signature]
             new.log_ratios[walkers] = each.log_excess(noise[np.ix_(each.rows, walkers)])
         if fits:
-            free, weights = jumping[jumping < self.size], np.array([each.weight for each in fits.values()])
+            free, weights = independent[independent < self.size], np.array([each.weight for each in fits.values()])
             new.signatures[free] = generator.choice(list(fits), len(free), p=weights / weights.sum())
         for signature, each in fits.items():
-            walkers = jumping[new.signatures[jumping] == signature]
+            walkers = independent[new.signatures[independent] == signature]
             after = each.fit.draws(len(walkers), generator)
             new.traces.change(np.ix_(each.rows, walkers), after)
             new.log_ratios[walkers] -= each.log_excess(after)

@@ -30,7 +30,7 @@ from ppc.runtime.distributions.discrete import (
 )
 from ppc.runtime.distributions.multivariate import from_standard, mvn, normal_chain
 from ppc.runtime.distributions.special import normal_below
-from ppc.runtime.evaluator import Context, Gone, PastLimit
+from ppc.runtime.evaluator import Context, NoLiveParticles, PastLimit
 from ppc.runtime.islands import Layout
 from ppc.runtime.ops import Complaint, Kind, Num
 from ppc.runtime.population import Array, Column, Indices, Population
@@ -60,14 +60,14 @@ class Script:
 
 class _Column(Column):
     __slots__ = ()
-    crowd: "Replay"
+    batch: "Replay"
 
     def apply(self, op: ops.Op, args: Sequence[Num]) -> Num:
-        self.crowd.meter.count(op, self.crowd.place.size)
+        self.batch.meter.count(op, self.batch.place.size)
         return Column.apply(self, op, args)
 
     def require(self, complaint: Complaint, values: Sequence[Num]) -> None:
-        machine = self.crowd
+        machine = self.batch
         if not machine.script.is_forgiving:
             return super().require(complaint, values)
         holds = self.over(machine.place)
@@ -108,7 +108,7 @@ class Replay(Addressing):
             self.has_ended = True
             value = self.run(outcome(self, value)) if reports else None
             is_alive[self.place.ids] = True
-        except Gone:
+        except NoLiveParticles:
             pass
         except Error as error:
             self.fail(error)
@@ -119,7 +119,7 @@ class Replay(Addressing):
 
     def narrow(self, stays: Array) -> None:
         if not stays.any():
-            raise Gone
+            raise NoLiveParticles
         if not stays.all():
             self.place = self.place.subset(stays.nonzero()[0])
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ppc.grammar import ir
 from ppc.inference.lmh.choices import Addresses, Traces
-from ppc.inference.lmh.locally_optimal import Foreseeing, Guide, Loop, Scouting
+from ppc.inference.lmh.locally_optimal import Guide, GuideSearch, LocallyOptimal, Loop
 from ppc.inference.lmh.proposals import Move, Proposer
 from ppc.inference.lmh.replay import Forced, Replay, Script
 from ppc.inference.tempering import Outcomes
@@ -20,7 +20,7 @@ from ppc.runtime.engine import WORK_PER_COLUMN, WORK_PER_ENTRY, WORK_PER_STEP, I
 from ppc.runtime.evaluator import Context
 from ppc.runtime.population import Array, Indices
 
-_SCOUTS, _SURVEYORS, _USUAL_SIZE, _USUAL_RUNS = 256, 768, 1_024, 60
+_PILOT_SIZE, _SURVEYORS, _USUAL_SIZE, _USUAL_RUNS = 256, 768, 1_024, 60
 _MAX_RUNS_A_SWEEP, _MOST_WORK_A_SWEEP, _LONG_SWEEPS = 16, 1e9, 3
 _MAX_SURVEYED_CELLS = 2**18
 _PATIENT_STEPS, _PATIENT_RUNS = 200_000, 2
@@ -61,17 +61,17 @@ class TraceTarget:
     def _plan(self) -> _Plan:
         while True:
             delays = never if self.delays is never or None in self._drawn else self._without(frozenset(self._drawn))
-            scout = Scouting(self.context, delays, np.random.default_rng(0), Addresses(), _forward(_SCOUTS))
+            pilot = GuideSearch(self.context, delays, np.random.default_rng(0), Addresses(), _forward(_PILOT_SIZE))
             try:
                 with np.errstate(all="ignore"):
-                    guides = scout.scouted(self.body)
+                    guides = pilot.found_guides(self.body)
             except Forced as forced:
                 self._undelay(forced.site)
                 continue
-            work = _fixed_work(scout) / (4 * _USUAL_SIZE) + _growing_work(scout) / _SCOUTS
-            surveyors = _SURVEYORS // 3 if guides else _SURVEYORS  # trials make each one dear
-            surveyors = min(surveyors, 1 + _MAX_SURVEYED_CELLS // (1 + len(scout.addresses.rows)))
-            return _Plan(delays if scout.has_delayed else never, guides, work, surveyors)
+            work = _fixed_work(pilot) / (4 * _USUAL_SIZE) + _growing_work(pilot) / _PILOT_SIZE
+            surveyors = _SURVEYORS // 3 if guides else _SURVEYORS  # trials make each one expensive
+            surveyors = min(surveyors, 1 + _MAX_SURVEYED_CELLS // (1 + len(pilot.addresses.rows)))
+            return _Plan(delays if pilot.has_delayed else never, guides, work, surveyors)
 
     def _without(self, drawn: frozenset[ir.Node | None]) -> Delays:
         return lambda site: site not in drawn and self.delays(site)
@@ -215,10 +215,10 @@ class TraceWalkers:
         self.log_likelihoods = self.logs[: self.size]
 
     def _runs_needed(self) -> int:
-        """Enough for most walkers to jump, or to move each of their choices."""
+        """Enough for most walkers to take an independence proposal, or to move each of their choices."""
         proposer = self.proposer
         choices = max(float(proposer.row_weights @ self.traces.is_present[: len(proposer.row_weights)].mean(axis=1)), 1)
-        progress = float(proposer.shares[Move.JUMP] * proposer.rates[Move.JUMP]) + 0.25 / choices
+        progress = float(proposer.shares[Move.INDEPENDENCE] * proposer.rates[Move.INDEPENDENCE]) + 0.25 / choices
         return min(math.ceil(1 / progress), _MAX_RUNS_A_SWEEP)
 
     def _note_changes(self, before: Array) -> None:
@@ -227,8 +227,8 @@ class TraceWalkers:
         self.sweeps = np.pad(self.sweeps, more) + is_present.sum(axis=1)
         self.changes = np.pad(self.changes, more) + is_changed.sum(axis=1)
 
-    def _machine(self, script: Script) -> Foreseeing:
+    def _machine(self, script: Script) -> LocallyOptimal:
         gc.collect(1)  # the last machine is in a cycle with its tables
-        machine = Foreseeing(self.target.context, self.plan.delays, self.generator, self.addresses, script)
+        machine = LocallyOptimal(self.target.context, self.plan.delays, self.generator, self.addresses, script)
         machine.guides = self.plan.guides
         return machine

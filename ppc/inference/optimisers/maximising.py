@@ -1,7 +1,7 @@
 """Finds a local maximum of a log evidence, with no bounds or scales declared.
 
-A concave hill is left to Newton's method. Otherwise each round probes along every axis, which finds the scales and
-escapes plateaus, and then runs L-BFGS in coordinates that keep it inside the walls. It has converged when neither that
+A concave function is left to Newton's method. Otherwise each round probes along every axis, which finds the scales and
+escapes plateaus, and then runs L-BFGS in coordinates that keep it inside the bounds. It has converged when neither that
 nor a start from nearby gains anything.
 Probes rescue a badly scaled start but are greedy, so there are two searches: one begins with them, and one does not.
 """
@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ppc.inference.optimisers.newton import Heights, summit
+from ppc.inference.optimisers.newton import BatchObjective, newton_maximum
 from ppc.runtime.population import Array
 
 Objective = Callable[[Array], tuple[float, Array]]  # the value, which is -inf at a rejected point, and the gradient
@@ -51,22 +51,22 @@ class _Point(NamedTuple):
     has_overflowed: bool = False
 
 
-def maximise(heights: Heights, start: Array) -> Maximum:
-    """The height must be finite at the start."""
+def maximise(batch_objective: BatchObjective, start: Array) -> Maximum:
+    """The objective must be finite at the start."""
 
     def objective(point: Array) -> tuple[float, Array]:
-        values, gradients = heights(point[:, None])
+        values, gradients = batch_objective(point[:, None])
         return float(values[0]), gradients[:, 0]
 
     with np.errstate(all="ignore"):
-        if found := summit(heights, start):
+        if found := newton_maximum(batch_objective, start):
             return Maximum(*found)
         search = _Search(objective, np.array(start, float))
         best = _better(search.run(True), _Search(objective, search.start.x).run(False))
         for _ in range(_SCATTERED_STARTS * search.is_symmetric):
             other = _Search(objective, search.scattered())
             best = _better(best, other.run(False)) if math.isfinite(other.start.value) else best
-        found = summit(heights, best.point)  # it can follow a ridge that is too narrow for the searches
+        found = newton_maximum(batch_objective, best.point)  # it can follow a ridge that is too narrow for the searches
     return Maximum(*found) if found and found[1] > best.value + _tolerance(best.value) else best
 
 
@@ -93,7 +93,7 @@ class _Search:
         self.start = self.best = _Point(start, value, np.nan_to_num(gradient, posinf=1.0, neginf=-1.0))
         self.reach = 0.1 * np.where(start == 0, 1.0, abs(start))  # how far along each axis the value has dropped
         self.low, self.high = np.full(len(start), -math.inf), np.full(len(start), math.inf)
-        self.pinned: dict[int, _Point] = {}  # axes that press against some other wall, with a point just past it
+        self.pinned: dict[int, _Point] = {}  # axes that press against some other bound, with a point just past it
         self.generator = np.random.default_rng(0)
 
     @property
@@ -108,7 +108,7 @@ class _Search:
         return 2 * sum(count for count in twins.values() if count > 1) > sum(twins.values())
 
     def scattered(self) -> Array:
-        """The start, moved by about the spread of the data wherever there is no wall."""
+        """The start, moved by about the spread of the data wherever there is no bound."""
         is_free = np.isinf(self.low) & np.isinf(self.high)
         spread = np.median(self.reach[is_free]) * math.sqrt(abs(self.best.value)) if is_free.any() else 0.0
         chart = _Chart(self.start.x, self.low, self.high, np.where(is_free, 0.3 * spread, math.inf), [])
@@ -130,7 +130,7 @@ class _Search:
         return is_better
 
     def run(self, probes_first: bool) -> Maximum:
-        self.find_walls()
+        self.find_bounds()
         if not probes_first:
             self.offer(self.climb(self.best, 0.5))
         doubt, culprit = self.diagnose() if self.converge() else (UNSETTLED, None)
@@ -150,30 +150,30 @@ class _Search:
                 return True
         return False
 
-    # Walls: the ends of a scale, a probability or a correlation.
+    # Bounds: the ends of a scale, a probability or a correlation.
 
-    def find_walls(self) -> None:
-        for walls, outward, places in ((self.low, -1, (0.0, -1.0)), (self.high, 1, (0.0, 1.0))):
-            for wall in places:
-                groups = [np.nonzero(np.isinf(walls) & ((wall - self.start.x) * outward >= 0))[0]]
+    def find_bounds(self) -> None:
+        for bounds, outward, places in ((self.low, -1, (0.0, -1.0)), (self.high, 1, (0.0, 1.0))):
+            for bound in places:
+                groups = [np.nonzero(np.isinf(bounds) & ((bound - self.start.x) * outward >= 0))[0]]
                 while groups:
                     group = groups.pop()
-                    if len(group) and self.at(_with(self.start.x, group, wall + outward * _HAIR)).value == -math.inf:
+                    if len(group) and self.at(_with(self.start.x, group, bound + outward * _HAIR)).value == -math.inf:
                         groups += np.array_split(group, 2) if len(group) > 1 else []
-                        walls[group] = wall if len(group) == 1 else walls[group]
+                        bounds[group] = bound if len(group) == 1 else bounds[group]
         x = self.start.x
-        inside = self.at(x + 1e-3 * (x == self.low) - 1e-3 * (x == self.high))  # on a wall, a gradient can mislead
+        inside = self.at(x + 1e-3 * (x == self.low) - 1e-3 * (x == self.high))  # on a bound, a gradient can mislead
         self.best = inside if inside.value > -math.inf else self.best
 
     def settle(self) -> None:
-        """Where it costs nothing, a number goes back to its start, or onto the wall that it has all but reached."""
+        """Where it costs nothing, a number goes back to its start, or onto the bound that it has all but reached."""
         for axis, (low, high) in enumerate(zip(self.low, self.high, strict=True)):
             x, is_idle = self.best.x[axis], self.best.gradient[axis] == 0 == self.start.gradient[axis]
-            wall = high if self.best.gradient[axis] > 0 else low
-            if is_idle or math.isfinite(wall):
-                moved = _with(self.best.x, axis, self.start.x[axis] if is_idle else wall)
+            bound = high if self.best.gradient[axis] > 0 else low
+            if is_idle or math.isfinite(bound):
+                moved = _with(self.best.x, axis, self.start.x[axis] if is_idle else bound)
                 value, gradient = self.objective(moved)
-                is_near = is_idle or abs(wall - x) < 1e-3 * self.reach[axis] or value > self.best.value
+                is_near = is_idle or abs(bound - x) < 1e-3 * self.reach[axis] or value > self.best.value
                 if is_near and self.best.value - 1e-4 * self.tolerance <= value < math.inf:
                     self.best = _Point(moved, value, gradient)
 
@@ -299,28 +299,28 @@ class _Search:
 
 
 class _Chart:
-    """Coordinates that are 0 at `x`, in units of about a standard error, and in which the walls are infinitely far."""
+    """Coordinates that are 0 at `x`, in units of about a standard error, and in which the bounds are infinitely far."""
 
     def __init__(self, x: Array, low: Array, high: Array, reach: Array, fixed: list[int]) -> None:
         self.x, self.low, self.high = x, low, high
         self.has_low, self.has_high = np.isfinite(low), np.isfinite(high)
-        self.has_walls = self.has_low | self.has_high
-        self.units = np.where(self.has_walls, np.minimum(1.0, reach / self._stretch(x)), reach)
+        self.has_bounds = self.has_low | self.has_high
+        self.units = np.where(self.has_bounds, np.minimum(1.0, reach / self._stretch(x)), reach)
         self.units[fixed] = 0.0
 
     def point(self, z: Array) -> tuple[Array, Array]:
         """The point, and its derivative by each coordinate."""
-        if not self.has_walls.any():
+        if not self.has_bounds.any():
             return self.x + self.units * z, self.units
         u, below, above = self.units * z, self.x - self.low, self.high - self.x
         between = self.low + (self.high - self.low) / (1 + above / below * np.exp(-u))
-        x = self._by_walls(between, self.low + below * np.exp(u), self.high - above * np.exp(-u), self.x + u)
+        x = self._by_bounds(between, self.low + below * np.exp(u), self.high - above * np.exp(-u), self.x + u)
         x = np.where(u == 0, self.x, x)
         return x, self.units * self._stretch(x)
 
     def _stretch(self, x: Array) -> Array:
         below, above = x - self.low, self.high - x
-        return self._by_walls(below * above / (self.high - self.low), below, above, 1.0)
+        return self._by_bounds(below * above / (self.high - self.low), below, above, 1.0)
 
-    def _by_walls(self, both: Array, low: Array, high: Array, neither: Array | float) -> Array:
+    def _by_bounds(self, both: Array, low: Array, high: Array, neither: Array | float) -> Array:
         return np.where(self.has_low, np.where(self.has_high, both, low), np.where(self.has_high, high, neither))

@@ -1,4 +1,4 @@
-"""Newton's method, which reaches the top of a concave hill in a few evaluations, and gives up on anything else."""
+"""Newton's method, which reaches the top of a concave function in a few evaluations, and gives up on anything else."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 
 from ppc.runtime.population import Array
 
-Heights = Callable[[Array], tuple[Array, Array]]  # the values and gradients at points, which are columns
+BatchObjective = Callable[[Array], tuple[Array, Array]]  # the values and gradients at points, which are columns
 
 _MAX_DIMENSIONS, _MAX_STEPS, _MAX_LOOKS = 100, 25, 8
 _FIRST_NUDGE, _NUDGE = 1e-7, 1e-3  # of a number's size, and then of a standard error
@@ -23,33 +23,33 @@ class _Look(NamedTuple):
     axes: Array | None  # columns that are each one standard error long, if it curves down every way
 
 
-def summit(heights: Heights, start: Array) -> tuple[Array, float] | None:
+def newton_maximum(objective: BatchObjective, start: Array) -> tuple[Array, float] | None:
     """The maximum and its value, if the way there is concave, and it is close to a parabola in every direction."""
     if len(start) > _MAX_DIMENSIONS:
         return None
     x, nudges = start, np.diag(_FIRST_NUDGE * np.where(start == 0, 1.0, np.abs(start)))
     below: tuple[Array, float] | None = None  # where the last step began, unless it has been shortened
     for _ in range(_MAX_STEPS):
-        value, gradient, axes = _look(heights, x, nudges)
+        value, gradient, axes = _look(objective, x, nudges)
         if below and not value >= below[1] - _LAST_GAIN * (1 + abs(below[1])):
             points = below[0][:, None] + np.outer(x - below[0], _SHORTER)
-            x, below = points[:, np.nan_to_num(heights(points)[0], nan=-np.inf).argmax()], None
+            x, below = points[:, np.nan_to_num(objective(points)[0], nan=-np.inf).argmax()], None
             continue
         if axes is None:
             return None
         slopes, nudges = gradient @ axes, _NUDGE * axes
         x, below = x + axes @ slopes, (x, value)
         if slopes @ slopes < _LAST_GAIN:
-            values = heights(x[:, None] + np.hstack([0 * x[:, None], axes, -axes]))[0]
+            values = objective(x[:, None] + np.hstack([0 * x[:, None], axes, -axes]))[0]
             drops = values[0] - values[1:]
             return (x, float(values[0])) if ((drops > _LEAST_DROP) & (drops < _MOST_DROP)).all() else None
     return None
 
 
-def _look(heights: Heights, x: Array, nudges: Array) -> _Look:
+def _look(objective: BatchObjective, x: Array, nudges: Array) -> _Look:
     """Where the curvatures differ too much to be measured at once, it looks again along better axes."""
     for _ in range(_MAX_LOOKS):
-        values, gradients = heights(x[:, None] + np.hstack([0 * x[:, None], nudges]))
+        values, gradients = objective(x[:, None] + np.hstack([0 * x[:, None], nudges]))
         curvature = nudges.T @ (gradients[:, :1] - gradients[:, 1:])
         sizes = np.sqrt(np.abs(curvature.diagonal()))
         curvature = (curvature + curvature.T) / 2 / np.outer(sizes, sizes)

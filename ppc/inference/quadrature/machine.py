@@ -20,7 +20,7 @@ from ppc.runtime.distributions import Dist, Family
 from ppc.runtime.distributions.continuous import beta
 from ppc.runtime.distributions.finite import as_finite
 from ppc.runtime.distributions.multivariate import dirichlet
-from ppc.runtime.evaluator import Context, Gone, PastLimit
+from ppc.runtime.evaluator import Context, NoLiveParticles, PastLimit
 from ppc.runtime.islands import Layout
 from ppc.runtime.ops import Complaint, Kind, Num, Op, Unknown, Varying
 from ppc.runtime.population import Array, Column, Population
@@ -59,17 +59,17 @@ class Space:
 
 class _Probed(Column):
     __slots__ = ()
-    crowd: "Machine"
+    batch: "Machine"
 
     def apply(self, op: Op, args: Sequence[Num]) -> Num:
-        if self.crowd.is_watched:
-            self.crowd.lookout.see(op, args, self.crowd.place)
+        if self.batch.is_watched:
+            self.batch.lookout.see(op, args, self.batch.place)
         return super().apply(op, args)
 
     def require(self, complaint: Complaint, values: Sequence[Num]) -> None:
-        holds = self.over(self.crowd.place)
+        holds = self.over(self.batch.place)
         if not holds.all():
-            self.crowd.reject(holds)
+            self.batch.reject(holds)
 
 
 class Undrawn(_Probed):
@@ -78,13 +78,13 @@ class Undrawn(_Probed):
     __slots__ = ("dist", "site")
 
     def __init__(self, machine: "Machine", dist: Dist, site: ir.Node) -> None:
-        self.crowd, self.population, self.kind, self.name = machine, machine.place, dist.family.kind, None
+        self.batch, self.population, self.kind, self.name = machine, machine.place, dist.family.kind, None
         self.dist, self.site = dist, site
 
     def __getattr__(self, name: str) -> Array:
         if name != "data":
             raise AttributeError(name)
-        self.data = self.crowd.draw_late(self)
+        self.data = self.batch.draw_late(self)
         return self.data
 
 
@@ -121,7 +121,7 @@ class Machine(Batch):
         """The outcome, with a `Marginal` for each delayed number, or None if no point has weight."""
         try:
             value = self.run(outcome(self, self.execute(body, {}), self._reported))
-        except Gone:
+        except NoLiveParticles:
             value = None
         except Error as error:
             value = None
@@ -167,7 +167,7 @@ class Machine(Batch):
     def reject(self, kept: Array) -> None:
         self.spoil(self.place.ids[~kept])
         if not kept.any():
-            raise Gone
+            raise NoLiveParticles
         self.place = self.place.subset(kept.nonzero()[0])
 
     def fail(self, error: Error) -> None:

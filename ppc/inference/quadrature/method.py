@@ -17,7 +17,7 @@ from ppc.runtime.results.posterior import Posterior, named, names_of
 __all__ = ["GivesWay", "integrate"]
 
 _AUTO_BUDGET, _NAMED_BUDGET = 6e8, 1.2e10  # nominal nanoseconds
-_SCOUTING = 1 / 12  # of the budget, for the first run: an answer takes several
+_PILOT_SHARE = 1 / 12  # of the budget, for the first run: an answer takes several
 _POLISHING = 2e8  # work past which an acceptable answer is not improved
 
 # By the number of dimensions. Errors are in units of each value's sd.
@@ -64,7 +64,7 @@ def _refined(surveyor: Surveyor, report: Callable[[], None]) -> Totals:
     surveyor.rejected, size = 0, _BATCH_POINTS // surveyor.rule.size
     while True:
         for start in range(0, len(boxes.cases), size):
-            limit = budget - surveyor.work if batches or dimensions > 1 else budget * _SCOUTING
+            limit = budget - surveyor.work if batches or dimensions > 1 else budget * _PILOT_SHARE
             batches.append(surveyor.survey(boxes.where(slice(start, start + size)), limit))
             report()
         totals = Totals(batches)

@@ -8,8 +8,8 @@ import numpy as np
 from ppc.grammar.values import Value
 from ppc.inference.quadrature.machine import GivesWay, Machine, Undrawn, entries
 from ppc.runtime import shapes
+from ppc.runtime.base_batch import alternatives
 from ppc.runtime.coercion import floating, is_number
-from ppc.runtime.crowd import alternatives
 from ppc.runtime.delayed.reporting import Marginal
 from ppc.runtime.distributions.finite import as_finite
 from ppc.runtime.ops import Kind, Varying, kind_of

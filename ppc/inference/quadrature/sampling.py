@@ -17,7 +17,7 @@ from ppc.runtime.delayed.graph import Variable
 from ppc.runtime.delayed.reporting import outcome
 from ppc.runtime.distributions import Dist
 from ppc.runtime.engine import Sample
-from ppc.runtime.evaluator import Context, Gone
+from ppc.runtime.evaluator import Context, NoLiveParticles
 from ppc.runtime.population import Array
 from ppc.runtime.results.draws import Masked, kept_draws
 from ppc.runtime.results.outcomes import Path
@@ -80,7 +80,7 @@ class _Drawing(Machine):
             result = self.execute(body, {})
             self._has_ended = True
             value = self.run(outcome(self, result, self.value_of))
-        except Gone:
+        except NoLiveParticles:
             pass
         weights = np.where(self.log_weights + self.log_priors > -math.inf, 1.0, 0.0)
         place = self.place if value is not None and weights.any() else None

@@ -1,6 +1,6 @@
-"""Takes dear operations out of what only the weights need. A weight changes only in its last digits.
+"""Strength reduction: takes expensive operations out of what only the weights need.
 
-Work on data alone goes into tables, and divisors and logs are shared.
+Work on data alone goes into tables, and divisors and logs are shared. A weight changes only in its last digits.
 """
 
 import math
@@ -27,15 +27,15 @@ _ENTRIES_WORTH_SCIPY = 100_000
 _GENTLE = frozenset(
     [ops.add, ops.sub, ops.mul, ops.neg, ops.absolute, ops.minimum, ops.maximum, ops.select, ops.to_float, ops.exp]
 )
-_DEAR = frozenset([ops.div, ops.sqrt, ops.exp, ops.log, ops.log1p, ops.power, *ops.C_FUNCTIONS])
+_EXPENSIVE = frozenset([ops.div, ops.sqrt, ops.exp, ops.log, ops.log1p, ops.power, *ops.C_FUNCTIONS])
 
 
-def lighten(root: Scope, outputs: Sequence[Num]) -> None:
-    lightener = _Lightener(root, outputs)
+def reduce_strength(root: Scope, outputs: Sequence[Num]) -> None:
+    reducer = _Reducer(root, outputs)
     for scope, statement in statements_in(root):
         if isinstance(statement, Weigh):
             with reopened(scope):
-                statement.log_weight = lightener.lighter(statement.log_weight)
+                statement.log_weight = reducer.reduced(statement.log_weight)
 
 
 def _is_moderate(number: Num) -> bool:
@@ -60,33 +60,33 @@ class _Data(NamedTuple):
 
     index_term: Term
     values: Array
-    is_dear: bool
+    is_expensive: bool
 
 
-class _Lightener:
+class _Reducer:
     def __init__(self, root: Scope, outputs: Sequence[Num]) -> None:
         live = Liveness(root, outputs).terms.values()
         exact = [*outputs, *(each for term in live for each in _touchy(term))]
         self._exact = Liveness(root, exact, (), lambda each: not isinstance(each, Weigh)).terms
         quotients = (made_by(ops.div, term) for term in live)
         self._divisions = Counter(parts[1].number for parts in quotients if parts and isinstance(parts[1], Term))
-        self._lighter: dict[int, Num] = {}
+        self._reduced: dict[int, Num] = {}
         self._data: dict[int, _Data | None] = {}
 
-    def lighter(self, number: Num) -> Num:
+    def reduced(self, number: Num) -> Num:
         def is_done(term: Term) -> bool:
-            if term.number not in self._lighter and (data := self._as_data(term)) and data.is_dear:
+            if term.number not in self._reduced and (data := self._as_data(term)) and data.is_expensive:
                 bounds = None if term.kind is Kind.BOOL else bounds_of_entries(data.values)
-                self._lighter[term.number] = Lookup.of(term.kind, data.values, [data.index_term], bounds)
-            return term.number in self._lighter or term.number in self._exact or not term.scope.is_open
+                self._reduced[term.number] = Lookup.of(term.kind, data.values, [data.index_term], bounds)
+            return term.number in self._reduced or term.number in self._exact or not term.scope.is_open
 
         def new(each: Num) -> Num:
-            return self._lighter.get(each.number, each) if isinstance(each, Term) else each
+            return self._reduced.get(each.number, each) if isinstance(each, Term) else each
 
         for term in in_order([number], is_done):
             same = rebuilt(term, list(map(new, term.args)))
             is_plain = isinstance(same, Term) and same.op is term.op
-            self._lighter[term.number] = self._cheaper(same) if is_plain else same
+            self._reduced[term.number] = self._cheaper(same) if is_plain else same
         return new(number)
 
     def _cheaper(self, term: Term) -> Num:
@@ -121,8 +121,8 @@ class _Lightener:
         compute = np.vectorize(term.op, [float]) if is_short else term.op.on_arrays
         with np.errstate(all="ignore"):
             values = compute(*[next(arrays) if isinstance(arg, Term) else arg for arg in term.args])
-        is_dear = is_special or term.op in _DEAR or any(each.is_dear for each in parts)
-        return _Data(parts[0].index_term, np.ascontiguousarray(values, float), is_dear)
+        is_expensive = is_special or term.op in _EXPENSIVE or any(each.is_expensive for each in parts)
+        return _Data(parts[0].index_term, np.ascontiguousarray(values, float), is_expensive)
 
     def _log_by_parts(self, number: Num, scope: Scope, depth: int) -> Num | None:
         """The log of a product of exponentials, and of factors whose logs the turns of `scope` share."""

@@ -1,4 +1,4 @@
-"""A search for a peak so narrow that tempering passed it by, though it holds much of the posterior."""
+"""A search for a mode so narrow that tempering passed it by, though it holds much of the posterior."""
 
 from collections.abc import Callable
 
@@ -16,8 +16,8 @@ def log_mass_above(
 ) -> float:
     """About the log of the density's integral, against (2 pi)^(-d/2), over where it is well above all of `logs`.
 
-    A normal law closes in on the top by the cross-entropy method, and each round is an importance sample. Those
-    seldom come out far too high, and the highest is passed over.
+    A normal distribution closes in on the top by the cross-entropy method, and each round is an importance sample.
+    Those seldom come out far too high, and the highest is passed over.
     """
     level, masses = logs.max() + _MARGIN, [-np.inf] * 2
     for _ in range(_ROUNDS):

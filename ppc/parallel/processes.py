@@ -11,8 +11,8 @@ from collections.abc import Callable, Generator, Iterable
 from contextlib import contextmanager, suppress
 from itertools import cycle
 
+from ppc.parallel.messages import opened, packed
 from ppc.runtime.jobs import AHEAD, Built, Done, Flag, Item, Lost, in_order
-from ppc.spreading.messages import opened, packed
 
 _WORK_TO_START = 6e8  # each process must get as much work as starting it takes, in nominal nanoseconds
 
@@ -67,7 +67,7 @@ class _Child:
 
         self.recipe: object = None
         settings = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path)), "OPENBLAS_NUM_THREADS": "1"}
-        command = [sys.executable, "-P", "-m", "ppc.spreading.child"]
+        command = [sys.executable, "-P", "-m", "ppc.parallel.child"]
         with _faults_as_errors():  # in a session of its own, it leaves Ctrl-C to this process
             self.process = Popen(command, stdin=PIPE, stdout=PIPE, env=settings, start_new_session=True)
 

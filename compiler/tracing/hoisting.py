@@ -22,7 +22,7 @@ _LEAST_LOG = -690.0
 _MAX_DEPTH, _BLOCK = 16, 4
 
 
-def streamline(root: Scope) -> Shortcuts:
+def hoist_and_simplify(root: Scope) -> Shortcuts:
     shortcuts: Shortcuts = {}
     for loop in loops_in(root):
         rewriter = _Rewriter(loop, shortcuts)

@@ -11,9 +11,9 @@ import numpy as np
 
 from ppc.compiler.tracing.carrying import Buffer
 from ppc.compiler.tracing.liveness import statements_in
-from ppc.compiler.tracing.mirror import step_of
+from ppc.compiler.tracing.reverse_loop import step_of
 from ppc.compiler.tracing.simplify import conjuncts
-from ppc.compiler.tracing.terms import Lookup, Scope, Slot, Store, Term, as_kind, in_order
+from ppc.compiler.tracing.terms import Lookup, LoopCarried, Scope, Store, Term, as_kind, in_order
 from ppc.grammar.values import Value
 from ppc.runtime import ops, shapes
 from ppc.runtime.coercion import too_large
@@ -24,7 +24,7 @@ _MAX_TERMS, _MAX_PRODUCT, _MAX_TURNS = 200, 2**18, 2**24
 _FIRST_TURNS, _MAX_GUESSES = 256, 3
 
 
-class Unforeseen(Exception):
+class NotConstant(Exception):
     """More than the data decides it."""
 
 
@@ -32,7 +32,7 @@ def _is_plain(term: Term) -> bool:
     return isinstance(term, Lookup) or (isinstance(term.op, Op) and not isinstance(term.op, Special))
 
 
-def foreseen(number: Num, known: dict[int, Array]) -> Array:
+def constant_value(number: Num, known: dict[int, Array]) -> Array:
     """Its value in each of the cases that `known` has for some terms, by their numbers. That gains all computed."""
 
     def value(each: Num) -> Array:
@@ -41,7 +41,7 @@ def foreseen(number: Num, known: dict[int, Array]) -> Array:
     with np.errstate(all="ignore"):
         for term in in_order([number], lambda each: each.number in known):
             if not _is_plain(term):
-                raise Unforeseen
+                raise NotConstant
             args = list(map(value, term.args))
             if isinstance(term, Lookup):
                 found = term.op[np.nan_to_num(args[0]).clip(0, len(term.op) - 1).astype(np.intp)]
@@ -73,17 +73,19 @@ def possible(value: Value, facts: Sequence[Term]) -> Possible | None:
     known = {root.number: row + float(span.start) for (root, span), row in zip(roots, grid, strict=True)}
     is_met = np.ones(grid.shape[1], bool)
     for fact in facts:
-        with suppress(Unforeseen):
-            is_met &= foreseen(fact, known)
+        with suppress(NotConstant):
+            is_met &= constant_value(fact, known)
     if not is_met.any():
         return None
-    columns = [foreseen(leaf, known)[is_met] for leaf in leaves]
+    columns = [constant_value(leaf, known)[is_met] for leaf in leaves]
     codes, firsts = _numbered(columns)
     table, index = np.zeros(len(is_met)), 0
     table[is_met] = codes
-    counters = {fact.args[0].number for fact in facts if fact.op in (ops.lt, ops.le) and isinstance(fact.args[0], Slot)}
+    counters = {
+        fact.args[0].number for fact in facts if fact.op in (ops.lt, ops.le) and isinstance(fact.args[0], LoopCarried)
+    }
     for root, span in roots:
-        if isinstance(root, Slot) and root.number in counters:
+        if isinstance(root, LoopCarried) and root.number in counters:
             ops.require(root >= span.start, too_large)
         index = (root - span.start) + index * len(span)
     samples = {leaf.number: column[firsts].tolist() for leaf, column in zip(leaves, columns, strict=True)}
@@ -98,7 +100,7 @@ def possible(value: Value, facts: Sequence[Term]) -> Possible | None:
 def _counts_turns(index: Term) -> bool:
     seen: set[int] = set()
     for term in in_order([index], lambda each: each.number in seen):
-        if not _is_plain(term) and not (isinstance(term, Slot) and term.kind is Kind.INT and not term.is_random):
+        if not _is_plain(term) and not (isinstance(term, LoopCarried) and term.kind is Kind.INT and not term.is_random):
             return False
         seen.add(term.number)
     return True
@@ -146,50 +148,52 @@ def _span(term: Term, table_size: float, facts: Sequence[Term]) -> range | None:
     if table_size < math.inf:
         return range(int(table_size))
     low, high = term.bounds or (-math.inf, math.inf)
-    if isinstance(term, Slot) and type(term.initial) is int and low < -_MAX_PRODUCT:  # hoping that it counts up
+    if isinstance(term, LoopCarried) and type(term.initial) is int and low < -_MAX_PRODUCT:  # hoping that it counts up
         limits = [fact for fact in facts if fact.op in (ops.lt, ops.le) and fact.args[0] is term]
         ends = [fact.args[1] - (fact.op is ops.lt) for fact in limits if type(fact.args[1]) is int]
         low, high = term.initial, min(ends, default=math.inf)
     return range(int(low), int(high) + 1) if high - low < _MAX_PRODUCT else None
 
 
-class Rehearsal:
-    """All the `turns` of a closed loop, as far as the data decide them. It may raise `Unforeseen`."""
+class ConstantLoop:
+    """All the `turns` of a closed loop, as far as the data decide them. It may raise `NotConstant`."""
 
     def __init__(self, loop: Scope) -> None:
         self._loop, self.turns = loop, _FIRST_TURNS
-        self.known: dict[int, Array] = {}  # the courses of its slots, by their numbers
+        self.known: dict[int, Array] = {}  # the courses of its carried values, by their numbers
         while (last := self._guess()) is None:
             self.turns *= 4
             if self.turns > _MAX_TURNS:
-                raise Unforeseen
+                raise NotConstant
         self.turns = last + 1
         self.known = {number: course[: self.turns] for number, course in self.known.items()}
 
     def _guess(self) -> int | None:
-        """Mend a guess at each slot's course until every turn leads to the next. Gives the last turn, if in sight."""
-        self.known, unsure = {}, dict[int, tuple[Slot, bool]]()
-        for slot in (each for each in self._loop.slots if not each.is_random and type(each.initial) in (int, float)):
-            if type(step := step_of(slot)) is int:
-                self.known[slot.number] = slot.initial + step * np.arange(float(self.turns))
-            elif not (is_running := _depends_on(slot.next, slot)) or slot.kind is Kind.INT:
-                self.known[slot.number] = np.full(self.turns, float(slot.initial))
-                unsure[slot.number] = slot, is_running
+        """Mend a guess at each carried value until every turn leads to the next. Gives the last turn, if in sight."""
+        self.known, unsure = {}, dict[int, tuple[LoopCarried, bool]]()
+        for carried in (
+            each for each in self._loop.carried_values if not each.is_random and type(each.initial) in (int, float)
+        ):
+            if type(step := step_of(carried)) is int:
+                self.known[carried.number] = carried.initial + step * np.arange(float(self.turns))
+            elif not (is_running := _depends_on(carried.next, carried)) or carried.kind is Kind.INT:
+                self.known[carried.number] = np.full(self.turns, float(carried.initial))
+                unsure[carried.number] = carried, is_running
         for attempt in count():
             found, is_right = dict(self.known), True
             goes_on = self._each_turn(self._loop.again, found)
             last = self.turns - 1 if goes_on.all() else int(goes_on.argmin())
-            for slot, is_running in list(unsure.values()):
-                course = found[slot.number]
-                with suppress(Unforeseen):
-                    nexts = self._each_turn(slot.next, found)[:-1]
+            for carried, is_running in list(unsure.values()):
+                course = found[carried.number]
+                with suppress(NotConstant):
+                    nexts = self._each_turn(carried.next, found)[:-1]
                     if (nexts[:last] == course[1 : last + 1]).all():
                         continue
                     if attempt < _MAX_GUESSES:
                         nexts = course[0] + (nexts - course[:-1]).cumsum() if is_running else nexts
-                        self.known[slot.number], is_right = np.append(course[0], nexts), False
+                        self.known[carried.number], is_right = np.append(course[0], nexts), False
                         continue
-                del self.known[slot.number], unsure[slot.number]
+                del self.known[carried.number], unsure[carried.number]
                 is_right = False
             if is_right:
                 break
@@ -198,7 +202,7 @@ class Rehearsal:
     def last(self, term: Term) -> Num:
         """An integer of the loop as a constant, if it can be."""
         if term.scope is self._loop and term.kind is Kind.INT:
-            with suppress(Unforeseen):
+            with suppress(NotConstant):
                 return int(self._each_turn(term, dict(self.known))[-1])
         return term
 
@@ -206,19 +210,19 @@ class Rehearsal:
         """Tell a buffer of the loop about those of its columns that are constant."""
         size = int(self.known[buffer.size.number][-1]) if buffer.size.number in self.known else 0
         stores = [*before, *(each for _, each in statements_in(self._loop) if isinstance(each, Store))]
-        for column in buffer.items.slots if size else ():
+        for column in buffer.items.carried_values if size else ():
             entries = np.zeros(size)
-            with suppress(Unforeseen):
+            with suppress(NotConstant):
                 for store in (each for each in stores if each.column is column):
                     holds, index, value = (self._each_turn(each, dict(self.known)) for each in store.operands)
                     entries[index[holds].astype(np.intp)] = value[holds]
                 buffer.constants[column.number] = entries
 
     def _each_turn(self, number: Num, known: dict[int, Array]) -> Array:
-        return np.broadcast_to(foreseen(number, known), self.turns)
+        return np.broadcast_to(constant_value(number, known), self.turns)
 
 
-def _depends_on(number: Num, slot: Slot) -> bool:
+def _depends_on(number: Num, carried: LoopCarried) -> bool:
     seen: set[int] = set()
     seen.update(term.number for term in in_order([number], lambda each: each.number in seen))
-    return slot.number in seen
+    return carried.number in seen

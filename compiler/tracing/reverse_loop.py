@@ -1,32 +1,32 @@
 """A loop that takes another's turns in reverse order, and sees what that one computed in each."""
 
-from ppc.compiler.tracing.rewriting import is_inside, new_slot, reopened, substituted
+from ppc.compiler.tracing.rewriting import is_inside, new_carried, reopened, substituted
 from ppc.compiler.tracing.simplify import made_by
-from ppc.compiler.tracing.terms import Read, Scope, Slot, Store, Term
+from ppc.compiler.tracing.terms import LoopCarried, Read, Scope, Store, Term
 from ppc.runtime import ops
 from ppc.runtime.ops import INT_LIMIT, Kind, Num
 
 
-class Mirror:
-    """`loop` is the new, open scope. To mirror a loop inside `forward`, pass this mirror as the `parent`.
+class ReverseLoop:
+    """`loop` is the new, open scope. To reverse a loop inside `forward`, pass this one as the `parent`.
 
-    Every turn is mirrored, so the first is the one in which `forward.again` was false. Most loops only find there
+    Every turn is reversed, so the first is the one in which `forward.again` was false. Most loops only find there
     that they have ended. `turn` counts down to 0, and `is_last` holds in the match of the forward loop's last turn.
     """
 
-    def __init__(self, forward: Scope, parent: "Scope | Mirror") -> None:
+    def __init__(self, forward: Scope, parent: "Scope | ReverseLoop") -> None:
         self.forward = forward
-        self._outer = parent if isinstance(parent, Mirror) else None
-        self._parent = parent.loop if isinstance(parent, Mirror) else parent
+        self._outer = parent if isinstance(parent, ReverseLoop) else None
+        self._parent = parent.loop if isinstance(parent, ReverseLoop) else parent
         self._matches: dict[int, Num] = {}
         self.loop: Scope = Scope(
             forward.stage, self._parent, self._outside(forward.guard), site=forward.site, is_bounded=forward.is_bounded
         )
-        count = new_slot(forward, 0)
+        count = new_carried(forward, 0)
         with reopened(forward):
             count.next = count + 1
         last = self._outside(count)
-        self.turn = self.slot(last)
+        self.turn = self.carried(last)
         self.turn.next, self.loop.again = self.turn - 1, self.turn > 0
         self.turn.bounds = (0, INT_LIMIT - 1)
         self.is_last = ops.eq(self.turn, last)
@@ -38,9 +38,9 @@ class Mirror:
         """A number of the forward loop, at the matching turn. One of a loop within it is from that one's last turn."""
         return substituted(number, self._matches, self._stand_in)
 
-    def slot(self, initial: Num, kind: Kind | None = None) -> Slot:
-        """A number that the mirror carries. The caller sets its `next`."""
-        return new_slot(self.loop, initial, kind)
+    def carried(self, initial: Num, kind: Kind | None = None) -> LoopCarried:
+        """A number that the reverse loop carries. The caller sets its `next`."""
+        return new_carried(self.loop, initial, kind)
 
     def close(self) -> None:
         """Put the loop at the end of its parent. From now on its terms have the values that match the first turn."""
@@ -49,7 +49,7 @@ class Mirror:
 
     def taped(self, term: Term) -> Term:
         """Like `of`, but the forward loop stores the term, which is then not computed again."""
-        column = Slot(self.forward, term.kind)
+        column = LoopCarried(self.forward, term.kind)
         column.initial = column.next = term
         self.forward.statements.append(Store(True, column, self._written_at, term))
         read = self._matches[term.number] = Read.of(term.kind, column, [self._read_at, self.turn], term.bounds)
@@ -62,33 +62,33 @@ class Mirror:
     def _stand_in(self, term: Term) -> Num:
         if not is_inside(term, self.forward):
             return self._outside(term)
-        if term.scope is self.forward and isinstance(term, Slot) and (step := step_of(term)) is not None:
+        if term.scope is self.forward and isinstance(term, LoopCarried) and (step := step_of(term)) is not None:
             return self._outside(term.initial) + self._outside(step) * self.turn
         is_pure = term.scope is self.forward and term.args and not isinstance(term, Read)
         return None if is_pure else self.taped(term)
 
-    def _turns_so_far(self) -> Slot:
+    def _turns_so_far(self) -> LoopCarried:
         """Counts the turns of all runs of an inner loop, so that each has its own place on the tape."""
-        total = inner = new_slot(self.forward, 0)
+        total = inner = new_carried(self.forward, 0)
         with reopened(self.forward):
             total.next = total + 1
-        mirror = self
-        while mirror._outer:
-            inner.initial = outer = new_slot(mirror._outer.forward, 0)
-            with reopened(mirror._outer.forward):
-                outer.next = ops.where(mirror.forward.guard, inner.next, outer)
-            mirror, inner = mirror._outer, outer
+        reverse = self
+        while reverse._outer:
+            inner.initial = outer = new_carried(reverse._outer.forward, 0)
+            with reopened(reverse._outer.forward):
+                outer.next = ops.where(reverse.forward.guard, inner.next, outer)
+            reverse, inner = reverse._outer, outer
         return total
 
 
-def step_of(slot: Slot) -> Num | None:
-    """What a counter gains in every turn, if the slot is one."""
-    if slot.kind is not Kind.INT:
+def step_of(carried: LoopCarried) -> Num | None:
+    """What a counter gains in every turn, if the carried value is one."""
+    if carried.kind is not Kind.INT:
         return None
-    if slot.next is slot:
+    if carried.next is carried:
         return 0
-    added, taken = made_by(ops.add, slot.next), made_by(ops.sub, slot.next)
+    added, taken = made_by(ops.add, carried.next), made_by(ops.sub, carried.next)
     for operands, sign in ((added, 1), (added[::-1], 1), (taken, -1)):
-        if operands and operands[0] is slot and not is_inside(operands[1], slot.scope):
+        if operands and operands[0] is carried and not is_inside(operands[1], carried.scope):
             return sign * operands[1]
     return None

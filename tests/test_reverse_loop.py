@@ -1,4 +1,4 @@
-"""A mirror sees, in reverse order, what its loop computed."""
+"""A reverse loop sees, in reverse order, what its loop computed."""
 
 import ctypes
 from dataclasses import replace
@@ -9,8 +9,8 @@ import pytest
 import ppc
 from ppc.compiler.native.kernel import Kernel
 from ppc.compiler.native.particles import trace
-from ppc.compiler.tracing.mirror import Mirror
-from ppc.compiler.tracing.rewriting import new_slot, reopened
+from ppc.compiler.tracing.reverse_loop import ReverseLoop
+from ppc.compiler.tracing.rewriting import new_carried, reopened
 from ppc.compiler.tracing.terms import Scope, Weigh
 from ppc.grammar.values import vector
 from ppc.runtime import ops
@@ -33,7 +33,7 @@ def weights(scope, deep=False):
 
 def series_forward(loop, total, scale):
     """Each weight in turn counts for a little less."""
-    inner_total, inner_scale = new_slot(loop, total), new_slot(loop, scale)
+    inner_total, inner_scale = new_carried(loop, total), new_carried(loop, scale)
     after = inner_total, inner_scale
     for each in list(loop.statements):
         if each in inner_loops(loop):
@@ -51,16 +51,16 @@ def series_forward(loop, total, scale):
 
 def series_backward(loop, parent, total):
     """The same sum by Horner's rule."""
-    statements, mirror = loop.statements[::-1], Mirror(loop, parent)
-    after = carried = mirror.slot(total)
+    statements, reverse = loop.statements[::-1], ReverseLoop(loop, parent)
+    after = running = reverse.carried(total)
     for each in statements:
         if each in inner_loops(loop):
-            after = series_backward(each, mirror, after)
+            after = series_backward(each, reverse, after)
         elif isinstance(each, Weigh):
-            after = ops.where(mirror.of(each.guard), mirror.of(each.log_weight) + 0.99 * after, after)
-    carried.next = after
-    mirror.close()
-    return ops.where(mirror.loop.guard, after, total)
+            after = ops.where(reverse.of(each.guard), reverse.of(each.log_weight) + 0.99 * after, after)
+    running.next = after
+    reverse.close()
+    return ops.where(reverse.loop.guard, after, total)
 
 
 @pytest.mark.parametrize("resamples", [False, True])

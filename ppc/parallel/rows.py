@@ -16,14 +16,14 @@ from ppc.inference.importance import METHODS as SAMPLERS
 from ppc.inference.request import Request
 from ppc.inputs.conversion import from_python
 from ppc.inputs.records import Record
-from ppc.inputs.tables import Table
+from ppc.inputs.tables import DataTable
 from ppc.outputs.report import Result
 from ppc.outputs.rows import Answers, Block, Single
+from ppc.parallel.pools import note_if_idle
 from ppc.runtime.engine import Stopped
 from ppc.runtime.host import deep_steps
 from ppc.runtime.jobs import AHEAD, Flag, Pool
 from ppc.runtime.results.draws import Masked, Source
-from ppc.spreading.pools import note_if_idle
 
 if TYPE_CHECKING:
     from ppc.model import Model
@@ -39,7 +39,7 @@ _WORK_OF_A_ROW, _WORK_OF_A_LONG_ROW = 3e6, 2e9
 class _Question:
     """What is asked of every row. The table has no records."""
 
-    table: Table
+    table: DataTable
     request: Request
     only: Collection[str]
 
@@ -48,7 +48,7 @@ class _Question:
 
 
 class SharedRows:
-    def __init__(self, model: "Model", table: Table, request: Request, only: Collection[str], pool: Pool) -> None:
+    def __init__(self, model: "Model", table: DataTable, request: Request, only: Collection[str], pool: Pool) -> None:
         self._model, self._table, self._pool = model, table, pool
         alone = replace(request, threads=1, progress=None)
         self._question = _Question(replace(table, records=iter(())), alone, list(only))

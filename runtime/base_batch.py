@@ -19,14 +19,14 @@ from ppc.runtime.values import Choice, Memo, Primitive
 _MAX_UNITED_TABLES = 64
 
 
-class Crowd(Joining[Population], Merger[Population]):
+class BaseBatch(Joining[Population], Merger[Population]):
     column_type = Column
 
     def __init__(self, context: Context, size: int, delays: Delays = never) -> None:
         super().__init__(context, Population.whole(size), delays)
         self.operations = 0  # columns made so far
         self.merged = 0  # values, in all joins so far
-        self.entries = 0  # and the numbers in them, with more for those that were dear
+        self.entries = 0  # and the numbers in them, with more for those that were expensive
 
     def column(self, data: Array, kind: Kind, population: Population | None = None) -> Num:
         """A lone particle gets a Python number, which is many times faster to work with."""

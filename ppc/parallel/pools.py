@@ -3,15 +3,15 @@
 import logging
 
 from ppc.extras import require_extra
+from ppc.parallel.processes import Processes
 from ppc.runtime.jobs import Pool
-from ppc.spreading.processes import Processes
 
 
 def pool_of(scheduler: object, threads: int) -> Pool:
     if scheduler is None:
         return Processes(threads)
     require_extra("a cluster", "cluster", "dask", "distributed")
-    from ppc.spreading.cluster import Cluster
+    from ppc.parallel.cluster import Cluster
 
     return Cluster(scheduler)
 

@@ -35,7 +35,7 @@ def main() -> None:
     Thread(target=_write, args=(os.fdopen(os.dup(1), "wb"), replies), daemon=True).start()
     sys.stdout = sys.stderr
     gc.set_threshold(50_000, 20, 100)  # as the program does
-    from ppc.spreading.messages import Resident
+    from ppc.parallel.messages import Resident
 
     while True:
         is_recipe, message = messages.get()

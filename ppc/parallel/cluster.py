@@ -17,8 +17,8 @@ from typing import Any
 from distributed import Client, KilledWorker, Security, get_worker, rpc
 
 from ppc.grammar.errors import Error
+from ppc.parallel.messages import Resident, opened, packed
 from ppc.runtime.jobs import AHEAD, Built, Done, Flag, Item, Lost, in_order
-from ppc.spreading.messages import Resident, opened, packed
 
 _DISTRIBUTION = "ppc-lang"
 _LEAST_WORK = 1e7  # in nominal nanoseconds; less is over before a job could be sent
