@@ -67,7 +67,9 @@ class _Hasty(Recorder):
 
     @property
     def _is_narrow(self) -> bool:
-        return self.width**4 <= _COST_OF_A_ROW * max(self.context.data_size, _LONG_DATA)
+        specialiser_cost = self.width * self.width**3  # for each variable, an update that is cubic in the width
+        array_cost = _COST_OF_A_ROW * max(self.context.data_size, _LONG_DATA)
+        return specialiser_cost <= array_cost
 
 
 def solve(query: ir.Query, context: Context, *, is_hasty: bool) -> Solved | None:

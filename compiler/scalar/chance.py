@@ -67,7 +67,7 @@ class _Noise:
         drawn = code.call(symbol, [self.out.load(Slot.GENERATOR, POINTER), *args], element)
         is_real = element == REAL
         return Scalar(
-            self.out, drawn if is_real else code.convert("sitofp", drawn, REAL), (Kind.INT, Kind.FLOAT)[is_real]
+            self.out, drawn if is_real else code.convert("sitofp", drawn, REAL), Kind.FLOAT if is_real else Kind.INT
         )
 
 

@@ -124,9 +124,10 @@ class _Translator:
 
     def note(self, family: Family | None, user: str = "") -> None:
         """A family whose members may be drawn from or weighed, unless the primitive that uses them is known."""
-        if family:
-            self.drawn.update([(family, None)] * (not user.startswith("observe")))
-            self.weighed.update([(family, None)] * (not user.startswith("sample")))
+        if family and not user.startswith("observe"):
+            self.drawn[family] = None
+        if family and not user.startswith("sample"):
+            self.weighed[family] = None
 
     # Functions.
 
@@ -163,7 +164,8 @@ class _Translator:
             other = NIL if is_loop else out.field(call.function, 1)
             env[function.itself] = out.choose(out.has(other, Tag.NIL), call.function, other)
         env[_NEXT] = call.then
-        env.update([(CALLER, call.site)] * function.span.source.is_library)
+        if function.span.source.is_library:
+            env[CALLER] = call.site
         self.tail(arity.body if is_loop else self.normaliser.rewritten(arity.body), env)
 
     def write_primitive(self, primitive: Primitive, call: Call) -> None:
@@ -216,7 +218,8 @@ class _Translator:
         self, var: ir.Var | None, bindings: Sequence[tuple[ir.Var | None, ir.Node]], body: ir.Node, env: Env
     ) -> Word:
         rest = self.normaliser.after(body.span, bindings, body)
-        kept = [_NEXT, *[CALLER] * (CALLER in env), *(each for each in ir.free_vars(rest) if each is not var)]
+        kept = [_NEXT, CALLER] if CALLER in env else [_NEXT]
+        kept += [each for each in ir.free_vars(rest) if each is not var]
 
         def write(call: Call) -> None:
             inner: Env = {each: self.out.field(call.function, 1 + at) for at, each in enumerate(kept)}

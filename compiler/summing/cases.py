@@ -123,8 +123,9 @@ class Cases:
         """A draw that is not finite, if one enters the number."""
         for term in in_order([number], lambda each: each.number in self._draws):
             found = [self._draws[arg.number] for arg in term.args if isinstance(arg, Term)]
-            is_draw = isinstance(term, Result) and term.number not in self.factoring.machine.summands
-            self._draws[term.number] = next((each for each in (*found, *[term] * is_draw) if each is not None), None)  # type: ignore[assignment]
+            if isinstance(term, Result) and term.number not in self.factoring.machine.summands:
+                found.append(term)
+            self._draws[term.number] = next((each for each in found if each is not None), None)
         return self._draws[number.number] if isinstance(number, Term) else None
 
     def _laws(self, condition: Num, number: Term, path: Path, item: _Item | None) -> Iterator[tuple[Num, Value]]:

@@ -182,7 +182,7 @@ class Recovery:
         """For a turn that goes on, and for the last one unless that has been done."""
         again = seen(scope.again) if scope.parent else True
         turn, end = dict(positions), dict(positions if last is None else last)
-        self._draw(target, [again] * bool(scope.parent), steps.get(True, ()), turn, seen, reverses)
+        self._draw(target, [again] if scope.parent else [], steps.get(True, ()), turn, seen, reverses)
         if last is None:
             self._draw(target, [ops.invert(again)], steps.get(False, ()), end, seen, reverses)
         for variable in [each for each in turn if each.scope is scope]:

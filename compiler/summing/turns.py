@@ -181,7 +181,8 @@ def _recurrence(start: LoopCarried) -> tuple[list[LoopCarried], list[Term]]:
                 raise NotClosed(term.op.site)
             if isinstance(term, LoopCarried) and step_of(term) is None:
                 recurrent[term.number] = term
-                carried_values += [term] * (term is not start)
+                if term is not start:
+                    carried_values.append(term)
             elif any(isinstance(arg, Term) and arg.number in recurrent for arg in term.args):
                 recurrent[term.number] = term
     return carried_values, list(recurrent.values())

@@ -202,7 +202,8 @@ def _may_only_rescale(law: Gaussian) -> bool:
 def _newly_undrawn(start: Value, following: Value, path: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
     if isinstance(following, Affine):
         is_plain = type(start) in (int, float, Fraction) or (isinstance(start, Term) and start.kind is not Kind.BOOL)
-        yield from [path] * is_plain
+        if is_plain:
+            yield path
     elif isinstance(start, Seq | Map) and shapes.shape(start) == shapes.shape(following) and sums_in(following):
         for at, (before, after) in enumerate(zip(shapes.parts(start), shapes.parts(following), strict=True)):
             yield from _newly_undrawn(before, after, (*path, at))

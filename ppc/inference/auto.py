@@ -238,8 +238,9 @@ class Escalation:
         plans = [plan for plan in self.planner.stages(self.opt) if self.opt != "auto" or plan.engines.is_affordable]
         plans = plans or [self.planner.plainest(self.opt)]
         targets = [TraceTarget(plan.engines.query.body, plan.engines.context, plan.delays) for plan in plans]
-        is_expensive = len(plans) > 1 and targets[0].work_per_walker > _WORTH_OF_A_SUM * targets[1].work_per_walker
-        return targets[is_expensive], plans[is_expensive]
+        if len(plans) > 1 and targets[0].work_per_walker > _WORTH_OF_A_SUM * targets[1].work_per_walker:
+            return targets[1], plans[1]
+        return targets[0], plans[0]
 
     def _by_trace_moves(self) -> Answer:
         return Answer(replace(tempered(self._traces[0], self.request), method="lmh"), self._traces[1])

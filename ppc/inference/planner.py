@@ -132,16 +132,20 @@ class Planner:
             return plans[0], ()
         trials: list[Trial] = []
         for plan in plans:
-            with suppress(*[Error] * bool(plan.summed)):  # if it is the program's own, another plan will word it better
+            try:
                 if size := _pilot_size(plan, trials, engine, particles):
                     trials.append(self._trial(plan, method, engine, particles or _USUAL_PARTICLES, size, threads))
+            except Error:
+                if not plan.summed:  # a summed plan's fault may be the program's own, which another plan words better
+                    raise
         return max(trials, key=lambda trial: trial.merit).plan, trials
 
     def stages(self, opt: str) -> list[Plan]:
         """For a method whose cost grows with the variables that are left: the plans that delay all, fewest first."""
         if opt != "auto":
             return [self.choose(opt, "auto", "auto", None, 1)[0]]
-        return [self._plan(stage, None) for stage in ["summed"] * bool(self.summed) + ["solved"]]
+        stages = ["summed", "solved"] if self.summed else ["solved"]
+        return [self._plan(stage, None) for stage in stages]
 
     def plainest(self, opt: str) -> Plan:
         """The smallest program, with nothing delayed unless that is asked for."""
@@ -156,9 +160,11 @@ class Planner:
             optimised = self.optimiser.optimised
             may_gain = any(reason != NO_RULE_INSIDE for reason in optimised.reasons.values())
             smooth = plans[0].engines.smooth if may_gain else ""
-            plans = plans * bool(not isinstance(smooth, str) and smooth.machine.ledger.groups())
+            if isinstance(smooth, str) or not smooth.machine.ledger.groups():
+                plans = []
             plans.append(self.plainest(opt))
-            plans += [self._plan("source", ())] * bool(not self.summed and optimised.ledger.absorbed)
+            if not self.summed and optimised.ledger.absorbed:
+                plans.append(self._plan("source", ()))
         costs = [
             (smooth.cost * _WORTH_OF_A_CLOSED_FORM**rank, rank)
             for rank, plan in enumerate(plans)
@@ -203,13 +209,16 @@ class Planner:
             is_static, summed = stage != "source", self.summed if stage == "summed" else None
             query = summed.query if summed else self.optimiser.optimised.query if is_static else self.optimiser.source
             delays: Delays = always if sites is None else sites.__contains__ if sites else never
-            name = (("none", "dynamic"), ("static", "both"))[is_static][delays is not never]
+            name = "static" if is_static else "none"
+            if delays is not never:
+                name = "both" if is_static else "dynamic"
             notes = [
                 f"{verb} line {_lines(some)}"
                 for verb, some in (("sums", summed and summed.record.sites), ("delays", sites))
                 if some
             ]
-            name += f" ({'; '.join(notes)})" * bool(notes)
+            if notes:
+                name += f" ({'; '.join(notes)})"
             plain = None if delays is never else self._plan(stage, ()).engines
             engines = Engines(query, self.optimiser.context, delays, plain, averages=is_static)
             self._plans[stage, sites] = Plan(name, engines, is_static, summed)

@@ -42,7 +42,9 @@ class DataTable:
         free = [name for name in self.wanted if name not in self.bound]
         unused = [with_near_match(self.columns[column], free) for column in self.others if self.columns[column]]
         notes = [f"{self.name} has columns that the model does not use: {listed(unused)}"] if unused else []
-        return notes + [f"{self.name}: {ROW_NAMES}"] * self.has_row_names
+        if self.has_row_names:
+            notes.append(f"{self.name}: {ROW_NAMES}")
+        return notes
 
     def kept(self, records: Sequence[Record], column: int) -> list[object]:
         """The cells of a column that is passed on."""

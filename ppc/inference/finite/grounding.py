@@ -162,7 +162,8 @@ class Grounding:
         variables = union([case.condition, *case.parts])
         scopes = self._scopes(variables, scope)[holds]
         query = self._asked.setdefault((scopes.shape, scopes.tobytes()), len(self.queries))
-        self.queries += [scopes] * (query == len(self.queries))
+        if query == len(self.queries):
+            self.queries.append(scopes)
         shape = [each.size for each in variables]
         mask, *parts = [
             np.broadcast_to(entries, (len(entries), *shape)).reshape(len(entries), -1)

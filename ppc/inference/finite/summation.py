@@ -143,7 +143,8 @@ class Summation:
         try:
             ends = machine.run(machine.attempt(whole()))
         except Unsupported as reason:  # a rolled loop may have hidden the size of what it collects
-            raise Obstacle(str(reason), loops=[None] * (machine.has_rolled and type(reason) is not Exhausted)) from None
+            may_unroll = machine.has_rolled and type(reason) is not Exhausted
+            raise Obstacle(str(reason), loops=[None] if may_unroll else []) from None
         finally:
             self.has_finite_draws |= bool(machine.summands)
             self._has_delayed |= machine.has_delayed

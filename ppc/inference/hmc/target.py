@@ -28,7 +28,7 @@ class Hamiltonian:
     def usual_size(self) -> int:
         """Fewer chains save time only if the gradient is expensive, and they need a small space to show its shape."""
         is_expensive = self.potential.work > _EXPENSIVE_GRADIENT and self.potential.dimensions <= _SMALL_SPACE
-        return USUAL_SIZE // (1 + is_expensive)
+        return USUAL_SIZE // 2 if is_expensive else USUAL_SIZE
 
     @cached_property
     def first(self) -> DensityValues:
