@@ -202,8 +202,15 @@ class Expander:
 def declare(name: Form, scope: Scope) -> ir.Var:
     written = name.value.name
     is_named = " " not in written and written[0] != "%" and not name.span.source.is_library
-    scope[written] = ir.Var(written.split()[0].replace("%&", "more").replace("%", "arg"), is_named)
+    scope[written] = ir.Var(written.split()[0].replace("%&", "more").replace("%", "arg"), is_named, _role(name))
     return scope[written]
+
+
+def _role(name: Form) -> ir.Role | None:
+    if not name.meta or not name.span.source.is_library:
+        return None
+    declared = {key.keyword: value.keyword for key, value in name.meta.pairs("metadata")}
+    return ir.Role(declared["role"]) if "role" in declared else None
 
 
 def _invoke(rule: Callable[..., object], form: Form, *context: Scope) -> Any:

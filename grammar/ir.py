@@ -7,6 +7,7 @@ evaluation calls no function of the program, and so needs no room on the evaluat
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from functools import cached_property
 from typing import ClassVar, NamedTuple, TypeAlias
 
@@ -15,10 +16,20 @@ from ppc.grammar.forms import Form
 from ppc.grammar.values import Value
 
 
+class Role(Enum):
+    """What a local of the library is to the compiler. It is declared as metadata, such as `^{:role :memo-cell}`."""
+
+    ITERATION_COUNT = "iteration-count"  # the most iterations that the loops in its scope take
+    MEMOISED = "memoised"  # the function that `mem` returns
+    MEMO_CELL = "memo-cell"  # where that keeps its values
+    MEMO_FUNCTION = "memo-function"  # the function that `mem` was given
+
+
 @dataclass(slots=True, eq=False)
 class Var:
     name: str
     is_named: bool = True  # by the user, rather than by a macro or the compiler
+    role: Role | None = None
 
 
 @dataclass(eq=False)
@@ -113,6 +124,10 @@ class Fn:
     @cached_property
     def free(self) -> Sequence[Var]:
         return free_vars(self)
+
+    @property
+    def is_memoised(self) -> bool:
+        return self.itself is not None and self.itself.role is Role.MEMOISED
 
 
 @dataclass(slots=True, eq=False)

@@ -23,13 +23,14 @@ _PREFIXES = {
 _COMMON_TOKEN = re.compile(
     r"""(?s)(?:[\s,]+|;[^\r\n]*)*+(?:(?P<atom>[^\s,";@^`~()\[\]{}\\#'][^\s,";@^`~()\[\]{}\\]*|##[-A-Za-z]+)"""
     r"""|(?P<collection>#?[({]|\[)|(?P<closer>[)\]}])|(?P<string>"[^"\\]*+(?:\\.[^"\\]*+)*+")"""
-    r"""|(?P<prefixed>~@|['`~@])|(?P<end>\Z)|(?P<other>.))"""
+    r"""|(?P<prefixed>~@|['`~@])|(?P<annotated>\^)|(?P<end>\Z)|(?P<other>.))"""
 )
 _NUMBER = re.compile(
     r"(?P<sign>[-+]?)(?:(?P<decimal>0|[1-9]\d*)N?|0[xX](?P<hex>[\da-fA-F]+)N?|0(?P<octal>[0-7]+)N?"
     r"|(?P<radix>[1-9]\d?)[rR](?P<digits>[\da-zA-Z]+)|(?P<top>\d+)/(?P<bottom>\d+)"
     r"|(?P<real>\d+(?:\.\d*(?:[eE][-+]?\d+)?|[eE][-+]?\d+|(?=M)))M?)"
 )
+_OPERANDS = {"prefixed": 1, "annotated": 2}  # how many forms end a rule that has no closing bracket
 _MAX_PARAMETERS = 20
 
 
@@ -52,7 +53,7 @@ def _read_common(source: Source, start: int, end: int) -> list[Form] | None:
     for found in _COMMON_TOKEN.finditer(source.text, start, end):
         rule = found.lastgroup or ""
         token, (begin, stop), parts = found[rule], found.span(rule), ()
-        if rule in ("collection", "prefixed"):
+        if rule in ("collection", "prefixed", "annotated"):
             opened.append((rule, token, begin, forms))
             forms = []
             continue
@@ -61,10 +62,10 @@ def _read_common(source: Source, start: int, end: int) -> list[Form] | None:
         elif rule not in ("atom", "string"):
             return forms if rule == "end" and not opened else None
         form = _built(rule, token, Span(source, begin, stop), parts)
-        while opened and opened[-1][0] == "prefixed":
-            rule, token, begin, forms = opened.pop()
-            form = _built(rule, token, Span(source, begin, stop), [cast(Form, form)])
         forms.append(cast(Form, form))
+        while opened and len(forms) == _OPERANDS.get(opened[-1][0]):
+            parts, (rule, token, begin, forms) = forms, opened.pop()
+            forms.append(cast(Form, _built(rule, token, Span(source, begin, stop), parts)))
     return None
 
 

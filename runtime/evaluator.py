@@ -404,3 +404,9 @@ def _arities(code: ir.Fn) -> str:
     if not first.is_variadic and last.is_variadic and first.fixed + len(counts) > last.fixed:
         counts = [f"at least {counts[0]}"]
     return " or ".join(counts) + (" argument" if counts == ["1"] else " arguments")
+
+
+def iteration_count(env: Env) -> int:
+    """How long the library says that a loop with these locals is, or 0 if it does not know."""
+    counts = [value for var, value in env.items() if var.role is ir.Role.ITERATION_COUNT and type(value) is int]
+    return max(counts, default=0) if env.get(CALLER) else 0

@@ -26,6 +26,7 @@ PIECES = [
     "##Inf",
     "#_",
     "^",
+    "^{:a 1}",
 ]
 
 
@@ -34,7 +35,11 @@ def outline(reader, text):
         forms = reader(Source("text", text), 0, len(text))
     except Error:
         return "fault"
-    return forms and [(each.kind, each.span[1:], repr(each.value), each.depth) for top in forms for each in top.walk()]
+    return forms and [
+        (each.kind, each.span[1:], repr(each.value), each.depth, each.meta and each.meta.span[1:])
+        for top in forms
+        for each in top.walk()
+    ]
 
 
 def test_the_quick_reader_agrees_with_the_grammar():

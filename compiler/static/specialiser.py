@@ -23,7 +23,7 @@ from ppc.runtime.distributions import Dist, Family
 from ppc.runtime.distributions.continuous import normal
 from ppc.runtime.distributions.discrete import flip
 from ppc.runtime.distributions.multivariate import mvn
-from ppc.runtime.evaluator import CALLER, Env, Steps
+from ppc.runtime.evaluator import CALLER, Env, Steps, iteration_count
 from ppc.runtime.library.catalogue import standard_library
 from ppc.runtime.ops import Complaint, Hint, Kind, Num, Varying
 from ppc.runtime.values import Cell, Closure, Primitive
@@ -152,8 +152,8 @@ class Specialiser(Stager):
         return not self.can_unroll() or super().is_time_to_roll(turns, cost)
 
     def loop(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
-        outer, sizes = self._long_loop, [value for var, value in env.items() if var.name == "size" and env[CALLER]]
-        if sizes and type(sizes[0]) is int and sizes[0] > _MAX_UNROLLED_TURNS:
+        outer = self._long_loop
+        if iteration_count(env) > _MAX_UNROLLED_TURNS:
             self._long_loop = outer or env[CALLER]
         try:
             return (yield from super().loop(node, env, values))

@@ -149,7 +149,7 @@ class Grouping(Tracer):
         return (yield from super().call(function, args))
 
     def _remembered(self, memoised: Closure, args: Sequence[Value]) -> list[Value]:
-        cell = _captured(memoised, "cell")
+        cell = _captured(memoised, ir.Role.MEMO_CELL)
         if cell in self._filling:
             raise Unsupported("a memoised function calls itself")
         memo = self.state.get(cell, Memo()) if isinstance(cell, Cell) else None
@@ -188,7 +188,7 @@ class Grouping(Tracer):
             try:
                 return (yield from super().roll(node, env, values))
             except _Unfilled as more:
-                cell = _captured(more.memoised, "cell")
+                cell = _captured(more.memoised, ir.Role.MEMO_CELL)
                 more.keys = [*(wanted[cell].keys if cell in wanted else ()), *more.keys]
                 wanted[cell] = more
             self.go_back(outside)  # so that each function's values are all in one place
@@ -199,7 +199,8 @@ class Grouping(Tracer):
 
     def _fill(self, memoised: Closure, keys: Sequence[Value]) -> Steps:
         """A run may never ask for some of these keys, so only the interpreter can say if a fault here is real."""
-        cell, function, start = _captured(memoised, "cell"), _captured(memoised, "f"), self.mark()
+        cell, function = _captured(memoised, ir.Role.MEMO_CELL), _captured(memoised, ir.Role.MEMO_FUNCTION)
+        start = self.mark()
         memo = self.state.get(cell, Memo())
         keys = [key for key in keys if not memo.entry(key)]
         if cell in self._unfillable:
@@ -285,8 +286,8 @@ def _is_key(value: Value) -> bool:
 
 
 def _is_memoised(function: Value) -> bool:
-    return type(function) is Closure and function.code.name == "cached" and function.code.span.source.is_library
+    return type(function) is Closure and function.code.is_memoised
 
 
-def _captured(function: Closure, name: str) -> Value:
-    return next(value for var, value in zip(function.code.free, function.captured, strict=True) if var.name == name)
+def _captured(function: Closure, role: ir.Role) -> Value:
+    return next(value for var, value in zip(function.code.free, function.captured, strict=True) if var.role is role)

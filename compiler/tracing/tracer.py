@@ -23,7 +23,7 @@ from ppc.runtime.delayed.gaussian import LEAST_DIVISOR
 from ppc.runtime.delayed.graph import Gaussian, Variable
 from ppc.runtime.delayed.joining import Joining
 from ppc.runtime.delayed.machine import MODERATE_SD, Delays
-from ppc.runtime.evaluator import CALLER, Context, Env, Exit, NoLiveParticles, Piece, Steps
+from ppc.runtime.evaluator import CALLER, Context, Env, Exit, NoLiveParticles, Piece, Steps, iteration_count
 from ppc.runtime.ops import INT_LIMIT, Complaint, Kind, Num, Unknown, Varying
 from ppc.runtime.values import Again, Choice, Primitive, State, Window, describe
 
@@ -300,8 +300,7 @@ class Tracer(Joining[Path]):
     def _turns_before_shortcut(self, env: Env) -> int:
         """With much data, a loop that is filtering is likely to be long. The library's loops know their sizes."""
         is_filter = self.ledger.absorbed and self.context.data_size > _STEPS_WORTH_COMPILING
-        sizes = [value for var, value in env.items() if var.name == "size" and env[CALLER] and type(value) is int]
-        is_long = max(sizes, default=0) > _STEPS_WORTH_COMPILING
+        is_long = iteration_count(env) > _STEPS_WORTH_COMPILING
         return _TURNS_OF_A_FILTER if is_filter or is_long else _STEPS_WORTH_COMPILING
 
     def can_unroll(self) -> bool:

@@ -1,11 +1,12 @@
 ;; The standard functions that call other functions. Written in Lisp, they are plain loops to the
 ;; evaluator, so every engine runs them. Each definition starts a line, and is read when first used.
+;; A local that the compiler must recognise has a :role, which is one of `Role` in grammar/ir.py.
 
 ;; State
 
-(defn mem [f]
-  (let [cell (ppc/new-cell)]
-    (fn cached [& args]
+(defn mem [^{:role :memo-function} f]
+  (let [^{:role :memo-cell} cell (ppc/new-cell)]
+    (fn ^{:role :memoised} cached [& args]
       (let [known (ppc/lookup (ppc/read cell) args)]
         (if (ppc/absent? known)
           (let [value (apply (ppc/recurring-through f cached) args)]
@@ -46,7 +47,7 @@
   ([f init coll] (ppc/fold f init (ppc/indexed coll) 0)))
 
 (defn ppc/fold [f init items start]
-  (let [size (ppc/shortest [items])]
+  (let [^{:role :iteration-count} size (ppc/shortest [items])]
     (loop [i start, total init]
       (if (if size (< i size) true)
         (let [outcome (f total (ppc/item items i)), total (unreduced outcome)]
@@ -67,7 +68,7 @@
 (defn reduce-kv [f init coll]
   (reduce (fn [total [k v]] (f total k v)) init (if (vector? coll) (map-indexed vector coll) coll)))
 
-(defn ppc/tabulate [size f]
+(defn ppc/tabulate [^{:role :iteration-count} size f]
   (if (nil? size)
     (ppc/endless (mem f))
     (ppc/sized (loop [i 0, results []] (if (< i size) (recur (inc i) (ppc/push results (f i))) results))

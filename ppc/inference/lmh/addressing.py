@@ -33,7 +33,7 @@ class Addressing(Batch):
     def call(self, function: Value, args: Sequence[Value]) -> Steps:
         if type(function) is not Closure:
             return super().call(function, args)
-        if function.code.name == "cached" and function.code.span.source.is_library:
+        if function.code.is_memoised:
             return self._remembered(function, self.settled(seq(args)))
         return self._called(function, args, None)
 
