@@ -16,7 +16,6 @@ from ppc.compiler.native.density import Density
 from ppc.compiler.tracing.gradient import gradient
 from ppc.compiler.tracing.terms import Input, Scope
 from ppc.compiler.tracing.tracer import is_param
-from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.errors import Error, Source, Span
 from ppc.grammar.forms import Form
@@ -34,6 +33,7 @@ from ppc.runtime.delayed.machine import always
 from ppc.runtime.engine import Interpreter
 from ppc.runtime.ops import Unknown
 from ppc.runtime.population import Array
+from ppc.runtime.stages import Unsupported
 from ppc.runtime.stores import size_of
 
 _DIGITS = 8  # by default; more would only show the optimiser's last steps

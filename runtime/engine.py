@@ -24,7 +24,6 @@ from ppc.runtime.evaluator import Context, NoLiveParticles
 from ppc.runtime.islands import Layout
 from ppc.runtime.ops import Kind, Num
 from ppc.runtime.population import Array, Column, Indices, Population
-from ppc.runtime.sums import Sums
 
 MAX_HELD_NUMBERS = 2**24  # by one batch
 _MAX_BATCH = 2**14  # columns of this size stay in the cache
@@ -37,6 +36,31 @@ _BLAMING_SIZE, _BLAMING_STEPS = 256, 4_000
 
 # Counted work is in nominal nanoseconds, so that engines can be compared without a clock.
 WORK_PER_STEP, WORK_PER_COLUMN, WORK_PER_ENTRY = 10_000, 5_000, 3
+
+
+class Sums:
+    """The passes over a batch's particles that a summary needs. A native engine brings faster ones."""
+
+    def moments(self, weights: Array, block: Array, centres: Array, starts: Indices) -> tuple[Array, Array]:
+        """Each row's weighted distances from its centre, summed over each stretch, and their squares, over all."""
+        distances = block - centres[:, None]
+        weighted = distances * weights
+        return np.add.reduceat(weighted, starts, axis=1), np.einsum("ij,ij->i", weighted, distances)
+
+    def masses(self, weights: Array, starts: Indices) -> tuple[Array, float]:
+        """The weights summed over each stretch, and their squares, over all."""
+        return np.add.reduceat(weights, starts), float(np.einsum("i,i", weights, weights))
+
+    def counts(self, weights: Array, block: Array, shifts: Array, starts: Indices, cells: int) -> Array:
+        """The mass of each stretch in each cell. An entry's cell is itself plus its row's shift."""
+        stretches = np.arange(len(starts)).repeat(np.diff(starts, append=len(weights)))
+        places = (block + shifts[:, None]).astype(np.intp) * len(starts) + stretches
+        return np.bincount(places.ravel(), np.tile(weights, len(block)), cells * len(starts)).reshape(cells, -1)
+
+    def crossings(self, weights: Array, count: int, step: float, jitter: float) -> Indices:
+        """Where the running sum of the weights passes each of `count` levels. The first is `jitter` steps up."""
+        passed = np.minimum((weights.cumsum() / step + (1 - jitter)).astype(np.intp), count)
+        return np.bincount(passed, minlength=count)[:count].cumsum().clip(0, len(weights) - 1)
 
 
 @dataclass

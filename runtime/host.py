@@ -1,11 +1,15 @@
-"""Settings of the whole process that ppc needs while it works. The program that hosts ppc gets its own back."""
+"""What belongs to the whole process: its settings, single objects and installed packages.
+
+The program that hosts ppc gets its own settings back.
+"""
 
 import gc
 import sys
 from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
-from functools import wraps
-from threading import Lock
+from functools import cache, wraps
+from importlib.util import find_spec
+from threading import Lock, RLock
 from typing import ParamSpec, TypeVar
 
 from ppc.grammar.errors import Error
@@ -110,3 +114,26 @@ def deep_steps(steps: Generator[Returned]) -> Generator[Returned]:
             except StopIteration:
                 return
             yield step
+
+
+def once(make: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+    """A cache for things of which there must be only one, whichever threads ask first.
+
+    `functools.cache` may call `make` twice, and native code would then point into the copy that is freed.
+    """
+    remembered: Callable[..., Returned] = cache(make)
+    lock = RLock()
+
+    @wraps(make)
+    def call(*args: Arguments.args, **options: Arguments.kwargs) -> Returned:
+        with lock:
+            return remembered(*args, **options)
+
+    return call
+
+
+def require_extra(purpose: str, extra: str, *modules: str) -> None:
+    """Refuse, unless these optional dependencies are installed."""
+    for module in modules:
+        if find_spec(module) is None:
+            raise Error(f"{purpose} needs {module}; install it with: pip install 'ppc-lang[{extra}]'")

@@ -1,4 +1,4 @@
-"""A fault of ppc's own in a stage that only saves work must not cost the answer."""
+"""How a stage steps aside: it may decline a program, and if it only saves work, its own fault costs no answer."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,6 +6,10 @@ from contextlib import contextmanager
 from ppc.grammar.errors import Error, log_internal_error
 
 INTERNAL_ERROR = "ppc met an internal error"  # as the reason why a stage was not used
+
+
+class Unsupported(Exception):
+    """Why a program, or one loop of it, cannot be traced, solved or compiled in this way."""
 
 
 @contextmanager

@@ -20,12 +20,12 @@ from ppc.compiler.tracing.gradient import gradient
 from ppc.compiler.tracing.liveness import Liveness, statements_in
 from ppc.compiler.tracing.simulation import Simulation
 from ppc.compiler.tracing.terms import Input, Lookup, Scope
-from ppc.compiler.unsupported import Unsupported
 from ppc.grammar.values import vector
 from ppc.runtime import ops
 from ppc.runtime.delayed.machine import always, never
 from ppc.runtime.islands import Layout
 from ppc.runtime.ops import Kind, Op, Special, Unknown
+from ppc.runtime.stages import Unsupported
 
 DATA = {
     "ys": np.random.default_rng(1).normal(size=70).round(2).tolist(),

@@ -6,11 +6,11 @@ import pytest
 import ppc
 from ppc.compiler.llvm import jit
 from ppc.compiler.llvm.services import services
+from ppc.runtime.engine import Sums
 from ppc.runtime.islands import GROUPS, Plan
 from ppc.runtime.results.marginals import ranked
 from ppc.runtime.results.posterior import LEVELS
 from ppc.runtime.results.summary import _largest
-from ppc.runtime.sums import Sums
 
 
 @pytest.fixture(params=["numpy", "native"])

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from ppc.compiler.native.folding import Folding
 from ppc.compiler.tracing.chance import remove_chance
 from ppc.compiler.tracing.terms import Scope, Term, Weigh
-from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.grammar.values import Value, vector
@@ -17,6 +16,7 @@ from ppc.runtime.delayed.machine import always
 from ppc.runtime.distributions import Dist
 from ppc.runtime.evaluator import CALLER, Context, Steps
 from ppc.runtime.ops import Unknown
+from ppc.runtime.stages import Unsupported
 from ppc.runtime.values import Primitive, State
 
 Parameters = Callable[[Scope, Value], Value]  # the value, made of `Input` terms, that has a name

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from ppc.compiler.gaussian.network import Block, Network, Term
-from ppc.compiler.unsupported import Unsupported
 from ppc.runtime import ops
 from ppc.runtime.ops import Kind, Num, Op, Varying
 from ppc.runtime.population import Array, Indices
+from ppc.runtime.stages import Unsupported
 
 _MAX_COPIED, _MAX_TERMS = 6, 3
 

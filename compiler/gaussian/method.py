@@ -13,7 +13,6 @@ from ppc.compiler.gaussian.network import Network
 from ppc.compiler.gaussian.recorder import Recorder
 from ppc.compiler.gaussian.sweeps import Sweeps
 from ppc.compiler.gaussian.triangles import MAX_SHRINKAGE
-from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.grammar.values import Value, vector
@@ -26,6 +25,7 @@ from ppc.runtime.results.draws import Masked, column_of
 from ppc.runtime.results.mixtures import Laws, mixture
 from ppc.runtime.results.outcomes import Path, fields, label_of
 from ppc.runtime.results.posterior import LEVELS, Estimate, Posterior, names_of
+from ppc.runtime.stages import Unsupported
 from ppc.runtime.values import ABSENT, PREDICTIONS
 
 _MIN_VARIABLES = 16  # fewer cost the specialiser little, and it subtracts nothing

@@ -14,7 +14,6 @@ from ppc.compiler.gaussian.rolling import rolled
 from ppc.compiler.gaussian.unrolling import record_turns
 from ppc.compiler.tracing.constant_evaluation import NotConstant
 from ppc.compiler.tracing.tracer import step_budget
-from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.values import Seq, Value
 from ppc.runtime import shapes
@@ -26,6 +25,7 @@ from ppc.runtime.evaluator import CALLER, Context, Env, Evaluator, Piece, Steps
 from ppc.runtime.library.matrices import as_array
 from ppc.runtime.ops import Num, Unknown
 from ppc.runtime.population import Array
+from ppc.runtime.stages import Unsupported
 from ppc.runtime.stores import whole
 from ppc.runtime.values import Again, Primitive
 

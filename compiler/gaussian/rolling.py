@@ -8,7 +8,6 @@ from ppc.compiler.gaussian.forms import Form
 from ppc.compiler.tracing.constant_evaluation import ConstantLoop, NotConstant
 from ppc.compiler.tracing.terms import Scope, Statement, Store, Term
 from ppc.compiler.tracing.tracer import Tracer
-from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.grammar.values import Seq, Value, vector
@@ -19,6 +18,7 @@ from ppc.runtime.distributions import Dist
 from ppc.runtime.distributions.continuous import normal
 from ppc.runtime.evaluator import Context, Env, Exit, Steps
 from ppc.runtime.ops import Kind, Num, Unknown
+from ppc.runtime.stages import Unsupported
 from ppc.runtime.values import Primitive, State, Window
 
 _MAX_TERMS = 4_000

@@ -7,8 +7,8 @@ import numpy as np
 from ppc.compiler.gaussian.network import Block
 from ppc.compiler.gaussian.schedule import Schedule
 from ppc.compiler.gaussian.triangles import forward, norms
-from ppc.compiler.unsupported import Unsupported
 from ppc.runtime.population import Array, Indices
+from ppc.runtime.stages import Unsupported
 
 _MAX_RUN, _MIN_ROOTS, _MAX_LOADS = 128, 100, 2**26
 

@@ -13,9 +13,9 @@ from ppc.compiler.gaussian.network import Network
 from ppc.compiler.gaussian.schedule import Schedule
 from ppc.compiler.gaussian.stage import Loads, Stage
 from ppc.compiler.gaussian.triangles import MAX_SHRINKAGE, SAFE_TO_SQUARE, factored, forward, norms
-from ppc.compiler.unsupported import Unsupported
 from ppc.runtime.distributions.special import HALF_LOG_TAU
 from ppc.runtime.population import Array, Indices
+from ppc.runtime.stages import Unsupported
 
 _STEADY = 4e-15  # loads that change by no more than this, for their size, differ only by rounding
 _SHARE_OF_OFFSET = (

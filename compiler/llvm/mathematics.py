@@ -9,11 +9,11 @@ from types import MappingProxyType
 
 from ppc.compiler.llvm.builder import REAL, WORD, Builder, Register
 from ppc.compiler.tracing.bounds import Bounds
-from ppc.compiler.unsupported import Unsupported
 from ppc.runtime import ops
 from ppc.runtime.distributions.special import normal_below, normal_quantile
 from ppc.runtime.ops import Num, Op, Special, where
 from ppc.runtime.rare import Rare, Search
+from ppc.runtime.stages import Unsupported
 
 Routine = Callable[..., Num]
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from ppc.compiler.llvm import jit
 from ppc.compiler.llvm.support import resampling_module, support_module
-from ppc.runtime.once import once
+from ppc.runtime.engine import Sums
+from ppc.runtime.host import once
 from ppc.runtime.population import Array, Indices
-from ppc.runtime.sums import Sums
 
 CALLED_BY_KERNELS = ("fill_words", "fill_uniform", "fill_normal")
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from ppc.compiler.tracing.liveness import Liveness
 from ppc.compiler.tracing.simulation import Simulation
 from ppc.compiler.tracing.tracer import Exhausted, Tracer
-from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.values import Value, vector
 from ppc.runtime import shapes
@@ -14,6 +13,7 @@ from ppc.runtime.delayed.graph import Gaussian
 from ppc.runtime.delayed.joining import packed, unpacked, without_graph
 from ppc.runtime.evaluator import Env
 from ppc.runtime.ops import Num, Unknown
+from ppc.runtime.stages import Unsupported
 from ppc.runtime.values import Primitive
 
 _MAX_UNROLLED = 2_000

@@ -12,7 +12,6 @@ from ppc.compiler.scalar.machine import WORK_PER_HOST_CALL, Image, Machine, Outg
 from ppc.compiler.scalar.results import Results
 from ppc.compiler.scalar.translation import translate
 from ppc.compiler.scalar.words import NIL, Tag
-from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.runtime.base_batch import BaseBatch
 from ppc.runtime.engine import MAX_HELD_NUMBERS, Sample, Stopped
@@ -20,6 +19,7 @@ from ppc.runtime.evaluator import Context, too_many_turns
 from ppc.runtime.islands import Layout, resample
 from ppc.runtime.ops import Unknown
 from ppc.runtime.population import Indices, Population
+from ppc.runtime.stages import Unsupported
 from ppc.runtime.values import locate
 
 _MAX_BATCH, _MIN_BATCH, _MIN_BATCHES = 2**16, 2**8, 16

@@ -10,7 +10,6 @@ from ppc.compiler.scalar.heap import Function, Reader, Writer
 from ppc.compiler.scalar.scheduling import FAULT, PAUSE_CODE, PAUSE_SITE, PAUSE_THEN
 from ppc.compiler.scalar.translation import Translation
 from ppc.compiler.scalar.words import FAILURE, FIRST_CONSTANT, NIL, PAYLOAD, Slot
-from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.values import Value
 from ppc.runtime.batch import Batch
@@ -18,6 +17,7 @@ from ppc.runtime.engine import Stopped
 from ppc.runtime.evaluator import MAX_DEPTH, Context, NoLiveParticles, PastLimit, nested_too_deeply, too_many_turns
 from ppc.runtime.islands import Layout
 from ppc.runtime.population import Array
+from ppc.runtime.stages import Unsupported
 from ppc.runtime.values import Primitive, locate
 
 # In words. A heap has spare room for what one call makes; the part that no run touches takes no memory.

@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from functools import reduce
 from pathlib import Path
 
-from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.errors import Span
 from ppc.grammar.namespace import Library
 from ppc.grammar.values import Keyword
 from ppc.runtime.distributions import Family
+from ppc.runtime.host import once
 from ppc.runtime.library.associative import invoke
 from ppc.runtime.library.catalogue import extended, standard_library
-from ppc.runtime.once import once
+from ppc.runtime.stages import Unsupported
 from ppc.runtime.values import Cell, Primitive
 
 SPREAD, CONTINUE = ir.Builtin("ppc/spread", False), ir.Builtin("ppc/continue", False)

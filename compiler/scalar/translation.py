@@ -29,13 +29,13 @@ from ppc.compiler.scalar.normal_form import (
 from ppc.compiler.scalar.scheduling import Call
 from ppc.compiler.scalar.shortcuts import shortcut
 from ppc.compiler.scalar.words import FAILURE, FIRST_CONSTANT, MAX_ARGUMENTS, NIL, Slot, Tag
-from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.runtime import ops
 from ppc.runtime.distributions import Dist, Family
 from ppc.runtime.evaluator import CALLER, Context
 from ppc.runtime.library.associative import invoke
+from ppc.runtime.stages import Unsupported
 from ppc.runtime.values import PREDICTIONS, Closure, Primitive
 
 Env = dict[ir.Var, Word]

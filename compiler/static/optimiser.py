@@ -14,7 +14,6 @@ from ppc.compiler.static.residual import Notes, Residual
 from ppc.compiler.static.specialiser import Specialiser
 from ppc.compiler.static.tidy import tidy
 from ppc.compiler.tracing.terms import Term
-from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.grammar.values import Keyed, Seq, Value, vector
@@ -28,7 +27,7 @@ from ppc.runtime.evaluator import PastLimit
 from ppc.runtime.library.catalogue import standard_library
 from ppc.runtime.ops import Kind, Unknown
 from ppc.runtime.results.posterior import Posterior
-from ppc.runtime.stages import INTERNAL_ERROR, optional_stage
+from ppc.runtime.stages import INTERNAL_ERROR, Unsupported, optional_stage
 from ppc.runtime.values import PREDICTIONS, locate
 
 Found = TypeVar("Found")

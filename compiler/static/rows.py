@@ -14,7 +14,6 @@ import numpy as np
 from ppc.compiler.static.pooling import linear_form
 from ppc.compiler.tracing.joins import ColumnTable
 from ppc.compiler.tracing.terms import Term
-from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.grammar.values import Seq, Value, seq
@@ -28,6 +27,7 @@ from ppc.runtime.evaluator import NoLiveParticles
 from ppc.runtime.linear import plus, times
 from ppc.runtime.ops import Kind, Num, Op, Unknown, Varying
 from ppc.runtime.population import Array, Column, Population
+from ppc.runtime.stages import Unsupported
 from ppc.runtime.values import Choice, Primitive, is_data
 
 if TYPE_CHECKING:

@@ -14,7 +14,6 @@ from ppc.compiler.static.presumptions import Presumptions
 from ppc.compiler.tracing.carrying import Carrier
 from ppc.compiler.tracing.terms import Scope, Term
 from ppc.compiler.tracing.tracer import Tracer
-from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.grammar.values import Seq, Value, seq
@@ -26,6 +25,7 @@ from ppc.runtime.delayed.machine import always
 from ppc.runtime.evaluator import CALLER, Env, NoLiveParticles, Steps, bind
 from ppc.runtime.library.catalogue import standard_library
 from ppc.runtime.ops import Complaint, Hint, Kind, Num, Unknown, Varying
+from ppc.runtime.stages import Unsupported
 from ppc.runtime.values import Cell, Choice, Closure, Primitive, Quotient, is_data
 
 Kept = Collection[ir.Node | ir.Definition | None]

@@ -16,11 +16,11 @@ from ppc.compiler.tracing.liveness import Liveness, loops_in, statements_in
 from ppc.compiler.tracing.rewriting import is_inside, new_carried, reopened
 from ppc.compiler.tracing.simplify import all_of, conjuncts, made_by
 from ppc.compiler.tracing.terms import PLAIN_TYPES, Lookup, LoopCarried, Pick, Read, Row, Scope, Store, Term
-from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.values import Value, seq, vector
 from ppc.runtime import ops, shapes
 from ppc.runtime.ops import Hint, Kind, Op
+from ppc.runtime.stages import Unsupported
 from ppc.runtime.values import ABSENT, Choice, Composite, Window
 
 _CONJ = Op("conj", operator.add)

@@ -15,7 +15,6 @@ from ppc.compiler.tracing.joins import ByCondition
 from ppc.compiler.tracing.liveness import statements_in
 from ppc.compiler.tracing.terms import Check, Scope, Term, Weigh
 from ppc.compiler.tracing.tracer import Exhausted, Path
-from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.errors import Span
 from ppc.grammar.values import Seq, Value, seq, vector
@@ -29,6 +28,7 @@ from ppc.runtime.distributions.multivariate import dirichlet
 from ppc.runtime.distributions.truncation import truncated
 from ppc.runtime.evaluator import CALLER, Context, Env, Evaluator, Steps
 from ppc.runtime.ops import Kind, Num, Op, Varying, kind_of
+from ppc.runtime.stages import Unsupported
 from ppc.runtime.values import Primitive, Window
 
 ENTRY = Op("nth", operator.getitem)  # of a vector that only the running program will know

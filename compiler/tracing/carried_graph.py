@@ -6,7 +6,6 @@ from typing import Any
 
 from ppc.compiler.tracing.growth import may_explode
 from ppc.compiler.tracing.terms import LoopCarried, Term
-from ppc.compiler.unsupported import Unsupported
 from ppc.grammar.values import Map, Seq, Value, vector
 from ppc.runtime import shapes
 from ppc.runtime.coercion import floating
@@ -15,6 +14,7 @@ from ppc.runtime.delayed.graph import Conjugate, Gaussian, Variable
 from ppc.runtime.delayed.joining import UNUSED, packed, stand_in, sums_in, unpacked, without_graph
 from ppc.runtime.delayed.machine import Delaying
 from ppc.runtime.ops import Kind
+from ppc.runtime.stages import Unsupported
 from ppc.runtime.values import STORE, Choice
 
 EXPLODES = "an undrawn value may grow exponentially, with no noise of its own"

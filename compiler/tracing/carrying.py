@@ -12,13 +12,13 @@ from ppc.compiler.tracing.bounds import bounds_of_entries
 from ppc.compiler.tracing.joins import ByCondition
 from ppc.compiler.tracing.labels import GrowingMap
 from ppc.compiler.tracing.terms import Lookup, LoopCarried, Read, Scope, Store, Term, as_kind
-from ppc.compiler.unsupported import Unsupported
 from ppc.grammar.values import Map, Seq, Value, seq, vector
 from ppc.runtime import ops, shapes
 from ppc.runtime.delayed.expressions import Delayed
 from ppc.runtime.library.sequences import Appended
 from ppc.runtime.ops import INT_LIMIT, Kind, Num
 from ppc.runtime.population import Array
+from ppc.runtime.stages import Unsupported
 from ppc.runtime.values import Choice, Window
 
 _ZEROS = {Kind.BOOL: False, Kind.INT: 0, Kind.FLOAT: 0.0}

@@ -8,13 +8,13 @@ import math
 from collections.abc import Callable, Sequence
 from types import MappingProxyType
 
-from ppc.compiler.unsupported import Unsupported
 from ppc.runtime import ops
 from ppc.runtime.distributions import continuous, special
 from ppc.runtime.distributions.family import Family
-from ppc.runtime.once import once
+from ppc.runtime.host import once
 from ppc.runtime.ops import Kind, Num, Op, Special, Varying, div, eq, exp, kind_of, log, sqrt, where
 from ppc.runtime.rare import Rare, Search
+from ppc.runtime.stages import Unsupported
 
 Rule = Callable[..., Sequence[Num]]
 

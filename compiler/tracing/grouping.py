@@ -11,7 +11,6 @@ from ppc.compiler.tracing.joins import ColumnTable, KeyedTable
 from ppc.compiler.tracing.labels import GrowingMap, Label
 from ppc.compiler.tracing.terms import Check, LoopCarried, Scope, Statement, Store, Term
 from ppc.compiler.tracing.tracer import Exhausted, Mark, Tracer
-from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.grammar.values import Keyed, Map, Seq, Value, seq, vector
@@ -23,6 +22,7 @@ from ppc.runtime.library.catalogue import standard_library
 from ppc.runtime.library.effects import Remembered
 from ppc.runtime.library.sequences import MAX_ITEMS
 from ppc.runtime.ops import Kind, Num, Unknown, Varying
+from ppc.runtime.stages import Unsupported
 from ppc.runtime.values import ABSENT, PREDICTIONS, STORE, Cell, Choice, Closure, Memo, Primitive, Window, item
 
 _MAX_VARYING_KEYS = 32  # keys, after which they are taken to be random, since each look is expensive

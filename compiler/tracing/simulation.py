@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,10 +11,8 @@ from ppc.compiler.tracing.carrying import Buffer, HandsOn
 from ppc.compiler.tracing.grouping import Grouping
 from ppc.compiler.tracing.joins import is_in_memory
 from ppc.compiler.tracing.labels import StoredMap
-from ppc.compiler.tracing.tail_calls import loops_from_tail_calls
 from ppc.compiler.tracing.terms import Draw, Pause, Scope, Term
 from ppc.compiler.tracing.tracer import Exhausted
-from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.namespace import Library
 from ppc.grammar.values import Keyed, Map, Seq, Value, seq
@@ -26,9 +24,10 @@ from ppc.runtime.delayed.machine import Delays
 from ppc.runtime.delayed.reporting import outcome
 from ppc.runtime.distributions import Dist
 from ppc.runtime.evaluator import CALLER, Context, Env, Steps
+from ppc.runtime.host import once
 from ppc.runtime.library.catalogue import extended, standard_library
-from ppc.runtime.once import once
 from ppc.runtime.ops import INT_LIMIT, Kind, Num, Unknown, Varying
+from ppc.runtime.stages import Unsupported
 from ppc.runtime.values import Closure, Memo, Primitive, Window
 
 # Short loops are unrolled. If rolling the others leaves something that cannot be traced, all are.
@@ -141,7 +140,7 @@ class Simulation(Grouping):
     def enter(self, closure: Closure, args: Sequence[Value]) -> tuple[ir.Node, Env]:
         code = closure.code
         if code not in self._as_loops:
-            self._as_loops[code] = code if code.span.source.is_library else loops_from_tail_calls(code)
+            self._as_loops[code] = code if code.span.source.is_library else _loops_from_tail_calls(code)
         body, env = super().enter(closure, args)
         if closure.itself is None:  # through `mem`, a function's calls to itself are no loop
             position = [arity.body for arity in code.arities].index(body)
@@ -211,3 +210,26 @@ class Simulation(Grouping):
 
     def _call(self, name: str, *args: Value) -> Value:
         return self.run(self.call(self.context.value(_samplers()[name]), args))
+
+
+def _loops_from_tail_calls(function: ir.Fn) -> ir.Fn:
+    """The function with its tail calls to itself made into loops, which a kernel can run."""
+
+    def calls_itself(node: ir.Node, arity: ir.Arity) -> bool:
+        if not isinstance(node, ir.Call) or arity.is_variadic or len(node.args) != len(arity.params):
+            return False
+        head = node.function
+        if isinstance(head, ir.Global):
+            return isinstance(head.target, ir.Definition) and head.target.node is function
+        return isinstance(head, ir.Local) and head.var is function.itself
+
+    def as_loop(arity: ir.Arity) -> ir.Arity:
+        if not any(calls_itself(tail, arity) for tail in ir.tails(arity.body)):
+            return arity
+        body = ir.rewrite_tails(
+            arity.body, lambda tail: ir.Recur(tail.span, ir.children(tail)[1:]) if calls_itself(tail, arity) else tail
+        )
+        inits = [ir.Local(function.span, var) for var in arity.params]
+        return arity._replace(body=ir.Loop(function.span, arity.params, inits, body))
+
+    return replace(function, arities=[as_loop(arity) for arity in function.arities])

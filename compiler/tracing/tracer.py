@@ -13,7 +13,6 @@ from ppc.compiler.tracing.growth import largest_size
 from ppc.compiler.tracing.joins import ByCondition, ColumnTable
 from ppc.compiler.tracing.simplify import all_of
 from ppc.compiler.tracing.terms import Check, Lookup, Pick, Scope, Statement, Store, Term, Weigh
-from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.grammar.values import Seq, Value, vector
@@ -25,6 +24,7 @@ from ppc.runtime.delayed.joining import Joining
 from ppc.runtime.delayed.machine import MODERATE_SD, Delays
 from ppc.runtime.evaluator import CALLER, Context, Env, Exit, NoLiveParticles, Piece, Steps, iteration_count
 from ppc.runtime.ops import INT_LIMIT, Complaint, Kind, Num, Unknown, Varying
+from ppc.runtime.stages import Unsupported
 from ppc.runtime.values import Again, Choice, Primitive, State, Window, describe
 
 Path = tuple[Term, ...]  # the conditions that hold here, within the innermost rolled loop

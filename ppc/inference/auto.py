@@ -15,8 +15,7 @@ from ppc.inference.diagnostics import besides_tails, judged, sampling_fault
 from ppc.inference.importance import METHODS as SAMPLERS
 from ppc.inference.importance import PILOT, falls_short, infer
 from ppc.inference.model_choice import checked
-from ppc.inference.planner import UNCOMPILED, Plan, Planner
-from ppc.inference.recipes import recipe_of
+from ppc.inference.planner import UNCOMPILED, Plan, Planner, recipe_of
 from ppc.inference.request import DEFAULT_ESS, Request
 from ppc.inference.runner import Runner
 from ppc.inference.tempering import WORK_BUDGET, Target, tempered

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, TypeVar
 
 from ppc.compiler.native.particles import trace
 from ppc.compiler.tracing.simulation import Trace
-from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.inference.runner import Runner
@@ -17,7 +16,7 @@ from ppc.runtime.delayed.machine import Delays, never
 from ppc.runtime.engine import WORK_PER_STEP, Engine, Interpreter, Probe
 from ppc.runtime.evaluator import Context
 from ppc.runtime.results.posterior import Posterior
-from ppc.runtime.stages import INTERNAL_ERROR, optional_stage
+from ppc.runtime.stages import INTERNAL_ERROR, Unsupported, optional_stage
 
 if TYPE_CHECKING:
     from ppc.compiler.scalar.kernel import ScalarKernel

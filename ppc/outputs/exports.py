@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ppc.outputs.cells import cell, distinct
 from ppc.outputs.families import Family, families, outcomes
-from ppc.outputs.files import save
+from ppc.outputs.files import cell, distinct, save
 from ppc.outputs.report import Result
 from ppc.runtime.population import Array
 from ppc.runtime.results.draws import Draws, Masked, as_floats

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppc.outputs.cells import distinct
+from ppc.outputs.files import distinct
 from ppc.runtime.population import Array
 from ppc.runtime.results.outcomes import Key, Name, Path
 from ppc.runtime.results.posterior import Estimate

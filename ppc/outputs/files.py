@@ -1,17 +1,21 @@
-"""The files that a user names as outputs: checks before the work, and writing after it."""
+"""The files that a user names as outputs: checks before the work, writing after it, and users' text in CSV cells."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ppc.extras import require_extra
 from ppc.grammar.errors import Error
 from ppc.runtime.files import is_read_only, is_stream, write_atomically
+from ppc.runtime.host import require_extra
 
 File = str | os.PathLike[str]
 
 _DRAWS_FORMATS, _PLOT_FORMATS = (".csv", ".nc"), (".png", ".svg", ".pdf")
+
+_NEEDS_CARE = re.compile(r'[",\r\n]|^[-+=@\t]')
+_FORMULA = re.compile(r"[=@\t\r].|[-+](?![\d.,]*(?:[eE][-+]?\d+)?$)", re.DOTALL)
 
 
 def check_outputs(draws: File | None = None, plot: File | None = None) -> None:
@@ -69,3 +73,21 @@ def _faults_as_errors(file: Path) -> Iterator[None]:
         yield
     except OSError as fault:
         raise Error(f"cannot write {file}: {fault.strerror}") from None
+
+
+def cell(value: object) -> str:
+    """A cell of a CSV file, quoted if need be. What a spreadsheet would run as a formula gets an apostrophe."""
+    text = "" if value is None else str(value)
+    if not _NEEDS_CARE.search(text):
+        return text
+    text = "'" + text if _FORMULA.match(text) else text
+    return '"' + text.replace('"', '""') + '"' if any(char in text for char in '",\r\n') else text
+
+
+def distinct(names: Iterable[str]) -> list[str]:
+    taken: dict[str, None] = {}
+    for name in names:
+        while name in taken:
+            name += "'"
+        taken[name] = None
+    return list(taken)

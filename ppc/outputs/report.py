@@ -9,12 +9,11 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
-from ppc.extras import require_extra
 from ppc.grammar.errors import Error, counted, suggestion
 from ppc.grammar.escaping import escaped
 from ppc.outputs.files import File, check_outputs
 from ppc.outputs.sketches import Sketches, bar, caption, histogram
-from ppc.runtime.host import deep
+from ppc.runtime.host import deep, require_extra
 from ppc.runtime.results.draws import Draws
 from ppc.runtime.results.posterior import DEFAULT_DRAWS, LEVELS, Estimate, Posterior
 

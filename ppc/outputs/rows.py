@@ -12,8 +12,8 @@ from ppc.grammar.errors import Error
 from ppc.inference.request import Request
 from ppc.inputs.records import Record
 from ppc.inputs.tables import DataTable
-from ppc.outputs.cells import cell, distinct
 from ppc.outputs.decimals import Template
+from ppc.outputs.files import cell, distinct
 from ppc.outputs.report import Result
 from ppc.runtime.jobs import Lost
 from ppc.runtime.population import Array

@@ -2,8 +2,8 @@
 
 import logging
 
-from ppc.extras import require_extra
 from ppc.parallel.processes import Processes
+from ppc.runtime.host import require_extra
 from ppc.runtime.jobs import Pool
 
 

@@ -16,7 +16,7 @@ from ppc.runtime.coercion import is_number, real
 from ppc.runtime.distributions.discrete import categorical, discrete, drawn_count
 from ppc.runtime.distributions.family import Dist, Family, FarTails, Noise, Parameter, Tails, distribution
 from ppc.runtime.domains import REAL, Structure
-from ppc.runtime.once import once
+from ppc.runtime.host import once
 from ppc.runtime.ops import Kind, Num, Varying, log, where
 from ppc.runtime.rare import Rare, Search
 

@@ -15,9 +15,9 @@ from ppc.grammar.values import Value
 from ppc.runtime import shapes
 from ppc.runtime.context import Context
 from ppc.runtime.distributions import FAMILIES, RARE_DENSITIES
+from ppc.runtime.host import once
 from ppc.runtime.library import arithmetic, associative, atoms, effects, matrices, protocols, sequences, strings
 from ppc.runtime.library.declare import primitive
-from ppc.runtime.once import once
 from ppc.runtime.ops import Undecided, Unknown
 from ppc.runtime.values import Closure, Primitive, Window, describe, is_data
 

@@ -14,7 +14,7 @@ from ppc.compiler.llvm.mathematics import routine
 from ppc.inference.circuits.layout import Record
 from ppc.inference.circuits.loops import REALS, VECTORS, WORDS, Arguments, Functions, between
 from ppc.inference.circuits.semirings import Semiring, larger
-from ppc.runtime.once import once
+from ppc.runtime.host import once
 from ppc.runtime.ops import Num, where
 
 _UNDERFLOW = 1e-280

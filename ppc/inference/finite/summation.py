@@ -17,7 +17,6 @@ from ppc.compiler.summing.rewriting import rewritten
 from ppc.compiler.summing.summer import Strategy, Summer
 from ppc.compiler.summing.turns import Turns
 from ppc.compiler.tracing.tracer import Exhausted
-from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.grammar.values import Value
@@ -32,7 +31,7 @@ from ppc.runtime.delayed.machine import always, never
 from ppc.runtime.delayed.reporting import marginal_of, outcome, with_predictions
 from ppc.runtime.evaluator import CALLER, Steps
 from ppc.runtime.ops import Unknown
-from ppc.runtime.stages import INTERNAL_ERROR, optional_stage
+from ppc.runtime.stages import INTERNAL_ERROR, Unsupported, optional_stage
 
 _FOR_A_CIRCUIT, _FOR_A_PROGRAM = Strategy(500_000, 2**22), Strategy(30_000, 2**17)
 Made = TypeVar("Made")

@@ -14,7 +14,7 @@ from ppc.inference.circuits.loops import REALS, VECTORS, WORDS, Arguments, Funct
 from ppc.inference.circuits.semirings import LOG_SUM
 from ppc.inference.gibbs.sites import Site
 from ppc.runtime import ops
-from ppc.runtime.once import once
+from ppc.runtime.host import once
 from ppc.runtime.ops import Num, where
 
 LANES = 8

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from ppc.inference.hmc import bridge_sampling, cross_entropy, mode_search
+from ppc.inference.hmc import bridge_sampling, mode_search
 from ppc.inference.hmc.independence import IndependenceProposals
 from ppc.inference.hmc.log_density import LogDensity
 from ppc.inference.hmc.potential import DensityValues, Potential
@@ -134,10 +134,10 @@ class Chains:
         return self._evidence or (math.nan, math.nan)
 
     def log_missed_mass(self) -> float:
-        if self.potential.dimensions > cross_entropy.MAX_DIMENSIONS:
+        if self.potential.dimensions > mode_search.MAX_DIMENSIONS:
             return -math.inf
         with np.errstate(all="ignore"):
-            return cross_entropy.log_mass_above(self.positions, self.here.logs, self._log_density, self.generator)
+            return mode_search.log_mass_above(self.positions, self.here.logs, self._log_density, self.generator)
 
     def doubts(self) -> Sequence[str]:
         if self._modes and math.isnan(self.log_evidence()[0]):

@@ -1,4 +1,7 @@
-"""A search for modes that tempering starves: a narrow one has little of the mass until the power is nearly 1."""
+"""Searches for modes that tempering starves or passes by.
+
+A narrow one has little of the mass until the power is nearly 1.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,6 +21,9 @@ _MOST_MODES, _NUDGE, _SHARPEST = 4, 1e-9, 1e-10  # across a corner, a nudge show
 _LEAST_SHARE, _LEAST_PROPOSED = 0.005, 0.15
 
 Measure = Callable[[Array], DensityValues]
+
+_POINTS, _BEST, _ROUNDS, _WIDER = 128, 24, 40, 1.25  # of the cross-entropy method
+_MARGIN, _FLAT = 2.0, 0.02  # in log density
 
 
 class _Mode(NamedTuple):
@@ -93,3 +99,25 @@ def _modes(ends: Array, end_logs: Array, logs: Array, measure: Measure) -> list[
 def _distances(mode: _Mode, points: Array) -> Array:
     gaps = points - mode.place
     return np.asarray(np.einsum("dn,dn->n", gaps, mode.curvature @ gaps))
+
+
+def log_mass_above(
+    points: Array, logs: Array, log_density: Callable[[Array], Array], generator: np.random.Generator
+) -> float:
+    """About the log of the density's integral, against (2 pi)^(-d/2), over where it is well above all of `logs`.
+
+    A normal distribution closes in on the top by the cross-entropy method, and each round is an importance sample.
+    Those seldom come out far too high, and the highest is passed over.
+    """
+    level, masses = logs.max() + _MARGIN, [-np.inf] * 2
+    for _ in range(_ROUNDS):
+        order = logs.argsort()[-_BEST:]
+        if not np.ptp(logs[order]) > _FLAT:
+            break
+        centre, spread = points[:, order].mean(1, keepdims=True), _WIDER * points[:, order].std(1, keepdims=True)
+        noise = generator.standard_normal((len(points), _POINTS))
+        points = centre + spread * noise
+        logs = log_density(points)
+        weights = logs + 0.5 * (noise * noise).sum(0) + np.log(spread).sum() - np.log(_POINTS)
+        masses.append(np.logaddexp.reduce(weights[logs > level]))
+    return float(sorted(masses)[-2])

@@ -13,11 +13,11 @@ from ppc.compiler.tracing.chance import remove_chance
 from ppc.compiler.tracing.liveness import loops_in, statements_in
 from ppc.compiler.tracing.simulation import trace_with
 from ppc.compiler.tracing.terms import Add, Scope
-from ppc.compiler.unsupported import Unsupported
 from ppc.grammar import ir
 from ppc.inference.hmc.unconstrained import Unconstrained
 from ppc.runtime.delayed.machine import Delays
 from ppc.runtime.evaluator import Context
+from ppc.runtime.stages import Unsupported
 
 if TYPE_CHECKING:
     from ppc.inference.hmc.target import Hamiltonian

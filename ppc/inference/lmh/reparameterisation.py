@@ -5,11 +5,12 @@ Tails are kept apart, so that a choice far out in its prior keeps its digits on 
 
 from collections.abc import Callable, Sequence
 from copy import copy
+from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
 
-from ppc.inference.lmh.work import PER_FUNCTION, Meter
 from ppc.runtime import ops
 from ppc.runtime.distributions import Family
 from ppc.runtime.distributions.continuous import TINY, gamma, normal
@@ -20,6 +21,25 @@ from ppc.runtime.rare import Elementwise, as_array
 
 _STIR = np.uint64(0x9E3779B97F4A7C15)
 _SMALLEST_GAMMA = 1e-200
+
+WORK_PER_CHOICE, WORK_PER_FUNCTION, WORK_PER_MERGE, WORK_PER_DELAYED_OBSERVE = 110_000, 40_000, 55_000, 70_000
+_WORK_PER_ENTRY = MappingProxyType({
+    **dict.fromkeys(["gammaincinv", "gammainccinv", "betaincinv", "stdtrit"], 1_000),
+    **dict.fromkeys(["gammainc", "gammaincc", "betainc", "stdtr"], 200),
+    **dict.fromkeys([op.name for op in (ops.lgamma, ops.digamma, ops.erf, ops.power, *ops.C_FUNCTIONS)], 20),
+    **dict.fromkeys(["ndtr", "ndtri"], 30),
+})  # fmt: skip
+
+
+@dataclass
+class Meter:
+    """The work of a replay that its steps and columns do not show, such as that of inverting a tail."""
+
+    fixed: float = 0.0
+    growing: float = 0.0  # with the number of walkers
+
+    def count(self, op: ops.Op, entries: int) -> None:
+        self.growing += entries * _WORK_PER_ENTRY.get(op.name, 0)
 
 
 class _Numbers(Varying):
@@ -69,7 +89,7 @@ class Law:
         return np.asarray(np.where(below < above, 1, -1) * normal_quantile.on_arrays(np.minimum(below, above)))
 
     def _applied(self, function: Callable[..., Num], first: Array, among: Array | slice = slice(None)) -> Array:
-        self.meter.fixed += PER_FUNCTION
+        self.meter.fixed += WORK_PER_FUNCTION
         return np.asarray(function(*[_Numbers(each, self.meter) for each in (first, *self.params[:, among])]).data)
 
 

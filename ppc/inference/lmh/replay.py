@@ -11,8 +11,19 @@ from ppc.grammar.errors import Error
 from ppc.grammar.values import Value, vector
 from ppc.inference.lmh.addressing import Addressing
 from ppc.inference.lmh.choices import Addresses, Row, Traces
-from ppc.inference.lmh.reparameterisation import Continuous, Count, Finite, Law, LogGamma, Normal, Range
-from ppc.inference.lmh.work import PER_CHOICE, PER_DELAYED_OBSERVE, PER_MERGE, Meter
+from ppc.inference.lmh.reparameterisation import (
+    WORK_PER_CHOICE,
+    WORK_PER_DELAYED_OBSERVE,
+    WORK_PER_MERGE,
+    Continuous,
+    Count,
+    Finite,
+    Law,
+    LogGamma,
+    Meter,
+    Normal,
+    Range,
+)
 from ppc.runtime import ops
 from ppc.runtime.delayed.graph import Variable
 from ppc.runtime.delayed.machine import Delays
@@ -124,11 +135,11 @@ class Replay(Addressing):
             self.place = self.place.subset(stays.nonzero()[0])
 
     def merge(self, home: Population, places: Sequence[Population], values: Sequence[Value]) -> Value:
-        self.meter.fixed += PER_MERGE
+        self.meter.fixed += WORK_PER_MERGE
         return super().merge(home, places, values)
 
     def observe(self, dist: Dist, value: Value) -> None:
-        self.meter.fixed += PER_DELAYED_OBSERVE * self.has_delayed
+        self.meter.fixed += WORK_PER_DELAYED_OBSERVE * self.has_delayed
         super().observe(dist, value)
 
     def consider_resampling(self) -> None:
@@ -198,7 +209,7 @@ class Replay(Addressing):
         return stacked
 
     def _choice(self, law: Law, family: Family | None, kind: Kind) -> Num:
-        self.meter.fixed += PER_CHOICE
+        self.meter.fixed += WORK_PER_CHOICE
         self.entries += 24 * self.place.size
         law.meter = self.meter
         if self.has_ended:
