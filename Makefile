@@ -26,7 +26,7 @@ gallery: .venv/with-dev
 	$(BIN)/pytest -q -m gallery tests/test_gallery.py
 
 cluster: .venv/with-dev .venv/with-cluster
-	$(BIN)/pytest -q -m cluster tests/test_cluster.py
+	$(BIN)/pytest -q -m cluster tests/api/test_cluster.py
 
 bench: .venv/with-bench
 	$(BIN)/python -m compileall -q grammar runtime compiler ppc

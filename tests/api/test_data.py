@@ -196,7 +196,7 @@ def test_changing_a_row_map_leaves_the_others():
 
 
 def test_a_row_of_a_table_is_a_networks_evidence():
-    network = Path(__file__).parent.parent / "programs/greenhouse.bif"
+    network = Path(__file__).parents[2] / "programs/greenhouse.bif"
     Path("t.csv").write_text("Soil,heat\ndry,\n")
     expected = ppc.load(network, observe={"soil": "dry"}).run().log_evidence
     assert ppc.load(network, data="t.csv").run().log_evidence == expected

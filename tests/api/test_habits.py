@@ -16,7 +16,7 @@ from click.testing import CliRunner
 
 from ppc.shell.cli import cli
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 MODEL = "(defquery q [y] (let [x (sample (normal 0 1))] (observe (normal x 0.1) y) {:x x}))"
 RUN = ["run", "m.clj", "--data", "y=y.json"]
 

@@ -19,7 +19,7 @@ from ppc.inputs.tables import read_table
 from ppc.outputs.decimals import Template
 from ppc.shell.cli import cli
 
-GREENHOUSE = str(Path(__file__).parent.parent / "programs/greenhouse.bif")
+GREENHOUSE = str(Path(__file__).parents[2] / "programs/greenhouse.bif")
 CLEAN = "tray,heat,soil\nA,>25,dry\nB,,damp\n"
 
 

@@ -12,7 +12,7 @@ import ppc
 from ppc.grammar.errors import Source, Span
 from ppc.grammar.reader import read
 
-PROGRAMS = Path(__file__).parent.parent / "programs"
+PROGRAMS = Path(__file__).parents[2] / "programs"
 LEVEL = """(defquery q [ys]
   (loop [level (sample (normal 0 1000)), levels [], ys ys]
     (observe (normal level (sqrt (param :r {}))) (first ys))

@@ -17,7 +17,7 @@ from ppc.inference import runner
 from ppc.parallel import processes
 from ppc.runtime import engine
 
-PROGRAMS = Path(__file__).parent.parent / "programs"
+PROGRAMS = Path(__file__).parents[2] / "programs"
 LONG = "(defquery q [] (loop [n 0 x 0] (if (< n 50) (recur (inc n) (sample (normal (sin x) 1))) x)))"
 
 

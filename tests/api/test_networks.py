@@ -17,7 +17,7 @@ from ppc.networks import learning
 from ppc.networks.bif import read_bif
 from ppc.networks.uai import read_uai
 
-GREENHOUSE = (Path(__file__).parent.parent / "programs/greenhouse.bif").read_text()
+GREENHOUSE = (Path(__file__).parents[2] / "programs/greenhouse.bif").read_text()
 COIN = "variable a { type discrete [2] { h, t }; }\nprobability (a) { table 0.5, 0.5; }\n"
 PAIR = COIN + "variable b { type discrete [2] { u, v }; }\n"
 MARKOV = "MARKOV\n3\n2 2 3\n2\n2 0 1\n2 1 2\n4\n1 2 3 4\n6\n1 2 3 4 5 6\n"

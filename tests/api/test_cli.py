@@ -193,7 +193,7 @@ ppc.__main__.main()
     assert subprocess.run([sys.executable, "-c", code], preexec_fn=hear_ctrl_c).returncode == 130
 
 
-NETWORK = str(Path(__file__).parent.parent / "programs/greenhouse.bif")
+NETWORK = str(Path(__file__).parents[2] / "programs/greenhouse.bif")
 
 
 def test_a_network_from_standard_input_with_evidence():

@@ -10,7 +10,7 @@ from ppc.grammar.parsing import parse
 from ppc.grammar.reader import _built, _read_common, read
 from ppc.grammar.skimming import Unread, complete, skim
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 PIECES = [
     *"(((())))[[]]{}'`~@ ,\n",
     "#(",

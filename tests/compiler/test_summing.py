@@ -371,7 +371,7 @@ def test_belief_propagation_says_when_it_is_approximate():
 
 
 def test_a_typed_word_is_corrected():
-    result = ppc.load(Path(__file__).parent.parent / "programs/typed-word.clj", data={"typed": "rhere"}).run(map=True)
+    result = ppc.load(Path(__file__).parents[2] / "programs/typed-word.clj", data={"typed": "rhere"}).run(map=True)
     assert "".join(label[1] for each in result.values.values() for label in each.probabilities) == "there"
 
 
