@@ -1,4 +1,4 @@
-"""Text to forms."""
+"""Text to forms. Lark parses programs; the library, data and very large files go first to a quicker reader."""
 
 import re
 from collections.abc import Sequence
@@ -11,6 +11,9 @@ from ppc.grammar.errors import Error, Source, Span, is_arity_fault
 from ppc.grammar.forms import CLOSERS, MAX_NESTING, TOO_DEEP, Form, Kind, build
 from ppc.grammar.text import CHAR_NAMES, STRING_ESCAPES
 from ppc.grammar.values import Char, Keyword, Symbol, Value
+
+# In characters. Lark takes about 3 microseconds for each of prelude.clj, so here it would double a short run.
+LARGE_FILE = 50_000
 
 _WORDS = {
     "nil": None, "true": True, "false": False,
@@ -35,14 +38,32 @@ _MAX_PARAMETERS = 20
 
 
 def read(source: Source, start: int = 0, end: int | None = None) -> list[Form]:
-    """The forms of a source, or of a stretch of it."""
+    """The forms of a program, or of a stretch of it."""
     end = len(source.text) if end is None else end
+    if source.is_library or is_large(source):
+        return _read_quickly(source, start, end)
+    return _parse(source, start, end)
+
+
+def read_data(source: Source) -> list[Form]:
+    return _read_quickly(source, 0, len(source.text))
+
+
+def is_large(source: Source) -> bool:
+    return len(source.text) >= LARGE_FILE
+
+
+def _parse(source: Source, start: int, end: int) -> list[Form]:
+    from ppc.grammar.parsing import parse  # Lark is slow to load, and data seldom need it
+
+    return parse(source, start, end, _built)
+
+
+def _read_quickly(source: Source, start: int, end: int) -> list[Form]:
     with suppress(Error):
         if (forms := _read_common(source, start, end)) is not None:
             return forms
-    from ppc.grammar.parsing import parse  # Lark is slow to load
-
-    return parse(source, start, end, _built)
+    return _parse(source, start, end)
 
 
 def _read_common(source: Source, start: int, end: int) -> list[Form] | None:

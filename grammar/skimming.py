@@ -7,10 +7,10 @@ from functools import cache
 
 from ppc.grammar.errors import Error, Source, Span
 from ppc.grammar.forms import Form
-from ppc.grammar.reader import read
+from ppc.grammar.reader import is_large, read
 from ppc.grammar.values import Symbol
 
-_MIN_SKIMMED, _MAX_DEPTH = 10_000, 32
+_MAX_DEPTH = 32
 _NAME = r"""([^\s,";@^`~()\[\]{}\\#':\d][^\s,";@^`~()\[\]{}\\]*+)"""
 _START = re.compile(rf"\([\s,]*+{_NAME}(?:[\s,]++{_NAME})?")
 _CONFLICT = re.compile(r"(?ms)^(<{7}) .*?^>{7} ")
@@ -34,7 +34,7 @@ def skim(source: Source) -> list[Form]:
     """The top-level forms that may matter. Whatever is unusual or wrong is left to the reader."""
     if (at := source.text.find("<<<<<<< ")) >= 0 and (conflict := _CONFLICT.search(source.text, at)):
         raise Error("this file has an unresolved merge conflict; keep one side of it", Span(source, *conflict.span(1)))
-    if len(source.text) >= _MIN_SKIMMED and "#!" not in source.text:  # a rare comment, in which brackets do not count
+    if is_large(source) and "#!" not in source.text:  # a rare comment, in which brackets do not count
         with suppress(Error):
             return list(_skimmed(source))
     return read(source)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ppc.grammar.errors import Error, Source, Span
 from ppc.grammar.forms import MAX_NESTING
-from ppc.grammar.reader import read
+from ppc.grammar.reader import read_data
 from ppc.grammar.values import Value, identity
 from ppc.inputs.conversion import from_python
 
@@ -15,7 +15,7 @@ _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def read_edn(source: Source) -> Value:
-    forms = read(source)
+    forms = read_data(source)
     if len(forms) != 1:
         raise Error("expected one value", forms[1].span if forms else Span(source, 0, 0))
     for table in (form for form in forms[0].walk() if form.kind == "map"):

@@ -4,7 +4,7 @@ import re
 from operator import index
 
 from ppc.grammar.errors import Error, Source
-from ppc.grammar.reader import read
+from ppc.grammar.reader import read_data
 from ppc.grammar.text import display
 from ppc.grammar.values import Value, vector
 from ppc.runtime.coercion import decided, floating, is_integer, reject
@@ -47,7 +47,7 @@ def _split(text: Value, pattern: Value) -> Value:
 
 def _read_string(text: Value) -> Value:
     try:
-        forms = read(Source("<string>", as_text(text)))
+        forms = read_data(Source("<string>", as_text(text)))
     except Error as error:
         raise Error(error.message) from None
     return forms[0].quoted() if forms else reject(text, "a string with a form in it")

@@ -8,7 +8,7 @@ from support import assert_right, run
 
 import ppc
 from ppc.grammar.errors import Source
-from ppc.grammar.reader import read
+from ppc.grammar.reader import LARGE_FILE, read
 from ppc.grammar.skimming import Unread, complete, skim
 from ppc.grammar.text import pr_str
 
@@ -98,14 +98,14 @@ WORKSHEET = """;; gorilla-repl.fileformat = 1
 """
 
 
-@pytest.mark.parametrize("size", [1, 5_000])
+@pytest.mark.parametrize("size", [1, LARGE_FILE // 5])
 def test_worksheet_sees_definitions_as_its_doquery_does(size):
     model = ppc.compile(WORKSHEET.replace("BULK", "[1 2] " * size), query="q", value="[y]")
     assert model.run()["result"].mean == 20
 
 
 def test_skimming_finds_the_lists_without_reading_them():
-    source = Source("sheet", WORKSHEET.replace("BULK", "[1 2] " * 2_000))
+    source = Source("sheet", WORKSHEET.replace("BULK", "[1 2] " * (LARGE_FILE // 5)))
     skimmed, whole = ([form for form in forms(source) if form.head] for forms in (skim, read))
     assert sum(isinstance(form, Unread) for form in skimmed) > 6
     assert [pr_str(complete(form).quoted()) for form in skimmed] == [pr_str(form.quoted()) for form in whole]
