@@ -1,5 +1,6 @@
 """Dense linear algebra on lists of numbers of any kind. Constants go through NumPy."""
 
+import math
 import sys
 from collections.abc import Iterable, Sequence
 
@@ -124,6 +125,27 @@ def _eigen_root(matrix: NDArray[np.float64]) -> NDArray[np.float64]:
             values[values < 4 * sys.float_info.epsilon * values[-1]] = 0
             return np.asarray(sds[:, None] * (vectors * np.sqrt(values))[:, ::-1])
     return np.full(matrix.shape, np.nan)
+
+
+def triangular_factor(table: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The square upper triangle R with R'R = table'table and no negative diagonal. Rows are [design | datum].
+
+    A column of the design that earlier ones determine gets a row of zeros. Rounding would leave a tiny pivot there,
+    beside a share of the residual, and under a vague prior that pair would pass for evidence.
+    """
+    count, size = table.shape
+    upper = np.zeros((size, size))
+    upper[:count] = np.linalg.qr(table, mode="r")
+    errors = rounding_error(math.isqrt(count) + size) * np.hypot.reduce(upper)
+    inverse = np.zeros((size, size))  # of the triangle so far, without the dependent columns
+    for at in range(size - 1):
+        recipe = np.append(-inverse[:at, :at] @ upper[:at, at], 1.0)  # the mix of columns that leaves only the pivot
+        if abs(upper[at, at]) > np.abs(recipe) @ errors[: at + 1]:
+            inverse[: at + 1, at] = recipe / upper[at, at]
+        elif upper[at].any():
+            upper[at + 1 :, at + 1 :] = np.linalg.qr(upper[at:, at + 1 :], mode="r")
+            upper[at] = 0
+    return np.where(upper.diagonal()[:, None] < 0, -upper, upper)
 
 
 def forward(lower: Matrix, values: Vector) -> list[Num]:

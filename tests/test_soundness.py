@@ -11,6 +11,7 @@ from soundness.writing import lisp
 from support import ENGINES, assert_near, mostly_later, run
 
 import ppc
+from ppc.runtime.linear import triangular_factor
 
 # Pivots that were chained, drowned by an offset, or of no real slope; and a draw put off while pooled rows were released.
 ONCE_WRONG = [3451, 9328, 9471, 13610, 19887]
@@ -196,6 +197,29 @@ def test_a_slope_that_all_but_cancels():
                 a)"""
     share = 2.0**-82 / (2.0**-82 + 1.01e-26)
     assert moments(run(text)) == pytest.approx([share, (1 - share) ** 0.5], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("sd", "datum", "mean"), [(1e6, "(+ 10 (* 0.01 (- (mod i 3) 1)))", 5), (1e4, "(* 0.02 i)", 7.495)]
+)
+def test_pooled_rows_say_nothing_of_the_difference_of_equal_columns(sd, datum, mean):
+    text = f"""(let [a (sample (normal 0 {sd})) b (sample (normal 0 {sd}))]
+                 (dotimes [i 1500] (observe (normal (+ a b) 0.01) {datum}))
+                 a)"""
+    for result in both_ways(text):
+        assert moments(result) == pytest.approx([mean, sd / 2**0.5])
+
+
+@pytest.mark.parametrize("rows", [3, 1500])
+def test_each_dependent_column_gets_a_row_of_zeros(rows):
+    """An age is far smaller than the years whose rounding it inherits. Timestamps are only nearly constant."""
+    at = np.arange(rows)
+    one, born, age = np.ones(rows), 1900 + at * 7 % 90, at % 2
+    table = np.column_stack([one, 3 * one, born, born + age, age, 0 * one, 1.7e9 + at % 7, np.sin(at)]) / 0.03
+    upper = triangular_factor(table)
+    assert np.flatnonzero(upper.diagonal() > 0).tolist() == [0, 2, 3, 6, 7][:rows]
+    assert not upper[[1, 4, 5]].any()
+    assert upper.T @ upper == pytest.approx(table.T @ table, rel=1e-9)
 
 
 def test_a_group_of_one_row_whose_reading_is_an_integer():

@@ -259,7 +259,7 @@ class Pools:
             machine.weigh(float(-np.log(sds).sum()))
             rows, scale = rows / sds[:, None], pool.spread.sd
             if spare > 0:
-                triangle = np.asarray(np.linalg.qr(rows, mode="r"))
+                triangle = linear.triangular_factor(rows)
                 rows, misfit = triangle[:-1], float(triangle[-1, -1] ** 2)
                 machine.weigh(-0.5 * spare * math.log(math.tau))
                 machine.weigh(-0.5 * misfit / pool.spread.variance - spare * ops.log(scale))
