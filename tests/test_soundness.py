@@ -191,6 +191,27 @@ def test_the_likeliest_value_may_be_listed_twice():
     assert result["result"].probabilities == {":x": 1}
 
 
+ENUMERATED = "(count (set (repeatedly 5 #(sample (discrete [9 1 1 1])))))"  # a set of random size has no tables
+
+
+@pytest.mark.parametrize(("rest", "chance"), [(0, 1), (ENUMERATED, 0.75**5)])
+@pytest.mark.parametrize("listings", ["[a 3] [:y 4] [:x 3]", "[:x 0] [:x 3] [:y 4] [a 3]"])
+def test_the_likeliest_value_may_be_listed_twice_in_some_runs(listings, rest, chance):
+    text = f"(let [a (sample (categorical {{:x 9 :z 1}}))] [(sample (categorical [{listings}])) {rest}])"
+    result = run(text, map=True, particles=None)
+    assert result["result[0]"].probabilities == {":x": 1}
+    assert result.log_evidence == pytest.approx(np.log(0.9 * 0.6 * chance))
+
+
+def test_enumerating_values_that_coincide_in_some_runs():
+    text = f"""(let [a (sample (categorical [[:a 1] [:b 1]]))]
+                 [(sample (categorical [[a 1] [:a 1] [:c 1]])) {ENUMERATED}])"""
+    for result in both_ways(text):
+        assert result.exact
+        assert result["result[0]"].probabilities == pytest.approx({":a": 1 / 2, ":b": 1 / 6, ":c": 1 / 3})
+        assert result.log_evidence == pytest.approx(0)
+
+
 def test_a_slope_that_all_but_cancels():
     text = """(let [a (sample (normal 0 1)) b (sample (normal a 1e-14))]
                 (observe (normal (- (* (+ 1 (pow 2 -41)) a) b) 1e-13) (pow 2 -41))

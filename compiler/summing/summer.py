@@ -48,6 +48,7 @@ class Strategy(NamedTuple):
     unrolled: frozenset[Span | None] = frozenset()
     sampled: frozenset[ir.Node] = frozenset()
     keeps_params: bool = False
+    wants_map: bool = False
 
 
 @dataclass(eq=False)
@@ -213,6 +214,7 @@ class Summer(Folding):
             if dist.family.outcomes and self.has_rolled and is_random(dist):  # a loop may have hidden its bounds
                 self.spoilers.add(None)
             return self._sampled(dist)
+        finite = finite.merged() if self.strategy.wants_map else finite
         self._earn(_EFFORT_PER_OUTCOME * len(finite.outcomes))
         result = self._leave_draw(finite.dist, kind_of(finite.outcomes[0]))
         result.is_random = True

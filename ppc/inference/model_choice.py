@@ -13,7 +13,7 @@ from ppc.compiler.static.effects import standard_call
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.grammar.text import pr_str
-from ppc.grammar.values import Value, vector
+from ppc.grammar.values import Value, identity, vector
 from ppc.inference.alternatives import combined
 from ppc.runtime.context import Context
 from ppc.runtime.distributions.family import Dist, Family
@@ -119,5 +119,6 @@ def _options(path: Path, context: Context) -> list[Value]:
             dist = context.evaluate_once(probe, seed)
             if not isinstance(dist, Dist) or not (finite := as_finite(dist)):
                 return []
-            found.append([finite.value(each) for each in finite.outcomes[: _MAX_OPTIONS + 1]])
+            values = finite.options or finite.outcomes  # observing one weighs all its listings, so it counts once
+            found.append(list({identity(each): each for each in values}.values())[: _MAX_OPTIONS + 1])
     return found[0] if len(found) == _PROBES and len({pr_str(vector(each)) for each in found}) == 1 else []

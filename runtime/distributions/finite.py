@@ -1,14 +1,17 @@
 """Which distributions have finitely many outcomes, so that a draw from one can be summed over."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from itertools import product
+from itertools import chain, product
 from typing import NamedTuple
 
 from ppc.grammar.values import Value, identity, vector
+from ppc.runtime.coercion import equal
 from ppc.runtime.distributions.discrete import COUNT_LIMIT, discrete
 from ppc.runtime.distributions.family import Dist
-from ppc.runtime.ops import Num, Varying
+from ppc.runtime.linear import is_zero
+from ppc.runtime.ops import Num, Varying, where
 from ppc.runtime.values import is_data, item
 
 MAX_OUTCOMES = 100_000
@@ -25,22 +28,30 @@ class Finite(NamedTuple):
     def value(self, outcome: Num) -> Value:
         return outcome if self.options is None else item(vector(self.options), outcome)
 
+    def merged(self) -> "Finite":
+        """In each run, the first possible listing of a value takes the weight of the others.
 
-def _merged(options: list[Value], weights: list[Num]) -> tuple[list[Value], list[Num]]:
-    """A value that is listed twice is one outcome, or the likeliest outcome would not be the likeliest value."""
-    if not all(map(is_data, options)):
-        return options, weights
-    totals: dict[object, tuple[Value, Num]] = {}
-    for option, weight in zip(options, weights, strict=True):
-        key = identity(option)
-        totals[key] = option, (totals[key][1] + weight if key in totals else weight)
-    return [option for option, _ in totals.values()], [weight for _, weight in totals.values()]
+        Then the likeliest outcome is the likeliest value. Sums need no such care, which may compare every pair.
+        """
+        if self.options is None:
+            return self
+        weights = list(self.dist.params[0])
+        holders: defaultdict[object, list[int]] = defaultdict(list)  # by constant; all that vary are under `Varying`
+        for at, option in enumerate(self.options):
+            key = identity(option) if is_data(option) else Varying
+            for other in chain(*holders.values()) if key is Varying else holders[key] + holders[Varying]:
+                moved = where(equal(self.options[other], option) & (weights[other] > 0), weights[at], 0.0)
+                weights[other], weights[at] = weights[other] + moved, weights[at] - moved
+            if not is_zero(weights[at]):
+                holders[key].append(at)
+        return self._replace(dist=Dist(discrete, [vector(weights)]))
 
 
 def as_finite(dist: Dist, extent: Extent = lambda _: None) -> Finite | None:
+    """An outcome means the same whichever runs share a batch, though the range of outcomes covers only theirs."""
     family = dist.family
     if family.options:
-        options, weights = _merged(*family.options(*dist.params))
+        options, weights = family.options(*dist.params)
         return Finite(Dist(discrete, [vector(weights)]), range(len(options)), options)
     if not family.outcomes:
         return None

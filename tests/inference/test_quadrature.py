@@ -25,6 +25,21 @@ def test_a_kink_comes_to_eight_digits():
     assert area(density, list(x.quantiles.values())[2]) / mass == pytest.approx(0.95, abs=1e-6)
 
 
+@pytest.mark.parametrize("opt", ["dynamic", "none"])
+@pytest.mark.parametrize(
+    ("bounds", "is_sharp", "chance"),
+    [("(if c 0 1) 3", "(and (not c) (= k 1))", 0.25), ("0 (if c 2 3)", "(not c)", 0.5)],
+)
+def test_random_bounds_of_a_finite_draw(bounds, is_sharp, chance, opt):
+    """Only the sharp cases are refined, in batches where the bounds are constants."""
+    text = f"""(let [c (sample (flip 0.5)) k (sample (uniform-discrete {bounds})) x (sample (normal 0 1))]
+                 (observe (laplace x (if {is_sharp} 0.05 5)) 1.3)
+                 k)"""
+    density = lambda x: stats.norm.pdf(x) * (stats.laplace.pdf(1.3, x, [0.05, 5]) @ [chance, 1 - chance])
+    mass = integrate.quad(density, -9, 9, points=[1.3])[0]
+    assert integrated(text, opt=opt).log_evidence == pytest.approx(math.log(mass))
+
+
 @pytest.mark.parametrize(
     ("weight", "mean"),
     [

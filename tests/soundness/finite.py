@@ -115,6 +115,7 @@ class Finite(Program):
             ("(if (sample (flip 0.3)) 1 0)", [0, 1], [0.7, 0.3]),
             ("(sample (binomial 2 0.5))", [0, 1, 2], [0.25, 0.5, 0.25]),
             ("(sample (categorical {-1 1 0.5 1 2 2}))", [-1, 0.5, 2], [0.25, 0.25, 0.5]),
+            ("(sample (categorical [[(sample (bernoulli 0.5)) 2] [0 1] [2 1]]))", [0, 1, 2], [0.5, 0.25, 0.25]),
         )
         dice = self.bind("dice", self.tabulated(size, text))
         total, seen = self.bind("total", self.total(dice)), sum(self.random.choices(faces, chances, k=size))

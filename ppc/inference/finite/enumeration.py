@@ -45,6 +45,7 @@ class _Enumerator(Batch):
         super().__init__(context, Layout(len(ways)), np.random.default_rng(0), delays)
         self.ways, self.max_steps, self.wanders = ways, max_steps, wanders
         self.depths, self.breadths = np.zeros(len(ways), np.intp), np.ones(len(ways))
+        self.merges = False
         self.others: list[Array] = []
         self.sites: set[ir.Node] = set()
 
@@ -65,7 +66,7 @@ class _Enumerator(Batch):
             raise NotClosed(self.site)
         self.sites.add(self.site)
         value = self._outcome(*finite.outcomes)
-        self.weigh(finite.dist.log_density(value))
+        self.weigh((finite.merged() if self.merges else finite).dist.log_density(value))
         return finite.value(value)
 
     def _outcome(self, first: int, *others: int) -> Num:
@@ -104,7 +105,7 @@ def _too_many() -> Obstacle:
     return Obstacle(f"it can go more than {MAX_WAYS:,} ways")
 
 
-def enumerated(query: ir.Query, context: Context, delays: Delays) -> Closed:
+def enumerated(query: ir.Query, context: Context, delays: Delays, wants_map: bool = False) -> Closed:
     steps, done = _BASE_STEPS + _STEPS_PER_DATUM * context.data_size, []
     ways = np.full((1, _MAX_DRAWS + 1), math.nan)
     _Enumerator(context, delays, ways.repeat(_WANDERERS, axis=0), steps, wanders=True).finish(query.body)
@@ -119,6 +120,7 @@ def enumerated(query: ir.Query, context: Context, delays: Delays) -> Closed:
     if not len(ways):
         raise Obstacle("no run survives it")
     machine = _Enumerator(context, delays, ways, math.inf)
+    machine.merges = wants_map  # only now, when all the ways share a batch and so agree on which values are equal
     return _closed(machine, machine.finish(query.body), query.log_evidence)
 
 

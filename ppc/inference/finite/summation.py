@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import TypeVar
 
 import numpy as np
@@ -72,37 +72,35 @@ class Summation:
     def drawable(self) -> Closed | None:
         """A graph that gives joint draws, if the values that are not finite are independent given those that are."""
         other = Summation(self.query, self.context)
-        found = other._attempt(partial(other._grounded, self._strategy, False, is_for_draws=True))
+        found = other._attempt(partial(other._grounded, self._strategy._replace(wants_map=False), is_for_draws=True))
         return found if isinstance(found, Closed) and not isinstance(found.circuit, TooWide) else None
 
-    def _closed(self, wants_all: bool) -> Closed | None:
-        strategy = _FOR_A_CIRCUIT._replace(delays="all" if self.may_delay else "none")
+    def _closed(self, wants_map: bool) -> Closed | None:
+        strategy = _FOR_A_CIRCUIT._replace(delays="all" if self.may_delay else "none", wants_map=wants_map)
+        enumerate_ways = partial(enumerated, self.query, self.context, always if self.may_delay else never, wants_map)
+        listed = cache(partial(self._attempt, enumerate_ways))
         while True:
-            found = self._attempt(partial(self._grounded, strategy, wants_all))
+            found = self._attempt(partial(self._grounded, strategy))
             if isinstance(found, Closed):
                 is_wide, self._strategy = isinstance(found.circuit, TooWide), strategy
-                return self._listed if is_wide and isinstance(self._listed, Closed) else found
+                return ways if is_wide and isinstance(ways := listed(), Closed) else found
             if isinstance(found, NotClosed):
                 spoilers = {each.span if each else None for each in self._spoilers}
                 if not self.has_finite_draws or spoilers <= strategy.unrolled:
                     return None
                 strategy = strategy._replace(unrolled=strategy.unrolled | spoilers)
                 continue
-            if isinstance(self._listed, Closed):
-                return self._listed
+            if isinstance(ways := listed(), Closed):
+                return ways
             self.reason = str(found)
-            if found.loops <= strategy.unrolled or isinstance(self._listed, NotClosed):
+            if found.loops <= strategy.unrolled or isinstance(ways, NotClosed):
                 return None
             strategy = strategy._replace(unrolled=strategy.unrolled | found.loops)
-
-    @cached_property
-    def _listed(self) -> Closed | Obstacle:
-        return self._attempt(partial(enumerated, self.query, self.context, always if self.may_delay else never))
 
     def _summer(self, strategy: Strategy) -> Summer:
         return Summer(self.context, strategy, len(self.query.span.source.text))
 
-    def _grounded(self, strategy: Strategy, wants_all: bool, is_for_draws: bool = False) -> Closed:
+    def _grounded(self, strategy: Strategy, is_for_draws: bool = False) -> Closed:
         machine = self._summer(strategy)
         turns = Turns(machine.root)
         machine.watch = watcher(machine, lambda table: turns.entries(table, machine.root))
@@ -121,7 +119,7 @@ class Summation:
             return found
 
         value = self._traced(machine, lambda result: outcome(machine, result, report))
-        wanted = [*wanted_terms(value), *(each.result for each in machine.draws() if wants_all)]
+        wanted = [*wanted_terms(value), *(each.result for each in machine.draws() if strategy.wants_map)]
         factoring, reported = factored(machine, wanted, read, turns.count)
         closed = Grounding(factoring, reported).closed(self.query.log_evidence)
         if isinstance(closed.circuit, TooWide) and factoring.tabulator.has_tallies:  # and no good for Gibbs sampling

@@ -192,6 +192,8 @@ class Machine(Batch):
     def draw(self, dist: Dist) -> Value:
         family = dist.family
         is_reportable = has_closed_form(dist) or (family.kind is not Kind.ANY and as_finite(dist))
+        if family.kind is Kind.INT and not is_reportable:  # it must take a digit also where a batch's bounds agree
+            self.space.used.add(self.site)
         if is_reportable and self.space.may_delay and self.site not in self.space.used:
             return Undrawn(self, dist, self.site)
         return self._read(dist)
@@ -245,6 +247,8 @@ class Machine(Batch):
             raise GivesWay(f"its finite draws have more than {MAX_CASES} combinations")
         self._choices[ids] += 1
         self._digits[ids], digits = np.divmod(self._digits[ids], np.array(choices)[turns])
+        # The first outcome depends on the batch, so a digit stands for the outcome that has it as its remainder.
+        digits = (digits - finite.outcomes[0]) % np.array(choices)[turns]
         kind = ops.kind_of(finite.outcomes[0])
         drawn = self.column(np.array(finite.outcomes, bool if kind is Kind.BOOL else float)[digits % count], kind)
         log_chances = np.where(digits < count, entries(finite.dist.log_density(drawn), self.place), -math.inf)
