@@ -1,6 +1,5 @@
 """Dense linear algebra on lists of numbers of any kind. Constants go through NumPy."""
 
-import math
 import sys
 from collections.abc import Iterable, Sequence
 
@@ -12,6 +11,8 @@ from ppc.runtime.ops import Num, Varying, where
 
 Vector = Sequence[Num]
 Matrix = Sequence[Vector]
+
+_ROWS_OF_A_BLOCK = 64
 
 
 def is_zero(number: Num) -> bool:
@@ -133,10 +134,14 @@ def triangular_factor(table: NDArray[np.float64]) -> NDArray[np.float64]:
     A column of the design that earlier ones determine gets a row of zeros. Rounding would leave a tiny pivot there,
     beside a share of the residual, and under a vague prior that pair would pass for evidence.
     """
-    count, size = table.shape
+    size = table.shape[1]
+    block = max(_ROWS_OF_A_BLOCK, 4 * size)
+    while len(table) > block:  # rounding errors build up in a long sum of like terms
+        blocks = np.pad(table, [(0, -len(table) % block), (0, 0)]).reshape(-1, block, size)
+        table = np.reshape(np.linalg.qr(blocks, mode="r"), (-1, size))
     upper = np.zeros((size, size))
-    upper[:count] = np.linalg.qr(table, mode="r")
-    errors = rounding_error(math.isqrt(count) + size) * np.hypot.reduce(upper)
+    upper[: len(table)] = np.linalg.qr(table, mode="r")
+    errors = rounding_error(block) * np.hypot.reduce(upper)
     inverse = np.zeros((size, size))  # of the triangle so far, without the dependent columns
     for at in range(size - 1):
         recipe = np.append(-inverse[:at, :at] @ upper[:at, at], 1.0)  # the mix of columns that leaves only the pivot
