@@ -231,6 +231,15 @@ def test_pooled_rows_say_nothing_of_the_difference_of_equal_columns(sd, datum, m
         assert moments(result) == pytest.approx([mean, sd / 2**0.5])
 
 
+def test_a_walk_that_is_seen_far_from_its_prior():
+    text = """(let [path (reductions (fn [x _] (sample (normal x 7))) 3e7 (range 20))]
+                (observe (normal (last path) 1e-4) 0)
+                (last path))"""
+    result = run(text)
+    assert result.exact
+    assert result["result"].mean == pytest.approx(3e7 * 1e-8 / 980, abs=1e-10)
+
+
 @pytest.mark.parametrize("rows", [3, 1500])
 def test_each_dependent_column_gets_a_row_of_zeros(rows):
     """An age is far smaller than the years whose rounding it inherits. Timestamps are only nearly constant."""

@@ -21,6 +21,7 @@ _STEADY = 4e-15  # loads that change by no more than this, for their size, diffe
 _SHARE_OF_OFFSET = (
     1e-2  # a datum's offset cancels against its mean; that error does not build up, so it counts for less
 )
+_USUAL_SURPRISE = 5  # in sds, the largest of a million; a mean's rounding error is a load's times the surprise
 
 
 class _Split(NamedTuple):
@@ -113,7 +114,8 @@ class Sweeps:
             if inherited:
                 centre = inherited.fixed @ surprises + inherited.handed @ centre
                 root = factored(np.hstack([inherited.handed @ root, inherited.rest]), False)[0]
-        _check(sds, self._scales)
+        surprise = max((np.abs(step.surprises).max(initial=0) for step in self._steps), default=0)
+        _check(sds, self._scales * max(1, surprise / _USUAL_SURPRISE))
         return means[self._order], sds[self._order]
 
     def draws(self, count: int, generator: np.random.Generator) -> Array:
