@@ -188,7 +188,7 @@ class _Printer:
         forms = self.body(node)
         return forms[0] if len(forms) == 1 else _block(["do"], forms)
 
-    def body(self, node: ir.Node) -> list[Doc]:
+    def body(self, node: ir.Node, *, has_value: bool = True) -> list[Doc]:
         """The forms of an implicit `do`. Effects among the bindings are bound to `_`."""
         if not isinstance(node, ir.Let):
             return [self.expression(node)]
@@ -203,7 +203,9 @@ class _Printer:
                 var, init = waiting.popleft()
                 value = self.expression(init)
                 pairs.append(paired(self.pattern(var, waiting), value))
-            after = [*(self.effect(init) for _, init in node.bindings[last:]), self.expression(node.body)]
+            after = [self.effect(init) for _, init in node.bindings[last:]]
+            if has_value or not after:
+                after.append(self.expression(node.body))
         return [*before, _block(["let", _bindings(pairs)], after)] if pairs else after
 
     def effect(self, node: ir.Node) -> Doc:
@@ -217,7 +219,7 @@ class _Printer:
         waiting, coll = _leading_bindings(body), self.expression(colls[0])
         with self.names.scope(body):
             pair = paired(self.pattern(params[0], waiting), coll)
-            forms = self.body(_with_bindings(body, waiting))
+            forms = self.body(_with_bindings(body, waiting), has_value=False)
         return _block(["doseq", _bindings([pair])], forms[:-1] if forms[-1] == "nil" else forms)
 
     def junction(self, node: ir.Let) -> Doc | None:

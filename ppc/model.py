@@ -8,6 +8,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import wraps
 from inspect import signature
+from itertools import groupby
 from os import PathLike
 from pathlib import Path
 from threading import RLock
@@ -133,19 +134,37 @@ class Model(ABC):
 
     @exclusive
     def explain(
-        self, graph: str | PathLike[str] | None = None, *, particles: int | None = None, picture: str = "model"
+        self,
+        graph: str | PathLike[str] | None = None,
+        *,
+        particles: int | None = None,
+        picture: str = "model",
+        passes: bool = False,
     ) -> str:
-        """What became of each random variable. With `graph`, it also draws `picture` to a .dot, .svg or .png file."""
+        """What became of each random variable. With `graph`, it also draws `picture` to a .dot, .svg or .png file.
+
+        With `passes`, the text is instead the program after each pass that changed it.
+        """
         from ppc.outputs import drawing
 
         check_choice("picture", picture, PICTURES)
         if graph is not None:
             check_choice("the graph's file type", Path(graph).suffix.lower(), drawing.FORMATS)
             check_writable(Path(graph))
+        if passes and graph is None:
+            return self._changes()
         text, drawn = self._explain(particles, None if graph is None else picture)
         if graph is not None:
             save(Path(graph), drawing.rendered(drawn, Path(graph)))
-        return escaped_lines(text)
+        return self._changes() if passes else escaped_lines(text)
+
+    def _changes(self) -> str:
+        runs = groupby(self._stages(), key=lambda stage: stage[1])
+        return "\n".join(f";; {next(stages)[0]}\n{text}" for text, stages in runs)
+
+    def _stages(self) -> Iterable[tuple[str, str]]:
+        """The name of each step of the compiler, and the program's text after it."""
+        return [("source", self._text(None))]
 
     @exclusive
     def fit(self, rows: Rows | None = None, digits: int | None = None) -> Fit:

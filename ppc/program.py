@@ -2,16 +2,15 @@
 
 import math
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ppc.compiler.static.optimiser import Optimiser
-from ppc.compiler.tracing.tracer import is_param
+from ppc.compilation import Compilation
 from ppc.grammar import ir
 from ppc.grammar.errors import Error, Source, listed, suggestion
 from ppc.grammar.printer import print_query
@@ -40,6 +39,7 @@ from ppc.runtime.stages import optional_stage
 from ppc.runtime.values import locate
 
 if TYPE_CHECKING:
+    from ppc.compiler.passes.pipeline import Template
     from ppc.inference.finite.answers import Closed
 
 
@@ -60,6 +60,7 @@ class Program(Model):
         self.opt, self._unbound = opt, partial(Program, source, query=query, opt=opt)
         self._program = select_query(source, skim(source), standard_library(), query)
         self._keywords = keywords_of(self._program.query)
+        self._template = cache(partial(_template_of, self._program.query))
         self._bind({}, data, value, began)
 
     def _bind(self, earlier: Mapping[str, Value], data: Sequence[Data], value: str | None, began: float) -> None:
@@ -73,11 +74,10 @@ class Program(Model):
                 "old data; rename it or leave it out"
             )
         self._data, self.notes, self._value = {**earlier, **binder.values}, binder.notes, value
-        self._query, self._context = bind(self._program, self._data, value)
-        self._planner = Planner(
-            Optimiser(self._query, self._context, keeps_params=False), partial(_planner_of, self._recipe())
-        )
-        self._compiled: ir.Query | None = None
+        bound = bind(self._program, self._data, value)
+        self._query, self._context = bound.query, bound.context
+        template = self._template if self._is_static else None
+        self._compilation = Compilation(bound, template, partial(_planner_of, self._recipe()))
         self._seconds_to_read = time.perf_counter() - began
 
     def _rebind(self, data: Sequence[Data]) -> None:
@@ -87,23 +87,15 @@ class Program(Model):
         return partial(_bound, self._unbound, self._data, self._value)
 
     def _text(self, digits: int | None) -> str:
-        self._compiled = self._compiled or (self._compile() if self._is_static else self._query)
-        return print_query(self._compiled, digits)
+        return print_query(self._compilation.compiled if self._is_static else self._query, digits)
+
+    @property
+    def _planner(self) -> Planner:
+        return self._compilation.planner
 
     @property
     def _is_static(self) -> bool:
         return self.opt not in UNCOMPILED
-
-    def _compile(self) -> ir.Query:
-        planner = self._planner
-        query, summed = planner.optimiser.optimised.query, None
-        if any(map(is_param, ir.walk_program(self._query.body))):
-            query = Optimiser(self._query, self._context, keeps_params=True).optimised.query
-            if summation := summation_of(query, self._context, keeps_params=True):
-                summed = summation.summed(bool(planner.summation and planner.summation.closed))
-        else:
-            summed = planner.summed
-        return summed.query if summed and not summed.loses_rules else query
 
     def _run(self, request: Request, only: Collection[str]) -> Result:
         self._require_data()
@@ -207,6 +199,10 @@ class Program(Model):
                 f"no data gives {', '.join(names)}; pass --data or --value", spans[0] if spans else self._query.span
             )
 
+    def _stages(self) -> Iterable[tuple[str, str]]:
+        stages = self._compilation.stages() if self._is_static else [("source", self._query)]
+        return [(name, print_query(query, None)) for name, query in stages]
+
     def _explain(self, particles: int | None, picture: str | None) -> tuple[str, str]:
         from ppc.outputs import drawing
         from ppc.outputs.explanation import explained
@@ -214,6 +210,8 @@ class Program(Model):
         if picture:
             self._require_data()
         explanation = explained(self._query, self._planner, self.opt, self._is_static, particles)
+        solution = self._compilation.to_print if self._query.params else self._compilation.to_run
+        explanation.rewrites = solution.rewrites if solution else ()
         if picture in (None, "model"):
             return explanation.text(), drawing.before_and_after(explanation, self._context) if picture else ""
         if not explanation.summing or not picture:
@@ -229,6 +227,12 @@ def _narrowed(result: Result, only: Collection[str]) -> Result:
             raise Error(f"no value is named {name}{suggestion(name, result.values)}")
         values.update(found)
     return replace(result, values=values) if only else result
+
+
+def _template_of(query: ir.Query) -> "Template":
+    from ppc.compiler.passes.pipeline import Template
+
+    return Template(query)
 
 
 def _bound(unbound: Callable[[], Program], data: Mapping[str, Value], value: str | None) -> Program:

@@ -1,8 +1,17 @@
 (defquery hierarchical [field harvest]
-  (let [overall (sample (normal 5 5))
-        spread (sample (half-normal 2))
+  (let [spread (sample (half-normal 2))
         noise (sample (half-normal 2))
-        means (into {} (map (fn [place] [place (sample (normal overall spread))]) (distinct field)))]
-    (doseq [[place amount] (map vector field harvest)]
-      (observe (normal (get means place) noise) amount))
+        keys (distinct field)
+        position-of (positions keys)
+        column (map (fn [_ _] [1]) field harvest)
+        statistics (multilevel-statistics (count keys)
+                                          (map (fn [place _] (get position-of place)) field harvest)
+                                          column
+                                          column
+                                          (map (fn [amount _] amount) harvest field))
+        fit (multilevel-regression [(normal 5 5)] [(normal 0 spread)] statistics noise)
+        _ (factor (:log-evidence fit))
+        [shared offsets] (sample (:posterior fit))
+        overall (nth shared 0)
+        means (zipmap keys (map (fn [offset] (+ overall (nth offset 0))) offsets))]
     {:overall overall :spread spread :noise noise :mean means}))

@@ -1,15 +1,11 @@
-(defquery ^{:log-evidence -5.513631199228036} line
-  (let [noise (sample (half-normal 1))
-        noise-squared (* noise noise)
-        _ (factor (- (/ -0.1591071428571429 noise-squared) (* 6 (log noise))))
-        variance (+ 14569.379331573966 noise-squared)
-        _ (observe (normal 0.0 (sqrt variance)) 26.164233806860032)
-        variance-2 (+ 230.62066842603195 noise-squared)
-        _ (observe (normal 0.0 (sqrt variance-2)) 0.9190511488747646)
-        component (sample (normal (* (/ 120.70368400166569 variance) 26.164233806860032)
-                                  (sqrt (/ noise-squared variance))))
-        component-2 (sample (normal (* (/ 15.18619993369085 variance-2) 0.9190511488747646)
-                                    (sqrt (/ noise-squared variance-2))))]
-    {:intercept (+ (* 1.9927144567742683 component) (* 9.799443305298665 component-2))
-     :slope (+ (* 9.799443305298665 component) (* -1.9927144567742683 component-2))
-     :noise noise}))
+(defquery line
+  (let [statistics {:size 8
+                    :rows [[2.8284271247461903 9.899494936611664 22.7334830151475]
+                           [0.0 6.480740698407862 12.984626899310033]
+                           [0.0 0.0 0.5641048534752079]]
+                    :log-weight 0.0}
+        noise (sample (half-normal 1))
+        fit (linear-regression [(normal 0 10) (normal 0 10)] statistics noise)
+        _ (factor (:log-evidence fit))
+        [intercept slope] (sample (:posterior fit))]
+    {:intercept intercept :slope slope :noise noise}))

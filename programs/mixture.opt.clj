@@ -1,8 +1,10 @@
 (defquery mixture [lengths]
   (let [share (sample (beta 2 2))
         young (sample (normal 20 10))
-        adult (+ young (sample (gamma 3 0.3)))
-        spread (sample (gamma 3 1))]
+        gamma-draw (sample (gamma 3 0.3))
+        spread (sample (gamma 3 1))
+        adult (+ young gamma-draw)
+        dist (mixture [share (- 1 share)] [(normal adult spread) (normal young spread)])]
     (doseq [length lengths]
-      (observe (normal (if (sample (flip share)) adult young) spread) length))
+      (observe dist length))
     {:share share :young young :adult adult :spread spread}))

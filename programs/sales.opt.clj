@@ -1,8 +1,8 @@
 (defquery sales [temperature sold]
-  (let [base (sample (normal 100 50))
-        slope (sample (normal 0 10))
-        noise (sample (half-normal 20))
-        expected (fn [degrees] (+ base (* slope (- degrees 20))))]
-    (doseq [[degrees amount] (map vector temperature sold)]
-      (observe (normal (expected degrees) noise) amount))
-    {:base base :slope slope :noise noise :at-30 (expected 30)}))
+  (let [noise (sample (half-normal 20))
+        statistics (normal-statistics (map (fn [degrees _] [1 (- degrees 20)]) temperature sold)
+                                      (map (fn [amount _] amount) sold temperature))
+        fit (linear-regression [(normal 100 50) (normal 0 10)] statistics noise)
+        _ (factor (:log-evidence fit))
+        [base slope] (sample (:posterior fit))]
+    {:base base :slope slope :noise noise :at-30 (+ base (* slope 10))}))

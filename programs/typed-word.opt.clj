@@ -20,9 +20,7 @@
                     letters)))
 
 (defquery typed-word [typed]
-  (reduce (fn [meant key]
-            (let [letter (sample (following (peek meant)))]
-              (observe (keystroke letter) key)
-              (conj meant letter)))
-          []
-          typed))
+  (sample-hidden-markov nil
+                        (fn [previous key] (following previous))
+                        (fn [letter key] (observe* (keystroke letter) key))
+                        typed))

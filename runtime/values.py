@@ -23,6 +23,8 @@ class Primitive(ir.Builtin):
 
     run: Callable[..., Value]
     is_effectful: bool = False
+    always_fails: bool = False
+    is_smooth: bool = False  # its tests only choose between formulas for one smooth function
 
     def __str__(self) -> str:
         return f"#function[{self.name}]"

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 from ppc.compiler.static.effects import standard_call
 from ppc.grammar import ir
@@ -16,8 +17,15 @@ from ppc.runtime.values import is_data
 Bindings = list[tuple[ir.Var | None, ir.Node]]
 
 
-def bind(program: Selected, data: Mapping[str, Value], value: str | None) -> tuple[ir.Query, Context]:
-    """The query with its data as constants, and a context sized for it."""
+class Bound(NamedTuple):
+    """The query with its data as constants, and a context sized for it. `values` is None unless all are plain data."""
+
+    query: ir.Query
+    context: Context
+    values: Mapping[ir.Var, Value] | None
+
+
+def bind(program: Selected, data: Mapping[str, Value], value: str | None) -> Bound:
     query, context = program.query, Context()
     bindings: Bindings = [(var, ir.Const(query.span, data[var.name])) for var in query.params if var.name in data]
     if value is not None:
@@ -29,7 +37,8 @@ def bind(program: Selected, data: Mapping[str, Value], value: str | None) -> tup
     body = ir.let(query.body.span, bindings, query.body)
     query = replace(query, params=left, body=body, pattern=None if bound else query.pattern)
     context.data_size = size_of(ir.constants(body))
-    return query, context
+    values = {var: node.value for var, node in bindings if var and isinstance(node, ir.Const)}
+    return Bound(query, context, values if len(values) == len(bindings) else None)
 
 
 def _from_value(program: Selected, text: str, context: Context) -> Bindings:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from ppc.compiler.factor_graphs.factors import FactorGraph
+from ppc.compiler.graph.model import Rewrite
 from ppc.compiler.static.optimiser import Optimised
 from ppc.compiler.summing.record import Record
 from ppc.grammar import ir
@@ -92,6 +93,7 @@ class Explanation:
     summing: Summing | None = None
     why_unsummed: str = ""
     moves: str = ""  # what tempering would do
+    rewrites: Sequence[Rewrite] = ()  # of the model graph, which come before all the rest
 
     @property
     def after(self) -> ir.Query:
@@ -109,6 +111,8 @@ class Explanation:
 
     def is_solved(self, parent: Span, child: Span) -> bool:
         """Whether a rule took this edge of the graphical model."""
+        if any({parent, child} <= rewrite.spans for rewrite in self.rewrites):
+            return True
         record = self.summing.record if self.summing else None
         if record and (parent in {site.span for site in record.sites} or _joins(record.ledger, parent, child)):
             return True
@@ -127,6 +131,9 @@ class Explanation:
         needed = {site.span: user.span for site, user in (*self.dynamic.drawn.items(), *handed_over)}
         for span, name in random_sites(self.source.body).items():
             is_draw, fates = not span.text.lstrip("( ").startswith(("observe", "factor")), []
+            if rules := [rewrite.rule for rewrite in self.rewrites if span in rewrite.spans]:
+                yield span, name, f"solved by {', '.join(dict.fromkeys(rules))}"
+                continue
             if solved.get(span):
                 fates.append(f"solved by {', '.join(sorted(solved[span]))}")
             if delayed.get(span):
@@ -172,9 +179,8 @@ class Explanation:
         if self.summing or self.why_unsummed:
             yield self.summing.text() if self.summing else f"No finite variable is summed out, as {self.why_unsummed}."
         if self.is_exact:
-            yield from ["The program is fully solved: its answer is exact, and needs no particles."] * (
-                not self.summing
-            )
+            if not self.summing:
+                yield "The program is fully solved: its answer is exact, and needs no particles."
         elif self.plan is None:
             yield "Give the query's data to see how it would be run."
         else:

@@ -332,12 +332,14 @@ def _stream(answers: "Answers", is_json: bool, was_seed_drawn: bool) -> int:
 @click.option("--graph", type=OUTPUT, help="Draw a picture, as .dot, .svg or .png.")
 @click.option("--picture", type=Listed("ppc.options", "PICTURES"), help="What --graph draws.  [default: model]")
 @click.option("--particles", type=arguments.count, metavar="N", help="Plan for a run of this size.")
-def explain(model: str, graph: Path | None, picture: str | None, particles: int | None, **options: Any) -> None:
+@click.option("--passes", is_flag=True, help="Print the program after each pass that changes it.")
+def explain(model: str, graph: Path | None, picture: str | None, **options: Any) -> None:
     """Say what happens to each random variable, and why."""
     if picture and not graph:
         raise click.UsageError("--picture needs --graph FILE")
     _check_output("--graph", graph, options, model)
-    click.echo(_load(model, **options).explain(graph, particles=particles, picture=picture or "model"), nl=False)
+    asked = {name: options.pop(name) for name in ("particles", "passes")}
+    click.echo(_load(model, **options).explain(graph, picture=picture or "model", **asked), nl=False)
 
 
 @cli.command(

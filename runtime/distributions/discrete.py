@@ -151,6 +151,34 @@ def _failures_log_density(x: Num, successes: Num, chance: Num) -> Num:
     return large_negative_binomial(ways + successes * log(chance) + of_failures, x, successes, chance)
 
 
+def _beta_binomial_saddle_point(hits: Num, misses: Num, a: Num, b: Num) -> Num:
+    """Two negative binomial counts with one chance, given their total. Any chance gives the same."""
+    size = a + b + hits + misses
+
+    def failures(count: Num, shape: Num) -> Num:
+        share = where(count > 0, log(shape) - log(shape + count), 0.0)
+        return special.log_binomial(shape, count, (a + b) / size, (hits + misses) / size) + share
+
+    return failures(hits, a) + failures(misses, b) - failures(hits + misses, a + b)
+
+
+large_beta_binomial = Rare(
+    "ppc/large-beta-binomial",
+    lambda hits, misses, a, b: a + b + (hits + misses) > LARGE,
+    _beta_binomial_saddle_point,
+)
+
+
+def beta_binomial_log_density(hits: Num, misses: Num, a: Num, b: Num) -> Num:
+    def ways(count: Num, shape: Num) -> Num:
+        return where(count > 0, lgamma(shape + count) - lgamma(shape) - lgamma(count + 1), 0.0)
+
+    usual = ways(hits, a) + ways(misses, b) - ways(hits + misses, a + b)
+    return where(
+        COUNT.contains(hits) & COUNT.contains(misses), large_beta_binomial(usual, hits, misses, a, b), -math.inf
+    )
+
+
 def _failures_draw(noise: Noise, successes: Num, chance: Num) -> Num:
     return poisson_draw(noise, ops.exp(log_gamma_draw(noise, successes)) * ops.div(1 - chance, chance))
 

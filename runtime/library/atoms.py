@@ -117,7 +117,8 @@ TABLE = primitives({
     "clojure.string/join": lambda first, *more: _joined(first, more[0]) if more else _joined("", first),
     **dict.fromkeys(["println", "print", "prn", "pr", "printf", "newline", "flush"], lambda *_: None),
     "clojure.pprint/pprint": lambda *_: None,
+}) + primitives({
     **dict.fromkeys(["ppc/fail", "ex-info", *_EXCEPTIONS], _fail),
     "no-matching-clause": _failure("no clause matches {}"),
     "assertion-failed": _failure("assertion failed: {}"),
-})  # fmt: skip
+}, always_fail=True)  # fmt: skip

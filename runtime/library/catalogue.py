@@ -16,12 +16,38 @@ from ppc.runtime import shapes
 from ppc.runtime.context import Context
 from ppc.runtime.distributions import FAMILIES, RARE_DENSITIES
 from ppc.runtime.host import once
-from ppc.runtime.library import arithmetic, associative, atoms, effects, matrices, protocols, sequences, strings
+from ppc.runtime.library import (
+    arithmetic,
+    associative,
+    atoms,
+    columns,
+    effects,
+    gaussians,
+    matrices,
+    posteriors,
+    protocols,
+    sequences,
+    statistics,
+    strings,
+)
 from ppc.runtime.library.declare import primitive
 from ppc.runtime.ops import Undecided, Unknown
 from ppc.runtime.values import Closure, Primitive, Window, describe, is_data
 
-_MODULES = (arithmetic, associative, atoms, effects, matrices, protocols, sequences, strings)
+_MODULES = (
+    arithmetic,
+    associative,
+    atoms,
+    columns,
+    effects,
+    gaussians,
+    matrices,
+    posteriors,
+    protocols,
+    sequences,
+    statistics,
+    strings,
+)
 # The compiler looks for these.
 _UNSEEN_BY_EVAL = ("observe", "factor", "store", "retrieve", "predict", "throw", "reduced")
 
@@ -30,20 +56,21 @@ _UNSEEN_BY_EVAL = ("observe", "factor", "store", "retrieve", "predict", "throw",
 def standard_library() -> Library:
     names: dict[str, Value] = {**arithmetic.CONSTANTS, **effects.CONSTANTS, **protocols.CONSTANTS}
     names.update((each.name, each) for each in _primitives())
-    return extended(names, Path(__file__).with_name("prelude.clj"))
+    return extended(names, *(Path(__file__).with_name(name) for name in ("prelude.clj", "textbook.clj")))
 
 
-def extended(library: Mapping[str, Value], file: Path) -> Library:
-    """The library with the definitions of a Lisp file, each read only when first used."""
-    source = Source(file.name, file.read_text(encoding="utf-8"), is_library=True)
+def extended(library: Mapping[str, Value], *files: Path) -> Library:
+    """The library with the definitions of some Lisp files, each read only when first used."""
     names = Library(library, _run_macro)
 
     def expand(span: Span, name: str) -> ir.Node:
-        return Namespace([], names).expand_definition(read(source, span.start, span.end)[0], name)
+        return Namespace([], names).expand_definition(read(span.source, span.start, span.end)[0], name)
 
-    for match in re.finditer(r"(?ms)^\(def(?:n|proc) (\S+).*?(?=^\(|\Z)", source.text):
-        span = Span(source, *match.span())
-        names[match[1]] = ir.Definition(match[1], span, partial(expand, span, match[1]))
+    for file in files:
+        source = Source(file.name, file.read_text(encoding="utf-8"), is_library=True)
+        for match in re.finditer(r"(?ms)^\(def(?:n|proc) (\S+).*?(?=^\(|\Z)", source.text):
+            span = Span(source, *match.span())
+            names[match[1]] = ir.Definition(match[1], span, partial(expand, span, match[1]))
     return names
 
 

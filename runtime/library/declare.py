@@ -13,5 +13,5 @@ def primitive(name: str, *, effectful: bool = False) -> Callable[[Function], Pri
     return lambda run: Primitive(name, not isgeneratorfunction(run), run, effectful)
 
 
-def primitives(table: Mapping[str, Function]) -> tuple[Primitive, ...]:
-    return tuple(Primitive(name, True, run) for name, run in table.items())
+def primitives(table: Mapping[str, Function], *, always_fail: bool = False) -> tuple[Primitive, ...]:
+    return tuple(Primitive(name, True, run, always_fails=always_fail) for name, run in table.items())

@@ -31,6 +31,7 @@ from ppc.runtime.values import (
 
 Machine = Evaluator[Any]
 
+OBSERVED_NIL = "cannot observe nil; to skip a missing value, write (when y (observe dist y))"
 _NOT_LAZY = "; lazy-seq is eager here, so it must end: for an endless sequence, use iterate, repeatedly or range"
 _WEIGHER = Cell()  # in an inner query, the function that takes its weights
 
@@ -75,8 +76,7 @@ def observe(machine: Machine, *args: Value) -> None:
         raise Delegated(_observing(machine, method_of(dist, OBSERVE), dist, value))
     dist = distribution(dist)
     if value is None:
-        message = "cannot observe nil; to skip a missing value, write (when y (observe dist y))"
-        raise BadArgument("observe", len(args) - 1, message)
+        raise BadArgument("observe", len(args) - 1, OBSERVED_NIL)
     if weigher := machine.state.get(_WEIGHER):
         is_mass = dist.kind in (Kind.BOOL, Kind.INT) or dist.family.options is not None
         raise Delegated(_calling(machine, weigher, machine.log_density(dist, value), is_mass))

@@ -110,10 +110,10 @@ def test_write_then_check():
     assert "make it with --write" in ppc("compile", "--check", *args, status=1).stderr
     ppc("compile", "--write", *args)
     text = stored.read_text()
-    stored.write_text(text.replace("4.0", "4.0000000000001").replace("\n", "\r\n"))
+    stored.write_text(text.replace("-2.30258509299404", "-2.30258509299414").replace("\n", "\r\n"))
     ppc("compile", "--check", *args, "coin.opt.clj")
-    stored.write_text(text.replace("4.0", "4.001"))
-    assert "+  (let [p (sample (beta 4.0 2.0))]" in ppc("compile", "--check", *args, status=1).stdout
+    stored.write_text(text.replace("beta 4", "beta 4.001"))
+    assert "+  (sample (beta 4 2))" in ppc("compile", "--check", *args, status=1).stdout
 
 
 def test_a_failed_compilation_leaves_the_old_output():
@@ -130,7 +130,7 @@ def test_explain_gives_each_form_its_fate():
     lines = ppc("explain", "sampled.clj").stdout.splitlines()
     assert lines[3].split()[:3] == ["2", "x", "sampled:"]
     assert "weighs the particles" in lines[4]
-    assert "solved by beta-flip" in ppc("explain", "coin.clj", "--data", "coin.json").stdout
+    assert "solved by sufficient statistics, beta-binomial" in ppc("explain", "coin.clj", "--data", "coin.json").stdout
 
 
 def test_graph():

@@ -109,9 +109,8 @@ def test_filter_is_exact_however_it_is_written(form, size):
 
 
 @pytest.mark.parametrize("form", ["centred", "summed"])
-def test_filter_compiles_without_data_to_a_loop_with_one_draw(form):
+def test_filter_compiles_without_data_to_one_draw(form):
     compiled = ppc.compile(f"(defquery q [ys] {LOCAL_LEVEL[form]})").source
-    assert "(loop" in compiled
     assert compiled.count("(sample") == 1
     assert answer(run(compiled, data={"ys": series(40)})) == kalman(series(40))
 

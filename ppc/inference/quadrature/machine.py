@@ -1,14 +1,15 @@
 """Runs a program at given points: the batch interpreter, with each draw read from a coordinate."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
-from ppc.grammar.values import Value, vector
+from ppc.grammar.values import Value, seq, vector
 from ppc.inference.quadrature import charts
 from ppc.inference.quadrature.lookout import Lookout
 from ppc.runtime import ops
@@ -151,13 +152,30 @@ class Machine(Batch):
         if self.work > self.max_work:
             raise GivesWay("the program is too long to run at enough points")
 
-    def primitive(self, primitive: Primitive, args: Sequence[Value]) -> Value:
+    @contextmanager
+    def _unwatched(self, is_harmless: bool = True) -> Iterator[None]:
         was_watched = self.is_watched
-        self.is_watched &= not isinstance(primitive.run, Family)  # its tests only check parameters
+        self.is_watched &= not is_harmless
         try:
-            return super().primitive(primitive, args)
+            yield
         finally:
             self.is_watched = was_watched
+
+    def primitive(self, primitive: Primitive, args: Sequence[Value]) -> Value:
+        with self._unwatched(primitive.is_smooth or isinstance(primitive.run, Family)):  # which checks parameters
+            return super().primitive(primitive, args)
+
+    def log_density(self, dist: Dist, value: Value) -> Num:
+        """Inside a fixed support, a density's tests only choose between formulas for one smooth function."""
+        dist, value = self.settled(seq([dist, value]))
+        support = None if dist.family.limits else dist.family.support
+        if support and isinstance(value, Column) and value.kind is Kind.FLOAT:
+            support.contains(value)  # for the lookout to see its edges
+        with self._unwatched(support is not None):
+            return dist.log_density(value)
+
+    def plain_observe(self, dist: Dist, value: Value) -> None:
+        self.weigh(self.log_density(dist, value))
 
     # Faults.
 
@@ -208,13 +226,10 @@ class Machine(Batch):
         return entries(value, undrawn.population)
 
     def _read(self, dist: Dist) -> Value:
-        was_watched, self.is_watched = self.is_watched, False
-        try:
+        with self._unwatched():
             if dist.family is dirichlet:
                 return self._broken_stick(dist.params[0])
             return self._coordinate(dist) if charts.is_continuous(dist) else self._digit(dist)
-        finally:
-            self.is_watched = was_watched
 
     def _broken_stick(self, sizes: Sequence[Num]) -> Value:
         shares, rest = [], 1.0

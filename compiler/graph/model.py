@@ -1,0 +1,401 @@
+"""The model graph: statements that draw and weigh, each inside its plates and guards, and a result.
+
+A scan is a plate whose draws depend on earlier iterations of the same plate.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+from ppc.compiler.graph.integers import Linear, is_nonnegative, linear
+from ppc.compiler.graph.simplify import (
+    ITEM,
+    bounds,
+    branch,
+    call,
+    decide,
+    each,
+    facts_of,
+    replaced,
+    rewrite,
+    simplified,
+    size_of,
+    substitute,
+    unconverted,
+)
+from ppc.compiler.graph.terms import (
+    FALSE,
+    NIL,
+    NO_EFFECT,
+    ONE,
+    TRUE,
+    Call,
+    Draw,
+    Effect,
+    Index,
+    Input,
+    Lambda,
+    Symbol,
+    Term,
+    Variable,
+    draws_in,
+    family_of,
+    number_in,
+    standard,
+    walk,
+)
+from ppc.grammar import ir
+from ppc.grammar.errors import Span
+from ppc.runtime.ops import Kind
+
+Change = Callable[[Term], Term]
+
+
+class Plate(NamedTuple):
+    iteration: Index
+    size: Term
+
+
+class Guard(NamedTuple):
+    test: Term
+
+
+Context = tuple[Plate | Guard, ...]
+
+
+def plates_in(context: Context) -> list[Plate]:
+    return [level for level in context if isinstance(level, Plate)]
+
+
+def tests_in(context: Context) -> list[Term]:
+    return [level.test for level in context if isinstance(level, Guard)]
+
+
+def indices_in(context: Context) -> tuple[Index, ...]:
+    return tuple(plate.iteration for plate in plates_in(context))
+
+
+def terms_in(context: Context) -> list[Term]:
+    return [level.size if isinstance(level, Plate) else level.test for level in context]
+
+
+@dataclass(frozen=True, eq=False)
+class Statement:
+    """It runs once for each iteration of its plates in which its guards hold. `site` is the user's code."""
+
+    site: ir.Node
+    context: Context
+
+    @property
+    def operands(self) -> Sequence[Term]:
+        raise NotImplementedError
+
+    def with_operands(self, operands: Sequence[Term]) -> Self:
+        raise NotImplementedError
+
+    @property
+    def defined(self) -> Variable | None:
+        return None
+
+    @property
+    def may_weigh(self) -> bool:
+        return True
+
+    @property
+    def plates(self) -> list[Plate]:
+        return plates_in(self.context)
+
+    @property
+    def indices(self) -> tuple[Index, ...]:
+        return indices_in(self.context)
+
+    @property
+    def terms(self) -> list[Term]:
+        return [*terms_in(self.context), *self.operands]
+
+    @cached_property
+    def free(self) -> frozenset[Symbol]:
+        return frozenset().union(*(term.free for term in self.terms))
+
+    def mapped(self, change: Change) -> Self:
+        context = tuple(
+            Plate(level.iteration, change(level.size)) if isinstance(level, Plate) else Guard(change(level.test))
+            for level in self.context
+        )
+        return replace(self.with_operands([change(operand) for operand in self.operands]), context=context)
+
+    def substituted(self, values: Mapping[Symbol, Term]) -> Self:
+        return self.mapped(lambda term: substitute(term, values))
+
+
+@dataclass(frozen=True, eq=False)
+class Sample(Statement):
+    """It is `total` if its distribution is known to be valid, so that it can be left out if nothing uses it."""
+
+    variable: Variable
+    dist: Term
+    is_total: bool = False
+
+    @property
+    def operands(self) -> Sequence[Term]:
+        return [self.dist]
+
+    def with_operands(self, operands: Sequence[Term]) -> Self:
+        return replace(self, dist=operands[0])
+
+    @property
+    def defined(self) -> Variable:
+        return self.variable
+
+    @property
+    def may_weigh(self) -> bool:
+        return False
+
+    @property
+    def draw(self) -> Draw:
+        return Draw(self.variable, self.indices)
+
+
+@dataclass(frozen=True, eq=False)
+class Observe(Statement):
+    """The value counts `times` over, which need not be a whole number."""
+
+    dist: Term
+    value: Term
+    times: Term = ONE
+
+    @property
+    def operands(self) -> Sequence[Term]:
+        return [self.dist, self.value, self.times]
+
+    def with_operands(self, operands: Sequence[Term]) -> Self:
+        return replace(self, dist=operands[0], value=operands[1], times=operands[2])
+
+    @property
+    def log_weight(self) -> Term:
+        return call("*", self.times, call("observe*", self.dist, self.value))
+
+
+@dataclass(frozen=True, eq=False)
+class Factor(Statement):
+    log_weight: Term
+
+    @property
+    def operands(self) -> Sequence[Term]:
+        return [self.log_weight]
+
+    def with_operands(self, operands: Sequence[Term]) -> Self:
+        return replace(self, log_weight=operands[0])
+
+
+@dataclass(frozen=True, eq=False)
+class Opaque(Statement):
+    """A call that has effects, and that no pass looks into. `variable` is what it returns."""
+
+    variable: Variable
+    function: Term
+    args: Sequence[Term]
+    effects: Effect = NO_EFFECT
+
+    @property
+    def operands(self) -> Sequence[Term]:
+        return [self.function, *self.args]
+
+    def with_operands(self, operands: Sequence[Term]) -> Self:
+        return replace(self, function=operands[0], args=operands[1:])
+
+    @property
+    def defined(self) -> Variable:
+        return self.variable
+
+    @property
+    def may_weigh(self) -> bool:
+        return Effect.WEIGHS in self.effects
+
+
+class Rewrite(NamedTuple):
+    """A rule, and the statements that it solved or replaced."""
+
+    rule: str
+    statements: Sequence[Statement]
+
+    @property
+    def spans(self) -> set[Span]:
+        return {statement.site.span for statement in self.statements}
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """The statements may be in any order, except that opaque ones keep theirs."""
+
+    inputs: Sequence[Input]
+    statements: Sequence[Statement]
+    result: Term
+    rewrites: Sequence[Rewrite] = ()
+    log_evidence: float = 0.0  # of the weights that were constants
+
+    @cached_property
+    def samples(self) -> dict[Variable, Sample]:
+        return {each.variable: each for each in self.statements if isinstance(each, Sample)}
+
+    def mapped(self, change: Change) -> "Graph":
+        statements = [statement.mapped(change) for statement in self.statements]
+        return replace(self, statements=settled(statements), result=simplified(change(self.result), ()))
+
+    def users(self, variables: Collection[Variable]) -> list[Statement]:
+        return [statement for statement in self.statements if not statement.free.isdisjoint(variables)]
+
+    def descendants(self, variables: Iterable[Variable]) -> set[Variable]:
+        """These, and all that depend on them."""
+        found = set(variables)
+        while more := {each.defined for each in self.users(found) if each.defined} - found:
+            found |= more
+        return found
+
+    def weighed(self) -> set[Variable]:
+        """The variables that some weight depends on."""
+        found: set[Variable] = set()
+        parents = {each.defined: each for each in self.statements if each.defined}
+        waiting = [each for each in self.statements if each.may_weigh]
+        while waiting:
+            more = {symbol for symbol in waiting.pop().free if isinstance(symbol, Variable)} - found
+            found |= more
+            waiting += [parents[variable] for variable in more]
+        return found
+
+    def rewritten(self, rule: str, old: Sequence[Statement], new: Sequence[Statement]) -> "Graph":
+        """With the new statements where the last of the old ones was."""
+        last = max(map(self.statements.index, old))
+        before = [statement for statement in self.statements[:last] if statement not in old]
+        statements = [*before, *settled(new), *self.statements[last + 1 :]]
+        return replace(self, statements=statements, rewrites=[*self.rewrites, Rewrite(rule, old)])
+
+    def with_values(self, values: Mapping[Variable, Callable[..., Term]]) -> "Graph":
+        """With a term in place of each draw of these variables. Each function gets the draw's indices."""
+        return self.mapped(lambda term: with_values(term, values))
+
+
+def with_values(root: Term, values: Mapping[Variable, Callable[..., Term]]) -> Term:
+    def replacement(term: Term) -> Term | None:
+        return values[term.variable](*term.args) if isinstance(term, Draw) and term.variable in values else None
+
+    return root if root.free.isdisjoint(values) else rewrite(root, replacement)
+
+
+def variable_of(name: str, dist: Term) -> Variable:
+    """A new variable, which knows what its distribution says of its values."""
+    variable, family = Variable(name), family_of(dist)
+    if family and not family.limits:
+        variable.is_integer = family.kind is Kind.INT
+        variable.is_nonnegative = bool(family.support and family.support.low >= 0)
+        variable.is_positive = variable.is_nonnegative and family.kind is Kind.FLOAT
+    low = {"uniform-continuous": dist.operands[:1], "truncated": dist.operands[1:2]}.get(dist.op or "")
+    if low and (number := number_in(low[0])) is not None and number >= 0:
+        inner = family_of(dist.operands[0]) if dist.op == "truncated" else family
+        variable.is_nonnegative, variable.is_positive = True, bool(inner and inner.kind is Kind.FLOAT)
+    if dist.op == "uniform-discrete" and dist.operands:
+        variable.is_nonnegative = is_nonnegative(linear(dist.operands[0]))
+    return variable
+
+
+def within(context: Context, term: Term) -> Term:
+    """The term, with the branches that its context decides taken."""
+    return simplified(term, _facts(context), tests_in(context))
+
+
+def _facts(context: Context) -> list[Linear]:
+    found = [bounds(*level) if isinstance(level, Plate) else facts_of(level.test) for level in context]
+    return [fact for facts in found for fact in facts]
+
+
+def settled(statements: Iterable[Statement]) -> list[Statement]:
+    """Each simplified in its own context, without the guards that always hold. One that never runs is left out."""
+    kept: list[Statement] = []
+    for statement in statements:
+        context: Context = ()
+        for level in statement.context:
+            if isinstance(level, Plate):
+                context += (Plate(level.iteration, within(context, level.size)),)
+            elif (test := decide(within(context, level.test), _facts(context), tests_in(context))) != TRUE:
+                context += (Guard(test),)
+        if Guard(FALSE) not in context or statement.defined:
+            operands = [within(context, operand) for operand in statement.operands]
+            kept.append(replace(statement.with_operands(operands), context=context))
+    return kept
+
+
+def collected(context: Context, body: Term) -> Term:
+    """The sequence of `body` for each time that the context is entered."""
+    if not context:
+        return call("vector", body)
+    level, inner = context[0], context[1:]
+    if isinstance(level, Guard):
+        return branch(level.test, collected(inner, body), NIL)
+    if not inner:
+        return unconverted(each(level.iteration, level.size, body))
+    if plates_in(inner):
+        parts = each(level.iteration, level.size, collected(inner, body))
+        return Call(standard("apply"), [standard("concat"), parts])
+    test: Term = TRUE
+    for guard in reversed(tests_in(inner)):
+        test = guard if test == TRUE else branch(guard, test, FALSE)
+    kept, index = call("indices-where", each(level.iteration, level.size, test)), Index("i")
+    row = call("ppc/item", kept.named("kept"), index)
+    return each(index, call("count", kept), substitute(within(context, body), {level.iteration: row}))
+
+
+def renamed(statement: Statement, old: Index, new: Index) -> Statement:
+    """With another index for one of its plates."""
+    context = tuple(
+        Plate(new, level.size) if isinstance(level, Plate) and level.iteration == old else level
+        for level in statement.context
+    )
+    return replace(statement, context=context).substituted({old: new})
+
+
+def aligned(statement: Statement, other: Statement) -> Statement | None:
+    """The statement over the other's indices, if its context starts with one like the other's.
+
+    A plate that is no longer than the other's first one becomes that plate, with a guard.
+    """
+    for mine, theirs in zip(statement.indices, other.indices, strict=False):
+        statement = renamed(statement, mine, theirs)
+    match statement.context, other.context:
+        case (Plate(index, size), *rest), (Plate(_, longer) as plate,) if size != longer:
+            if is_nonnegative(linear(longer) - linear(size)):
+                statement = replace(statement, context=(plate, Guard(call("<", index, size)), *rest))
+    return statement if statement.context[: len(other.context)] == other.context else None
+
+
+def over_items(plate: Plate, functions: Sequence[Lambda]) -> tuple[Term, list[Lambda]]:
+    """A sequence to run over in place of a plate, and the functions with its item as a last parameter."""
+    index, size = plate
+    for term in walk(*functions):
+        is_item = term.op in (ITEM, "nth") and term.operands[1:2] == (index,) and index not in term.operands[0].free
+        if is_item and size_of(term.operands[0]) == size:
+            row = Symbol(term.note.name or "item")
+            found = [Lambda([*each.params, row], replaced(each.body, {term: row})) for each in functions]
+            if not any(index in each.free for each in found):
+                return term.operands[0], found
+    return call("range", size), [Lambda([*each.params, index], each.body) for each in functions]
+
+
+def faults(graph: Graph) -> Iterator[str]:
+    """The checker: it says each way in which the graph is not well formed."""
+    defined: dict[Symbol, Statement] = {}
+    for statement in graph.statements:
+        if statement.defined and statement.defined in defined:
+            yield f"{statement.defined.name} is defined twice"
+        if statement.defined:
+            defined[statement.defined] = statement
+    scopes: list[tuple[Term, Sequence[Index]]] = [(graph.result, ())]
+    for statement in graph.statements:
+        scopes += [(term, indices_in(statement.context[:at])) for at, term in enumerate(terms_in(statement.context))]
+        scopes += [(term, statement.indices) for term in statement.operands]
+    for term, indices in scopes:
+        for symbol in term.free.difference(graph.inputs, indices, defined):
+            yield f"{symbol.name} is used outside its scope"
+        for draw in draws_in(term):
+            if draw.variable in defined and len(draw.args) != len(defined[draw.variable].indices):
+                yield f"{draw.variable.name} is used with {len(draw.args)} indices"

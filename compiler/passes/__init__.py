@@ -1,0 +1,1 @@
+"""The passes over the model graph. `pipeline.py` lists them in order."""

@@ -1,0 +1,136 @@
+"""Sums out finite variables in the printed program: a plate becomes a mixture, and a scan a forward pass.
+
+A run does not need this, as it plans its sums on the factor graph, where it knows every size.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ppc.compiler.graph.emitter import carried_in
+from ppc.compiler.graph.model import (
+    Factor,
+    Graph,
+    Guard,
+    Observe,
+    Opaque,
+    Sample,
+    Statement,
+    aligned,
+    over_items,
+    plates_in,
+    terms_in,
+)
+from ppc.compiler.graph.simplify import SIZED, branch, call, each, field, item, replaced, size_of, total
+from ppc.compiler.graph.terms import (
+    FALSE,
+    NIL,
+    ONE,
+    TRUE,
+    UNNAMED,
+    ZERO,
+    Call,
+    Constant,
+    Draw,
+    Effect,
+    Index,
+    Lambda,
+    Symbol,
+    Term,
+    Variable,
+    family_of,
+    standard,
+    walk,
+)
+from ppc.compiler.passes.setting import Setting, exhaustively
+
+MIXTURE, ENUMERATION, FORWARD = "a mixture", "enumeration", "the forward algorithm"
+_FEW_OUTCOMES = ("flip", "bernoulli", "discrete", "categorical")  # each outcome is written in the program or the data
+_MAX_NESTING = 3  # the work is the product of the numbers of outcomes
+
+
+def eliminate(graph: Graph, setting: Setting) -> Graph:
+    return exhaustively(graph, _step) if setting.is_printed else graph
+
+
+def _step(graph: Graph, sample: Statement) -> Graph | None:
+    if not isinstance(sample, Sample) or sample.dist.op not in (*_FEW_OUTCOMES, "uniform-discrete"):
+        return None
+    weighed = graph.weighed()
+    users = [x for x in graph.users([sample.variable]) if x is not sample and (x.may_weigh or x.defined in weighed)]
+    weights = [each for each in (aligned(user, sample) for user in users) if isinstance(each, Observe | Factor)]
+    if not family_of(sample.dist) or not users or len(weights) < len(users):
+        return None
+    state = Symbol("state" if sample.variable.name == UNNAMED else sample.variable.name)
+    log_likelihood = replaced(call("+", *(_log_weight(x, len(sample.context)) for x in weights)), {sample.draw: state})
+    if sample.variable in log_likelihood.free:
+        return None
+    if sample.variable in sample.free:
+        return _chain(graph, sample, users, Lambda([state], log_likelihood))
+    if mixed := _mixture(graph, sample, weights):
+        return graph.rewritten(MIXTURE, [sample, *users], [mixed])
+    has_loop = any(plates_in(weight.context[len(sample.context) :]) for weight in weights)
+    is_nested = _nesting(log_likelihood) >= _MAX_NESTING
+    if is_nested or (has_loop and sample.dist.op not in _FEW_OUTCOMES):
+        return None
+    fit = call("enumeration", sample.dist, Lambda([state], log_likelihood)).named(f"{state.name}-fit")
+    evidence = Factor(users[0].site, sample.context, field(fit, "log-evidence"))
+    posterior = replace(sample, dist=field(fit, "posterior"), is_total=True)
+    return graph.rewritten(ENUMERATION, [sample, *users], [evidence, posterior])
+
+
+def _nesting(term: Term) -> int:
+    return sum(part.op == "enumeration" for part in walk(term))
+
+
+def _log_weight(weight: Observe | Factor, depth: int) -> Term:
+    """Of all the times that it runs, past `depth` levels of its context."""
+    found = weight.log_weight
+    for level in reversed(weight.context[depth:]):
+        found = branch(level.test, found, ZERO) if isinstance(level, Guard) else total(each(*level, found))
+    return found
+
+
+def _mixture(graph: Graph, sample: Sample, weights: Sequence[Observe | Factor]) -> Observe | None:
+    """If the draw only picks the distribution of one observation."""
+    observe, variable = weights[0], sample.variable
+    if len(graph.users([variable])) > 1 or variable in graph.result.free or not isinstance(observe, Observe):
+        return None
+    if observe.context != sample.context or observe.times != ONE:
+        return None
+    if any(variable in term.free for term in (observe.value, *terms_in(observe.context))):
+        return None
+
+    def given(outcome: Term) -> Term:
+        return replaced(observe.dist, {sample.draw: outcome})
+
+    chance = sample.dist.operands[0]
+    if sample.dist.op in ("flip", "bernoulli"):
+        outcomes = (TRUE, FALSE) if sample.dist.op == "flip" else (ONE, ZERO)
+        chance, dists = call("vector", chance, call("-", ONE, chance)), call("vector", *map(given, outcomes))
+    elif sample.dist.op != "discrete":
+        return None
+    elif isinstance(count := size_of(chance), Constant) and count.value <= _MAX_NESTING:
+        dists = call("vector", *(given(Constant(at)) for at in range(count.value)))
+    else:
+        index = Index("k")
+        dists = each(index, count, given(index))
+    return replace(observe, dist=call("mixture", chance, dists))
+
+
+def _chain(graph: Graph, sample: Sample, users: Sequence[Statement], log_likelihood: Lambda) -> Graph | None:
+    """A hidden Markov model: each state depends on the one before, and each weight on one state."""
+    if not len(sample.context) == len(sample.plates) == 1:
+        return None
+    plate, previous = sample.plates[0], Symbol("previous")
+    carried = carried_in([sample.dist], plate.iteration, [sample.variable])
+    start = next((term for term, following in carried.items() if following == sample.draw), None)
+    dist = replaced(sample.dist, {start or Draw(sample.variable, [call("dec", plate.iteration)]): previous})
+    if sample.variable in dist.free or not graph.descendants([sample.variable]).isdisjoint(dist.free):
+        return None
+    items, functions = over_items(plate, [Lambda([previous], dist), log_likelihood])
+    states = Variable(sample.variable.plural or "states")
+    arguments = [start.then if start else NIL, *functions, items]
+    drawn = Opaque(sample.site, (), states, standard("sample-hidden-markov"), arguments, Effect.DRAWS | Effect.WEIGHS)
+    path = Call(standard(SIZED), [Draw(states, []), plate.size])
+    graph = graph.rewritten(FORWARD, [sample, *users], [drawn])
+    return graph.with_values({sample.variable: lambda index: item(path, index)})

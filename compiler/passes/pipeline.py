@@ -1,0 +1,162 @@
+"""The list of passes, and the way from a query through them to a smaller query."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from ppc.compiler.graph.data import Data, with_scalars
+from ppc.compiler.graph.emitter import emit
+from ppc.compiler.graph.memos import AS_PLATE
+from ppc.compiler.graph.model import Graph, Opaque, Rewrite, Statement, faults
+from ppc.compiler.graph.tracer import trace
+from ppc.compiler.passes.conjugacy import conjugacy
+from ppc.compiler.passes.eliminate import ENUMERATION, FORWARD, MIXTURE, eliminate
+from ppc.compiler.passes.kalman import kalman
+from ppc.compiler.passes.normalise import normalise
+from ppc.compiler.passes.pool import pool
+from ppc.compiler.passes.regression import regression
+from ppc.compiler.passes.setting import Setting
+from ppc.compiler.passes.slicing import slicing
+from ppc.compiler.static.tidy import tidy
+from ppc.grammar import ir
+from ppc.grammar.errors import Error
+from ppc.grammar.values import Value
+from ppc.runtime.context import Context
+from ppc.runtime.library.catalogue import standard_library
+from ppc.runtime.stages import Unsupported
+
+# A run has better ways to do these than their own code, so it takes the models that they stand for.
+_UNDONE_FOR_A_RUN = ("sample-hidden-markov", "sample-kalman-smoother")
+
+
+class Pass(NamedTuple):
+    name: str
+    run: Callable[[Graph, Setting], Graph]
+
+
+def simplify(graph: Graph, setting: Setting) -> Graph:
+    """Terms simplify as they are built, so this only has to fill in the data that are single values."""
+    return graph.mapped(lambda term: with_scalars(term, setting.data))
+
+
+PASSES = (
+    Pass("simplify", simplify),
+    Pass("normalise", normalise),
+    Pass("kalman", kalman),
+    Pass("regression", regression),
+    Pass("pool", pool),
+    Pass("conjugacy", conjugacy),
+    Pass("eliminate", eliminate),
+    Pass("slice", slicing),
+)
+
+
+@dataclass(frozen=True)
+class Solution:
+    """`stages` has the graph as it was traced, and after each pass."""
+
+    source: ir.Query
+    setting: Setting
+    stages: Sequence[tuple[str, Graph]]
+
+    @property
+    def graph(self) -> Graph:
+        return self.stages[-1][1]
+
+    @property
+    def rewrites(self) -> Sequence[Rewrite]:
+        return self.graph.rewrites
+
+    @property
+    def _weights(self) -> list[Statement]:
+        """Those that depend on a draw."""
+        return [each for each in self.graph.statements if each.may_weigh and any(x.variables for x in each.terms)]
+
+    @property
+    def is_closed(self) -> bool:
+        return not self._weights
+
+    @property
+    def sums(self) -> bool:
+        return any(rewrite.rule in (MIXTURE, ENUMERATION, FORWARD) for rewrite in self.rewrites)
+
+    @property
+    def weighs_in_loops(self) -> bool:
+        return any(each.plates or isinstance(each, Opaque) for each in self._weights)
+
+    @cached_property
+    def query(self) -> ir.Query:
+        return self.query_of(self.graph)
+
+    def query_of(self, graph: Graph) -> ir.Query:
+        data, span = self.setting.data, self.source.body.span
+        body = emit(graph, span, data)
+        used = set(ir.free_vars(body))
+        given = [each for each in graph.inputs if each in data.inputs]
+        bindings = [(each.var, ir.Const(span, data.inputs[each])) for each in given if each.var in used]
+        return replace(
+            self.source,
+            params=[each.var for each in graph.inputs if each not in given],
+            pattern=None if given else self.source.pattern,
+            body=ir.let(span, bindings, tidy(body) if self.setting.is_printed else body),
+            log_evidence=self.source.log_evidence + graph.log_evidence,
+        )
+
+
+class Template:
+    """A query without its data. It is traced once, and each set of data goes through the passes."""
+
+    def __init__(self, query: ir.Query) -> None:
+        self.query = query
+        self._graphs: dict[bool, Graph | None] = {}
+        library = standard_library()
+        self._twins = {library[name]: library[f"ppc/naive-{name}"] for name in _UNDONE_FOR_A_RUN}
+
+    @cached_property
+    def _has_twins(self) -> bool:
+        nodes = ir.walk_program(self.query.body)
+        return any(isinstance(node, ir.Global) and node.target in self._twins for node in nodes)
+
+    def graph(self, is_printed: bool) -> Graph | None:
+        is_undone = self._has_twins and not is_printed
+        if is_undone not in self._graphs:
+            try:
+                self._graphs[is_undone] = trace(self.query, self._twins if is_undone else {})
+            except Unsupported:
+                self._graphs[is_undone] = None
+        return self._graphs[is_undone]
+
+    def solve(
+        self, values: Mapping[ir.Var, Value], context: Context, *, is_printed: bool, passes: Sequence[Pass] = PASSES
+    ) -> Solution | None:
+        """None unless a pass has done something for a loop. A fault in the data is left for the source to report."""
+        graph, is_undone = self.graph(is_printed), self._has_twins and not is_printed
+        if graph is None:
+            return None
+        inputs = {each: values[each.var] for each in graph.inputs if each.var in values}
+        setting = Setting(Data(inputs, context, self.query.span), is_printed)
+        try:
+            solution = Solution(self.query, setting, [("trace", graph), *_stages(graph, setting, passes)])
+            if not is_undone and not any(_is_gain(rewrite, is_printed) for rewrite in solution.rewrites):
+                return None
+            _ = solution.query
+        except (Error, Unsupported):
+            return None
+        return solution
+
+
+def _stages(graph: Graph, setting: Setting, passes: Sequence[Pass]) -> Iterator[tuple[str, Graph]]:
+    for name, run in passes:
+        graph = run(graph, setting)
+        if fault := next(faults(graph), None):
+            raise AssertionError(f"after the pass {name}, {fault}")
+        yield name, graph
+        statements = [*graph.statements, *(each for rewrite in graph.rewrites for each in rewrite.statements)]
+        if name == "normalise" and not any(statement.plates for statement in statements):
+            return  # the specialiser does better with a program that has no loops
+
+
+def _is_gain(rewrite: Rewrite, is_printed: bool) -> bool:
+    is_quicker = rewrite.rule == AS_PLATE and not is_printed
+    return is_quicker or any(statement.plates for statement in rewrite.statements)

@@ -1,0 +1,180 @@
+"""Replaces the observations of a plate by one, of their sufficient statistics."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from ppc.compiler.graph.integers import is_integer, linear
+from ppc.compiler.graph.model import (
+    Context,
+    Factor,
+    Graph,
+    Guard,
+    Observe,
+    Plate,
+    Statement,
+    collected,
+    indices_in,
+    plates_in,
+    settled,
+    terms_in,
+)
+from ppc.compiler.graph.simplify import ITEM, branch, call, each, field, item, negated, replaced, size_of, total
+from ppc.compiler.graph.terms import ONE, ZERO, Draw, If, Index, Term, family_of, walk
+from ppc.compiler.passes.affine import separated
+from ppc.compiler.passes.setting import Setting, exhaustively
+from ppc.compiler.passes.shapes import with_shapes
+from ppc.runtime.distributions import Family
+from ppc.runtime.distributions.discrete import discrete
+from ppc.runtime.library.statistics import POOLINGS
+
+RULE = "sufficient statistics"
+_MAX_CASES = 8
+
+
+class _Rows(NamedTuple):
+    """An observation, with its unknown parameter apart from the data that each row brings."""
+
+    observe: Observe
+    family: Family
+    unknown: Term
+    columns: Sequence[Term]
+
+    def arguments(self, context: Context) -> list[Term]:
+        """Those that every function of statistics takes."""
+        indices = indices_in(context)
+        columns = [each if each.free.isdisjoint(indices) else collected(context, each) for each in self.columns]
+        return [self.observe.dist.args[0], collected(context, self.observe.value), *columns]
+
+    def pooled(self, context: Context, statistics: Term, unknown: Term) -> Observe:
+        size, amount = field(statistics, "size"), field(statistics, "total")
+        if self.family is discrete:
+            return Observe(self.observe.site, context, call("multinomial", size, unknown), amount)
+        pooling = POOLINGS[self.family]
+        if pooling.is_repeated:
+            mean = branch(call("zero?", size), ZERO, call("/", amount, size))
+            return Observe(self.observe.site, context, call(pooling.pooled.name, unknown), mean, size)
+        args = [call("*", size, unknown)] if pooling.has_scale else [size, unknown]
+        return Observe(self.observe.site, context, call(pooling.pooled.name, *args), amount)
+
+    def with_weight(self, context: Context, statistics: Term) -> list[Statement]:
+        weight = Factor(self.observe.site, context, field(statistics, "log-weight"))
+        return [weight, self.pooled(context, statistics, self.unknown)]
+
+
+def pool(graph: Graph, _: Setting) -> Graph:
+    return exhaustively(graph, _step)
+
+
+def _step(graph: Graph, statement: Statement) -> Graph | None:
+    if not isinstance(statement, Observe) or not statement.plates or statement.times != ONE:
+        return None
+    if not statement.value.is_data or all(term.is_data for term in statement.terms):
+        return None
+    pooled = _pooled(graph, statement, _MAX_CASES)
+    return None if pooled is None else graph.rewritten(RULE, [statement], pooled)
+
+
+def _pooled(graph: Graph, observe: Observe, cases: int) -> list[Statement] | None:
+    rows = _rows_of(graph, observe)
+    if rows is None:
+        return None
+    ways: Sequence[Callable[[Graph, _Rows], list[Statement] | None]] = (_all_alike, _up_to_a_point, _by_group)
+    return next(filter(None, (way(graph, rows) for way in ways)), None) or _by_cases(graph, observe, cases)
+
+
+def _rows_of(graph: Graph, observe: Observe) -> _Rows | None:
+    family = family_of(observe.dist)
+    if family is None or (family not in POOLINGS and family is not discrete):
+        return None
+    *columns, unknown = observe.dist.operands
+    if family is discrete:
+        columns = [with_shapes(size_of(unknown), graph)]
+    elif POOLINGS[family].has_scale:
+        scale, rest = separated(unknown, lambda term: term.is_data)
+        if not scale.free.isdisjoint(observe.indices) and not unknown.is_data:
+            columns, unknown = [*columns, scale], rest
+    return _Rows(observe, family, unknown, columns)
+
+
+def _are_known(rows: _Rows, context: Context) -> bool:
+    """Whether the data alone give the statistics of these levels."""
+    is_ragged = rows.family is discrete and not rows.columns[0].free.isdisjoint(indices_in(context))
+    return not is_ragged and all(term.is_data for term in (*terms_in(context), *rows.columns))
+
+
+def _all_alike(_: Graph, rows: _Rows) -> list[Statement] | None:
+    """The innermost plates, over which the unknown does not change."""
+    context = rows.observe.context
+    for depth in range(len(context)):
+        inner = context[depth:]
+        if plates_in(inner) and rows.unknown.free.isdisjoint(indices_in(inner)) and _are_known(rows, inner):
+            statistics = call("sufficient-statistics", *rows.arguments(inner)).named("statistics")
+            return rows.with_weight(context[:depth], statistics)
+    return None
+
+
+def _up_to_a_point(_: Graph, rows: _Rows) -> list[Statement] | None:
+    """The rows before a random point, or from it on."""
+    match rows.observe.context:
+        case (Plate(index, size) as plate, Guard(test)) if index not in rows.unknown.free and _are_known(
+            rows, (plate,)
+        ):
+            comparison = test.operands[0] if test.op == "not" else test
+        case _:
+            return None
+    if comparison.op != "<" or len(comparison.operands) != 2 or not all(map(is_integer, comparison.operands)):
+        return None
+    gap = linear(comparison.operands[1]) - linear(comparison.operands[0])
+    slope = gap.atoms.get(index)
+    point = (gap.without(index) if slope == -1 else gap.without(index) * -1 + 1).term()
+    if slope not in (-1, 1) or index in point.free:
+        return None
+    side = "prefix" if (slope == -1) == (comparison is test) else "suffix"
+    table = call(f"{side}-statistics", *rows.arguments((plate,))).named(f"{side}es")
+    statistics = call("nth", table, call("min", call("max", ZERO, point), size)).named(side)
+    return rows.with_weight((), statistics)
+
+
+def _by_group(graph: Graph, rows: _Rows) -> list[Statement] | None:
+    """The unknown depends on the row through one index alone."""
+    context, indices = rows.observe.context, rows.observe.indices
+    found = next(filter(None, (_lookup(graph, term, indices) for term in walk(rows.unknown))), None)
+    if found is None or found[0] in indices or not _are_known(rows, context):
+        return None
+    (group, count), own = found, Index("group")
+    unknown = replaced(rows.unknown, {group: own})
+    if not unknown.free.isdisjoint(indices):
+        return None
+    table = call("group-statistics", count, collected(context, group), *rows.arguments(context)).named("groups")
+    statistics, site = item(table, own).named("group"), rows.observe.site
+    weight = Factor(site, (), total(each(own, count, field(statistics, "log-weight"))))
+    return [weight, rows.pooled((Plate(own, count),), statistics, unknown)]
+
+
+def _lookup(graph: Graph, term: Term, indices: Sequence[Index]) -> tuple[Term, Term] | None:
+    """The index that a term looks up for each row, and how many values that can take."""
+    sample = graph.samples.get(term.variable) if isinstance(term, Draw) else None
+    if sample and len(sample.context) == len(sample.plates) == 1:
+        group, count = term.args[0], sample.plates[0].size
+    elif term.op in ("nth", ITEM) and len(term.operands) == 2 and not term.operands[0].is_data:
+        group, count = term.operands[1], with_shapes(size_of(term.operands[0]), graph)
+    else:
+        return None
+    is_by_row = group.is_data and not group.free.isdisjoint(indices)
+    return (group, count) if is_by_row and count.is_data and count.free.isdisjoint(indices) else None
+
+
+def _by_cases(graph: Graph, observe: Observe, cases: int) -> list[Statement] | None:
+    """Each arm of a test by itself, if all of them can then be pooled."""
+    choice = next((term for term in walk(observe.dist) if isinstance(term, If) and not term.is_data), None)
+    if choice is None or cases < 2 or not choice.test.free <= observe.dist.free:
+        return None
+    found: list[Statement] = []
+    for test in (choice.test, negated(choice.test)):
+        for arm in settled([replace(observe, context=(*observe.context, Guard(test)))]):
+            assert isinstance(arm, Observe)
+            if (pooled := _pooled(graph, arm, cases // 2)) is None:
+                return None
+            found += pooled
+    return found

@@ -1,0 +1,154 @@
+"""Each pass keeps the posterior and the evidence of the source, which is run with every rewrite off."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+from plated_models import MODELS
+from support import assert_agree
+
+import ppc
+from ppc.compiler.graph.model import faults
+from ppc.compiler.graph.tracer import trace
+from ppc.compiler.passes.pipeline import PASSES, Template
+from ppc.grammar.printer import print_query
+from ppc.runtime.context import Context
+
+
+def sampled(text, data=(), particles=4_000):
+    model = ppc.compile(text, data=data, opt="none")
+    try:
+        return model.run(method="importance", engine="interpreter", particles=particles, seed=1, threads=1)
+    except ppc.Unreliable as unreliable:  # its errors are still good enough for a bound that is this wide
+        return unreliable.result
+
+
+@cache
+def reference(name):
+    return sampled(MODELS[name].text, MODELS[name].data, 100_000)
+
+
+def solution(name, passes=PASSES):
+    return Template(ppc.compile(MODELS[name].text)._query).solve({}, Context(), is_printed=True, passes=passes)
+
+
+@cache
+def texts_after_each_pass(name):
+    """Of those that changed it."""
+    solved, texts = solution(name), {}
+    for stage, graph in solved.stages:
+        texts.setdefault(print_query(solved.query_of(graph), None), stage)
+    return texts
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_each_pass_keeps_the_answer_without_data(name):
+    assert solution(name).rewrites[-1].rule == MODELS[name].rules
+    for text in texts_after_each_pass(name):
+        assert_agree(sampled(text, MODELS[name].data, 20_000 if "(observe " in text else 4_000), reference(name))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_default_run_and_the_text_with_data_keep_the_answer(name):
+    model = ppc.compile(MODELS[name].text, data=MODELS[name].data)
+    assert_agree(model.run(seed=1, engine="interpreter", threads=1, ess=1_000), reference(name))
+    assert_agree(sampled(model.source), reference(name))
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("step", PASSES, ids=lambda step: step.name)
+def test_a_pass_alone_keeps_the_answer(step):
+    for name in MODELS:
+        if solved := solution(name, passes=[step]):
+            assert_agree(sampled(print_query(solved.query, None), MODELS[name].data, 20_000), reference(name))
+
+
+def test_every_pass_changes_some_model():
+    changing = {stage for name in MODELS for stage in texts_after_each_pass(name).values()}
+    with_a_switch = ppc.compile(
+        f"(defquery q [on coins] (when on {MODELS['coin'].body}))", data={"on": True, "coins": [True]}
+    )
+    changing |= {line[3:] for line in with_a_switch.explain(passes=True).splitlines() if line.startswith(";; ")}
+    assert changing >= {step.name for step in PASSES}
+
+
+def test_the_checker_finds_a_variable_that_is_not_drawn():
+    graph = trace(ppc.compile(MODELS["line"].text)._query, {})
+    assert not list(faults(graph))
+    broken = type(graph)(graph.inputs, graph.statements[1:], graph.result)
+    assert "a is used outside its scope" in faults(broken)
+
+
+OBSERVE = "(observe (normal m s) {})"
+SPELLINGS = [
+    f"(doseq [y ys] {OBSERVE.format('y')})",
+    f"(mapv (fn [y] {OBSERVE.format('y')}) ys)",
+    f"(for [y ys] {OBSERVE.format('y')})",
+    f"(dotimes [i (count ys)] {OBSERVE.format('(nth ys i)')})",
+    f"(reduce (fn [_ y] {OBSERVE.format('y')}) nil ys)",
+    f"(loop [i 0] (when (< i (count ys)) {OBSERVE.format('(nth ys i)')} (recur (inc i))))",
+    f"(loop [left ys] (when (seq left) {OBSERVE.format('(first left)')} (recur (rest left))))",
+    f"((fn go [left] (if (empty? left) nil (do {OBSERVE.format('(first left)')} (go (next left))))) ys)",
+]
+
+
+def in_a_model(loop):
+    return f"(defquery q [ys] (let [m (sample (normal 0 1)) s (sample (half-normal 1))] {loop} [m s]))"
+
+
+def test_every_spelling_of_a_loop_gives_one_text():
+    assert len({ppc.compile(in_a_model(loop), data={"ys": [0.5, 2.0, 1.0]}).source for loop in SPELLINGS}) == 1
+
+
+def test_the_text_does_not_grow_with_the_rows():
+    rows = np.random.default_rng(0).normal(size=2_000)
+    short, long = (ppc.compile(in_a_model(SPELLINGS[5]), data={"ys": rows[:size]}).source for size in (5, 2_000))
+    assert len(short.split()) == len(long.split())
+
+
+def test_new_data_reuse_the_trace():
+    model = ppc.compile(MODELS["line"].text, data=MODELS["line"].data)
+    other = model.with_data({"xs": [1, 2], "ys": [3, 5]})
+    assert other._compilation.to_run.stages[0][1] is model._compilation.to_run.stages[0][1]
+    assert other.source == ppc.compile(MODELS["line"].text, data={"xs": [1, 2], "ys": [3, 5]}).source
+
+
+@pytest.mark.parametrize("name", ["line", "groups", "walk", "coin", "times", "categories", "change point", "chain"])
+def test_no_rows_leave_the_prior(name):
+    text, data = MODELS[name].text.replace("(first labels)", ":old"), dict.fromkeys(MODELS[name].data, ())
+    assert sampled(ppc.compile(text).source, data).log_evidence == pytest.approx(0, abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "message"),
+    [
+        ("line", {"ys": [1, None, 2, 3]}, "cannot observe nil"),
+        ("line", {"xs": [1, "two", 2, 3]}, "number"),
+        ("rates by group", {"groups": [0, 3, 1, 1]}, "index 3"),
+        ("rates by group", {"counts": [0, 5, 1, 1]}, "no run|impossible"),
+        ("a normal vector", {"rows": [[1, 2, 3]] * 4}, "cannot be multiplied"),
+    ],
+)
+def test_a_fault_in_the_data_is_reported_as_the_source_would(name, data, message):
+    with pytest.raises(ppc.Error, match=message):
+        ppc.compile(MODELS[name].text, data=MODELS[name].data | data).run()
+
+
+@pytest.mark.parametrize("width", [16, 17])
+def test_a_wide_regression_is_pooled_only_while_that_pays(width):
+    text = MODELS["inner products"].text.replace("repeatedly 2", f"repeatedly {width}")
+    data = {"rows": np.random.default_rng(0).normal(size=(3, width)) / 4, "ys": [0.3, 0.9, 2.1]}
+    model = ppc.compile(text, data=data)
+    assert bool(model._compilation.to_run) == (width == 16)
+    assert_agree(model.run(seed=1, engine="interpreter"), sampled(text, data, 50_000))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "(let [x (reduce (fn [x y] (let [x (sample (normal x 1))] (observe (normal x 1) y) x)) 0 ys)] (doseq [y ys] (observe (normal (* y x) 1) 2)) x)",
+        "(let [s (/ 1 (sqrt (sample (gamma 3 2))))] (reduce (fn [x y] (let [x (sample (normal x s))] (observe (normal x s) y) x)) 0 ys) (doseq [y ys] (observe (normal 1 s) y)) s)",
+    ],
+)
+def test_pooling_hides_no_closed_form(body):
+    assert ppc.compile(f"(defquery q [ys] {body})", data={"ys": [0.3, 0.9, 2.1]}).run().exact
