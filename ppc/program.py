@@ -111,7 +111,12 @@ class Program(Model):
         def answer(record: Record) -> Result:
             return self.with_data(table.bindings(record))._run_alone(request, only)
 
-        return Answers(table, one_by_one(table, answer), request)
+        if not self._is_static or request.method not in ("auto", "exact") or request.wants_map:
+            return Answers(table, one_by_one(table, answer), request)
+        from ppc.row_blocks import RowSolver
+
+        solver = RowSolver(self._query, self._context, table, answer, partial(_selected, only))
+        return Answers(table, solver.parts(), request)
 
     def _answer(self, request: Request) -> Result:
         began, planner = time.perf_counter(), self._planner
@@ -219,14 +224,17 @@ class Program(Model):
         return explanation.text(), explanation.summing.picture(picture)
 
 
+def _selected(only: Collection[str], names: Collection[str]) -> list[str]:
+    """A name also picks its entries."""
+    found = (key for name in only for key in names if key == name or key.startswith(name + "["))
+    return list(dict.fromkeys(found) if only else names)
+
+
 def _narrowed(result: Result, only: Collection[str]) -> Result:
-    values = {}
     for name in only:
-        found = {key: value for key, value in result.values.items() if key == name or key.startswith(name + "[")}
-        if not found:
+        if not _selected([name], result.values):
             raise Error(f"no value is named {name}{suggestion(name, result.values)}")
-        values.update(found)
-    return replace(result, values=values) if only else result
+    return replace(result, values={key: result[key] for key in _selected(only, result.values)}) if only else result
 
 
 def _template_of(query: ir.Query) -> "Template":

@@ -54,6 +54,10 @@ class Atoms(Deferred):
     def __getitem__(self, index: Any) -> Any:
         return self._items[index]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process gets the items, as the function that makes them may be a local one."""
+        return Atoms, (self.size, self._items.copy)
+
 
 class Rows(Deferred):
     """Each is made when it is first needed. It is then kept, as a trace tells values apart by identity."""

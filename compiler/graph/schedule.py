@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ppc.compiler.graph.integers import linear
 from ppc.compiler.graph.model import Guard, Opaque, Plate, Statement, indices_in, renamed
-from ppc.compiler.graph.terms import Draw, Variable, draws_in
+from ppc.compiler.graph.terms import Draw, Term, Variable, draws_in
 from ppc.runtime.stages import Unsupported
 
 
@@ -44,7 +44,8 @@ def scheduled(statements: Sequence[Statement], depth: int = 0) -> list[Statement
         ready = [unit for unit in waiting if not unit.needs & ~done]
         block = order[-1] if order and isinstance(order[-1], Block) else None
         fused = ((unit, _fused(block, unit.statements, depth)) for unit in ready if block)
-        unit, joining = next(((unit, found) for unit, found in fused if found), (ready[0], None))
+        first = next((unit for unit in ready if not _is_early(unit, ready, waiting, depth)), ready[0])
+        unit, joining = next(((unit, found) for unit, found in fused if found), (first, None))
         if block and joining:
             block.statements += joining
         elif len(unit.statements[0].context) > depth:
@@ -63,6 +64,19 @@ class _Component:
     statements: Sequence[Statement]
     members: int
     needs: int
+
+
+def _is_early(unit: _Component, ready: Sequence[_Component], waiting: Sequence[_Component], depth: int) -> bool:
+    """Whether a user that could share its loop would still have to wait for something else."""
+
+    def size(component: _Component) -> Term | None:
+        head = component.statements[0].context[depth : depth + 1]
+        return head[0].size if head and isinstance(head[0], Plate) else None
+
+    if size(unit) is None:
+        return False
+    others = sum(other.members for other in ready if size(other) != size(unit))
+    return any(user.needs & unit.members and user.needs & others and size(user) == size(unit) for user in waiting)
 
 
 def _components(statements: Sequence[Statement], depth: int) -> list[_Component]:

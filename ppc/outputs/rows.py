@@ -21,7 +21,7 @@ from ppc.runtime.population import Array
 Status = Literal["ok", "unreliable", "impossible", "error"]
 Outcomes = Mapping[str, Sequence[str]]  # the states of each value, where those are known before any row is read
 
-_ANSWERS_TO_FIND_COLUMNS, _ROWS_TO_FIND_COLUMNS = 10, 1000
+ANSWERS_TO_FIND_COLUMNS, _ROWS_TO_FIND_COLUMNS = 10, 1000
 
 
 class Impossible(Error):
@@ -41,13 +41,20 @@ class Row:
 
 @dataclass(frozen=True)
 class Block:
-    """Exact answers to many rows. `chances` has a column for each state of each value. `faults` are by position."""
+    """Exact answers to many rows, apart from the `singles`, which are by position.
+
+    `numbers` has a column for each state of each value, or else the mean and the sd of each of the `names`.
+    """
 
     records: Sequence[Record]
-    faults: Mapping[int, Error]
+    singles: Mapping[int, Result | Error]
     log_evidence: Array
-    chances: Array
+    numbers: Array
     result: Callable[[int], Result]
+    names: Sequence[str] = ()
+
+    def answers(self) -> Iterator["Single"]:
+        return ((record, self.singles.get(at) or self.result(at)) for at, record in enumerate(self.records))
 
 
 Single = tuple[Record, Result | Error]
@@ -86,11 +93,8 @@ class Answers:
     def __iter__(self) -> Iterator[Row]:
         self.needs_results = True
         for part in self._all_parts():
-            if isinstance(part, Block):
-                for at, record in enumerate(part.records):
-                    yield self._row(record, part.faults.get(at) or part.result(at))
-            else:
-                yield self._row(*part)
+            for single in part.answers() if isinstance(part, Block) else [part]:
+                yield self._row(*single)
 
     def _all_parts(self) -> Iterator[Block | Single]:
         """A reader who leaves early drops this, which closes `parts`, and so ends the workers."""
@@ -117,11 +121,13 @@ class Answers:
             if not isinstance(part, Block):
                 yield form.line(self._row(*part))
                 continue
-            others = [self.table.kept(part.records, column) for column in self._others]
-            lines = form.lines(part, form.bulk.texts(part.chances), others)
-            for at, fault in part.faults.items():
-                lines[at] = form.line(self._row(part.records[at], fault))
-            self.counts["ok"] = self.counts.get("ok", 0) + len(lines) - len(part.faults)
+            if not form.takes(part):
+                yield "".join(form.line(self._row(*single)) for single in part.answers())
+                continue
+            lines = form.lines(part, [self.table.kept(part.records, column) for column in self._others])
+            for at, answer in part.singles.items():
+                lines[at] = form.line(self._row(part.records[at], answer))
+            self.counts["ok"] = self.counts.get("ok", 0) + len(lines) - len(part.singles)
             yield "".join(lines)
 
     def as_json(self) -> Iterator[str]:
@@ -136,7 +142,7 @@ class Answers:
         for part in islice(parts, _ROWS_TO_FIND_COLUMNS if self.outcomes is None else 0):
             first.append(part)
             results += [part[1]] if not isinstance(part, Block) and isinstance(part[1], Result) else []
-            if len(results) == _ANSWERS_TO_FIND_COLUMNS:
+            if len(results) == ANSWERS_TO_FIND_COLUMNS:
                 break
         form = _Csv(self._other_names, self.outcomes, results, self.request.wants_map, self.is_exact)
         yield form.header
@@ -188,7 +194,7 @@ class _Csv:
         values, kept = unique[width : len(unique) - len(others)], unique[len(unique) - len(others) :]
         self.header = ",".join(map(cell, [*kept, *own, *values, *last])) + "\n"
         self._blanks = [None] * (len(own) + len(values) + len(last) - 2)
-        self.bulk = _Bulk(["", *[","] * (len(pairs) - 1), ""], [cell(state) for _, state in pairs], wants_map)
+        self._bulk = _Bulk(["", *[","] * (len(pairs) - 1), ""], [cell(state) for _, state in pairs], wants_map)
 
     def line(self, row: Row) -> str:
         cells = self._cells(row.result) if row.result else self._blanks
@@ -204,12 +210,22 @@ class _Csv:
         cells += [flat.pop(name, 0 if name.rpartition("=")[0] in result.values else None) for name in self._values]
         return [*cells, json.dumps(flat, ensure_ascii=False) if flat else None] if self._is_open else cells
 
-    def lines(self, block: Block, values: Sequence[str], others: Sequence[Sequence[object]]) -> list[str]:
+    def takes(self, block: Block) -> bool:
+        """Whether its numbers are this file's columns."""
+        return not block.names or list(self._values) == [
+            f"{name}.{key}" for name in block.names for key in ("mean", "sd")
+        ]
+
+    def lines(self, block: Block, others: Sequence[Sequence[object]]) -> list[str]:
         kept = [[cell(each) + "," for each in column] for column in others]
-        starts = map("".join, zip(*kept, strict=True)) if kept else [""] * len(values)
+        starts = map("".join, zip(*kept, strict=True)) if kept else [""] * len(block.records)
+        evidences = block.log_evidence.tolist()
+        if block.names:
+            rows = zip(starts, evidences, block.numbers.tolist(), strict=True)
+            return [f"{start}ok,{evidence},exact,0,{','.join(map(str, row))},,\n" for start, evidence, row in rows]
         return [
             f"{start}ok,{evidence:.12g},{text},\n"
-            for start, evidence, text in zip(starts, block.log_evidence.tolist(), values, strict=True)
+            for start, evidence, text in zip(starts, evidences, self._bulk.texts(block.numbers), strict=True)
         ]
 
 
@@ -221,7 +237,7 @@ class _Json:
             opening, keys = f'{json.dumps(name)}:{{"probabilities":{{', [json.dumps(state) + ":" for state in states]
             between += [("}}," if between else "") + opening + keys[0], *("," + key for key in keys[1:])]
             choices += [opening + key + "1}}" for key in keys]
-        self.bulk = _Bulk([*between, "}}"], choices, wants_map)
+        self._bulk = _Bulk([*between, "}}"], choices, wants_map)
 
     def line(self, row: Row) -> str:
         document: dict[str, object] = {"line": row.line, "columns": row.columns, "status": row.status}
@@ -232,7 +248,11 @@ class _Json:
             document |= {"log_evidence": None, "message": row.message}
         return json.dumps(document, separators=(",", ":"), default=str) + "\n"
 
-    def lines(self, block: Block, values: Sequence[str], others: Sequence[Sequence[object]]) -> list[str]:
+    def takes(self, block: Block) -> bool:
+        return not block.names  # a continuous value also needs its quantiles
+
+    def lines(self, block: Block, others: Sequence[Sequence[object]]) -> list[str]:
+        values = self._bulk.texts(block.numbers)
         kept = [
             [key + json.dumps(each, default=str) for each in column]
             for key, column in zip(self._keys, others, strict=True)

@@ -73,7 +73,7 @@ class SharedRows:
         return part
 
     def _is_time_to_share(self, latest: Part) -> bool:
-        if isinstance(latest, Block):  # a circuit has all of this machine's threads
+        if isinstance(latest, Block):  # blocks are quicker than starting a process
             return self._pool.is_remote
         is_long = self._work / self._rows > _WORK_OF_A_LONG_ROW
         spreads_itself = not self._pool.is_remote or getattr(latest[1], "method", "") in SAMPLERS
@@ -184,5 +184,6 @@ class _Answerer:
 
 
 def _bare(block: Block, needs_results: bool) -> Block:
-    results = {at: block.result(at) for at in range(len(block.records) * needs_results) if at not in block.faults}
+    wanted = range(len(block.records)) if needs_results or block.names else ()
+    results = {at: block.result(at) for at in wanted if at not in block.singles}
     return replace(block, records=(), result=results.__getitem__)

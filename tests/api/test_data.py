@@ -2,6 +2,7 @@
 
 import datetime
 import io
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ from ppc.grammar.text import pr_str
 from ppc.inputs import columns
 from ppc.inputs.data import Binder
 from ppc.inputs.tables import read_table
+from ppc.parallel.messages import packed
 
 CLEAN = "site,dose-mg,n,ok\nSt Mary,1.5,3,true\nnorth,2,,false\neast,,12,true\n"
 VALUES = {
@@ -276,3 +278,9 @@ def test_a_small_file_needs_no_slow_import():
     Path("t.csv").write_text(CLEAN)
     code = "import sys, ppc.inputs.data; ppc.inputs.data.Binder(['n']).add('t.csv'); print({'pandas', 'pyarrow'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_columns_of_integers_and_text_can_go_to_a_worker(tmp_path):
+    (tmp_path / "table.csv").write_text("count,label\n1,a\n2,b\n")
+    model = ppc.compile("(defquery q [count label] [(last count) (last label)])", data=tmp_path / "table.csv")
+    assert pickle.loads(packed(model._recipe()))().source == model.source

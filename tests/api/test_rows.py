@@ -17,6 +17,7 @@ from random_networks import DIALECTS, marginals, network
 import ppc
 from ppc.inputs.tables import read_table
 from ppc.outputs.decimals import Template
+from ppc.program import Program
 from ppc.shell.cli import cli
 
 GREENHOUSE = str(Path(__file__).parents[2] / "programs/greenhouse.bif")
@@ -226,3 +227,40 @@ def test_probabilities_printed_in_bulk_read_back():
     lines = Template(["[", ",", "]"]).lines(chances.reshape(-1, 2))
     read = np.ravel([json.loads(line) for line in lines])
     assert read == pytest.approx(chances, rel=1e-6, abs=0) and read == pytest.approx(chances, abs=1e-12)
+
+
+CONJUGATE = """(defquery q [n k on]
+                 (let [p (sample (beta 1 2)) m (sample (normal 0 1))]
+                   (observe (binomial n p) k)
+                   (when on (observe (normal m 1) k))
+                   {:p p :m (if (= k 7) (abs m) (* 2 m))}))"""
+
+
+def test_rows_solved_together_match_runs_of_their_own():
+    rows = [{"n": 9, "k": at % 6, "on": at % 2 == 0} for at in range(14)]
+    rows += [{"n": 9, "k": k, "on": True} for k in (2.0, 7, 10, None, "two", 2.5, 3)]
+    model = ppc.compile(CONJUGATE)
+    answers = model.rows(rows, seed=1, threads=1)
+    for row, found in zip(rows, answers, strict=True):
+        try:
+            wanted = model.run(data=row, seed=1, threads=1)
+        except ppc.Error as error:
+            assert found.status == "error" and error.message in found.message
+            continue
+        assert (found.result.exact, found.result.log_evidence) == (wanted.exact, pytest.approx(wanted.log_evidence))
+        for name, value in wanted.values.items():
+            assert (found.result[name].mean, found.result[name].sd) == pytest.approx((value.mean, value.sd))
+            assert found.result[name].quantiles == pytest.approx(value.quantiles)
+    assert len(found.result.draws(5)["p"]) == 5
+
+
+def test_a_block_prints_what_single_rows_would(monkeypatch):
+    rows, runs, run = [{"n": 9, "k": 3, "on": True}] * 30, [], Program._run
+    monkeypatch.setattr(Program, "_run", lambda *args: runs.append(1) or run(*args))
+    _, first, *_, last = csv.reader(
+        "".join(ppc.compile(CONJUGATE).rows(rows, only="p", threads=1).as_csv()).splitlines()
+    )
+    assert len(runs) == 10
+    assert [float(a) if a[:1] in "-0123456789" and a else a for a in first] == pytest.approx(
+        [float(a) if a[:1] in "-0123456789" and a else a for a in last]
+    )

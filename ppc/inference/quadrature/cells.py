@@ -92,7 +92,7 @@ class Surveyor:
         )
         lookout = Lookout(rule, len(boxes.cases))
         machine = Machine(self.context, self.space, points, boxes.cases.repeat(rule.size), lookout, max_work)
-        readings = readings_of(machine, machine.finish(self.body))
+        readings = readings_of(machine, machine.finish(self.body, {}))
         self.work += machine.work + _WORK_PER_BATCH
         if self.space.version != version:
             raise SpaceGrew

@@ -21,7 +21,7 @@ from ppc.runtime.distributions import Dist, Family
 from ppc.runtime.distributions.continuous import beta
 from ppc.runtime.distributions.finite import as_finite
 from ppc.runtime.distributions.multivariate import dirichlet
-from ppc.runtime.evaluator import Context, NoLiveParticles, PastLimit
+from ppc.runtime.evaluator import Context, Env, NoLiveParticles, PastLimit
 from ppc.runtime.islands import Layout
 from ppc.runtime.ops import Complaint, Kind, Num, Op, Unknown, Varying
 from ppc.runtime.population import Array, Column, Population
@@ -118,10 +118,15 @@ class Machine(Batch):
     def work(self) -> float:
         return self.overhead + (self.entries + self.lookout.entries) * _WORK_PER_ENTRY
 
-    def finish(self, body: ir.Node) -> Value:
+    @property
+    def has_drawn(self) -> Array:
+        """Which runs have read a coordinate or a digit."""
+        return self._axes + self._choices > 0
+
+    def finish(self, body: ir.Node, inputs: Env) -> Value:
         """The outcome, with a `Marginal` for each delayed number, or None if no point has weight."""
         try:
-            value = self.run(outcome(self, self.execute(body, {}), self._reported))
+            value = self.run(outcome(self, self.execute(body, inputs), self._reported))
         except NoLiveParticles:
             value = None
         except Error as error:
