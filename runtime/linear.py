@@ -1,5 +1,6 @@
 """Dense linear algebra on lists of numbers of any kind. Constants go through NumPy."""
 
+import math
 import sys
 from collections.abc import Iterable, Sequence
 
@@ -131,8 +132,9 @@ def _eigen_root(matrix: NDArray[np.float64]) -> NDArray[np.float64]:
 def triangular_factor(table: NDArray[np.float64]) -> NDArray[np.float64]:
     """The square upper triangle R with R'R = table'table and no negative diagonal. Rows are [design | datum].
 
-    A column of the design that earlier ones determine gets a row of zeros. Rounding would leave a tiny pivot there,
-    beside a share of the residual, and under a vague prior that pair would pass for evidence.
+    Rows beyond the design's rank are zero, but for the residual in the last. Rounding would leave tiny slopes there,
+    beside a share of the residual, and under a vague prior those would pass for evidence. Pivots do not show the rank:
+    the first columns may be all but dependent with no small pivot, and then a large one may be rounding error.
     """
     size = table.shape[1]
     block = max(_ROWS_OF_A_BLOCK, 4 * size)
@@ -141,15 +143,14 @@ def triangular_factor(table: NDArray[np.float64]) -> NDArray[np.float64]:
         table = np.reshape(np.linalg.qr(blocks, mode="r"), (-1, size))
     upper = np.zeros((size, size))
     upper[: len(table)] = np.linalg.qr(table, mode="r")
-    errors = rounding_error(block) * np.hypot.reduce(upper)
-    inverse = np.zeros((size, size))  # of the triangle so far, without the dependent columns
-    for at in range(size - 1):
-        recipe = np.append(-inverse[:at, :at] @ upper[:at, at], 1.0)  # the mix of columns that leaves only the pivot
-        if abs(upper[at, at]) > np.abs(recipe) @ errors[: at + 1]:
-            inverse[: at + 1, at] = recipe / upper[at, at]
-        elif upper[at].any():
-            upper[at + 1 :, at + 1 :] = np.linalg.qr(upper[at:, at + 1 :], mode="r")
-            upper[at] = 0
+    design = upper[: min(len(table), size - 1), :-1]
+    norms = np.hypot.reduce(design)  # each column's rounding is in proportion to it
+    left, sizes, _ = np.linalg.svd(design / np.where(norms > 0, norms, 1.0))
+    rank = np.count_nonzero(sizes > rounding_error(block) * sizes.max(initial=0.0))
+    if rank < len(design):
+        turned = left.T @ upper[: len(design)]
+        upper[-1, -1] = math.hypot(upper[-1, -1], *turned[rank:, -1])
+        upper[:rank], upper[rank:-1] = np.linalg.qr(turned[:rank], mode="r"), 0.0
     return np.where(upper.diagonal()[:, None] < 0, -upper, upper)
 
 

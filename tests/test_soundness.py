@@ -13,8 +13,8 @@ from support import ENGINES, assert_near, mostly_later, run
 import ppc
 from ppc.runtime.linear import triangular_factor
 
-# Pivots that were chained, drowned by an offset, or of no real slope; and a draw put off while pooled rows were released.
-ONCE_WRONG = [3451, 9328, 9471, 13610, 19887]
+# Pivots that were chained, drowned by an offset, of no real slope, or lost; a draw put off while pooled rows were released.
+ONCE_WRONG = [3451, 9328, 9471, 13610, 19887, 14797]
 UNSOLVED = [151, 184, 324]  # a singular covariance, scaled by a gamma precision, has no closed form here
 
 
@@ -241,15 +241,45 @@ def test_a_walk_that_is_seen_far_from_its_prior():
 
 
 @pytest.mark.parametrize("rows", [3, 1500])
-def test_each_dependent_column_gets_a_row_of_zeros(rows):
+def test_rows_beyond_the_rank_are_zero(rows):
     """An age is far smaller than the years whose rounding it inherits. Timestamps are only nearly constant."""
     at = np.arange(rows)
     one, born, age = np.ones(rows), 1900 + at * 7 % 90, at % 2
     table = np.column_stack([one, 3 * one, born, born + age, age, 0 * one, 1.7e9 + at % 7, np.sin(at)]) / 0.03
     upper = triangular_factor(table)
-    assert np.flatnonzero(upper.diagonal() > 0).tolist() == [0, 2, 3, 6, 7][:rows]
-    assert not upper[[1, 4, 5]].any()
+    assert np.flatnonzero(upper.any(axis=1)).tolist() == [0, 1, 2, 3, 7][:rows]
     assert upper.T @ upper == pytest.approx(table.T @ table, rel=1e-9)
+
+
+@pytest.mark.parametrize(("now", "later"), [(1, 3), (3, 1)])
+def test_a_design_whose_first_columns_are_all_but_dependent(now, later):
+    generator = np.random.default_rng(0)
+    design = generator.normal(size=(100, 40)) @ (now * np.eye(40, 41) + later * np.eye(40, 41, 1))
+    table = np.column_stack([design, generator.normal(size=(100, 2))])
+    upper = triangular_factor(table)
+    assert upper.any(axis=1).sum() == 42
+    assert upper.T @ upper == pytest.approx(table.T @ table, abs=1e-9)
+
+
+@pytest.mark.parametrize(("turns", "size"), [(40, 150), (70, 400)])  # the longer sums take aliases
+def test_a_regression_on_the_states_of_a_singular_chain(turns, size):
+    generator = np.random.default_rng(3)
+    factors, moves = generator.normal(size=(3, 2)).round(1), np.outer(generator.normal(size=3), np.ones(3))
+    moves *= 0.9 / np.linalg.norm(moves, 2)
+    state, loads = np.zeros((3, 2 * turns)), []
+    for at in range(turns):
+        state = moves @ state + factors @ np.eye(2, 2 * turns, 2 * at)
+        loads.append(state[0])
+    weights, ys = generator.normal(size=(size, turns)), generator.normal(size=size)
+    text = f"""(defquery q [moves noise rows]
+                (let [step (fn [state _] (sample (mvn (mmul moves state) noise)))
+                      xs (mapv first (rest (reductions step [0 0 0] (range {turns}))))]
+                  (doseq [[u y] rows] (observe (normal (reduce + (map * u xs)) 2) y))))"""
+    rows = [[u, y] for u, y in zip(weights.tolist(), ys.tolist(), strict=True)]
+    result, design = run(text, data={"moves": moves, "noise": factors @ factors.T, "rows": rows}), weights @ loads
+    truth = stats.multivariate_normal(cov=design @ design.T + 4 * np.eye(size)).logpdf(ys)
+    assert result.exact
+    assert result.log_evidence == pytest.approx(truth, abs=1e-8)
 
 
 def test_a_group_of_one_row_whose_reading_is_an_integer():
