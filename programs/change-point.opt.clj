@@ -6,13 +6,15 @@
                                   (let [prefix (nth prefixes (min change (count faults)))
                                         suffix (nth suffixes (min change (count faults)))]
                                     (+ (:log-weight prefix)
-                                       (observe* (negative-binomial 2
-                                                                    (/ 0.5 (+ 0.5 (:size prefix))))
-                                                 (:total prefix))
+                                       (log-density (negative-binomial
+                                                     2
+                                                     (/ 0.5 (+ 0.5 (:size prefix))))
+                                                    (:total prefix))
                                        (:log-weight suffix)
-                                       (observe* (negative-binomial 2
-                                                                    (/ 0.5 (+ 0.5 (:size suffix))))
-                                                 (:total suffix))))))
+                                       (log-density (negative-binomial
+                                                     2
+                                                     (/ 0.5 (+ 0.5 (:size suffix))))
+                                                    (:total suffix))))))
         _ (factor (:log-evidence change-fit))
         change (sample (:posterior change-fit))
         prefix (nth prefixes (min change (count faults)))

@@ -22,5 +22,5 @@
 (defquery typed-word [typed]
   (sample-hidden-markov nil
                         (fn [previous key] (following previous))
-                        (fn [letter key] (observe* (keystroke letter) key))
+                        (fn [letter key] (log-density (keystroke letter) key))
                         typed))

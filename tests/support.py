@@ -72,6 +72,15 @@ def assert_agree(one, other):
             assert_near(a.probabilities[label], noise, b.probabilities[label], f"{name} = {label}")
 
 
+def sampled(text, data=(), particles=4_000):
+    """The answer with no rewrite."""
+    model = ppc.compile(text, data=data, opt="none")
+    try:
+        return model.run(method="importance", engine="interpreter", particles=particles, seed=1, threads=1)
+    except ppc.Unreliable as unreliable:  # its errors are still good enough for a bound that is this wide
+        return unreliable.result
+
+
 def draws(body, engine, size=30_000):
     """Every particle's values of a program that returns a sequence of numbers."""
     plan, _ = ppc.compile(f"(defquery q [] {body})", opt="none")._planner.choose("none", "importance", engine, size, 1)

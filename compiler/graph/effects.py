@@ -12,7 +12,7 @@ MEMOISERS = ("mem", "memoize")
 _DECLARED = MappingProxyType({
     **dict.fromkeys(["sample", "sample*"], Effect.DRAWS),
     **dict.fromkeys(["observe", "factor"], Effect.WEIGHS),
-    **dict.fromkeys(["apply", "observe*", "ppc/eagerly", "ppc/tabulate", "iterate"], NO_EFFECT),
+    **dict.fromkeys(["apply", "observe*", "log-density", "ppc/eagerly", "ppc/tabulate", "iterate"], NO_EFFECT),
     **dict.fromkeys(["some", "every?", "get-in", "reductions", "ppc/count-while"], NO_EFFECT),  # each ends its own loop
     "reduced": Effect.ENDS_EARLY,
 })  # fmt: skip

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Protocol
 
+from ppc.compiler.graph.loops import carried_in
 from ppc.compiler.graph.model import Factor, Graph, Guard, Observe, Opaque, Plate, Sample, Statement
 from ppc.compiler.graph.schedule import Block, scheduled
-from ppc.compiler.graph.simplify import ITEM, SIZED, call, item, replaced, rewrite, size_of, substitute
+from ppc.compiler.graph.simplify import ITEM, SIZED, call, item, rewrite, size_of, substitute
 from ppc.compiler.graph.terms import (
     NIL,
     ON_NUMBERS,
@@ -38,7 +39,8 @@ from ppc.grammar.values import Keyed, Keyword, Seq, Value, vector
 
 Bindings = list[tuple[ir.Var | None, ir.Node]]
 
-_CHEAP = ON_NUMBERS | {"<", "=", "not", "zero?", "count", "nth", "get", "vector", "hash-map", ITEM, SIZED}
+_CHEAP = ON_NUMBERS | {"<", "=", "not", "zero?", "count", "nth", "get", "vector", "hash-map", "one-hot", ITEM, SIZED}
+_SEQUENCES = (SIZED, "vec", "vector", "distinct", "range", "partition", "indices-where", "ppc/members", "mmul")
 _SHORT = 4  # a term with no more nodes is written out wherever it is used
 _INDEX_NAMES = "ijk"
 _NAMES: Mapping[str | None, str] = MappingProxyType({
@@ -68,6 +70,15 @@ class _Scope:
     columns: dict[Term, tuple[ir.Var, ir.Node]] | None = None  # what a `map` runs over, by the item that each gives
     covered: set[Term] = field(default_factory=set)  # the sizes of those
     indices: tuple[Term, ...] = ()
+
+    @property
+    def is_repeated(self) -> bool:
+        return bool(self.symbols) and not isinstance(self.head, Guard)
+
+    @property
+    def loops(self) -> int:
+        """How many there are around its code."""
+        return self.is_repeated + (self.parent.loops if self.parent else 0)
 
     def chain(self, term: Term) -> list["_Scope"]:
         """The scopes in which the term means the same, from this one outwards."""
@@ -144,6 +155,8 @@ class _Emitter:
         self.top = _Scope(None, bound={each: each.var for each in graph.inputs})
         self.data: Bindings = []  # long constants, which come first
         self.plates = {each.defined: each.plates for each in graph.statements if each.defined}
+        samples = graph.samples.items()
+        self.vectors = {x for x, sample in samples if sample.is_total or sample.dist.op in ("mvn", "dirichlet")}
         self.uses: Counter[Term] = Counter()
         self.notes: dict[Term, Term] = {}  # the spelling that has a name
         self.counted: set[Term] = set()
@@ -240,14 +253,14 @@ class _Emitter:
         return self.local(self.top.bound[constant])
 
     def _home(self, term: Term, scopes: Sequence[_Scope]) -> _Scope | None:
-        """Where to bind it, if anywhere. What costs much leaves its loops, but not a branch that all of them take."""
+        """Where to bind it, if anywhere. What costs much leaves the loops that the source has it outside of."""
         if not term.args or isinstance(term, Lambda | Draw) or term.op == SIZED:
             return None
         home, is_expensive = scopes[0], _is_expensive(term)
         for at, scope in enumerate(scopes[:-1] if is_expensive else ()):
             tests = [each.head.test for each in scopes[:at] if isinstance(each.head, Guard)]
-            is_repeated = bool(scope.symbols) and not isinstance(scope.head, Guard)
-            if is_repeated and all(scope not in scopes[0].chain(test)[:-1] for test in tests):
+            is_inside = term.note.loops is not None and scope.loops <= term.note.loops
+            if scope.is_repeated and not is_inside and all(scope not in scopes[0].chain(x)[:-1] for x in tests):
                 home = scopes[at + 1]
         is_named = term in self.notes and (
             is_expensive or term.nodes > _SHORT or bool(term.variables and term.op in ON_NUMBERS)
@@ -319,10 +332,22 @@ class _Emitter:
             return self.call("reduce", self.node(first, scope), self.node(term.operands[2], scope))
         function, *args = [self.node(part, scope) for part in term.args]
         if term.op == ITEM:
-            return self.call("nth", args[0] if first.variables or first.args else self.call("vec", args[0]), args[1])
+            return self.call("nth", args[0] if self._is_sequence(first) else self.call("vec", args[0]), args[1])
         if term.op == "get" and len(args) == 2 and isinstance(args[1], ir.Const) and isinstance(args[1].value, Keyword):
             return ir.Call(self.span, args[1], args[:1])
         return ir.Call(self.span, function, args)
+
+    def _is_sequence(self, coll: Term) -> bool:
+        """A loop can also run over a map or a set, which `nth` does not take."""
+        if isinstance(coll, Draw):
+            return coll.variable in self.vectors
+        if coll.op == ITEM:
+            return (
+                self._is_sequence(coll.operands[0])
+                and bool(coll.variables)
+                and coll.operands[0].op in (None, ITEM, SIZED)
+            )
+        return isinstance(coll, Each) or coll.op in _SEQUENCES or (coll.op or "").endswith("-statistics")
 
     def _branch(self, term: If, scope: _Scope) -> ir.Node:
         test = self.node(term.test, scope)
@@ -370,11 +395,11 @@ class _Emitter:
         assert isinstance(loop.head, Plate) and loop.parent and loop.columns is not None
         (index, size), columns = loop.head, list(loop.columns.values())
         missing = [each for each in _sizes_in(size) if each not in loop.covered]
-        is_counted = all(each.op == "count" and each.operands[0].op != "range" for each in missing)
+        is_counted = all(each.op == "count" for each in missing)
         if is_counted and loop.bound[index] not in ir.free_vars(body):
             columns += [(ir.Var("_"), self.node(each.operands[0], loop.parent)) for each in missing]
         else:
-            is_range = size.op == "count" and size.operands[0].op == "range"
+            is_range = size.op == "count" and size.operands[0].op == "range" and len(size.operands[0].operands) == 1
             indices = size.operands[0] if is_range else Call(standard("range"), [size])
             columns.insert(0, (loop.bound[index], self._written(indices, loop.parent)))
         params, colls = zip(*columns, strict=True)
@@ -473,7 +498,7 @@ class _Emitter:
         (index, size), loop = plate, self._loop_scope(scope, plate, block.variables)
         loop.columns = None
         inside = [term for statement in block.statements for term in statement.terms]
-        carried = carried_in(inside, index, block.variables)
+        carried = carried_in(inside, loop.indices, block.variables)
         states = {state: ir.Var("previous") for state in carried}
         finals = {
             term: state
@@ -486,7 +511,6 @@ class _Emitter:
         ]
         exports = _used(block.variables, _draws_outside(later, finals))
         collected = [variable for variable in block.variables if variable in (*lagged, *exports)]
-        loop.symbols |= frozenset(block.variables)
         loop.bound.update(states.items())
         loop.earlier = {variable: ir.Var(_plural(variable)) for variable in collected}
         inits = [self.node(state.then, scope) for state in carried]
@@ -511,23 +535,6 @@ class _Emitter:
         scope.bindings += self.unpacked(ir.Loop(self.span, params, starts, body), [*lasts.values(), *names])
         scope.bound.update({term: lasts[state] for term, state in finals.items()})
         scope.values.update({variable: (name, scope.indices) for variable, name in zip(exports, names, strict=True)})
-
-
-def carried_in(terms: Sequence[Term], index: Index, variables: Sequence[Variable]) -> dict[If, Term]:
-    """The terms that are one value at first and later a function of the last iteration's draws, with that function."""
-    found = {}
-    for term in walk(*terms):
-        if (
-            isinstance(term, If)
-            and term.test == call("zero?", index)
-            and term.then.free.isdisjoint([index, *variables])
-        ):
-            following = substitute(term.otherwise, {index: call("inc", index)})
-            own = [draw for draw in draws_in(following) if draw.variable in variables]
-            rest = replaced(following, dict.fromkeys(own, Symbol("draw")))
-            if own and all(draw.args[-1:] == (index,) for draw in own) and index not in rest.free:
-                found[term] = following
-    return found
 
 
 def _draws_outside(roots: Sequence[Term], skipped: Mapping[Term, object] | Mapping[If, object]) -> list[Draw]:

@@ -22,6 +22,7 @@ from ppc.compiler.graph.model import (
     within,
 )
 from ppc.compiler.graph.simplify import (
+    ITEM,
     branch,
     call,
     each,
@@ -47,6 +48,7 @@ from ppc.compiler.graph.terms import (
     Symbol,
     Term,
     Variable,
+    draws_in,
     family_of,
     walk,
 )
@@ -147,19 +149,20 @@ def _collected(carried: Carried, index: Index) -> Term | None:
 def _set_once(carried: Carried, index: Index) -> Term | None:
     """It changes in one iteration alone, as at a change point."""
     symbol, init, following = carried
-    if len(following.args) != 3 or following.op or following.args[2] != symbol or symbol in following.args[1].free:
+    if not isinstance(following, If) or following.otherwise != symbol or symbol in following.then.free:
         return None
-    moment = moment_of(following.args[0], index)
+    moment = moment_of(following.test, index)
     if moment is None or symbol in moment.free or not is_nonnegative(linear(moment)):
         return None
-    return branch(call("<", moment, index), substitute(following.args[1], {index: moment}), init)
+    return branch(call("<", moment, index), substitute(following.then, {index: moment}), init)
 
 
 def moment_of(test: Term, index: Index) -> Term | None:
     """The one iteration in which a test holds, if it says that the index equals an integer."""
     if test.op != "=" or len(test.operands) != 2 or index not in test.operands:
         return None
-    other = test.operands[test.operands[0] == index]
+    left, right = test.operands
+    other = right if left == index else left
     return other if index not in other.free and is_integer(other) else None
 
 
@@ -254,7 +257,10 @@ def close_scan(body: Body, state: Symbol, init: Term, following: Term) -> Closed
 
 
 def _as_table(body: Body, carried: Carried) -> Closed | None:
-    """A map that gets a new draw the first time that each key is met is a plate over the distinct keys."""
+    """A map that gets a new draw the first time that each key is met is a plate over the distinct keys.
+
+    For example, `(let [x (or (get m k) (sample d))] ... (assoc m k x))`.
+    """
     (index, size), (table, init, following), depth = body.plate, carried, len(body.outer) + 1
     stores = [term for term in walk(following) if term.op == "assoc" and term.operands[:1] == (table,)]
     is_empty = isinstance(init, Constant) and isinstance(init.value, Map) and not init.value.size
@@ -271,33 +277,37 @@ def _as_table(body: Body, carried: Carried) -> Closed | None:
     dist = replaced(first.dist, {key: item(keys, slot)})
     if not family or family.kind not in (Kind.INT, Kind.FLOAT) or not dist.free.isdisjoint([index, table]):
         return None
-    value, is_known = Draw(first.variable, [position(keys, key)]), Symbol("known")
-
-    def looked_up(term: Term) -> Term:
-        term = replaced(term, {first.draw: value.with_note(first.draw.note), tests[1]: is_known})
-        term = replaced(
-            term,
-            {
-                each: branch(is_known, *each.args[1:])
-                for each in walk(term)
-                if isinstance(each, If) and each.test == tests[0]
-            },
-        )
-        term = replaced(term, {tests[0]: value})
-        return replaced(term, {call("get", call("assoc", table, key, value), key): value})
-
-    stored = call("assoc", table, key, value)
-    others = [each.mapped(looked_up) for each in body.statements if each is not first]
-    others = [
-        each.mapped(lambda term: replaced(term, {call("get", branch(is_known, table, stored), key): value}))
-        for each in others
-    ]
-    if looked_up(following) not in (stored, branch(is_known, table, stored)):
-        return None
-    if any(not each.free.isdisjoint([table, is_known]) for each in others):
+    value, stored = Draw(first.variable, [position(keys, key)]), call("assoc", table, key, first.draw)
+    # The two ways to find the key's draw, which may be new: from the old map or else the draw, or from the new map.
+    found_or_drawn = [branch(test, tests[0], first.draw) for test in tests]
+    new_maps = [branch(test, table, stored) for test in tests] + [call("assoc", table, key, x) for x in found_or_drawn]
+    lookups = dict.fromkeys([*found_or_drawn, *(call("get", new, key) for new in new_maps)], value)
+    others = [x.mapped(lambda term: replaced(term, lookups)) for x in body.statements if x is not first]
+    if following not in new_maps or any(table in statement.free for statement in others):
         return None
     drawn = replace(first, context=(Plate(slot, size_of(keys)),), dist=dist)
     return settled([drawn, *others]), call("zipmap", keys, each(slot, size_of(keys), drawn.draw))
+
+
+def carried_in(terms: Sequence[Term], indices: Sequence[Term], variables: Sequence[Variable]) -> dict[If, Term]:
+    """What a scan can carry: terms that are one value at first, and later a function of the last iteration's draws.
+
+    Each maps to that function, which must not fail, as it also runs after the last iteration. The scan's own index is
+    the last of the `indices`.
+    """
+    found, (*outer, index) = {}, indices
+    assert isinstance(index, Index)
+    for term in walk(*terms):
+        if not isinstance(term, If) or term.test != call("zero?", index) or not term.then.free.isdisjoint(variables):
+            continue
+        following = substitute(term.otherwise, {index: call("inc", index)})
+        own = [draw for draw in draws_in(following) if draw.variable in variables]
+        rest = replaced(following, dict.fromkeys(own, Symbol("draw")))
+        is_invariant = all(symbol in outer for symbol in rest.free | term.then.free if isinstance(symbol, Index))
+        may_fail = any(part.op in ("nth", ITEM) and part.operands[1].variables for part in walk(following))
+        if own and all(draw.args[-1:] == (index,) for draw in own) and is_invariant and not may_fail:
+            found[term] = following
+    return found
 
 
 # Loops that end by a test.

@@ -193,7 +193,9 @@ def _up_to(uses: Sequence[Use], first: Term) -> _Domain:
         last = substitute(
             call("-", use.key, first), {plate.iteration: call("-", plate.size, ONE) for plate in use.plates}
         )
-        if tests_in(use.context) or not is_rising or not last.is_data or (use.plates and not is_nonnegative(offset)):
+        # The key before the first is let through, as it is the last index of data that are empty.
+        is_inside = is_integer(use.key) and is_nonnegative(offset + int(bool(offset.atoms) and not use.plates))
+        if tests_in(use.context) or not is_rising or not last.is_data or not is_inside:
             raise Unsupported("the keys of a memoised function are not known")
         ends.append(size_of(call("range", call("inc", last))))
     is_exact = all(not use.plates or call("-", use.key, first) == use.indices[0] for use in uses)

@@ -164,6 +164,7 @@ class Observe(Statement):
     dist: Term
     value: Term
     times: Term = ONE
+    is_pooled: bool = False  # so its value is in the support, whatever that depends on
 
     @property
     def operands(self) -> Sequence[Term]:
@@ -174,12 +175,13 @@ class Observe(Statement):
 
     @property
     def log_weight(self) -> Term:
-        return call("*", self.times, call("observe*", self.dist, self.value))
+        return call("*", self.times, call("log-density", self.dist, self.value))
 
 
 @dataclass(frozen=True, eq=False)
 class Factor(Statement):
     log_weight: Term
+    is_from_source: bool = False  # or else a pass has left it, as the evidence of what it solved
 
     @property
     def operands(self) -> Sequence[Term]:
@@ -253,6 +255,20 @@ class Graph:
             found |= more
         return found
 
+    def is_recurrent(self, sample: Sample) -> bool:
+        """Whether it depends on its own earlier draws, as a state of a scan does."""
+        return bool(sample.plates) and not sample.free.isdisjoint(self.descendants([sample.variable]))
+
+    def are_unguarded(self, *terms: Term) -> bool:
+        """Whether all their variables are drawn outside any branch, so that they can be used anywhere."""
+        used = frozenset().union(*(term.variables for term in terms))
+        return not any(tests_in(each.context) for each in self.statements if each.defined in used)
+
+    def weighing_users(self, variables: Collection[Variable]) -> list[Statement]:
+        """The users that are weights, or that a weight depends on."""
+        return [user for user in self.users(variables) if user.may_weigh or user.defined in self.weighed]
+
+    @cached_property
     def weighed(self) -> set[Variable]:
         """The variables that some weight depends on."""
         found: set[Variable] = set()
@@ -264,12 +280,15 @@ class Graph:
             waiting += [parents[variable] for variable in more]
         return found
 
-    def rewritten(self, rule: str, old: Sequence[Statement], new: Sequence[Statement]) -> "Graph":
+    def replaced(self, old: Sequence[Statement], new: Sequence[Statement]) -> "Graph":
         """With the new statements where the last of the old ones was."""
         last = max(map(self.statements.index, old))
         before = [statement for statement in self.statements[:last] if statement not in old]
-        statements = [*before, *settled(new), *self.statements[last + 1 :]]
-        return replace(self, statements=statements, rewrites=[*self.rewrites, Rewrite(rule, old)])
+        return replace(self, statements=[*before, *settled(new), *self.statements[last + 1 :]])
+
+    def rewritten(self, rule: str, old: Sequence[Statement], new: Sequence[Statement]) -> "Graph":
+        """The same, with a record that the rule has solved the old ones."""
+        return replace(self.replaced(old, new), rewrites=[*self.rewrites, Rewrite(rule, old)])
 
     def with_values(self, values: Mapping[Variable, Callable[..., Term]]) -> "Graph":
         """With a term in place of each draw of these variables. Each function gets the draw's indices."""

@@ -42,6 +42,7 @@ def scheduled(statements: Sequence[Statement], depth: int = 0) -> list[Statement
     done = 0
     while waiting:
         ready = [unit for unit in waiting if not unit.needs & ~done]
+        ready = [unit for at, unit in enumerate(ready) if not any(_may_rule_out(each, unit) for each in ready[:at])]
         block = order[-1] if order and isinstance(order[-1], Block) else None
         fused = ((unit, _fused(block, unit.statements, depth)) for unit in ready if block)
         first = next((unit for unit in ready if not _is_early(unit, ready, waiting, depth)), ready[0])
@@ -64,6 +65,13 @@ class _Component:
     statements: Sequence[Statement]
     members: int
     needs: int
+
+
+def _may_rule_out(earlier: _Component, later: _Component) -> bool:
+    """A weight may stop the runs in which later code on the same variables would fail."""
+    weights = [term for statement in earlier.statements if statement.may_weigh for term in statement.terms]
+    used = frozenset().union(*(statement.free for statement in later.statements))
+    return any(not term.variables.isdisjoint(used) for term in weights)
 
 
 def _is_early(unit: _Component, ready: Sequence[_Component], waiting: Sequence[_Component], depth: int) -> bool:

@@ -226,11 +226,11 @@ def facts_of(test: Term) -> Facts:
     """What is known of integers where a test holds."""
     is_negated = test.op == "not"
     inner = test.operands[0] if is_negated else test
-    if inner.op not in ("<", "zero?") or not all(map(is_integer, inner.operands)):
+    if (inner.op, len(inner.operands)) not in (("<", 2), ("zero?", 1)) or not all(map(is_integer, inner.operands)):
         return []
     if inner.op == "<":
         gap = linear(inner.operands[1]) - linear(inner.operands[0])
-        return list(consequences(gap * -1 if is_negated else gap - 1)) if len(inner.operands) == 2 else []
+        return list(consequences(gap * -1 if is_negated else gap - 1))
     form = linear(inner.operands[0])
     if not is_negated:
         return [form, form * -1]
@@ -268,7 +268,7 @@ def decide(test: Term, facts: Facts, tests: Sequence[Term] = ()) -> Term:
     if test.op == "not":
         inner = decide(test.operands[0], facts)
         return negated(inner) if isinstance(inner, Constant) else test
-    if test.op in ("<", "zero?", "=") and len(test.operands) <= 2 and all(map(is_integer, test.operands)):
+    if (test.op, len(test.operands)) in (("<", 2), ("=", 2), ("zero?", 1)) and all(map(is_integer, test.operands)):
         gap = linear(test.operands[-1]) - (linear(test.operands[0]) if test.op != "zero?" else 0)
         if is_nonnegative(gap - 1, facts):
             return TRUE if test.op == "<" else FALSE
@@ -454,18 +454,18 @@ def _item(coll: Term, index: Term) -> Term | None:
     return None
 
 
-def _is_laid_out(coll: Term) -> bool:
+def _has_known_items(coll: Term) -> bool:
     """Whether the graph knows how its items are made."""
     while coll.op in _SAME_ITEMS:
         coll = coll.operands[0]
     if isinstance(coll, If):
-        return _is_laid_out(coll.then) or _is_laid_out(coll.otherwise)
+        return _has_known_items(coll.then) or _has_known_items(coll.otherwise)
     return isinstance(coll, Each) or coll.op in ("vector", "list", "range", "take", "drop", "cons", "concat", "reverse")
 
 
 def _lookup(coll: Term, index: Term, default: Term) -> Term | None:
     """An item, or the default. Only a test on loop indices is spelt out, since the loop will decide it."""
-    if not _is_laid_out(coll) or not is_integer(index):
+    if not _has_known_items(coll) or not is_integer(index):
         return None
     size = size_of(coll)
     inside = branch(call("<", index, ZERO), FALSE, call("<", index, size))
@@ -482,16 +482,17 @@ def _nth(coll: Term, index: Term) -> Term | None:
     while inner.op in _SAME_ITEMS:
         inner = inner.operands[0]
     if isinstance(inner, Each) and any(inner.index in draw.args for draw in draws_in(inner.body)):
-        return item(inner, index)
+        bare = replaced(inner.body, {draw: NIL for draw in draws_in(inner.body) if draw.args == (inner.index,)})
+        return item(inner, call("long", index) if inner.index in bare.free else index)  # `nth` takes a float
     if inner.op == SIZED or (inner.op in ("concat", "drop") and inner.variables and is_integer(index)):
         return item(inner, index)
-    if is_integer(index) and _is_laid_out(coll) and call("<", index, size_of(coll)) == TRUE:
+    if is_integer(index) and _has_known_items(coll) and call("<", index, size_of(coll)) == TRUE:
         return item(coll, index) if is_nonnegative(linear(index)) else None
     return None
 
 
 def _last(coll: Term) -> Term | None:
-    if not _is_laid_out(coll) or not (coll.variables or isinstance(size_of(coll), Constant)):
+    if not _has_known_items(coll) or not (coll.variables or isinstance(size_of(coll), Constant)):
         return None
     size = size_of(coll)
     return branch(call("zero?", size), NIL, item(coll, call("dec", size)))
@@ -510,7 +511,8 @@ def _peek(coll: Term) -> Term | None:
 
 def _get(coll: Term, key: Term, default: Term = NIL) -> Term | None:
     if isinstance(coll, If) and isinstance(key, Constant):
-        return branch(coll.test, *(call("get", arm, key, *[default][: default != NIL]) for arm in coll.args[1:]))
+        rest = [key] if default == NIL else [key, default]
+        return branch(coll.test, call("get", coll.then, *rest), call("get", coll.otherwise, *rest))
     if coll.op == "hash-map" and all(isinstance(each, Constant) for each in (key, *coll.operands[::2])):
         is_plain = not any(isinstance(getattr(each, "value", None), Seq | Keyed) for each in coll.operands[::2])
         entries = dict(zip(coll.operands[::2], coll.operands[1::2], strict=False))
@@ -526,12 +528,16 @@ def _not_nil(term: Term) -> Term:
     found = None
     match term.op, term.operands:
         case "get", [table, key] if table.op == "zipmap" and table.operands[1].variables:
-            found = call("nth", table.operands[1], position(table.operands[0], key))
+            keys, values = table.operands
+            if keys == call("range"):
+                found = call("nth", values, key)
+            elif size_of(keys) == size_of(values):
+                found = call("nth", values, position(keys, key))
         case "get", [coll, key] if is_vector(coll) and coll.variables:
             found = call("nth", coll, key)
         case "nth", [coll, key, default] if default == NIL and coll.variables:
             found = call("nth", coll, key)
-        case "first" | "second", [coll] if coll.variables and _is_laid_out(coll):
+        case "first" | "second", [coll] if coll.variables and _has_known_items(coll):
             found = call("nth", coll, ZERO if term.op == "first" else ONE)
     return term if found is None else found.with_note(term.note)
 
@@ -599,8 +605,6 @@ def _product(matrix: Term, vector: Term) -> Term | None:
 
 
 def _square_root(square: Term) -> Term | None:
-    if square == ONE:
-        return ONE
     if (square.op == "*" and len(square.operands) == 2 and square.operands[0] == square.operands[1]) or (
         square.op == "pow" and number_in(square.operands[-1]) == 2
     ):
@@ -620,7 +624,6 @@ PATTERNS: Mapping[tuple[str | None, int | None], Callable[..., Term | None]] = M
     **{(name, 1): partial(_arithmetic, name) for name in ("inc", "dec")},
     **{(name, None): partial(_extreme, name) for name in ("min", "max")},
     ("/", 2): lambda top, bottom: top if bottom == ONE else None,
-    ("pow", 2): lambda base, _: base if base == ONE else None,
     ("long", 1): lambda number: number if is_integer(number) else None,
     ("sqrt", 1): _square_root,
     ("<", 2): partial(_ordered, 1, False),

@@ -42,6 +42,7 @@ class Note(NamedTuple):
     name: str | None = None
     span: Span | None = None
     call: "Term | None" = None  # of the user's function that the term is the body of
+    loops: int | None = None  # how many the source works it out inside
 
 
 class Term:

@@ -76,9 +76,9 @@ _ALWAYS_INLINED = frozenset([
 ])  # fmt: skip
 
 
-def trace(query: ir.Query, twins: Mapping[ir.Definition, ir.Definition]) -> Graph:
-    """`twins` says which definitions to trace in place of others. It raises `Unsupported` if there is no graph."""
-    tracer, inputs = Tracer(query.body, twins), [Input(var) for var in query.params]
+def trace(query: ir.Query, stand_ins: Mapping[ir.Definition, ir.Definition]) -> Graph:
+    """`stand_ins` says which definitions to trace in place of others. It raises `Unsupported` if there is no graph."""
+    tracer, inputs = Tracer(query.body, stand_ins), [Input(var) for var in query.params]
     result = tracer.evaluate(query.body, {each.var: each for each in inputs})
     graph = Graph(inputs, settled(tracer.statements), simplified(result, ()))
     return memos.resolved(graph, list(tracer.memos.values()))
@@ -95,8 +95,8 @@ class _Frame:
 
 
 class Tracer:
-    def __init__(self, site: ir.Node, twins: Mapping[ir.Definition, ir.Definition]) -> None:
-        self.site, self.twins = site, twins
+    def __init__(self, site: ir.Node, stand_ins: Mapping[ir.Definition, ir.Definition]) -> None:
+        self.site, self.stand_ins = site, stand_ins
         self.statements: list[Statement] = []
         self.context: Context = ()
         self.memos: dict[Symbol, memos.Memo] = {}
@@ -152,7 +152,7 @@ class Tracer:
 
     def _global(self, target: ir.Builtin | ir.Definition) -> Term:
         if target not in self._globals:
-            meant = self.twins.get(target, target) if isinstance(target, ir.Definition) else target
+            meant = self.stand_ins.get(target, target) if isinstance(target, ir.Definition) else target
             self._globals[target] = self._meaning(meant)
         return self._globals[target]
 
@@ -192,7 +192,7 @@ class Tracer:
     # Calls.
 
     def _call(self, node: ir.Call, env: Env) -> Term:
-        function, *args = [self.evaluate(part, env) for part in node.operands]
+        function, *args = self._operands(node, env)
         if node.span.source.is_library:
             return self.apply(function, args)
         outer, self.site = self.site, node
@@ -203,7 +203,17 @@ class Tracer:
         is_own = isinstance(function, Global) and function.standard_name in (None, "group-by")
         if is_own and not function.latent and not any(arg.latent & ACTIONS for arg in args) and value.args:
             value = value.with_note(value.note._replace(call=Call(function, args)))
-        return value if value.note.span else value.with_note(value.note._replace(span=node.span))
+        if value.note.span:
+            return value
+        return value.with_note(value.note._replace(span=node.span, loops=len(indices_in(self.context))))
+
+    def _operands(self, node: ir.Call, env: Env) -> list[Term]:
+        """`(take n (repeatedly f))` is a plate, since nothing else can see the endless sequence."""
+        endless = node.args[1] if ir.callee(node) == "take" and len(node.args) == 2 else None
+        if isinstance(endless, ir.Call) and ir.callee(endless) == "repeatedly" and len(endless.args) == 1:
+            size = size_of(call("range", self.evaluate(node.args[0], env)))
+            return [self.evaluate(endless.function, env), size, self.evaluate(endless.args[0], env)]
+        return [self.evaluate(part, env) for part in node.operands]
 
     def _attempt(self, tracing: Callable[[], Term]) -> Term | None:
         """Nothing is left of an attempt that fails."""
@@ -264,7 +274,7 @@ class Tracer:
         if name in _RULES:
             return _RULES[name](self, *args)
         if isinstance(target, Primitive):
-            is_pure = not target.is_effectful and not target.always_fails
+            is_pure = not target.is_effectful and not target.always_fails and not any(map(_acts_when_read, args))
             return applied(function, args) if is_pure else self.leave(function, args)
         assert isinstance(target, ir.Definition)
         if name and function.latent & Effect.STATE:  # its cells have no text
@@ -333,7 +343,8 @@ class Tracer:
 
     def _size(self, colls: Sequence[Term]) -> Term:
         finite = [coll for coll in colls if not coll.latent & Effect.ENDLESS]
-        if not finite or any(coll.op not in ("range", "repeat") for coll in colls if coll not in finite):
+        endless = [(coll.op, len(coll.operands)) for coll in colls if coll not in finite]
+        if not finite or any(form not in (("range", 0), ("repeat", 1)) for form in endless):
             raise Unsupported("it loops over an endless sequence")
         return call("min", *map(size_of, finite))
 
@@ -359,7 +370,7 @@ class Tracer:
             return each(plate.iteration, size, body(plate.iteration))
 
     def reduce(self, *args: Term) -> Term:
-        if args[:1] == (standard("+"),):
+        if args[:1] == (standard("+"),) and not any(map(_acts_when_read, args)):
             return applied(standard("reduce"), args)
         if len(args) == 3 and _written_out(args[2]) and not args[0].latent & Effect.ENDS_EARLY:
             function, value, coll = args
@@ -393,7 +404,7 @@ class Tracer:
         """`apply`, if the last arguments are at hand."""
         if len(args) > 1 and (args[-1].op in ("vector", "list") or args[-1] == NIL):
             return self.apply(args[0], [*args[1:-1], *args[-1].operands])
-        if args and not args[0].latent & ACTIONS:
+        if args and not any(arg.latent & ACTIONS for arg in args):
             return applied(standard("apply"), args)
         return self.leave(standard("apply"), args)
 
@@ -445,13 +456,13 @@ class Tracer:
     def observe(self, *args: Term) -> Term:
         if len(args) not in (2, 3) or args[-2].latent & ACTIONS:
             return self.leave(self._global(standard("observe").target), args)
-        self.statements.append(Observe(self.site, self.context, *args[-2:]))
+        self.statements.append(Observe(self.site, self.context, args[-2], args[-1]))
         return NIL
 
     def factor(self, *args: Term) -> Term:
         if len(args) != 1:
             raise Unsupported("a function gets the wrong number of arguments")
-        self.statements.append(Factor(self.site, self.context, args[0]))
+        self.statements.append(Factor(self.site, self.context, args[0], is_from_source=True))
         return NIL
 
 
@@ -483,6 +494,11 @@ def _named(value: Term, var: ir.Var) -> Term:
     if isinstance(items, Each) and isinstance(items.body, Draw):
         items.body.variable.plural = items.body.variable.plural or var.name
     return value.named(var.name)
+
+
+def _acts_when_read(value: Term) -> bool:
+    """An endless sequence makes its items only as they are asked for."""
+    return Effect.ENDLESS in value.latent and bool(value.latent & ACTIONS)
 
 
 def _state(name: str, init: Term) -> Symbol:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from ppc.compiler.graph.model import Plate
-from ppc.compiler.graph.simplify import branch, call, item, negated, size_of, substitute
+from ppc.compiler.graph.simplify import branch, call, item, negated, rewrite, size_of, substitute
 from ppc.compiler.graph.terms import (
     FALSE,
     ONE,
@@ -188,6 +188,15 @@ def degree(term: Term, draw: Draw) -> float | None:
     return None if exponent is None else degrees[0] * exponent
 
 
+def at_one(root: Term, draw: Draw) -> Term:
+    """What a term that has a `degree` multiplies the draw's power by."""
+
+    def unit(term: Term) -> Term | None:
+        return ONE if term == draw or (term.op in ("sqrt", "pow") and term.operands[0] == ONE) else None
+
+    return rewrite(root, unit)
+
+
 def power(base: Term, exponent: float) -> Term:
     if exponent < 0:
         return call("/", ONE, power(base, -exponent))
@@ -197,6 +206,10 @@ def power(base: Term, exponent: float) -> Term:
 def is_positive(term: Term) -> bool:
     if isinstance(term, Draw):
         return term.variable.is_positive
-    if term.op in ("*", "/", "+", "sqrt"):
+    if isinstance(term, If):
+        return is_positive(term.then) and is_positive(term.otherwise)
+    if term.op in ("*", "/", "+", "sqrt", "vector"):
         return all(map(is_positive, term.operands))
+    if term.op in ("pow", "nth"):
+        return is_positive(term.operands[0])
     return term.op == "exp" or (number_in(term) or 0) > 0

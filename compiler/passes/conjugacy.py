@@ -18,14 +18,14 @@ from ppc.compiler.graph.model import (
 )
 from ppc.compiler.graph.simplify import branch, call, replaced
 from ppc.compiler.graph.terms import ONE, Constant, Draw, Lambda, Symbol, Term, family_of, number_in
-from ppc.compiler.passes.affine import degree, power
+from ppc.compiler.passes.affine import at_one, degree, power
 from ppc.compiler.passes.setting import Setting, exhaustively
 from ppc.grammar.values import Value, vector
 from ppc.runtime import ops
 from ppc.runtime.delayed.priors import as_prior
 from ppc.runtime.delayed.rules import RULES_BY_LIKELIHOOD, Rule
 from ppc.runtime.distributions import Dist
-from ppc.runtime.distributions.continuous import beta, gamma
+from ppc.runtime.distributions.continuous import beta, gamma, normal
 from ppc.runtime.distributions.multivariate import dirichlet, multinomial
 from ppc.runtime.ops import Kind, Num, Unknown, Varying
 from ppc.runtime.stages import Unsupported
@@ -78,8 +78,7 @@ class _Match(NamedTuple):
 
     def updated(self, params: Sequence[Term], depth: int) -> list[Term]:
         """The prior's parameters after it. A vector counts as one entry."""
-        datum = _Formula(self.observe.value, self.rule.likelihood.kind if self.rule.prior is beta else Kind.FLOAT)
-        datum.kind = Kind.BOOL if datum.kind is Kind.BOOL else Kind.FLOAT
+        datum = _Formula(self.observe.value, Kind.BOOL if self.rule.likelihood.kind is Kind.BOOL else Kind.FLOAT)
         given = vector([datum]) if self.rule.prior is dirichlet else datum
         gains = [_term(gain) for gain in self.rule.gains(given, 1, *map(_number, (self.scale, *self.others)))]
         found = []
@@ -124,8 +123,7 @@ def _prior_of(sample: Sample) -> tuple[str, list[Term], float] | None:
 def _solved(graph: Graph, sample: Statement, setting: Setting) -> Graph | None:
     if not isinstance(sample, Sample) or not (prior := _prior_of(sample)):
         return None
-    (family, params, exponent), weighed = prior, graph.weighed()
-    users = [user for user in graph.users([sample.variable]) if user.may_weigh or user.defined in weighed]
+    (family, params, exponent), users = prior, graph.weighing_users([sample.variable])
     found = [_matched(user, sample, family, exponent) for user in users]
     matches = [match for match in found if match]
     if not matches or len(matches) < len(users):
@@ -158,9 +156,11 @@ def _matched(user: Statement, sample: Sample, prior: str, exponent: float) -> _M
     param = others.pop(rule.position)
     if any(sample.variable in term.free for term in (*others, *observe.terms) if term is not observe.dist):
         return None
+    if not (observe.value.is_data or observe.is_pooled or family is normal):
+        return None  # in some runs it may be outside the support, where the posterior is no distribution
     if rule.allows_scale:
         is_power = degree(param, draw) == rule.exponent * exponent
-        return _Match(observe, rule, replaced(param, {draw: ONE}), others, False) if is_power else None
+        return _Match(observe, rule, at_one(param, draw), others, False) if is_power else None
     is_flipped = rule.prior is beta and param == call("-", ONE, draw)
     return _Match(observe, rule, ONE, others, is_flipped) if is_flipped or param == draw else None
 

@@ -6,7 +6,7 @@ A run does not need this, as it plans its sums on the factor graph, where it kno
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ppc.compiler.graph.emitter import carried_in
+from ppc.compiler.graph.loops import carried_in
 from ppc.compiler.graph.model import (
     Factor,
     Graph,
@@ -32,6 +32,7 @@ from ppc.compiler.graph.terms import (
     Constant,
     Draw,
     Effect,
+    If,
     Index,
     Lambda,
     Symbol,
@@ -45,6 +46,7 @@ from ppc.compiler.passes.setting import Setting, exhaustively
 
 MIXTURE, ENUMERATION, FORWARD = "a mixture", "enumeration", "the forward algorithm"
 _FEW_OUTCOMES = ("flip", "bernoulli", "discrete", "categorical")  # each outcome is written in the program or the data
+_MAX_WRITTEN_OUT = 3  # of a mixture's parts
 _MAX_NESTING = 3  # the work is the product of the numbers of outcomes
 
 
@@ -55,11 +57,12 @@ def eliminate(graph: Graph, setting: Setting) -> Graph:
 def _step(graph: Graph, sample: Statement) -> Graph | None:
     if not isinstance(sample, Sample) or sample.dist.op not in (*_FEW_OUTCOMES, "uniform-discrete"):
         return None
-    weighed = graph.weighed()
-    users = [x for x in graph.users([sample.variable]) if x is not sample and (x.may_weigh or x.defined in weighed)]
+    users = [user for user in graph.weighing_users([sample.variable]) if user is not sample]
     weights = [each for each in (aligned(user, sample) for user in users) if isinstance(each, Observe | Factor)]
     if not family_of(sample.dist) or not users or len(weights) < len(users):
         return None
+    if any(map(_is_condition, weights[:-1])):
+        return None  # it may rule out the outcomes for which a later weight would fail
     state = Symbol("state" if sample.variable.name == UNNAMED else sample.variable.name)
     log_likelihood = replaced(call("+", *(_log_weight(x, len(sample.context)) for x in weights)), {sample.draw: state})
     if sample.variable in log_likelihood.free:
@@ -76,6 +79,12 @@ def _step(graph: Graph, sample: Statement) -> Graph | None:
     evidence = Factor(users[0].site, sample.context, field(fit, "log-evidence"))
     posterior = replace(sample, dist=field(fit, "posterior"), is_total=True)
     return graph.rewritten(ENUMERATION, [sample, *users], [evidence, posterior])
+
+
+def _is_condition(weight: Observe | Factor) -> bool:
+    if isinstance(weight, Factor):
+        return weight.is_from_source
+    return weight.dist.op == "flip" and weight.dist.is_data
 
 
 def _nesting(term: Term) -> int:
@@ -104,12 +113,14 @@ def _mixture(graph: Graph, sample: Sample, weights: Sequence[Observe | Factor]) 
         return replaced(observe.dist, {sample.draw: outcome})
 
     chance = sample.dist.operands[0]
+    if any(isinstance(part, If) for part in walk(chance)):
+        return None  # an outcome may be ruled out because its distribution is not valid
     if sample.dist.op in ("flip", "bernoulli"):
         outcomes = (TRUE, FALSE) if sample.dist.op == "flip" else (ONE, ZERO)
         chance, dists = call("vector", chance, call("-", ONE, chance)), call("vector", *map(given, outcomes))
     elif sample.dist.op != "discrete":
         return None
-    elif isinstance(count := size_of(chance), Constant) and count.value <= _MAX_NESTING:
+    elif isinstance(count := size_of(chance), Constant) and count.value <= _MAX_WRITTEN_OUT:
         dists = call("vector", *(given(Constant(at)) for at in range(count.value)))
     else:
         index = Index("k")
@@ -122,7 +133,7 @@ def _chain(graph: Graph, sample: Sample, users: Sequence[Statement], log_likelih
     if not len(sample.context) == len(sample.plates) == 1:
         return None
     plate, previous = sample.plates[0], Symbol("previous")
-    carried = carried_in([sample.dist], plate.iteration, [sample.variable])
+    carried = carried_in([sample.dist], sample.indices, [sample.variable])
     start = next((term for term, following in carried.items() if following == sample.draw), None)
     dist = replaced(sample.dist, {start or Draw(sample.variable, [call("dec", plate.iteration)]): previous})
     if sample.variable in dist.free or not graph.descendants([sample.variable]).isdisjoint(dist.free):

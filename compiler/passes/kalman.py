@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from ppc.compiler.graph.emitter import carried_in
+from ppc.compiler.graph.loops import carried_in
 from ppc.compiler.graph.model import (
     Graph,
     Observe,
@@ -65,10 +65,9 @@ def _solved(graph: Graph, first: Statement) -> Graph | None:
     """A variable from before the loop that is not linear is left out of the state, and stays to be drawn."""
     if not isinstance(first, Sample) or not _is_normal(first) or not len(first.context) == len(first.plates) == 1:
         return None
-    weighed = graph.weighed()
-    if first.variable not in first.free or first.variable not in weighed:
+    if first.variable not in graph.weighed or not graph.is_recurrent(first):
         return None
-    normals = [sample for variable, sample in graph.samples.items() if variable in weighed and _is_normal(sample)]
+    normals = [sample for variable, sample in graph.samples.items() if variable in graph.weighed and _is_normal(sample)]
     candidates = [sample for sample in normals if sample.context in ((), first.context)]
     while first in candidates:
         try:
@@ -97,13 +96,13 @@ class _Smoother:
 
     def _linked(self, candidates: Sequence[Sample]) -> tuple[list[Sample], list[Statement]]:
         """The candidates that are tied to the first one, and the weights that use them."""
-        weighed, found = self.graph.weighed(), {self.first.variable}
+        found = {self.first.variable}
         while True:
-            users = [user for user in self.graph.users(found) if user.may_weigh or user.defined in weighed]
-            if strangers := [
+            users = self.graph.weighing_users(found)
+            if nonlinear := [
                 user for user in users if not _is_normal(user) or (user.defined and user not in candidates)
             ]:
-                raise _Nonlinear(frozenset(found) & strangers[0].free)
+                raise _Nonlinear(frozenset(found) & nonlinear[0].free)
             reached = [*users, *(sample for sample in candidates if sample.variable in found)]
             samples = [x for x in candidates if x in reached or any(x.variable in each.free for each in reached)]
             if len(samples) == len(found):
@@ -128,8 +127,8 @@ class _Smoother:
     def _find_starts(self) -> None:
         """Where the loop carries a draw as it is, its first value is that variable's prior."""
         terms = [term for statement in (*self.moving, *self.readings) for term in statement.operands]
-        index, draws = self.plate.iteration, {sample.draw: sample.variable for sample in self.moving}
-        carried: Mapping[If, Term] = carried_in(terms, index, list(draws.values()))
+        draws = {sample.draw: sample.variable for sample in self.moving}
+        carried: Mapping[If, Term] = carried_in(terms, self.first.indices, list(draws.values()))
         for term, following in carried.items():
             others = [replaced(each, {term: ZERO}) for each in (*terms, *(sample.dist for sample in self.fixed))]
             is_own = any(term.then == x.draw and not any(x.variable in y.free for y in others) for x in self.fixed)

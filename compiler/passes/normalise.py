@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ppc.compiler.graph.integers import Linear, is_nonnegative, linear
+from ppc.compiler.graph.integers import Linear, is_integer, is_nonnegative, linear
 from ppc.compiler.graph.loops import moment_of
 from ppc.compiler.graph.model import (
     Graph,
@@ -12,6 +12,7 @@ from ppc.compiler.graph.model import (
     Sample,
     Statement,
     terms_in,
+    variable_of,
 )
 from ppc.compiler.graph.simplify import (
     ITEM,
@@ -25,6 +26,7 @@ from ppc.compiler.graph.simplify import (
     size_of,
 )
 from ppc.compiler.graph.terms import (
+    NIL,
     ONE,
     ZERO,
     Draw,
@@ -43,15 +45,11 @@ RULE = "observing what it must equal"
 
 def normalise(graph: Graph, _: Setting) -> Graph:
     sized = graph.mapped(lambda term: with_shapes(term, graph))
-    steps = (_one_family, _coin, _independent_entries, _exclusive, _latched, _compared, _by_rows, _to_the_end)
+    steps = (_one_family, _coin, _independent_entries, _exclusive, _drawn_once, _compared, _by_rows, _to_the_end)
     return exhaustively(sized, *steps)
 
 
 # Distributions.
-
-
-def _respelt(graph: Graph, old: Statement, new: Statement) -> Graph:
-    return replace(graph.rewritten(RULE, [old], [new]), rewrites=graph.rewrites)
 
 
 def _merged(dist: Term) -> Term:
@@ -68,7 +66,7 @@ def _merged(dist: Term) -> Term:
 def _one_family(graph: Graph, statement: Statement) -> Graph | None:
     if not isinstance(statement, Sample | Observe) or (dist := _merged(statement.dist)) is statement.dist:
         return None
-    return _respelt(graph, statement, replace(statement, dist=dist))
+    return graph.replaced([statement], [replace(statement, dist=dist)])
 
 
 def _coin(graph: Graph, statement: Statement) -> Graph | None:
@@ -81,7 +79,7 @@ def _coin(graph: Graph, statement: Statement) -> Graph | None:
     tails, heads = weights.operands
     if tails != call("-", ONE, heads) and heads != call("-", ONE, tails):
         return None
-    return _respelt(graph, statement, replace(statement, dist=call("bernoulli", heads)))
+    return graph.replaced([statement], [replace(statement, dist=call("bernoulli", heads))])
 
 
 def _independent_entries(graph: Graph, statement: Statement) -> Graph | None:
@@ -100,7 +98,7 @@ def _independent_entries(graph: Graph, statement: Statement) -> Graph | None:
     centre = item(mean, plate.iteration)
     dist = call("normal", with_shapes(centre, graph), call("sqrt", call("*", *others)))
     rows = Observe(statement.site, (*statement.context, plate), dist, item(statement.value, plate.iteration))
-    return _respelt(graph, statement, rows)
+    return graph.replaced([statement], [rows])
 
 
 # Draws.
@@ -116,18 +114,19 @@ def _exclusive(graph: Graph, first: Statement) -> Graph | None:
     second = next((each for each in others if family_of(_merged(branch(guard.test, first.dist, each.dist)))), None)
     if second is None:
         return None
-    merged = replace(first, context=first.context[:-1], dist=_merged(branch(guard.test, first.dist, second.dist)))
-    graph = replace(graph.rewritten(RULE, [first, second], [merged]), rewrites=graph.rewrites)
-    return graph.with_values({second.variable: lambda *indices: Draw(merged.variable, indices)})
+    dist = _merged(branch(guard.test, first.dist, second.dist))
+    variable = variable_of(first.variable.name, dist)
+    graph = graph.replaced([first, second], [Sample(first.site, first.context[:-1], variable, dist)])
+    return graph.with_values(dict.fromkeys([first.variable, second.variable], lambda *at: Draw(variable, at)))
 
 
-def _latched(graph: Graph, statement: Statement) -> Graph | None:
+def _drawn_once(graph: Graph, statement: Statement) -> Graph | None:
     """A draw that is made in one iteration alone, as at a change point, need not be in the loop."""
     match statement.context:
         case (Plate(index, _), Guard(test)) if isinstance(statement, Sample) and moment_of(test, index):
             if statement.dist.is_data and index not in statement.dist.free:
                 once = replace(statement, context=())
-                return _respelt(graph, statement, once).with_values({once.variable: lambda *_: once.draw})
+                return graph.replaced([statement], [once]).with_values({once.variable: lambda *_: once.draw})
     return None
 
 
@@ -149,6 +148,8 @@ def _compared(graph: Graph, statement: Statement) -> Graph | None:
         return None
     if graph.users([sample.variable]) != [statement] or sample.variable in graph.result.free:
         return None
+    if family.kind is Kind.INT and not is_integer(datum):  # a count never equals a float
+        datum = branch(call("integer?", datum), datum, NIL)
     return graph.rewritten(RULE, [sample, statement], [replace(statement, dist=sample.dist, value=datum)])
 
 
@@ -172,7 +173,7 @@ def _by_rows(graph: Graph, statement: Statement) -> Graph | None:
     if inner.iteration in flat.free:
         return None
     flat = flat.substituted({outer.iteration: position(call("distinct", keys), item(keys, row))})
-    return _respelt(graph, statement, flat)
+    return graph.replaced([statement], [flat])
 
 
 def _to_the_end(graph: Graph, statement: Statement) -> Graph | None:
@@ -185,7 +186,7 @@ def _to_the_end(graph: Graph, statement: Statement) -> Graph | None:
     if size.op == "min" and known:
         end = call("min", *(part for part in size.operands if part not in known))
         context = (Plate(index, call("min", *known)), Guard(call("<", index, end)), *rest)
-        return _respelt(graph, statement, replace(statement, context=context))
+        return graph.replaced([statement], [replace(statement, context=context)])
     length = linear(size.operands[1] if size.op == "max" and list(size.operands[:-1]) == [ZERO] else size)
     start = Linear(0, {atom: -count for atom, count in length.atoms.items() if not atom.is_data})
     end = (length + start).term()
@@ -193,4 +194,4 @@ def _to_the_end(graph: Graph, statement: Statement) -> Graph | None:
         return None
     shifted = replace(statement, context=rest).substituted({index: call("-", index, start.term())})
     context = (Plate(index, end), Guard(negated(call("<", index, start.term()))), *shifted.context)
-    return _respelt(graph, statement, replace(shifted, context=context))
+    return graph.replaced([statement], [replace(shifted, context=context)])

@@ -27,12 +27,13 @@ from ppc.runtime.library.catalogue import standard_library
 from ppc.runtime.stages import Unsupported
 
 # A run has better ways to do these than their own code, so it takes the models that they stand for.
-_UNDONE_FOR_A_RUN = ("sample-hidden-markov", "sample-kalman-smoother")
+_EXPANDED_FOR_A_RUN = ("sample-hidden-markov", "sample-kalman-smoother")
 
 
 class Pass(NamedTuple):
     name: str
     run: Callable[[Graph, Setting], Graph]
+    needs_a_loop: bool = True  # the specialiser does better with a program that has none
 
 
 def simplify(graph: Graph, setting: Setting) -> Graph:
@@ -41,8 +42,8 @@ def simplify(graph: Graph, setting: Setting) -> Graph:
 
 
 PASSES = (
-    Pass("simplify", simplify),
-    Pass("normalise", normalise),
+    Pass("simplify", simplify, needs_a_loop=False),
+    Pass("normalise", normalise, needs_a_loop=False),
     Pass("kalman", kalman),
     Pass("regression", regression),
     Pass("pool", pool),
@@ -111,34 +112,34 @@ class Template:
         self.query = query
         self._graphs: dict[bool, Graph | None] = {}
         library = standard_library()
-        self._twins = {library[name]: library[f"ppc/naive-{name}"] for name in _UNDONE_FOR_A_RUN}
+        self._stand_ins = {library[name]: library[f"ppc/naive-{name}"] for name in _EXPANDED_FOR_A_RUN}
 
     @cached_property
-    def _has_twins(self) -> bool:
+    def _has_stand_ins(self) -> bool:
         nodes = ir.walk_program(self.query.body)
-        return any(isinstance(node, ir.Global) and node.target in self._twins for node in nodes)
+        return any(isinstance(node, ir.Global) and node.target in self._stand_ins for node in nodes)
 
     def graph(self, is_printed: bool) -> Graph | None:
-        is_undone = self._has_twins and not is_printed
-        if is_undone not in self._graphs:
+        uses_stand_ins = self._has_stand_ins and not is_printed
+        if uses_stand_ins not in self._graphs:
             try:
-                self._graphs[is_undone] = trace(self.query, self._twins if is_undone else {})
+                self._graphs[uses_stand_ins] = trace(self.query, self._stand_ins if uses_stand_ins else {})
             except Unsupported:
-                self._graphs[is_undone] = None
-        return self._graphs[is_undone]
+                self._graphs[uses_stand_ins] = None
+        return self._graphs[uses_stand_ins]
 
     def solve(
         self, values: Mapping[ir.Var, Value], context: Context, *, is_printed: bool, passes: Sequence[Pass] = PASSES
     ) -> Solution | None:
         """None unless a pass has done something for a loop. A fault in the data is left for the source to report."""
-        graph, is_undone = self.graph(is_printed), self._has_twins and not is_printed
+        graph, uses_stand_ins = self.graph(is_printed), self._has_stand_ins and not is_printed
         if graph is None:
             return None
         inputs = {each: values[each.var] for each in graph.inputs if each.var in values}
         setting = Setting(Data(inputs, context, self.query.span), is_printed)
         try:
             solution = Solution(self.query, setting, [("trace", graph), *_stages(graph, setting, passes)])
-            if not is_undone and not any(_is_gain(rewrite, is_printed) for rewrite in solution.rewrites):
+            if not uses_stand_ins and not any(_is_gain(rewrite, is_printed) for rewrite in solution.rewrites):
                 return None
             _ = solution.query
         except (Error, Unsupported):
@@ -147,14 +148,14 @@ class Template:
 
 
 def _stages(graph: Graph, setting: Setting, passes: Sequence[Pass]) -> Iterator[tuple[str, Graph]]:
-    for name, run in passes:
+    for name, run, needs_a_loop in passes:
+        statements = [*graph.statements, *(each for rewrite in graph.rewrites for each in rewrite.statements)]
+        if needs_a_loop and not any(statement.plates for statement in statements):
+            continue
         graph = run(graph, setting)
         if fault := next(faults(graph), None):
             raise AssertionError(f"after the pass {name}, {fault}")
         yield name, graph
-        statements = [*graph.statements, *(each for rewrite in graph.rewrites for each in rewrite.statements)]
-        if name == "normalise" and not any(statement.plates for statement in statements):
-            return  # the specialiser does better with a program that has no loops
 
 
 def _is_gain(rewrite: Rewrite, is_printed: bool) -> bool:

@@ -15,13 +15,24 @@ from ppc.compiler.graph.model import (
     Statement,
     collected,
     indices_in,
-    plates_in,
     settled,
     terms_in,
 )
-from ppc.compiler.graph.simplify import ITEM, branch, call, each, field, item, negated, replaced, size_of, total
+from ppc.compiler.graph.simplify import (
+    ITEM,
+    branch,
+    call,
+    each,
+    field,
+    item,
+    negated,
+    rebuilt,
+    replaced,
+    size_of,
+    total,
+)
 from ppc.compiler.graph.terms import ONE, ZERO, Draw, If, Index, Term, family_of, walk
-from ppc.compiler.passes.affine import separated
+from ppc.compiler.passes.affine import is_positive, separated
 from ppc.compiler.passes.setting import Setting, exhaustively
 from ppc.compiler.passes.shapes import with_shapes
 from ppc.runtime.distributions import Family
@@ -49,13 +60,13 @@ class _Rows(NamedTuple):
     def pooled(self, context: Context, statistics: Term, unknown: Term) -> Observe:
         size, amount = field(statistics, "size"), field(statistics, "total")
         if self.family is discrete:
-            return Observe(self.observe.site, context, call("multinomial", size, unknown), amount)
+            return Observe(self.observe.site, context, call("multinomial", size, unknown), amount, is_pooled=True)
         pooling = POOLINGS[self.family]
         if pooling.is_repeated:
             mean = branch(call("zero?", size), ZERO, call("/", amount, size))
-            return Observe(self.observe.site, context, call(pooling.pooled.name, unknown), mean, size)
+            return Observe(self.observe.site, context, call(pooling.pooled.name, unknown), mean, size, is_pooled=True)
         args = [call("*", size, unknown)] if pooling.has_scale else [size, unknown]
-        return Observe(self.observe.site, context, call(pooling.pooled.name, *args), amount)
+        return Observe(self.observe.site, context, call(pooling.pooled.name, *args), amount, is_pooled=True)
 
     def with_weight(self, context: Context, statistics: Term) -> list[Statement]:
         weight = Factor(self.observe.site, context, field(statistics, "log-weight"))
@@ -92,7 +103,7 @@ def _rows_of(graph: Graph, observe: Observe) -> _Rows | None:
         columns = [with_shapes(size_of(unknown), graph)]
     elif POOLINGS[family].has_scale:
         scale, rest = separated(unknown, lambda term: term.is_data)
-        if not scale.free.isdisjoint(observe.indices) and not unknown.is_data:
+        if not scale.free.isdisjoint(observe.indices) and is_positive(rest):
             columns, unknown = [*columns, scale], rest
     return _Rows(observe, family, unknown, columns)
 
@@ -108,7 +119,7 @@ def _all_alike(_: Graph, rows: _Rows) -> list[Statement] | None:
     context = rows.observe.context
     for depth in range(len(context)):
         inner = context[depth:]
-        if plates_in(inner) and rows.unknown.free.isdisjoint(indices_in(inner)) and _are_known(rows, inner):
+        if isinstance(inner[0], Plate) and rows.unknown.free.isdisjoint(indices_in(inner)) and _are_known(rows, inner):
             statistics = call("sufficient-statistics", *rows.arguments(inner)).named("statistics")
             return rows.with_weight(context[:depth], statistics)
     return None
@@ -130,21 +141,31 @@ def _up_to_a_point(_: Graph, rows: _Rows) -> list[Statement] | None:
     point = (gap.without(index) if slope == -1 else gap.without(index) * -1 + 1).term()
     if slope not in (-1, 1) or index in point.free:
         return None
+    if _reads_other_rows(rows, index):
+        return None
     side = "prefix" if (slope == -1) == (comparison is test) else "suffix"
     table = call(f"{side}-statistics", *rows.arguments((plate,))).named(f"{side}es")
     statistics = call("nth", table, call("min", call("max", ZERO, point), size)).named(side)
-    return rows.with_weight((), statistics)
+    if point.variables.isdisjoint(rows.unknown.variables):
+        return rows.with_weight((), statistics)
+    return rows.with_weight((Guard(call("pos?", field(statistics, "size"))),), statistics)  # with no rows, it may fail
+
+
+def _reads_other_rows(rows: _Rows, index: Index) -> bool:
+    """Such as the one before, which need not exist where the guard fails."""
+    places = [term.operands[1] for term in walk(rows.observe.value, *rows.columns) if term.op in ("nth", ITEM)]
+    return any(index in place.free and place != index for place in places)
 
 
 def _by_group(graph: Graph, rows: _Rows) -> list[Statement] | None:
     """The unknown depends on the row through one index alone."""
     context, indices = rows.observe.context, rows.observe.indices
-    found = next(filter(None, (_lookup(graph, term, indices) for term in walk(rows.unknown))), None)
-    if found is None or found[0] in indices or not _are_known(rows, context):
+    lookups = {term: found for term in walk(rows.unknown) if (found := _lookup(graph, term, indices))}
+    if len(set(lookups.values())) != 1 or not _are_known(rows, context) or not graph.are_unguarded(rows.unknown):
         return None
-    (group, count), own = found, Index("group")
-    unknown = replaced(rows.unknown, {group: own})
-    if not unknown.free.isdisjoint(indices):
+    (group, count), own = next(iter(lookups.values())), Index("group")
+    unknown = replaced(rows.unknown, {term: rebuilt(term, [*term.args[:-1], own]) for term in lookups})
+    if group in indices or not unknown.free.isdisjoint(indices) or not isinstance(context[0], Plate):
         return None
     table = call("group-statistics", count, collected(context, group), *rows.arguments(context)).named("groups")
     statistics, site = item(table, own).named("group"), rows.observe.site
@@ -161,7 +182,8 @@ def _lookup(graph: Graph, term: Term, indices: Sequence[Index]) -> tuple[Term, T
         group, count = term.operands[1], with_shapes(size_of(term.operands[0]), graph)
     else:
         return None
-    is_by_row = group.is_data and not group.free.isdisjoint(indices)
+    used = {symbol for symbol in group.free if isinstance(symbol, Index)}
+    is_by_row = group.is_data and bool(used) and used <= set(indices)
     return (group, count) if is_by_row and count.is_data and count.free.isdisjoint(indices) else None
 
 

@@ -230,7 +230,7 @@ class Planner:
         if key not in self._trials:
             runner = Runner(lambda _, resamples: plan.engines.candidates(engine, particles, resamples), 0, threads)
             result = pilot(runner, method, size)
-            work = result.work / result.particles
+            work = max(result.work, 1) / result.particles  # a pilot may stop at its first weight
             if result.engine == plan.engines.interpreter.name:  # a pilot overstates its overheads
                 probed = plan.engines.interpreter.probe.work(particles) * (1 + result.has_resampled)
                 work = max(probed, result.work) / particles

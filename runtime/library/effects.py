@@ -200,4 +200,4 @@ TABLE = primitives({
     "ppc/recurring-through": lambda f, itself: Closure(f.code, f.captured, itself) if isinstance(f, Closure) else f,
 })  # fmt: skip
 
-CONSTANTS = {"ppc/store": STORE, "ppc/predictions": PREDICTIONS, "ppc/weight": Cell()}
+CONSTANTS = {"ppc/store": STORE, "ppc/predictions": PREDICTIONS, "ppc/weight": Cell(), "ppc/observed-nil": OBSERVED_NIL}

@@ -253,7 +253,7 @@ class _Step:
         noise.log_density(value)  # to fail as an observation would
         self.append(coefficients, _independent(noise))
         for number in _numbers(value)[::-1]:
-            self.gather(-1 % len(self.means), 0)
+            self.gather(len(self.means) - 1, 0)
             gain = self.columns.pop(0)
             ops.require(abs(gain[-1]) > 0, no_density)
             surprise = (number - self.means.pop()) / gain[-1]

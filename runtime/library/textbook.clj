@@ -2,6 +2,10 @@
 
 ;; Marginals
 
+(defn log-density [dist value]
+  (when (nil? value) (ppc/fail ppc/observed-nil))
+  (observe* dist value))
+
 (defn log-marginal [prior posterior log-likelihood]
   (let [x (ppc/typical posterior)]
     (+ (log-likelihood x) (- (observe* prior x) (observe* posterior x)))))
@@ -10,7 +14,7 @@
   (let [prior (beta a b)]
     (binomial n 0.5)
     {:method/sample* (fn [_] (sample (binomial n (sample prior))))
-     :method/observe* (fn [_ k] (if (number? k) (ppc/beta-binomial-density k (- n k) a b) ##-Inf))}))
+     :method/observe* (fn [_ k] (if (number? k) (ppc/beta-binomial-density k (- n k) a b) (log-density (poisson 0) k)))}))
 
 (defn dirichlet-multinomial [n alphas]
   (let [prior (dirichlet alphas)]
@@ -28,13 +32,16 @@
   (let [choice (discrete weights)]
     {:method/sample* (fn [_] (sample (nth dists (sample choice))))
      :method/observe* (fn [_ x]
-                        (ppc/log-total (map-indexed (fn [k dist] (+ (observe* choice k) (observe* dist x))) dists)))}))
+                        (ppc/log-total (map-indexed (fn [k dist] (+ (observe* choice k) (log-density dist x))) dists)))}))
 
 ;; Finite variables
 
+;; An outcome that is impossible meets no errors.
+(defn ppc/and-then [log-weight more] (if (> log-weight ##-Inf) (+ log-weight (more)) log-weight))
+
 (defn enumeration [prior log-likelihood]
   (let [values (ppc/outcomes [prior])
-        logs (mapv (fn [x] (+ (observe* prior x) (log-likelihood x))) values)]
+        logs (mapv (fn [x] (ppc/and-then (observe* prior x) #(log-likelihood x))) values)]
     {:log-evidence (ppc/log-total logs) :posterior (categorical (mapv vector values (ppc/relative logs)))}))
 
 ;; The forward pass of Rabiner (1989), in logs. A row of `paths` has the ways into one state, from each earlier one.

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 from plated_models import MODELS
-from support import assert_agree
+from support import assert_agree, sampled
 
 import ppc
 from ppc.compiler.graph.model import faults
@@ -13,14 +13,6 @@ from ppc.compiler.graph.tracer import trace
 from ppc.compiler.passes.pipeline import PASSES, Template
 from ppc.grammar.printer import print_query
 from ppc.runtime.context import Context
-
-
-def sampled(text, data=(), particles=4_000):
-    model = ppc.compile(text, data=data, opt="none")
-    try:
-        return model.run(method="importance", engine="interpreter", particles=particles, seed=1, threads=1)
-    except ppc.Unreliable as unreliable:  # its errors are still good enough for a bound that is this wide
-        return unreliable.result
 
 
 @cache

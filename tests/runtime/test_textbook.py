@@ -61,7 +61,7 @@ def test_multilevel_regression_with_an_empty_group_and_one_of_one_row():
 @pytest.mark.parametrize("function", ["sample-kalman-smoother", "(identity sample-kalman-smoother)"])
 def test_kalman_smoother(function, monkeypatch):
     if function.startswith("("):  # its own code, where a run would take the model that it stands for
-        monkeypatch.setattr("ppc.compiler.passes.pipeline._UNDONE_FOR_A_RUN", ())
+        monkeypatch.setattr("ppc.compiler.passes.pipeline._EXPANDED_FOR_A_RUN", ())
     move, ys = np.array([[1, 1], [0, 0.9]]), np.array([0.5, 1.5, 1.0])
     step = f"{{:transition {lisp(move)} :noise [0.1 (normal 0 0.5)] :readings [nil {{:row [1 2] :noise (normal 0 0.7) :value y}}]}}"
     means, loads = [np.array([1.0, 0.0])], [np.eye(2, 5) * [[2], [1]]]
