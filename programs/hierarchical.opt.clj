@@ -3,12 +3,13 @@
         noise (sample (half-normal 2))
         keys (distinct field)
         position-of (positions keys)
-        column (map (fn [_ _] [1]) field harvest)
+        size (min (count field) (count harvest))
+        column (repeat size [1])
         statistics (multilevel-statistics (count keys)
                                           (map (fn [place _] (get position-of place)) field harvest)
                                           column
                                           column
-                                          (map (fn [amount _] amount) harvest field))
+                                          (take size harvest))
         fit (multilevel-regression [(normal 5 5)] [(normal 0 spread)] statistics noise)
         _ (factor (:log-evidence fit))
         [shared offsets] (sample (:posterior fit))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Protocol
 
+from ppc.compiler.graph.integers import is_integer
 from ppc.compiler.graph.loops import carried_in
 from ppc.compiler.graph.model import Factor, Graph, Guard, Observe, Opaque, Plate, Sample, Statement
 from ppc.compiler.graph.schedule import Block, scheduled
@@ -44,8 +45,8 @@ _SEQUENCES = (SIZED, "vec", "vector", "distinct", "range", "partition", "indices
 _SHORT = 4  # a term with no more nodes is written out wherever it is used
 _INDEX_NAMES = "ijk"
 _NAMES: Mapping[str | None, str] = MappingProxyType({
-    "count": "size", "distinct": "keys", "positions": "position-of", "mixture": "dist", "reduce": "total", "+": "sum",
-    "partition": "rows", "repeat": "repeated",
+    "count": "size", "zero-vector": "zeros", "distinct": "keys", "positions": "position-of", "mixture": "dist",
+    "reduce": "total", "+": "sum", "partition": "rows", "repeat": "repeated",
 })  # fmt: skip
 
 
@@ -122,6 +123,16 @@ def _without_conversions(result: Term) -> Term:
     return result
 
 
+def _without_a_function(items: Each) -> Term | None:
+    """A sequence that only repeats numbers, or only has the first items of another."""
+    body, size = items.body, items.size.named("size")
+    if all(number_in(part) is not None for part in (body.operands if body.op == "vector" else [body])):
+        return Call(standard("repeat"), [size, body])
+    if body.op == ITEM and body.operands[1] == items.index and items.index not in body.operands[0].free:
+        return Call(standard("take"), [size, body.operands[0]])
+    return None
+
+
 def _is_expensive(term: Term) -> bool:
     calls = (part for part in walk(term) if isinstance(part, Call | Each))
     return any(part.op not in _CHEAP and not family_of(part) for part in calls)
@@ -146,6 +157,8 @@ def _name_of(term: Term) -> str:
         return term.note.name or key.value.name
     if isinstance(term, Each):
         return term.note.name or "column"
+    if is_integer(term) and term.is_data and not any(isinstance(symbol, Index) for symbol in term.free):
+        return term.note.name or "size"
     return term.note.name or ("dist" if family_of(term) else _NAMES.get(term.op, UNNAMED))
 
 
@@ -260,6 +273,8 @@ class _Emitter:
         for at, scope in enumerate(scopes[:-1] if is_expensive else ()):
             tests = [each.head.test for each in scopes[:at] if isinstance(each.head, Guard)]
             is_inside = term.note.loops is not None and scope.loops <= term.note.loops
+            if tests and scope.head is None:
+                break  # the function may never be called with a value that passes them
             if scope.is_repeated and not is_inside and all(scope not in scopes[0].chain(x)[:-1] for x in tests):
                 home = scopes[at + 1]
         is_named = term in self.notes and (
@@ -378,6 +393,9 @@ class _Emitter:
         if isinstance(draw, Draw) and is_whole and self.plates[draw.variable][0].size == term.size:
             node = self._draw(Draw(draw.variable, []), scope)
             return self.call("vec", node) if function == "mapv" else node
+        if function == "map" and (plain := _without_a_function(term)):
+            self.count([plain])
+            return self.node(plain, scope)
         assert isinstance(term.index, Index)
         loop = self._loop_scope(scope, Plate(term.index, term.size), [])
         return self._mapped(loop, function, self._inside(loop, term.body))

@@ -69,6 +69,8 @@ Env = dict[ir.Var, Term]
 
 _MAX_STEPS, _MAX_STATEMENTS = 50_000, 500  # a longer program is generated or unrolled, and has no plates to find
 _MAX_CALL_DEPTH = 40
+_MAX_UNROLLED = 8  # items of a fold that has no closed form, such as Horner's rule
+_GENERATED = (("repeatedly", 1), ("iterate", 2))
 # Library functions that are traced through their source even where they have no effect. Others are then left as calls.
 _ALWAYS_INLINED = frozenset([
     "mapv", "map-indexed", "doall", "dorun", "key", "val", "partial", "comp", "juxt", "constantly",
@@ -208,12 +210,22 @@ class Tracer:
         return value.with_note(value.note._replace(span=node.span, loops=len(indices_in(self.context))))
 
     def _operands(self, node: ir.Call, env: Env) -> list[Term]:
-        """`(take n (repeatedly f))` is a plate, since nothing else can see the endless sequence."""
+        """The first items of `(repeatedly f)` or `(iterate f x)` are a loop, since nothing else can see the others."""
         endless = node.args[1] if ir.callee(node) == "take" and len(node.args) == 2 else None
-        if isinstance(endless, ir.Call) and ir.callee(endless) == "repeatedly" and len(endless.args) == 1:
-            size = size_of(call("range", self.evaluate(node.args[0], env)))
-            return [self.evaluate(endless.function, env), size, self.evaluate(endless.args[0], env)]
-        return [self.evaluate(part, env) for part in node.operands]
+        if not isinstance(endless, ir.Call) or (ir.callee(endless), len(endless.args)) not in _GENERATED:
+            return [self.evaluate(part, env) for part in node.operands]
+        take, number, generator, *args = [self.evaluate(x, env) for x in (*node.operands[:2], *endless.operands)]
+        size = size_of(call("range", number))
+        if len(args) == 1:
+            return [generator, size, *args]
+        scan = partial(self._iterated, args[0], args[1], size)
+        return [take, number, self._attempt(scan) or self.apply(generator, args)]
+
+    def _iterated(self, function: Term, first: Term, size: Term) -> Term:
+        if function.latent & ACTIONS & ~Effect.DRAWS:
+            raise Unsupported("it acts only for the items that are read")
+        steps = size_of(call("range", call("dec", size)))
+        return self._carried(loops.close_scan, first, steps, lambda state, _: self.apply(function, [state]))
 
     def _attempt(self, tracing: Callable[[], Term]) -> Term | None:
         """Nothing is left of an attempt that fails."""
@@ -372,12 +384,20 @@ class Tracer:
     def reduce(self, *args: Term) -> Term:
         if args[:1] == (standard("+"),) and not any(map(_acts_when_read, args)):
             return applied(standard("reduce"), args)
-        if len(args) == 3 and _written_out(args[2]) and not args[0].latent & Effect.ENDS_EARLY:
-            function, value, coll = args
-            for part in _written_out(coll):
-                value = self.apply(function, [value, part])
-            return value
-        return self._folded(loops.close_fold, args)
+        if len(args) not in (2, 3) or args[0].latent & Effect.ENDS_EARLY:
+            raise Unsupported("a reduction may end early")
+        function, *start, coll = args
+        parts, size = _written_out(coll), self._size([coll])
+        if not parts and isinstance(size, Constant) and 0 < size.value <= _MAX_UNROLLED:
+            if start and (folded := self._attempt(partial(self._folded, loops.close_fold, args))):
+                return folded
+            parts = [item(coll, Constant(at)) for at in range(size.value)]
+        if not parts:
+            return self._folded(loops.close_fold, args)
+        value, *others = *start, *parts
+        for part in others:
+            value = self.apply(function, [value, part])
+        return value
 
     def reductions(self, *args: Term) -> Term:
         return self._folded(loops.close_scan, args)
@@ -386,12 +406,15 @@ class Tracer:
         if len(args) != 3 or any(arg.latent & Effect.ENDS_EARLY for arg in args):
             raise Unsupported("a reduction has no first value, or may end early")
         function, init, coll = args
-        plate, state, mark = Plate(Index("i"), self._size([coll])), _state("state", init), len(self.statements)
+        size = self._size([coll])
+        return self._carried(close, init, size, lambda state, index: self.apply(function, [state, item(coll, index)]))
+
+    def _carried(self, close: loops.Closer, init: Term, size: Term, step: Callable[[Term, Index], Term]) -> Term:
+        plate, state, mark = Plate(Index("i"), size), _state("state", init), len(self.statements)
         with self.inside(plate):
-            following = self.apply(function, [state, item(coll, plate.iteration)])
-        self.statements[mark:], value = close(
-            loops.Body(self.context, plate, self.statements[mark:]), state, init, following
-        )
+            following = step(state, plate.iteration)
+        body = loops.Body(self.context, plate, self.statements[mark:])
+        self.statements[mark:], value = close(body, state, init, following)
         return value
 
     def group_by(self, *args: Term) -> Term:

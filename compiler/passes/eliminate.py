@@ -5,8 +5,8 @@ A run does not need this, as it plans its sums on the factor graph, where it kno
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import combinations
 
-from ppc.compiler.graph.loops import carried_in
 from ppc.compiler.graph.model import (
     Factor,
     Graph,
@@ -19,8 +19,9 @@ from ppc.compiler.graph.model import (
     over_items,
     plates_in,
     terms_in,
+    tests_in,
 )
-from ppc.compiler.graph.simplify import SIZED, branch, call, each, field, item, replaced, size_of, total
+from ppc.compiler.graph.simplify import SIZED, branch, call, each, field, item, negated, replaced, size_of, total
 from ppc.compiler.graph.terms import (
     FALSE,
     NIL,
@@ -42,6 +43,7 @@ from ppc.compiler.graph.terms import (
     standard,
     walk,
 )
+from ppc.compiler.passes.chains import is_chain, previous_state, with_first_state
 from ppc.compiler.passes.setting import Setting, exhaustively
 
 MIXTURE, ENUMERATION, FORWARD = "a mixture", "enumeration", "the forward algorithm"
@@ -55,16 +57,29 @@ def eliminate(graph: Graph, setting: Setting) -> Graph:
 
 
 def _step(graph: Graph, sample: Statement) -> Graph | None:
-    if not isinstance(sample, Sample) or sample.dist.op not in (*_FEW_OUTCOMES, "uniform-discrete"):
+    if not isinstance(sample, Sample):
+        return None
+    whole = with_first_state(graph, sample) if _is_finite(sample.dist) else None
+    return (whole and _summed(*whole)) or _summed(graph, sample)
+
+
+def _is_finite(dist: Term) -> bool:
+    if isinstance(dist, If):
+        return _is_finite(dist.then) and _is_finite(dist.otherwise)
+    return dist.op in (*_FEW_OUTCOMES, "uniform-discrete") and bool(family_of(dist))
+
+
+def _summed(graph: Graph, sample: Sample) -> Graph | None:
+    if not _is_finite(sample.dist):
         return None
     users = [user for user in graph.weighing_users([sample.variable]) if user is not sample]
     weights = [each for each in (aligned(user, sample) for user in users) if isinstance(each, Observe | Factor)]
-    if not family_of(sample.dist) or not users or len(weights) < len(users):
+    if not users or len(weights) < len(users):
         return None
-    if any(map(_is_condition, weights[:-1])):
-        return None  # it may rule out the outcomes for which a later weight would fail
+    if any(_may_rule_out(*pair) for pair in combinations(weights, 2)):
+        return None  # the later weight might fail on those outcomes
     state = Symbol("state" if sample.variable.name == UNNAMED else sample.variable.name)
-    log_likelihood = replaced(call("+", *(_log_weight(x, len(sample.context)) for x in weights)), {sample.draw: state})
+    log_likelihood = replaced(_sum([_log_weight(x, len(sample.context)) for x in weights]), {sample.draw: state})
     if sample.variable in log_likelihood.free:
         return None
     if sample.variable in sample.free:
@@ -81,7 +96,10 @@ def _step(graph: Graph, sample: Statement) -> Graph | None:
     return graph.rewritten(ENUMERATION, [sample, *users], [evidence, posterior])
 
 
-def _is_condition(weight: Observe | Factor) -> bool:
+def _may_rule_out(weight: Observe | Factor, later: Observe | Factor) -> bool:
+    """Whether it is a condition, which may leave some outcomes with no weight before the later one is met."""
+    if any(negated(test) in tests_in(later.context) for test in tests_in(weight.context)):
+        return False
     if isinstance(weight, Factor):
         return weight.is_from_source
     return weight.dist.op == "flip" and weight.dist.is_data
@@ -89,6 +107,14 @@ def _is_condition(weight: Observe | Factor) -> bool:
 
 def _nesting(term: Term) -> int:
     return sum(part.op == "enumeration" for part in walk(term))
+
+
+def _sum(terms: Sequence[Term]) -> Term:
+    """Terms that all branch on one test do so once."""
+    arms = [term for term in terms if isinstance(term, If)]
+    if len(arms) == len(terms) and len({term.test for term in arms}) == 1:
+        return branch(arms[0].test, call("+", *(x.then for x in arms)), call("+", *(x.otherwise for x in arms)))
+    return call("+", *terms)
 
 
 def _log_weight(weight: Observe | Factor, depth: int) -> Term:
@@ -112,9 +138,9 @@ def _mixture(graph: Graph, sample: Sample, weights: Sequence[Observe | Factor]) 
     def given(outcome: Term) -> Term:
         return replaced(observe.dist, {sample.draw: outcome})
 
-    chance = sample.dist.operands[0]
-    if any(isinstance(part, If) for part in walk(chance)):
+    if any(isinstance(part, If) for part in walk(sample.dist)):
         return None  # an outcome may be ruled out because its distribution is not valid
+    chance = sample.dist.operands[0]
     if sample.dist.op in ("flip", "bernoulli"):
         outcomes = (TRUE, FALSE) if sample.dist.op == "flip" else (ONE, ZERO)
         chance, dists = call("vector", chance, call("-", ONE, chance)), call("vector", *map(given, outcomes))
@@ -130,11 +156,9 @@ def _mixture(graph: Graph, sample: Sample, weights: Sequence[Observe | Factor]) 
 
 def _chain(graph: Graph, sample: Sample, users: Sequence[Statement], log_likelihood: Lambda) -> Graph | None:
     """A hidden Markov model: each state depends on the one before, and each weight on one state."""
-    if not len(sample.context) == len(sample.plates) == 1:
+    if not is_chain(sample):
         return None
-    plate, previous = sample.plates[0], Symbol("previous")
-    carried = carried_in([sample.dist], sample.indices, [sample.variable])
-    start = next((term for term, following in carried.items() if following == sample.draw), None)
+    plate, previous, start = sample.plates[0], Symbol("previous"), previous_state(sample)
     dist = replaced(sample.dist, {start or Draw(sample.variable, [call("dec", plate.iteration)]): previous})
     if sample.variable in dist.free or not graph.descendants([sample.variable]).isdisjoint(dist.free):
         return None

@@ -34,6 +34,7 @@ from ppc.compiler.graph.terms import (
     standard,
 )
 from ppc.compiler.passes.affine import added, expanded, minus
+from ppc.compiler.passes.chains import lengthened
 from ppc.compiler.passes.setting import Setting, exhaustively
 
 RULE = "Kalman smoother"
@@ -54,19 +55,32 @@ class _Nonlinear(Exception):
 
 
 def kalman(graph: Graph, setting: Setting) -> Graph:
-    return exhaustively(graph, _solved) if setting.is_printed else graph  # a run has its own filter, on native code
+    return exhaustively(graph, _step) if setting.is_printed else graph  # a run has its own filter, on native code
+
+
+def smoother(chain: Sample, priors: Term, step: Term) -> tuple[Opaque, Term]:
+    """The call that takes the chain's place, and the states that it gives."""
+    plate, states = chain.plates[0], Variable("states")
+    items, functions = over_items(plate, [Lambda([], within((plate,), step))])
+    function, arguments = standard("sample-kalman-smoother"), [priors, functions[0], items]
+    path = Call(standard(SIZED), [Draw(states, []), call("inc", plate.size)])
+    return Opaque(chain.site, (), states, function, arguments, Effect.DRAWS | Effect.WEIGHS), path
+
+
+def _step(graph: Graph, first: Statement) -> Graph | None:
+    if not isinstance(first, Sample) or not _is_normal(first) or not len(first.context) == len(first.plates) == 1:
+        return None
+    if first.variable not in graph.weighed or not graph.is_recurrent(first):
+        return None
+    return _solved(*lengthened(graph, first))
 
 
 def _is_normal(statement: Statement) -> bool:
     return isinstance(statement, Sample | Observe) and statement.dist.op == "normal" and bool(family_of(statement.dist))
 
 
-def _solved(graph: Graph, first: Statement) -> Graph | None:
+def _solved(graph: Graph, first: Sample) -> Graph | None:
     """A variable from before the loop that is not linear is left out of the state, and stays to be drawn."""
-    if not isinstance(first, Sample) or not _is_normal(first) or not len(first.context) == len(first.plates) == 1:
-        return None
-    if first.variable not in graph.weighed or not graph.is_recurrent(first):
-        return None
     normals = [sample for variable, sample in graph.samples.items() if variable in graph.weighed and _is_normal(sample)]
     candidates = [sample for sample in normals if sample.context in ((), first.context)]
     while first in candidates:
@@ -199,12 +213,8 @@ class _Smoother:
         self._require_plain(*(sample.dist for sample in self.fixed))
         dists: dict[Term, Term] = {sample.draw: sample.dist for sample in self.fixed}
         firsts = [self.starts.get(x.variable, ZERO) if x.context else x.draw for x in self.slots]
-        step = within((self.plate,), record(**self._moves(), **self._observed()))
-        items, functions = over_items(self.plate, [Lambda([], step)])
-        arguments = [self._shaped([dists.get(term, term) for term in firsts]), functions[0], items]
-        function, states = standard("sample-kalman-smoother"), Variable("states")
-        smoothing = Opaque(self.first.site, (), states, function, arguments, Effect.DRAWS | Effect.WEIGHS)
-        path = Call(standard(SIZED), [Draw(states, []), call("inc", self.plate.size)])
+        priors = self._shaped([dists.get(term, term) for term in firsts])
+        smoothing, path = smoother(self.first, priors, record(**self._moves(), **self._observed()))
 
         def entry(at: int) -> Callable[..., Term]:
             def read(*indices: Term) -> Term:

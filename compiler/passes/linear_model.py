@@ -42,6 +42,7 @@ from ppc.compiler.passes.affine import (
     product,
     separated,
 )
+from ppc.compiler.passes.cases import Cut, cut_of
 
 
 class Block(NamedTuple):
@@ -69,8 +70,19 @@ class Response(NamedTuple):
     scale: Term
     sd: Term
 
+    @property
+    def cut(self) -> Cut | None:
+        """If a random point decides which rows are observed."""
+        return None if _has_known_rows(self.observe) else cut_of(self.observe)
+
     def column(self, term: Term) -> Term:
-        return collected(self.observe.context, term)
+        return collected((self.cut.plate,) if self.cut else self.observe.context, term)
+
+    def statistics(self, blocks: Sequence[Block]) -> Term:
+        arguments = [self.design(blocks), *self.data]
+        if self.cut:
+            return self.cut.statistics("normal-statistics", *arguments)
+        return call("normal-statistics", *arguments).named("statistics")
 
     def design(self, blocks: Sequence[Block]) -> Term:
         columns = [_columns(block, self.entries.get(block, ())) for block in blocks]
@@ -85,16 +97,20 @@ def is_data(term: Term) -> bool:
     return term.is_data
 
 
+def _has_known_rows(statement: Statement) -> bool:
+    return all(map(is_data, terms_in(statement.context)))
+
+
 def _is_normal_row(statement: Statement) -> bool:
     if not isinstance(statement, Observe) or statement.times != ONE or statement.dist.op != "normal":
         return False
-    return bool(family_of(statement.dist)) and all(map(is_data, terms_in(statement.context)))
+    return bool(family_of(statement.dist)) and (_has_known_rows(statement) or bool(cut_of(statement)))
 
 
 def _is_candidate(graph: Graph, sample: Sample) -> bool:
     depth = {"normal": 1, "mvn": 0}.get(sample.dist.op or "", -1)
     is_plain = len(sample.context) == len(sample.plates) <= depth and not graph.is_recurrent(sample)
-    return is_plain and bool(family_of(sample.dist)) and all(map(is_data, terms_in(sample.context)))
+    return is_plain and bool(family_of(sample.dist)) and _has_known_rows(sample)
 
 
 class LinearModel:
@@ -169,14 +185,12 @@ class LinearModel:
         """Or else the variables that stand in its way."""
         mean, noise = observe.dist.operands
         scale, sd = separated(noise, is_data)
-        is_guarded = bool(tests_in(observe.context)) and not isinstance(
-            scale, Constant
-        )  # so it may be nil with no rows
-        if scale.free.isdisjoint(observe.indices) and not is_guarded:
+        may_fail_with_no_rows = bool(tests_in(observe.context)) and not isinstance(scale, Constant)
+        if scale.free.isdisjoint(observe.indices) and not may_fail_with_no_rows:
             scale, sd = ONE, noise
         if not sd.free.isdisjoint(observe.indices):
             return set(self.gaussians) & observe.free
-        if offenders := set(self.gaussians) & sd.free:
+        if offenders := set(self.gaussians) & sd.free.union(*(term.free for term in terms_in(observe.context))):
             return offenders
         means, values = (expanded(self.non_centred(term), is_data) for term in (mean, observe.value))
         entries: dict[Block, list[Entry]] = {}
@@ -288,5 +302,5 @@ def groupings(model: LinearModel, blocks: Sequence[Block]) -> Iterator[Grouping]
             if not any(entry.monomial.over for entry in entries) and len(set(map(_index_of, entries))) == 1:
                 found.setdefault((users[0], block.size, _index_of(entries[0])), []).append(block)
     for (at, _, index), own in found.items():
-        if not index.free.isdisjoint(model.responses[at].observe.indices):
+        if not index.free.isdisjoint(model.responses[at].observe.indices) and not model.responses[at].cut:
             yield Grouping(model.responses[at], index, own)

@@ -28,6 +28,7 @@ from ppc.compiler.graph.simplify import (
 from ppc.compiler.graph.terms import (
     NIL,
     ONE,
+    TRUE,
     ZERO,
     Draw,
     If,
@@ -36,6 +37,7 @@ from ppc.compiler.graph.terms import (
     family_of,
     number_in,
 )
+from ppc.compiler.passes.affine import is_positive, minus, separated
 from ppc.compiler.passes.setting import Setting, exhaustively
 from ppc.compiler.passes.shapes import is_number, with_shapes
 from ppc.runtime.ops import Kind
@@ -45,18 +47,18 @@ RULE = "observing what it must equal"
 
 def normalise(graph: Graph, _: Setting) -> Graph:
     sized = graph.mapped(lambda term: with_shapes(term, graph))
-    steps = (_one_family, _coin, _independent_entries, _exclusive, _drawn_once, _compared, _by_rows, _to_the_end)
-    return exhaustively(sized, *steps)
+    distributions = (_one_family, _coin, _survival, _independent_entries)
+    return exhaustively(sized, *distributions, _exclusive, _drawn_once, _compared, _by_rows, _to_the_end)
 
 
 # Distributions.
 
 
-def _merged(dist: Term) -> Term:
+def merged(dist: Term) -> Term:
     """A choice between two distributions of one family is a choice between their parameters."""
     if not isinstance(dist, If):
         return dist
-    then, otherwise = _merged(dist.then), _merged(dist.otherwise)
+    then, otherwise = merged(dist.then), merged(dist.otherwise)
     if not family_of(then) or family_of(then) is not family_of(otherwise):
         return dist
     pairs = zip(then.operands, otherwise.operands, strict=True)
@@ -64,7 +66,7 @@ def _merged(dist: Term) -> Term:
 
 
 def _one_family(graph: Graph, statement: Statement) -> Graph | None:
-    if not isinstance(statement, Sample | Observe) or (dist := _merged(statement.dist)) is statement.dist:
+    if not isinstance(statement, Sample | Observe) or (dist := merged(statement.dist)) is statement.dist:
         return None
     return graph.replaced([statement], [replace(statement, dist=dist)])
 
@@ -80,6 +82,21 @@ def _coin(graph: Graph, statement: Statement) -> Graph | None:
     if tails != call("-", ONE, heads) and heads != call("-", ONE, tails):
         return None
     return graph.replaced([statement], [replace(statement, dist=call("bernoulli", heads))])
+
+
+def _survival(graph: Graph, statement: Statement) -> Graph | None:
+    """Outliving a time, which has the chance `(exp (- x))`, is a Poisson count of zero."""
+    if not isinstance(statement, Observe) or statement.dist.op != "flip" or not family_of(statement.dist):
+        return None
+    chance = statement.dist.operands[0]
+    if statement.value != TRUE or chance.op != "exp" or len(chance.operands) != 1 or chance.is_data:
+        return None
+    scale, rest = separated(chance.operands[0], lambda term: term.is_data)
+    if scale.op != "-" or not is_positive(rest):
+        return None
+    return graph.replaced(
+        [statement], [replace(statement, dist=call("poisson", call("*", rest, minus(scale))), value=ZERO)]
+    )
 
 
 def _independent_entries(graph: Graph, statement: Statement) -> Graph | None:
@@ -111,10 +128,10 @@ def _exclusive(graph: Graph, first: Statement) -> Graph | None:
         return None
     opposite = (*first.context[:-1], Guard(negated(guard.test)))
     others = [each for each in graph.samples.values() if each.context == opposite]
-    second = next((each for each in others if family_of(_merged(branch(guard.test, first.dist, each.dist)))), None)
+    second = next((each for each in others if family_of(merged(branch(guard.test, first.dist, each.dist)))), None)
     if second is None:
         return None
-    dist = _merged(branch(guard.test, first.dist, second.dist))
+    dist = merged(branch(guard.test, first.dist, second.dist))
     variable = variable_of(first.variable.name, dist)
     graph = graph.replaced([first, second], [Sample(first.site, first.context[:-1], variable, dist)])
     return graph.with_values(dict.fromkeys([first.variable, second.variable], lambda *at: Draw(variable, at)))

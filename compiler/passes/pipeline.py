@@ -18,6 +18,7 @@ from ppc.compiler.passes.pool import pool
 from ppc.compiler.passes.regression import regression
 from ppc.compiler.passes.setting import Setting
 from ppc.compiler.passes.slicing import slicing
+from ppc.compiler.passes.vector_kalman import vector_kalman
 from ppc.compiler.static.tidy import tidy
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
@@ -45,6 +46,7 @@ PASSES = (
     Pass("simplify", simplify, needs_a_loop=False),
     Pass("normalise", normalise, needs_a_loop=False),
     Pass("kalman", kalman),
+    Pass("vector-kalman", vector_kalman),
     Pass("regression", regression),
     Pass("pool", pool),
     Pass("conjugacy", conjugacy),

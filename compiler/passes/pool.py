@@ -1,10 +1,8 @@
 """Replaces the observations of a plate by one, of their sufficient statistics."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
-from ppc.compiler.graph.integers import is_integer, linear
 from ppc.compiler.graph.model import (
     Context,
     Factor,
@@ -15,7 +13,6 @@ from ppc.compiler.graph.model import (
     Statement,
     collected,
     indices_in,
-    settled,
     terms_in,
 )
 from ppc.compiler.graph.simplify import (
@@ -25,14 +22,14 @@ from ppc.compiler.graph.simplify import (
     each,
     field,
     item,
-    negated,
     rebuilt,
     replaced,
     size_of,
     total,
 )
-from ppc.compiler.graph.terms import ONE, ZERO, Draw, If, Index, Term, family_of, walk
+from ppc.compiler.graph.terms import ONE, ZERO, Draw, Index, Term, family_of, walk
 from ppc.compiler.passes.affine import is_positive, separated
+from ppc.compiler.passes.cases import arms, cut_of
 from ppc.compiler.passes.setting import Setting, exhaustively
 from ppc.compiler.passes.shapes import with_shapes
 from ppc.runtime.distributions import Family
@@ -90,7 +87,7 @@ def _pooled(graph: Graph, observe: Observe, cases: int) -> list[Statement] | Non
     rows = _rows_of(graph, observe)
     if rows is None:
         return None
-    ways: Sequence[Callable[[Graph, _Rows], list[Statement] | None]] = (_all_alike, _up_to_a_point, _by_group)
+    ways: Sequence[Callable[[Graph, _Rows], list[Statement] | None]] = (_by_group, _all_alike, _up_to_a_point)
     return next(filter(None, (way(graph, rows) for way in ways)), None) or _by_cases(graph, observe, cases)
 
 
@@ -127,34 +124,13 @@ def _all_alike(_: Graph, rows: _Rows) -> list[Statement] | None:
 
 def _up_to_a_point(_: Graph, rows: _Rows) -> list[Statement] | None:
     """The rows before a random point, or from it on."""
-    match rows.observe.context:
-        case (Plate(index, size) as plate, Guard(test)) if index not in rows.unknown.free and _are_known(
-            rows, (plate,)
-        ):
-            comparison = test.operands[0] if test.op == "not" else test
-        case _:
-            return None
-    if comparison.op != "<" or len(comparison.operands) != 2 or not all(map(is_integer, comparison.operands)):
+    cut = cut_of(rows.observe)
+    if cut is None or cut.plate.iteration in rows.unknown.free or not _are_known(rows, (cut.plate,)):
         return None
-    gap = linear(comparison.operands[1]) - linear(comparison.operands[0])
-    slope = gap.atoms.get(index)
-    point = (gap.without(index) if slope == -1 else gap.without(index) * -1 + 1).term()
-    if slope not in (-1, 1) or index in point.free:
-        return None
-    if _reads_other_rows(rows, index):
-        return None
-    side = "prefix" if (slope == -1) == (comparison is test) else "suffix"
-    table = call(f"{side}-statistics", *rows.arguments((plate,))).named(f"{side}es")
-    statistics = call("nth", table, call("min", call("max", ZERO, point), size)).named(side)
-    if point.variables.isdisjoint(rows.unknown.variables):
+    statistics = cut.statistics("statistics", *rows.arguments((cut.plate,)))
+    if cut.point.variables.isdisjoint(rows.unknown.variables):
         return rows.with_weight((), statistics)
     return rows.with_weight((Guard(call("pos?", field(statistics, "size"))),), statistics)  # with no rows, it may fail
-
-
-def _reads_other_rows(rows: _Rows, index: Index) -> bool:
-    """Such as the one before, which need not exist where the guard fails."""
-    places = [term.operands[1] for term in walk(rows.observe.value, *rows.columns) if term.op in ("nth", ITEM)]
-    return any(index in place.free and place != index for place in places)
 
 
 def _by_group(graph: Graph, rows: _Rows) -> list[Statement] | None:
@@ -189,14 +165,9 @@ def _lookup(graph: Graph, term: Term, indices: Sequence[Index]) -> tuple[Term, T
 
 def _by_cases(graph: Graph, observe: Observe, cases: int) -> list[Statement] | None:
     """Each arm of a test by itself, if all of them can then be pooled."""
-    choice = next((term for term in walk(observe.dist) if isinstance(term, If) and not term.is_data), None)
-    if choice is None or cases < 2 or not choice.test.free <= observe.dist.free:
-        return None
     found: list[Statement] = []
-    for test in (choice.test, negated(choice.test)):
-        for arm in settled([replace(observe, context=(*observe.context, Guard(test)))]):
-            assert isinstance(arm, Observe)
-            if (pooled := _pooled(graph, arm, cases // 2)) is None:
-                return None
-            found += pooled
-    return found
+    for arm in arms(observe) if cases > 1 else ():
+        if (pooled := _pooled(graph, arm, cases // 2)) is None:
+            return None
+        found += pooled
+    return found or None

@@ -9,8 +9,10 @@ from ppc.compiler.graph.model import (
     Factor,
     Graph,
     Observe,
+    Plate,
     Sample,
     Statement,
+    tests_in,
 )
 from ppc.compiler.graph.simplify import (
     SIZED,
@@ -27,9 +29,11 @@ from ppc.compiler.graph.terms import (
     Call,
     Constant,
     Draw,
+    Index,
     Term,
     Variable,
     draws_in,
+    family_of,
     standard,
 )
 from ppc.compiler.passes.affine import (
@@ -39,6 +43,7 @@ from ppc.compiler.passes.affine import (
     expanded,
     power,
 )
+from ppc.compiler.passes.cases import arms
 from ppc.compiler.passes.linear_model import Block, Grouping, LinearModel, groupings, is_data, linear_model
 from ppc.compiler.passes.setting import Setting, exhaustively
 
@@ -48,7 +53,33 @@ MAX_WIDTH = 16
 
 
 def regression(graph: Graph, setting: Setting) -> Graph:
-    return exhaustively(graph, lambda graph, statement: _solved(graph, statement, setting))
+    return exhaustively(graph, lambda graph, statement: _step(graph, statement, setting))
+
+
+def _step(graph: Graph, statement: Statement, setting: Setting) -> Graph | None:
+    """A run has better ways to a change point and to correlated noise, so those are only rewritten to be printed."""
+    if not isinstance(statement, Observe) or not statement.plates or statement.dist.op not in ("normal", "mvn"):
+        return None
+    for rows in (arms(statement), _decorrelated(statement)) if setting.is_printed else ():
+        rewritten = graph.replaced([statement], rows) if rows else graph
+        new = [each for each in rewritten.statements if each not in graph.statements]
+        solved = _solved(rewritten, new[0], setting) if new else None
+        if solved and any(isinstance(old, Sample) for old in solved.rewrites[-1].statements):
+            return solved
+    return _solved(graph, statement, setting)
+
+
+def _decorrelated(observe: Observe) -> list[Observe]:
+    """An `mvn` with a known covariance, as one normal for each entry given those before it."""
+    if observe.dist.op != "mvn" or not family_of(observe.dist) or observe.times != ONE:
+        return []
+    mean, covariance = observe.dist.operands
+    if not covariance.is_data or not covariance.free.isdisjoint(observe.indices) or tests_in(observe.context):
+        return []
+    index, parts = Index("j"), call("decorrelation", covariance).named("parts")
+    row, sd = (item(field(parts, key), index) for key in ("rows", "sds"))
+    context = (*observe.context, Plate(index, size_of(covariance)))
+    return [Observe(observe.site, context, call("normal", call("dot", row, mean), sd), call("dot", row, observe.value))]
 
 
 def _prior(model: LinearModel, block: Block) -> Term:
@@ -121,7 +152,9 @@ def _is_worthwhile(
 
 def _solved(graph: Graph, first: Statement, setting: Setting) -> Graph | None:
     model = linear_model(graph, first)
-    if model is None or _hides_a_closed_form(model, model.blocks):
+    if model is None or (not setting.is_printed and any(response.cut for response in model.responses)):
+        return None
+    if _hides_a_closed_form(model, model.blocks):
         return None
     common = _common_scale(model, model.blocks)
     choices = [] if common else groupings(model, model.blocks)
@@ -157,8 +190,7 @@ def _arguments(model: LinearModel, shared: Sequence[Block], grouping: Grouping |
         arguments += [call("vector", *(_prior(model, block) for block in own)), statistics, main.sd]
     for response in model.responses:
         if not grouping or response is not grouping.response:
-            statistics = call("normal-statistics", response.design(shared), *response.data).named("statistics")
-            arguments += [statistics, response.sd]
+            arguments += [response.statistics(shared), response.sd]
     return arguments
 
 

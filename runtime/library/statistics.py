@@ -16,7 +16,7 @@ import numpy as np
 from ppc.grammar.errors import Error, counted
 from ppc.grammar.values import Keyword, Map, Seq, Value, vector
 from ppc.runtime import ops
-from ppc.runtime.coercion import floating, reject, whole
+from ppc.runtime.coercion import floating, listed, reject, whole
 from ppc.runtime.distributions import Dist, Family
 from ppc.runtime.distributions.continuous import exponential, gamma
 from ppc.runtime.distributions.discrete import (
@@ -29,6 +29,7 @@ from ppc.runtime.distributions.discrete import (
     poisson,
     uniform_discrete,
 )
+from ppc.runtime.distributions.multivariate import mvn, padded
 from ppc.runtime.library.columns import Rows, by_type, known, reals, table
 from ppc.runtime.library.declare import primitives
 from ppc.runtime.library.effects import OBSERVED_NIL
@@ -212,6 +213,34 @@ def _normal_statistics(rows: Value, values: Value, scales: Value = 1) -> Map:
     return _normal_record(np.hstack(parts), sds)
 
 
+def _running_statistics(direction: int, rows: Value, values: Value, scales: Value = 1) -> Seq:
+    """For each number of rows from one end. Each round doubles what a factor covers (Hillis and Steele, 1986)."""
+    parts, sds = _scaled_rows([rows], values, scales)
+    width = parts[0].shape[1] + 1
+    allowed(len(sds) * width * width)
+    factors, reach = np.zeros((len(sds) + 1, width, width)), 1
+    factors[1:, 0] = np.hstack(parts)[::direction]
+    while reach < len(sds):
+        factors[reach:] = np.linalg.qr(np.concatenate([factors[reach:], factors[:-reach]], axis=1), mode="r")
+        reach *= 2
+    sizes, log_weights = np.arange(len(factors)), 0.0 - np.append(0.0, np.log(sds[::direction]).cumsum())
+    columns = [
+        _column(sizes[::direction]),
+        vector(map(_rows, factors[::direction])),
+        all_of(Numbers(log_weights[::direction])),
+    ]
+    return all_of(RowMaps(["size", "rows", "log-weight"], columns, len(factors)))
+
+
+def _decorrelation(covariance: Value) -> Map:
+    """Each row takes an entry's regression on the earlier ones out of it, which leaves noise with that sd."""
+    size = listed(covariance).size
+    dist = mvn(vector([0.0] * size), covariance)
+    dist.log_density(vector([0.0] * size))  # to fail as an observation would
+    lower = np.array(padded(dist.params[1].lower), float)
+    return record(rows=_rows(np.tril(np.linalg.inv(lower / lower.diagonal()))), sds=vector(lower.diagonal().tolist()))
+
+
 def _multilevel_statistics(
     count: Value, groups: Value, own: Value, shared: Value, values: Value, scales: Value = 1
 ) -> Map:
@@ -248,7 +277,9 @@ SUMMARIES: Mapping[str, Callable[..., Value]] = MappingProxyType({
     "prefix-statistics": _prefix_statistics,
     "suffix-statistics": _suffix_statistics,
     "normal-statistics": _normal_statistics,
+    "prefix-normal-statistics": lambda rows, values, scales=1: _running_statistics(1, rows, values, scales),
+    "suffix-normal-statistics": lambda rows, values, scales=1: _running_statistics(-1, rows, values, scales),
     "multilevel-statistics": _multilevel_statistics,
 })  # fmt: skip
 
-TABLE = primitives({**SUMMARIES, "one-hot": _one_hot})
+TABLE = primitives({**SUMMARIES, "one-hot": _one_hot, "decorrelation": _decorrelation})
