@@ -28,8 +28,7 @@ class Compilation:
         return any(map(is_param, ir.walk_program(self.source.body)))
 
     def _solved(self, *, is_printed: bool) -> "Solution | None":
-        has_data = bool(self.source.params or self.context.data_size)
-        if self._template and self._values is not None and has_data and not self._has_params:
+        if self._template and self._values is not None and not self._has_params:
             with optional_stage("solving the model graph"):
                 return self._template().solve(self._values, self.context, is_printed=is_printed)
         return None

@@ -1,5 +1,5 @@
-(defquery ^{:log-evidence -3.171329575189602} drifting-sensor
-  (let [offset (sample (normal 1.059237349108642 (sqrt 0.01798704932448637)))]
+(defquery ^{:log-evidence -3.1713295751896027} drifting-sensor
+  (let [offset (sample (normal 1.0592373491086418 (sqrt 0.017987049324486366)))]
     (loop [position offset
            jolts 0]
       (if (sample (flip 0.7))

@@ -13,8 +13,8 @@ from support import ENGINES, assert_near, mostly_later, run
 import ppc
 from ppc.runtime.linear import triangular_factor
 
-# Pivots that were chained, drowned by an offset, of no real slope, or lost; a draw put off while pooled rows were released.
-ONCE_WRONG = [3451, 9328, 9471, 13610, 19887, 14797]
+# Pivots that were chained, drowned by an offset, of no real slope, or lost; a draw put off; a memo inside another.
+ONCE_WRONG = [3451, 9328, 9471, 13610, 19887, 14797, 5387]
 UNSOLVED = [151, 184, 324]  # a singular covariance, scaled by a gamma precision, has no closed form here
 
 

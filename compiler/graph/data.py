@@ -30,7 +30,7 @@ from ppc.runtime.coercion import listed, truth
 from ppc.runtime.context import Context
 from ppc.runtime.distributions import Dist
 from ppc.runtime.islands import Layout
-from ppc.runtime.library.columns import elementwise, taken
+from ppc.runtime.library.columns import elementwise, of_one_type, taken
 from ppc.runtime.library.statistics import SUMMARIES
 from ppc.runtime.stores import Numbers, RowMaps, Zipped, columns_of, numbers_in, size_of
 from ppc.runtime.values import Primitive, is_data
@@ -47,6 +47,16 @@ class _Column:
 
 def _of_array(numbers: NDArray[Any]) -> _Column:
     return _Column(Seq(Numbers(numbers), False, 0, len(numbers), 1))
+
+
+def _inner_products(first: Value, second: Value) -> NDArray[Any] | None:
+    """Of one vector of floats with each row of a matrix."""
+    rows, weights = (first, second) if isinstance(first, _Column) else (second, first)
+    matrix = numbers_in(rows.items)
+    numbers = of_one_type(weights) if isinstance(weights, Seq) else None
+    if matrix is None or numbers is None or matrix.shape[1:] != numbers.shape:
+        return None
+    return matrix @ numbers if numbers.dtype == float and matrix.dtype != bool else None
 
 
 class Data:
@@ -184,6 +194,8 @@ class Data:
             is_inside = isinstance(items, Seq) and indices is not None and indices.dtype.kind == "i"
             if is_inside and items and indices is not None and indices.min() >= 0 and indices.max() < items.size:
                 return _Column(taken(items, indices))
+        if term.op == "dot" and len(args) == 2 and (products := _inner_products(first, second)) is not None:
+            return _of_array(products)
         if rows and parts and isinstance(rows.store, RowMaps):
             names = list(rows.store.names)
             key = second.name if term.op == "get" and isinstance(second, Keyword) else None

@@ -41,7 +41,18 @@ from ppc.grammar.values import Keyed, Keyword, Seq, Value, vector
 Bindings = list[tuple[ir.Var | None, ir.Node]]
 
 _CHEAP = ON_NUMBERS | {"<", "=", "not", "zero?", "count", "nth", "get", "vector", "hash-map", "one-hot", ITEM, SIZED}
-_SEQUENCES = (SIZED, "vec", "vector", "distinct", "range", "partition", "indices-where", "ppc/members", "mmul")
+_SEQUENCES = (
+    SIZED,
+    "vec",
+    "vector",
+    "distinct",
+    "range",
+    "partition",
+    "indices-where",
+    "ppc/members",
+    "mmul",
+    "value-counts",
+)
 _SHORT = 4  # a term with no more nodes is written out wherever it is used
 _INDEX_NAMES = "ijk"
 _NAMES: Mapping[str | None, str] = MappingProxyType({

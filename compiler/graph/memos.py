@@ -36,6 +36,12 @@ class Memo:
     statements: list[Statement] = field(default_factory=list)
     value: Term | None = None
 
+    @property
+    def mentioned(self) -> set[Symbol]:
+        """Among them are the `lookups` of the functions that it calls, and of those whose values it has captured."""
+        called = {use.lookups for use in _uses(self.statements)}
+        return called.union(*(each.free for each in self.statements), self.value.free if self.value else ())
+
 
 @dataclass(frozen=True, eq=False)
 class Use(Statement):
@@ -63,11 +69,9 @@ def resolved(graph: Graph, memos: Sequence[Memo]) -> Graph:
     """Callers come first, as their plates say which keys they ask for."""
     waiting = [memo for memo in memos if memo.keys is not None]
     while waiting:
-        asked = [use for memo in waiting for use in _uses(memo.statements) if use.lookups is not memo.lookups]
         pending = {memo.lookups for memo in waiting}
-        blocked = {use.lookups for use in asked} | {
-            use.lookups for use in _uses(graph.statements) if use.free & pending
-        }
+        blocked = {symbol for memo in waiting for symbol in memo.mentioned - {memo.lookups}}
+        blocked |= {use.lookups for use in _uses(graph.statements) if use.free & pending}
         memo = next((memo for memo in waiting if memo.lookups not in blocked), None)
         if memo is None:
             raise Unsupported("memoised functions call one another")

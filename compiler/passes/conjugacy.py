@@ -100,7 +100,7 @@ def conjugacy(graph: Graph, setting: Setting) -> Graph:
 def _is_hidden(graph: Graph, sample: Sample) -> bool:
     """Delayed sampling cannot see into a repeated observation. That is no loss if a factor needs the draw anyway."""
     users = graph.users([sample.variable])
-    is_repeated = any(isinstance(user, Observe) and user.times != ONE for user in users)
+    is_repeated = any(isinstance(user, Observe) and user.is_pooled and user.times != ONE for user in users)
     return is_repeated and bool(_prior_of(sample)) and not any(isinstance(user, Factor) for user in users)
 
 

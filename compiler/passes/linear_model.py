@@ -116,10 +116,10 @@ def _is_candidate(graph: Graph, sample: Sample) -> bool:
 class LinearModel:
     """The observations that share Gaussian variables with a first one. A variable that is not linear is given up."""
 
-    def __init__(self, graph: Graph, first: Observe) -> None:
+    def __init__(self, graph: Graph, first: Observe, may_solve: bool) -> None:
         self.graph, self.first = graph, first
         weighed = {x: sample for x, sample in graph.samples.items() if x in graph.weighed}
-        self.candidates = {x: sample for x, sample in weighed.items() if _is_candidate(graph, sample)}
+        self.candidates = {x: sample for x, sample in weighed.items() if may_solve and _is_candidate(graph, sample)}
         self.responses: list[Response] = []
         self.gaussians: dict[Variable, Sample] = {}
         while offenders := self._attempt():
@@ -240,13 +240,13 @@ class LinearModel:
         return (each(index, size, sample.draw), size, factor.args[0]) if size.is_data else None
 
 
-def linear_model(graph: Graph, first: Statement) -> LinearModel | None:
-    """The model that a statement is a row of, if it is one."""
+def linear_model(graph: Graph, first: Statement, *, may_solve: bool = True) -> LinearModel | None:
+    """The model that a statement is a row of, if it is one. Unless it `may_solve`, all coefficients are given."""
     if not isinstance(first, Observe) or not first.plates or not _is_normal_row(first):
         return None
     if first.dist.is_data and first.value.is_data:
         return None
-    model = LinearModel(graph, first)
+    model = LinearModel(graph, first, may_solve)
     if not model.responses or any(x.dist.op == "mvn" and model.is_shifted(x) for x in model.gaussians.values()):
         return None
     return model if model.gaussians.keys() <= {block.variable for block in model.blocks} else None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ppc.compiler.graph.data import Data, with_scalars
 from ppc.compiler.graph.emitter import emit
 from ppc.compiler.graph.memos import AS_PLATE
-from ppc.compiler.graph.model import Graph, Opaque, Rewrite, Statement, faults
+from ppc.compiler.graph.model import Graph, Rewrite, Statement, faults
 from ppc.compiler.graph.tracer import trace
 from ppc.compiler.passes.conjugacy import conjugacy
 from ppc.compiler.passes.eliminate import ENUMERATION, FORWARD, MIXTURE, eliminate
@@ -86,7 +86,7 @@ class Solution:
 
     @property
     def weighs_in_loops(self) -> bool:
-        return any(each.plates or isinstance(each, Opaque) for each in self._weights)
+        return any(each.plates for each in self._weights)
 
     @cached_property
     def query(self) -> ir.Query:

@@ -1,6 +1,7 @@
 """Replaces the observations of a plate by one, of their sufficient statistics."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from ppc.compiler.graph.model import (
@@ -33,20 +34,29 @@ from ppc.compiler.passes.cases import arms, cut_of
 from ppc.compiler.passes.setting import Setting, exhaustively
 from ppc.compiler.passes.shapes import with_shapes
 from ppc.runtime.distributions import Family
+from ppc.runtime.distributions.continuous import gamma, normal
 from ppc.runtime.distributions.discrete import discrete
 from ppc.runtime.library.statistics import POOLINGS
+from ppc.runtime.ops import Kind
 
 RULE = "sufficient statistics"
 _MAX_CASES = 8
 
 
 class _Rows(NamedTuple):
-    """An observation, with its unknown parameter apart from the data that each row brings."""
+    """An observation, with its unknown parameter apart from the data that each row brings.
+
+    If two parameters are unknown, `unknown` is the whole distribution.
+    """
 
     observe: Observe
     family: Family
     unknown: Term
     columns: Sequence[Term]
+
+    @property
+    def has_spread(self) -> bool:
+        return self.unknown is self.observe.dist
 
     def arguments(self, context: Context) -> list[Term]:
         """Those that every function of statistics takes."""
@@ -54,20 +64,32 @@ class _Rows(NamedTuple):
         columns = [each if each.free.isdisjoint(indices) else collected(context, each) for each in self.columns]
         return [self.observe.dist.args[0], collected(context, self.observe.value), *columns]
 
-    def pooled(self, context: Context, statistics: Term, unknown: Term) -> Observe:
+    def pooled(self, context: Context, statistics: Term, unknown: Term) -> list[Statement]:
         size, amount = field(statistics, "size"), field(statistics, "total")
+        observed = partial(Observe, self.observe.site, context, is_pooled=True)
+        if self.has_spread:
+            return self._with_spread((*context, Guard(call("pos?", size))), statistics, unknown)
         if self.family is discrete:
-            return Observe(self.observe.site, context, call("multinomial", size, unknown), amount, is_pooled=True)
+            return [observed(call("multinomial", size, unknown), amount)]
         pooling = POOLINGS[self.family]
         if pooling.is_repeated:
             mean = branch(call("zero?", size), ZERO, call("/", amount, size))
-            return Observe(self.observe.site, context, call(pooling.pooled.name, unknown), mean, size, is_pooled=True)
+            return [observed(call(pooling.pooled.name, unknown), mean, size)]
         args = [call("*", size, unknown)] if pooling.has_scale else [size, unknown]
-        return Observe(self.observe.site, context, call(pooling.pooled.name, *args), amount, is_pooled=True)
+        return [observed(call(pooling.pooled.name, *args), amount)]
+
+    def _with_spread(self, context: Context, statistics: Term, dist: Term) -> list[Statement]:
+        site, (first, second) = self.observe.site, dist.operands
+        size, mean, spread = (field(statistics, key) for key in ("size", "mean", "spread"))
+        observed = partial(Observe, site, context, is_pooled=True)
+        if self.family is gamma:
+            return [observed(dist, mean, size), Factor(site, context, call("*", call("dec", first), spread))]
+        of_mean = call("normal", first, call("/", second, call("sqrt", size)))
+        return [observed(of_mean, mean), observed(call("normal", ZERO, second), spread, call("dec", size))]
 
     def with_weight(self, context: Context, statistics: Term) -> list[Statement]:
         weight = Factor(self.observe.site, context, field(statistics, "log-weight"))
-        return [weight, self.pooled(context, statistics, self.unknown)]
+        return [weight, *self.pooled(context, statistics, self.unknown)]
 
 
 def pool(graph: Graph, _: Setting) -> Graph:
@@ -75,11 +97,12 @@ def pool(graph: Graph, _: Setting) -> Graph:
 
 
 def _step(graph: Graph, statement: Statement) -> Graph | None:
-    if not isinstance(statement, Observe) or not statement.plates or statement.times != ONE:
+    if not isinstance(statement, Observe) or not statement.plates or statement.times != ONE or statement.is_pooled:
         return None
     if not statement.value.is_data or all(term.is_data for term in statement.terms):
         return None
     pooled = _pooled(graph, statement, _MAX_CASES)
+    pooled = pooled or _by_value(statement)
     return None if pooled is None else graph.rewritten(RULE, [statement], pooled)
 
 
@@ -93,6 +116,8 @@ def _pooled(graph: Graph, observe: Observe, cases: int) -> list[Statement] | Non
 
 def _rows_of(graph: Graph, observe: Observe) -> _Rows | None:
     family = family_of(observe.dist)
+    if family and (family is normal or (family is gamma and not observe.dist.operands[0].is_data)):
+        return _Rows(observe, family, observe.dist, [])
     if family is None or (family not in POOLINGS and family is not discrete):
         return None
     *columns, unknown = observe.dist.operands
@@ -125,7 +150,7 @@ def _all_alike(_: Graph, rows: _Rows) -> list[Statement] | None:
 def _up_to_a_point(_: Graph, rows: _Rows) -> list[Statement] | None:
     """The rows before a random point, or from it on."""
     cut = cut_of(rows.observe)
-    if cut is None or cut.plate.iteration in rows.unknown.free or not _are_known(rows, (cut.plate,)):
+    if cut is None or rows.has_spread or cut.plate.iteration in rows.unknown.free or not _are_known(rows, (cut.plate,)):
         return None
     statistics = cut.statistics("statistics", *rows.arguments((cut.plate,)))
     if cut.point.variables.isdisjoint(rows.unknown.variables):
@@ -146,12 +171,14 @@ def _by_group(graph: Graph, rows: _Rows) -> list[Statement] | None:
     table = call("group-statistics", count, collected(context, group), *rows.arguments(context)).named("groups")
     statistics, site = item(table, own).named("group"), rows.observe.site
     weight = Factor(site, (), total(each(own, count, field(statistics, "log-weight"))))
-    return [weight, rows.pooled((Plate(own, count),), statistics, unknown)]
+    return [weight, *rows.pooled((Plate(own, count),), statistics, unknown)]
 
 
 def _lookup(graph: Graph, term: Term, indices: Sequence[Index]) -> tuple[Term, Term] | None:
     """The index that a term looks up for each row, and how many values that can take."""
     sample = graph.samples.get(term.variable) if isinstance(term, Draw) else None
+    if sample and graph.is_recurrent(sample):
+        return None  # the states of a chain are read one by one, as it goes
     if sample and len(sample.context) == len(sample.plates) == 1:
         group, count = term.args[0], sample.plates[0].size
     elif term.op in ("nth", ITEM) and len(term.operands) == 2 and not term.operands[0].is_data:
@@ -171,3 +198,19 @@ def _by_cases(graph: Graph, observe: Observe, cases: int) -> list[Statement] | N
             return None
         found += pooled
     return found or None
+
+
+def _by_value(observe: Observe) -> list[Statement] | None:
+    """Counts from one distribution, which has no statistics here: each distinct count, as often as it was seen."""
+    family = family_of(observe.dist)
+    if not family or family.kind is not Kind.INT or not observe.dist.free.isdisjoint(observe.indices):
+        return None
+    if not all(term.is_data for term in terms_in(observe.context)):
+        return None
+    index, counts = Index("i"), call("value-counts", collected(observe.context, observe.value))
+    value, times = (item(item(counts.named("counts"), index), at) for at in (ZERO, ONE))
+    return [
+        Observe(
+            observe.site, (Plate(index, size_of(counts)),), observe.dist, value.named("value"), times.named("times")
+        )
+    ]

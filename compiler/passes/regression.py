@@ -3,7 +3,9 @@
 The rows are pooled first, so that what is left to do for each particle does not grow with them.
 """
 
+import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from ppc.compiler.graph.model import (
     Factor,
@@ -50,6 +52,8 @@ from ppc.compiler.passes.setting import Setting, exhaustively
 RULE = "linear regression"
 # With more coefficients, factoring their matrix again for each particle costs more than drawing them.
 MAX_WIDTH = 16
+_MAX_POOLED_WIDTH = 128  # the code for a particle grows with its square
+_ROWS_WORTH_A_GROUP = 100  # with fewer, the array solver is quicker at a closed form
 
 
 def regression(graph: Graph, setting: Setting) -> Graph:
@@ -57,10 +61,10 @@ def regression(graph: Graph, setting: Setting) -> Graph:
 
 
 def _step(graph: Graph, statement: Statement, setting: Setting) -> Graph | None:
-    """A run has better ways to a change point and to correlated noise, so those are only rewritten to be printed."""
+    """A run has its own way to a change point, so that is only split to be printed."""
     if not isinstance(statement, Observe) or not statement.plates or statement.dist.op not in ("normal", "mvn"):
         return None
-    for rows in (arms(statement), _decorrelated(statement)) if setting.is_printed else ():
+    for rows in (arms(statement) if setting.is_printed else [], _decorrelated(statement)):
         rewritten = graph.replaced([statement], rows) if rows else graph
         new = [each for each in rewritten.statements if each not in graph.statements]
         solved = _solved(rewritten, new[0], setting) if new else None
@@ -139,15 +143,11 @@ def _hides_a_closed_form(model: LinearModel, blocks: Sequence[Block]) -> bool:
     return False
 
 
-def _is_worthwhile(
-    model: LinearModel, shared: Sequence[Block], has_groups: bool, is_closed: bool, setting: Setting
-) -> bool:
-    """A size that is not known yet counts in its favour."""
-    width = sum(setting.data.size(block.size or ONE) or 1 for block in shared)
-    if is_closed and setting.is_printed:
-        rows = [setting.data.size(size_of(response.data[0])) for response in model.responses]
-        return None in rows or width <= max(MAX_WIDTH, sum(filter(None, rows)))
-    return width <= MAX_WIDTH and not (is_closed and has_groups)  # the array solver is quicker at a large closed form
+class _Fit(NamedTuple):
+    """The call that solves a model. `coefficients` takes a draw from its posterior to the shape of the priors."""
+
+    term: Term
+    coefficients: Callable[[Term], Term] = lambda drawn: drawn
 
 
 def _solved(graph: Graph, first: Statement, setting: Setting) -> Graph | None:
@@ -162,21 +162,83 @@ def _solved(graph: Graph, first: Statement, setting: Setting) -> Graph | None:
     own = grouping.blocks if grouping else []
     shared = [block for block in model.blocks if block not in own]
     arguments = [at_one(term, common[0]) if common else term for term in _arguments(model, shared, grouping)]
-    fit = call("multilevel-regression" if grouping else "linear-regression", *arguments).named("fit")
-    if not graph.are_unguarded(fit) or not _is_worthwhile(model, shared, bool(grouping), fit.is_data, setting):
+    fit: _Fit | None = _Fit(call("multilevel-regression" if grouping else "linear-regression", *arguments))
+    if all(term.is_data for term in arguments):
+        fit = fit if _is_closed_form_wanted(model, shared, own, setting) else None
+    elif _width([block for block in shared if block.variable], setting) > MAX_WIDTH:
+        fit = None if grouping else _on_axes(arguments, setting)
+        if fit is None:
+            return _only_pooled(graph, first, setting)
+    elif not _is_worth_pooling(model, shared, setting):
+        fit = None
+    return fit and _written(model, fit, common, shared, own)
+
+
+def _width(blocks: Sequence[Block], setting: Setting) -> int:
+    """A size that is not known yet counts as small."""
+    return sum(setting.data.size(block.size or ONE) or 1 for block in blocks)
+
+
+def _rows(model: LinearModel, setting: Setting) -> float:
+    sizes = [setting.data.size(size_of(response.data[0])) for response in model.responses]
+    return sum(math.inf if size is None else size for size in sizes)
+
+
+def _is_worth_pooling(model: LinearModel, blocks: Sequence[Block], setting: Setting) -> bool:
+    return _width(blocks, setting) <= max(MAX_WIDTH, min(_MAX_POOLED_WIDTH, _rows(model, setting)))
+
+
+def _is_closed_form_wanted(model: LinearModel, shared: Sequence[Block], own: Sequence[Block], setting: Setting) -> bool:
+    if setting.is_printed:
+        return _width(shared, setting) <= max(MAX_WIDTH, _rows(model, setting))
+    has_small_groups = _ROWS_WORTH_A_GROUP * _width(own[:1], setting) > _rows(model, setting)
+    return _is_worth_pooling(model, shared, setting) and not has_small_groups
+
+
+def _on_axes(arguments: Sequence[Term], setting: Setting) -> _Fit | None:
+    """If only one sd is unknown, the coefficients' principal axes are independent whatever it is."""
+    priors, statistics, sd, *others = arguments
+    axes = call("principal-axes", priors, statistics).named("axes")
+    if others or not setting.data.knows(axes) or setting.data.value(axes) is None:
         return None
 
-    weights: list[Statement] = [Factor(first.site, (), field(fit, "log-weight" if common else "log-evidence"))]
+    def coefficients(drawn: Term) -> Term:
+        numbers = call("add", field(axes, "mean"), call("mmul", field(axes, "loadings"), item(drawn, ZERO)))
+        return call("ppc/shaped-like", priors, numbers).named("coefficients")
+
+    standard_normals = call("repeat", size_of(field(axes, "mean")), call("normal", ZERO, ONE))
+    return _Fit(
+        call("linear-regression", call("vector", standard_normals), field(axes, "statistics"), sd), coefficients
+    )
+
+
+def _only_pooled(graph: Graph, first: Statement, setting: Setting) -> Graph | None:
+    model = linear_model(graph, first, may_solve=False)
+    if model is None or not _is_worth_pooling(model, model.blocks, setting):
+        return None
+    return _written(model, _Fit(call("linear-regression", *_arguments(model, model.blocks, None))), None, (), ())
+
+
+def _written(
+    model: LinearModel, solution: _Fit, common: tuple[Draw, float] | None, shared: Sequence[Block], own: Sequence[Block]
+) -> Graph | None:
+    fit, site = solution.term.named("fit"), model.first.site
+    if not model.graph.are_unguarded(fit):
+        return None
+    weights: list[Statement] = [Factor(site, (), field(fit, "log-weight" if common else "log-evidence"))]
     posterior = field(fit, "posterior")
     if common:
         noise = call("normal", ZERO, power(*common))
-        weights.append(Observe(first.site, (), noise, field(fit, "residual"), field(fit, "size"), is_pooled=True))
+        weights.append(Observe(site, (), noise, field(fit, "residual"), field(fit, "size"), is_pooled=True))
         posterior = Call(field(fit, "scaled-posterior"), [power(*common)])
     samples = list(model.gaussians.values())
     drawn = [Sample(sample.site, (), Variable("coefficients"), posterior, is_total=True) for sample in samples[:1]]
     old = [*samples, *(response.observe for response in model.responses)]
-    graph = graph.rewritten(RULE, old, [*weights, *drawn])
-    return graph.mapped(model.non_centred).with_values(_values(model, drawn[0].draw, shared, own)) if drawn else graph
+    graph = model.graph.rewritten(RULE, old, [*weights, *drawn])
+    if not drawn:
+        return graph
+    values = _values(model, solution.coefficients(drawn[0].draw), shared, own)
+    return graph.mapped(model.non_centred).with_values(values)
 
 
 def _arguments(model: LinearModel, shared: Sequence[Block], grouping: Grouping | None) -> list[Term]:

@@ -26,7 +26,6 @@ _OPEN = Estimate(math.nan)  # stands for a value that has no closed form
 
 def exact_posterior(machine: Specialiser, outcome: Value, log_evidence: float) -> Posterior | None:
     """If something is left to run, though nothing to weigh, it has only the closed forms, and is not `exact`."""
-    machine.pools.release()
     left = [each for each in machine.root.statements if not isinstance(each, Wait) and getattr(each, "is_needed", True)]
     if any(not isinstance(each, Effect) or _may_weigh(each) for each in left):
         return None

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ppc.compiler.native.folding import run_natively
-from ppc.compiler.static import pooling, rows
 from ppc.compiler.static.draws import LARGEST, SMALLEST, extent, shape_of_draw
 from ppc.compiler.static.effects import Build, Deferred, Keep, Result, Wait
 from ppc.compiler.static.stager import Kept, Stager, is_opaque
+from ppc.compiler.tracing.linear_forms import expanded
 from ppc.compiler.tracing.simplify import made_by
 from ppc.compiler.tracing.terms import Term
 from ppc.grammar import ir
@@ -24,11 +24,10 @@ from ppc.runtime.distributions.continuous import normal
 from ppc.runtime.distributions.discrete import flip
 from ppc.runtime.distributions.multivariate import mvn
 from ppc.runtime.evaluator import CALLER, Env, Steps, iteration_count
-from ppc.runtime.library.catalogue import standard_library
 from ppc.runtime.ops import Complaint, Hint, Kind, Num, Varying
-from ppc.runtime.values import Cell, Closure, Primitive
+from ppc.runtime.values import Cell, Primitive
 
-_MAX_UNROLLED_TURNS, _MAX_TRIED_VARIABLES = 1_500, 12
+_MAX_UNROLLED_TURNS, _MAX_TRIED_VARIABLES, _MAX_GROUPS = 1_500, 12, 300
 _WAITING = Cell()
 _EVIDENCE = Cell()
 
@@ -44,7 +43,6 @@ def _is_delayed(value: Value) -> bool:
 class Specialiser(Stager):
     def __init__(self, context: Context, kept: Kept, keeps_params: bool) -> None:
         super().__init__(context, kept, keeps_params)
-        self.pools = pooling.Pools(self)
         self.constructions: dict[Dist, Result] = {}  # of distributions whose parameters may be invalid
         self._is_constructing = self._is_unproven = self._has_forced = False
         self._defers = True
@@ -59,17 +57,7 @@ class Specialiser(Stager):
         return float(self._state.get(_EVIDENCE, 0.0))
 
     def shortcut(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> list[Value]:
-        self.pools.release()
         return run_natively(self, node, env, values)
-
-    def call(self, function: Value, args: Sequence[Value]) -> Steps:
-        is_map = type(function) is Closure and function.code is standard_library()["ppc/tabulate"].node
-        if is_map and type(args[0]) is int and self.is_certain and self.site not in self.kept:
-            site = self.site
-            if rows.observe_all(self, *args):
-                return seq([None] * args[0])
-            self.site = site
-        return (yield from super().call(function, args))
 
     # Distributions. One whose parameters cannot be proved valid is constructed at run time, to fail there.
 
@@ -125,9 +113,7 @@ class Specialiser(Stager):
     def sample(self, dist: Dist) -> Value:
         if any(isinstance(part, Power) for part in shapes.contents(dist)):
             self._defers &= dist.family is not normal  # a shared precision may be drawn at any time
-            self._stop_waiting()
-        if dist.family is normal or dist.family is mvn:
-            self.pools.release_lone_rows()
+            self.settle_pending()
         value = super().sample(dist)
         if isinstance(value, Affine):
             self._solve_with(dist)
@@ -139,8 +125,10 @@ class Specialiser(Stager):
         absorbed, count = self._groups
         count = _is_symbolic(dist) + count * (absorbed == self.ledger.absorbed)
         self._groups = (self.ledger.absorbed, count)
-        if count > pooling.MAX_GROUPS and self.loop_sites:
-            raise Keep(self.loop_sites[-1], pooling.TOO_MANY_GROUPS)
+        if count > _MAX_GROUPS and self.loop_sites:
+            raise Keep(
+                self.loop_sites[-1], f"solving more than {_MAX_GROUPS} groups would take more code than sampling them"
+            )
         if count and self._long_loop and not self._rolling:
             self._made_in[self._long_loop] += 1
 
@@ -163,7 +151,7 @@ class Specialiser(Stager):
     def draw(self, dist: Dist) -> Value:
         self._use(dist)
         if dist.family is normal and dist not in self.constructions:
-            dist = Dist(normal, (pooling.expanded(dist.args[0]), dist.args[1]))
+            dist = Dist(normal, (expanded(dist.args[0]), dist.args[1]))
         family, is_valid = dist.family, dist not in self.constructions
         result = self.leave_call("sample", [dist], family.kind, is_needed=not is_valid)
         result.is_random, result.bounds, result.op.dist = True, extent(dist), dist
@@ -194,8 +182,6 @@ class Specialiser(Stager):
         return shapes.map_leaves(value, repack, Seq) if self._wholes else value
 
     def effect(self, build: Build, values: Sequence[Value], kind: Kind = Kind.ANY, *, is_needed: bool = True) -> Result:
-        if is_needed and self.is_certain and not self.pools.is_releasing:  # they may stop particles that would fail
-            self.pools.release(lambda pool, _: pool.may_be_impossible)
         return super().effect(build, [self.repacked(value) for value in values], kind, is_needed=is_needed)
 
     def draw_variable(self, variable: Variable, dist: Dist) -> Value:
@@ -223,7 +209,7 @@ class Specialiser(Stager):
 
     def force(self, number: Delayed) -> Num:
         self._has_forced = True
-        may_wait = self.is_certain and self._defers and not self.pools.is_releasing  # a release may itself end a wait
+        may_wait = self.is_certain and self._defers
         if number.is_drawn or not may_wait or getattr(number, "index", None) is not None:
             return self.value_of(number)
         term = Deferred(self.root, Kind.FLOAT, bounds=_extent_of_delayed(number))
@@ -238,18 +224,13 @@ class Specialiser(Stager):
         return super().value_of(number)
 
     def admit(self, *numbers: Value) -> None:
-        if self._state.get(_WAITING) and not self.pools.is_releasing and _is_symbolic(seq(numbers)):
-            self._stop_waiting()
+        if self._state.get(_WAITING) and _is_symbolic(seq(numbers)):
+            self.settle_pending()
 
     def settle_pending(self) -> None:
-        self._stop_waiting()
-        self.pools.release()
-
-    def _stop_waiting(self) -> None:
         waiting, site, statements = self._state.get(_WAITING), self.site, self.root.statements
         if waiting:
             self.state = self.state.assoc(_WAITING, None)
-            self.pools.release(lambda pool, _: not pool.variables)  # these may use terms from after the first wait
         for wait in waiting or ():
             self.site, self.root.statements = wait.site, []
             wait.term.args = (self.value_of(wait.number),)
@@ -270,15 +251,11 @@ class Specialiser(Stager):
         is_coin = is_opaque(value) and dist.family is flip
         return self.leave_call("true?", [value], Kind.BOOL, is_needed=False) if is_coin else value
 
-    def observe_gaussian(self, law: Gaussian, value: Num) -> None:
-        if not self.pools.takes_gaussian(law, value):
-            super().observe_gaussian(law, value)
-
     def plain_observe(self, dist: Dist, value: Value) -> None:
         self._use(dist)
         if not _is_symbolic(seq([dist, value])) and self.is_certain:
             self.weigh(dist.log_density(value))
-        elif not self.pools.takes_plain(dist, value):
+        else:
             self.leave_call("observe", [dist, value])
 
     def log_density(self, dist: Dist, value: Value) -> Num:

@@ -97,7 +97,6 @@ class Stager(Tracer):
         self._reached: set[ir.Definition] = set()  # by code that stays as source
         self.loop_sites: list[ir.Node] = []
         self.names: dict[int, tuple[str, Value]] = {}  # of collections and functions, by identity
-        self._recent_terms = (0, 0)
         self._long_data: dict[tuple[int, ...], tuple[Seq, bool]] = {}
         self._mentions: dict[ir.Node, list[ir.Builtin | ir.Definition]] = {}
 
@@ -116,17 +115,6 @@ class Stager(Tracer):
         values = self._settled_each(args)
         self.site = site
         return self.effect(partial(standard_call, site, name), values, kind, is_needed=is_needed)
-
-    def note_recent_terms(self) -> None:
-        self._recent_terms = (self.count, len(self.root.statements))
-
-    def forget_recent_terms(self) -> None:
-        """The terms since the last note are of no more use, so they count toward no budget."""
-        count, statements = self._recent_terms
-        if statements == len(self.root.statements):
-            self.refunded += self.count - count
-            while self.root.known and next(reversed(self.root.known.values())).number > count:
-                self.root.known.popitem()
 
     def out_of_steps(self) -> None:
         raise Keep(None, f"evaluating it takes more than {self.max_steps:,.0f} steps")

@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ppc.compiler.static.effects import Result
-from ppc.compiler.static.pooling import linear_form
 from ppc.compiler.summing.obstacles import Obstacle
 from ppc.compiler.summing.summer import Summer, is_random
 from ppc.compiler.summing.tables import (
@@ -30,6 +29,7 @@ from ppc.compiler.summing.tables import (
 )
 from ppc.compiler.summing.tallies import Tally, tally_of
 from ppc.compiler.tracing.bounds import Bounds
+from ppc.compiler.tracing.linear_forms import linear_form
 from ppc.compiler.tracing.reverse_loop import step_of
 from ppc.compiler.tracing.rewriting import is_inside, rebuilt, reopened
 from ppc.compiler.tracing.terms import Lookup, LoopCarried, Pick, Read, Row, Scope, Store, Term, in_order

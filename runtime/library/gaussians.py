@@ -5,6 +5,7 @@ Both work on square roots, by Givens rotations, so that no variance is subtracte
 (2000), chapter 12.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -27,6 +28,8 @@ from ppc.runtime.ops import Num
 from ppc.runtime.values import Window
 
 Rows = list[list[Num]]
+
+_MAX_AXES, _MAX_CONDITION = 256, 1e8
 
 
 class _Independent(NamedTuple):
@@ -209,6 +212,34 @@ def _regression(state: Value) -> Map:
     )
 
 
+def _principal_axes(priors: Value, statistics: Value) -> Map | None:
+    """The same regression over standard normal variables that each meet one row, by a singular value decomposition.
+
+    It is nil if there are too many, or if the prior is so vague that rounding would swamp the weakest axes.
+    """
+    prior, rows = _independent(priors), _data_rows(_independent(priors), _matrix(_field(statistics, "rows")), 1.0)
+    size = len(prior.means)
+    if not rows or size > _MAX_AXES or size != len(prior.offsets):
+        return None
+    table, means, sds = np.array(rows, float), np.array(prior.means, float), np.array(prior.sds, float)
+    design = table[:, -2::-1]
+    left, sizes, right = np.linalg.svd(design * sds)
+    rank = int(design.any(axis=1).sum())
+    sizes[rank:] = 0
+    if sizes[0] > _MAX_CONDITION * sizes[:rank].min(initial=math.inf):
+        return None
+    signs = np.sign(right[np.arange(size), np.abs(right).argmax(axis=1)])  # which LAPACK leaves open
+    left[:, : len(sizes)] *= signs[: len(sizes)]
+    diagonal = np.zeros(design.shape)
+    np.fill_diagonal(diagonal, sizes)
+    turned = np.column_stack([diagonal, left.T @ (table[:, -1] - design @ means)])
+    return record(
+        statistics=statistics.assoc(Keyword("rows"), as_matrix(turned.tolist())),
+        mean=vector(map(floating, prior.centres)),
+        loadings=as_matrix((np.array(prior.root, float) @ right.T * signs).tolist()),
+    )
+
+
 def _conditional(earlier: Value, row: Value, scale: Value) -> Dist:
     *slopes, offset, sd = _numbers(row)
     return normal(plus(offset, dot(slopes, _numbers(earlier))), times(real(scale), sd))
@@ -340,6 +371,7 @@ def _shifted(dist: Value, coefficients: Value, state: Value) -> Value:
 
 
 TABLE = primitives({
+    "principal-axes": _principal_axes,
     "ppc/prior-information": _prior_information,
     "ppc/informed": _informed,
     "ppc/group-eliminated": _group_eliminated,

@@ -7,6 +7,7 @@ By the factorisation theorem, the rows' density is that of one pooled observatio
 import math
 import sys
 from array import array
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
@@ -14,11 +15,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ppc.grammar.errors import Error, counted
-from ppc.grammar.values import Keyword, Map, Seq, Value, vector
+from ppc.grammar.values import Keyword, Map, Seq, Value, identity, vector
 from ppc.runtime import ops
 from ppc.runtime.coercion import floating, listed, reject, whole
 from ppc.runtime.distributions import Dist, Family
-from ppc.runtime.distributions.continuous import exponential, gamma
+from ppc.runtime.distributions.continuous import exponential, gamma, normal
 from ppc.runtime.distributions.discrete import (
     bernoulli,
     binomial,
@@ -144,10 +145,32 @@ def _counted(values: Seq, categories: int, bins: _Bins) -> Seq:
     )
 
 
+def _with_spread(family: Family, values: Seq, bins: _Bins) -> Seq:
+    """Of a normal or a gamma whose parameters are both unknown."""
+    if any(value is None for value in (() if values.is_packed else values)):
+        raise Error(OBSERVED_NIL)
+    numbers = reals(values)
+    for bad in numbers[~np.isfinite(numbers) | ((numbers <= 0) & (family is gamma))][:1].tolist():
+        raise Error(f"a {family.name} distribution cannot have given {bad:g}")
+    size = bins.sums(np.ones(len(numbers)))
+    count = np.maximum(size, 1)
+    mean = bins.sums(numbers) / count
+    mean += bins.sums(numbers - mean[bins.of_row]) / count  # which takes out the first sum's rounding
+    if family is gamma:
+        spread, log_weight = bins.sums(np.log(numbers / mean[bins.of_row])), np.zeros(bins.size)
+    else:
+        spread = np.sqrt(bins.sums((numbers - mean[bins.of_row]) ** 2) / np.maximum(size - 1, 1))
+        log_weight = 0.0 - 0.5 * np.log(count)
+    columns = [_column(size), *(all_of(Numbers(each)) for each in (mean, spread, log_weight))]
+    return all_of(RowMaps(["size", "mean", "spread", "log-weight"], columns, bins.size))
+
+
 def _summarised(bins: _Bins, constructor: Value, values: Seq, columns: Sequence[Value]) -> Seq:
     family = constructor.run if isinstance(constructor, Primitive) else None
     if family is discrete and len(columns) == 1:
         return _counted(values, int(whole(columns[0])), bins)
+    if isinstance(family, Family) and family in (normal, gamma) and not columns and not bins.running:
+        return _with_spread(family, values, bins)
     if not isinstance(family, Family) or family not in POOLINGS:
         reject(constructor, "the name of a distribution that has sufficient statistics")
     pooling, others = POOLINGS[family], len(family.parameters) - 1
@@ -173,6 +196,12 @@ def _sufficient_statistics(family: Value, values: Value, *columns: Value) -> Val
 def _group_statistics(count: Value, groups: Value, family: Value, values: Value, *columns: Value) -> Value:
     rows = known(values)
     return _summarised(_groups(count, groups, rows.size), family, rows, columns)
+
+
+def _value_counts(values: Value) -> Seq:
+    items = known(values)
+    first = {identity(value): value for value in items}
+    return vector(vector([first[key], count]) for key, count in Counter(map(identity, items)).items())
 
 
 def _prefix_statistics(family: Value, values: Value, *columns: Value) -> Value:
@@ -274,6 +303,7 @@ def _one_hot(size: Value, index: Value, value: Value = 1) -> Seq:
 SUMMARIES: Mapping[str, Callable[..., Value]] = MappingProxyType({
     "sufficient-statistics": _sufficient_statistics,
     "group-statistics": _group_statistics,
+    "value-counts": _value_counts,
     "prefix-statistics": _prefix_statistics,
     "suffix-statistics": _suffix_statistics,
     "normal-statistics": _normal_statistics,

@@ -82,5 +82,8 @@ MODELS = {
     "inflated zeros": Plated("(let [p (sample (beta 2 2)) r (sample (gamma 2 1))] (doseq [k counts] (if (sample (flip p)) (observe (flip 1.0) (= k 0)) (observe (poisson r) k))) [p r])", "enumeration"),
     "words by class": Plated(f"(let [ps (vec (repeatedly 2 #(sample (dirichlet [1 2 1 1]))))] {each('g k', 'groups counts', '(doseq [w (range k)] (observe (discrete (ps g)) w))')} ps)", "dirichlet-multinomial"),
     "a chain that is read before it steps": Plated("(loop [z (sample (flip 0.3)) left ys zs []] (if (empty? left) zs (do (observe (normal (if z 1 0) 1) (first left)) (recur (sample (flip (if z 0.8 0.3))) (rest left) (conj zs z)))))", "the forward algorithm"),
+    "unequal spreads": Plated(f"(let [m (vec (repeatedly 3 #(sample (normal 1 1)))) s (vec (repeatedly 3 #(sample (uniform-continuous 0.7 1.5))))] {each('g y', 'groups ys', '(observe (normal (m g) (s g)) y)')} [m s])", POOL),
+    "an unknown shape": Plated("(let [a (sample (half-normal 3)) b (sample (half-normal 3))] (doseq [y ys] (observe (gamma a b) y)) [a b])", POOL),
+    "repeated counts": Plated("(let [r (sample (gamma 4 1)) p (sample (beta 4 2))] (doseq [g groups] (observe (negative-binomial r p) g)) [r p])", POOL),
     "beside opaque code": Plated(f"(let [n ((fn go [] (if (sample (flip 0.5)) 0 (inc (go))))) {LINE}] (observe (poisson (inc n)) 2) (predict :n n) {each('x y', 'xs ys', '(observe (normal (+ a (* b x)) 1) y)')} [a n])", REGRESSION),
 }  # fmt: skip

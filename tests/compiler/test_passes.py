@@ -9,6 +9,7 @@ from support import assert_agree, sampled
 
 import ppc
 from ppc.compiler.graph.model import faults
+from ppc.compiler.graph.terms import walk
 from ppc.compiler.graph.tracer import trace
 from ppc.compiler.passes.pipeline import PASSES, Template
 from ppc.grammar.printer import print_query
@@ -126,13 +127,28 @@ def test_a_fault_in_the_data_is_reported_as_the_source_would(name, data, message
         ppc.compile(MODELS[name].text, data=MODELS[name].data | data).run()
 
 
-@pytest.mark.parametrize("width", [16, 17])
-def test_a_wide_regression_is_pooled_only_while_that_pays(width):
+@pytest.mark.parametrize(
+    ("width", "rows", "sd", "function"),
+    [
+        (16, 3, "s", "linear-regression"),
+        (17, 3, "1", "principal-axes"),
+        (17, 3, "s", None),
+        (17, 17, "s", "linear-regression"),
+    ],
+)
+def test_a_wide_regression_is_rewritten_only_in_ways_that_pay(width, rows, sd, function):
     text = MODELS["inner products"].text.replace("repeatedly 2", f"repeatedly {width}")
-    data = {"rows": np.random.default_rng(0).normal(size=(3, width)) / 4, "ys": [0.3, 0.9, 2.1]}
+    text = text.replace("(let [w", "(let [s (sample (uniform-continuous 0.5 1)) w").replace(
+        "normal 0 1", f"normal 0 {sd}"
+    )
+    generator = np.random.default_rng(0)
+    data = {"rows": generator.normal(size=(rows, width)) / 12, "ys": generator.normal(size=rows)}
     model = ppc.compile(text, data=data)
-    assert bool(model._compilation.to_run) == (width == 16)
-    assert_agree(model.run(seed=1, engine="interpreter"), sampled(text, data, 50_000))
+    solved = model._compilation.to_run
+    terms = [term for statement in solved.graph.statements for term in statement.terms] if solved else []
+    called = {term.op for term in walk(*terms)}
+    assert next((name for name in ("principal-axes", "linear-regression") if name in called), None) == function
+    assert_agree(model.run(seed=1, engine="interpreter", ess=1_000), sampled(text, data, 50_000))
 
 
 @pytest.mark.parametrize(

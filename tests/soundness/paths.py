@@ -61,15 +61,7 @@ PATHS = {
         "runtime.delayed.gaussian:Gaussians.ancestry",
         lambda order, *_: sum(len(each.law.slopes) for each in order) > gaussian._DENSE * len(order),
     ),
-    "rows in bulk": Path({"compiler.static.rows:_MIN_ROWS": 2}, "compiler.static.rows:observe_all", _found),
-    "pooling": Path(
-        {"compiler.static.pooling:_SIGHTINGS_BEFORE_POOLING": 0},
-        "compiler.static.pooling:Pools._observe_rows",
-        lambda _, pools, pool, table: len(table) > table.shape[1],
-    ),
-    "decorrelation": Path(
-        {"compiler.static.pooling:_MANY_VARIABLES": 1}, "compiler.static.pooling:Pools._decorrelated"
-    ),
+    "wide regressions": Path({"compiler.passes.regression:MAX_WIDTH": 1}, "compiler.passes.regression:_on_axes"),
     "rolled loops": Path(
         {
             "compiler.static.stager:_MAX_UNROLLED": 10,
