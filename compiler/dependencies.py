@@ -10,8 +10,7 @@ import numpy as np
 from ppc.grammar import ir
 from ppc.grammar.values import Value, seq
 from ppc.runtime import shapes
-from ppc.runtime.batch import Batch
-from ppc.runtime.engine import Stopped
+from ppc.runtime.batch import Batch, Stopped
 from ppc.runtime.evaluator import CALLER, Context, Env, NoLiveParticles, Steps
 from ppc.runtime.islands import Layout
 from ppc.runtime.ops import Kind, Num, Varying
@@ -52,9 +51,6 @@ class _Follower(Batch):
         self._forks: Sources = {}
         self._plates: list[ir.Node] = []
         self._visits: Counter[tuple[ir.Node, int]] = Counter()
-
-    def out_of_steps(self) -> None:
-        raise Stopped
 
     def sources(self, values: Sequence[Value]) -> Sources:
         found: Sources = {}

@@ -1,6 +1,7 @@
 """The batch interpreter: it runs any program on a whole population, and is the reference for faster engines."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -18,14 +19,22 @@ from ppc.runtime.population import Array, Column, Population
 from ppc.runtime.values import describe, locate
 
 NUMPY_POISSON_LIMIT = 1e11  # its test of a draw loses digits with the rate: at 2e15 the sd is 7% too large
+_STEPS_BETWEEN_LOOKS = 64
 
 
 def bad_weight(log_weight: Num) -> Error:
     return Error(f"the log weight is {describe(log_weight)}; it must be finite, or ##-Inf")
 
 
+class Stopped(Exception):
+    """Work was given up before its end."""
+
+
 class Batch(BaseBatch):
-    """A particle whose weight falls to zero stops running."""
+    """A particle whose weight falls to zero stops running.
+
+    It raises `Stopped` after `max_steps`, unless `goes_on` then says otherwise. `on_weight` sees each change of weight.
+    """
 
     def __init__(
         self, context: Context, layout: Layout, generator: np.random.Generator, delays: Delays = never
@@ -39,6 +48,13 @@ class Batch(BaseBatch):
         self.has_resampled = False
         self.is_wary = False  # some particles have been weighed without the others
         self.last_fatal: Error | None = None  # for the latest code that left particles without weight
+        self.goes_on: Callable[[], bool] = lambda: False
+        self.on_weight: Callable[[Array | float], None] | None = None
+
+    def out_of_steps(self) -> None:
+        if not self.goes_on():
+            raise Stopped
+        self.max_steps = self.steps + _STEPS_BETWEEN_LOOKS
 
     def sample(self, dist: Dist) -> Value:
         if self.has_delayed and not self.splits and not self.away:
@@ -56,6 +72,8 @@ class Batch(BaseBatch):
     def weigh(self, log_weight: Num) -> None:
         place = self.place
         change = log_weight.over(place) if isinstance(log_weight, Column) else log_weight
+        if self.on_weight:
+            self.on_weight(change)
         is_finite = math.isfinite(change.sum() if isinstance(log_weight, Column) else change)
         if not is_finite:
             ops.require(log_weight < math.inf, bad_weight, log_weight)

@@ -12,7 +12,6 @@ from ppc.runtime import shapes
 from ppc.runtime.batch import Batch
 from ppc.runtime.evaluator import MAX_TURNS, NoLiveParticles
 from ppc.runtime.islands import Layout
-from ppc.runtime.ops import Num
 from ppc.runtime.values import Closure, Window
 
 
@@ -43,7 +42,8 @@ class Context:
             raise Error(f"{definition.name} is defined in terms of itself")
         self._begun.add(definition)
         try:
-            machine = _Unweighted(self, Layout(1), np.random.default_rng(list(definition.name.encode())))
+            machine = Batch(self, Layout(1), np.random.default_rng(list(definition.name.encode())))
+            machine.on_weight = _refuse_weight
             value = machine.execute(definition.node, {})
         finally:
             self._begun.remove(definition)
@@ -71,6 +71,5 @@ def _check_keeps_nothing_dated(definition: Version, value: Value) -> None:
             raise Error(message, definition.span)
 
 
-class _Unweighted(Batch):
-    def weigh(self, log_weight: Num) -> None:
-        raise Error("observe and factor belong in a query, not in a top-level definition")
+def _refuse_weight(_: object) -> None:
+    raise Error("observe and factor belong in a query, not in a top-level definition")

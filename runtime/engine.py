@@ -15,7 +15,7 @@ import numpy as np
 from ppc.grammar import ir
 from ppc.grammar.errors import Error, Span
 from ppc.grammar.values import Value
-from ppc.runtime.batch import Batch
+from ppc.runtime.batch import Batch, Stopped
 from ppc.runtime.delayed.gaussian import TooMuchAlgebra
 from ppc.runtime.delayed.ledger import Ledger
 from ppc.runtime.delayed.machine import Delays
@@ -31,7 +31,6 @@ _PROBE_SIZE = 32
 _WORK_PER_MERGE = 4_000
 _WORK_OF_PARTING = 3  # in steps, with rejoining
 _DEEP_SPLITS = 3  # under fewer, few particles mean only a rare arm, which a larger batch takes no more often
-_STEPS_A_LOOK = 64  # at the flag that stops a batch
 _BLAMING_SIZE, _BLAMING_STEPS = 256, 4_000
 
 # Counted work is in nominal nanoseconds, so that engines can be compared without a clock.
@@ -85,10 +84,6 @@ class Engine(Protocol):
 
     def simulate(self, layout: Layout, seed: np.random.SeedSequence, stop: ctypes.c_int64) -> Sample:
         """Run a batch. The sample is valid until this thread's next call. A set `stop` ends it with `Stopped`."""
-
-
-class Stopped(Exception):
-    """Work was given up before its end."""
 
 
 @dataclass(frozen=True)
@@ -149,8 +144,8 @@ class Interpreter:
 
     def simulate(self, layout: Layout, seed: np.random.SeedSequence, stop: ctypes.c_int64) -> Sample:
         gc.collect(1)  # the last batch's machine is in a cycle with its columns
-        machine = _Stoppable(self.context, layout, np.random.Generator(np.random.SFC64(seed)), self.delays)
-        machine.stop, machine.max_steps = stop, 0
+        machine = Batch(self.context, layout, np.random.Generator(np.random.SFC64(seed)), self.delays)
+        machine.goes_on, machine.max_steps = lambda: not stop.value, 0
         value = self._run(machine)
         top = float(machine.log_weights.max())
         place = None if value is None or top == -math.inf else machine.place
@@ -167,10 +162,16 @@ class Interpreter:
 
     def costliest_observe(self) -> Span | None:
         """The one whose weights alone would leave the fewest effective samples, as far as a short run shows."""
-        machine = _Blaming(self.context, self.delays)
+        machine = Batch(self.context, Layout(_BLAMING_SIZE), np.random.default_rng(0), self.delays)
+        by_site: dict[Span, Array] = defaultdict(lambda: np.zeros(_BLAMING_SIZE))
+
+        def record(change: Array | float) -> None:
+            by_site[machine.site.span][machine.place.ids] += change
+
+        machine.on_weight, machine.max_steps = record, _BLAMING_STEPS
         with suppress(Stopped, Error):
             self._run(machine)
-        costs = {span: _cost(log_weights) for span, log_weights in machine.by_site.items()}
+        costs = {span: _cost(log_weights) for span, log_weights in by_site.items()}
         return max((span for span in costs if costs[span] > 1e-9), key=costs.__getitem__, default=None)
 
     def _run(self, machine: Batch) -> Value:
@@ -179,15 +180,6 @@ class Interpreter:
                 return machine.run(outcome(machine, machine.execute(self.body, {})))
         except NoLiveParticles:
             return None
-
-
-class _Stoppable(Batch):
-    stop: ctypes.c_int64
-
-    def out_of_steps(self) -> None:
-        if self.stop.value:
-            raise Stopped
-        self.max_steps = self.steps + _STEPS_A_LOOK
 
 
 class _Probing(Batch):
@@ -217,26 +209,6 @@ class _Probing(Batch):
             self.parted_steps[self.place.size] += 1
             self.max_steps -= _WORK_OF_PARTING - 1
         super().count_step()
-
-    def out_of_steps(self) -> None:
-        raise Stopped
-
-
-class _Blaming(Batch):
-    """It keeps the weights of each `observe` apart."""
-
-    def __init__(self, context: Context, delays: Delays) -> None:
-        super().__init__(context, Layout(_BLAMING_SIZE), np.random.default_rng(0), delays)
-        self.max_steps = _BLAMING_STEPS
-        self.by_site: dict[Span, Array] = defaultdict(lambda: np.zeros(_BLAMING_SIZE))
-
-    def weigh(self, log_weight: Num) -> None:
-        change = log_weight.over(self.place) if isinstance(log_weight, Column) else log_weight
-        self.by_site[self.site.span][self.place.ids] += change
-        super().weigh(log_weight)
-
-    def out_of_steps(self) -> None:
-        raise Stopped
 
 
 def _cost(log_weights: Array) -> float:

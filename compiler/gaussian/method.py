@@ -37,7 +37,7 @@ _MIN_SD, _MAX_SD = 1e-100, 1e100
 
 
 class Narrow(Exception):
-    """The query is long, and so far has few variables at a time. The specialiser may pool it, or run it natively."""
+    """The query is long, and so far has few variables at a time. The specialiser may run it natively."""
 
 
 class Solved(NamedTuple):
@@ -46,35 +46,25 @@ class Solved(NamedTuple):
     size: int  # about how many terms it would take to write the results out as draws
 
 
-class _Hasty(Recorder):
-    """The specialiser is cubic in the width, but may take rows or turns in bulk. Until then it is the slower."""
-
-    def out_of_steps(self) -> None:
-        network, data = self.network, self.context.data_size
-        drawn = network.size - len(network.observed)
-        if not network.observed:
-            allowed = _STEPS_TO_START + _STEPS_PER_VARIABLE * drawn
-        else:
-            allowed = _STEPS_PER_VARIABLE * drawn if data <= max(_LONG_DATA, _DATA_PER_VARIABLE * drawn) else 0
-        if self.steps > allowed and self._is_narrow:
-            raise Narrow
-        super().out_of_steps()
-
-    def check_length(self, steps: int) -> None:
-        if steps > _STEPS_PER_VARIABLE * (self.context.data_size + _STEPS_TO_START) and self._is_narrow:
-            raise Narrow
-        super().check_length(steps)
-
-    @property
-    def _is_narrow(self) -> bool:
-        specialiser_cost = self.width * self.width**3  # for each variable, an update that is cubic in the width
-        array_cost = _COST_OF_A_ROW * max(self.context.data_size, _LONG_DATA)
-        return specialiser_cost <= array_cost
+def _give_way_if_narrow(recorder: Recorder, planned_steps: int) -> None:
+    """The specialiser is cubic in the width, but may run a filter natively. Until then it is the slower."""
+    network, data = recorder.network, recorder.context.data_size
+    drawn = network.size - len(network.observed)
+    if planned_steps > recorder.steps:
+        allowed = _STEPS_PER_VARIABLE * (data + _STEPS_TO_START)
+    elif not network.observed:
+        allowed = _STEPS_TO_START + _STEPS_PER_VARIABLE * drawn
+    else:
+        allowed = _STEPS_PER_VARIABLE * drawn if data <= max(_LONG_DATA, _DATA_PER_VARIABLE * drawn) else 0
+    specialiser_cost = recorder.width * recorder.width**3  # for each variable, an update that is cubic in the width
+    array_cost = _COST_OF_A_ROW * max(data, _LONG_DATA)
+    if planned_steps > allowed and specialiser_cost <= array_cost:
+        raise Narrow
 
 
 def solve(query: ir.Query, context: Context, *, is_hasty: bool) -> Solved | None:
     """None if the query is of another kind, or fails, or would lose digits. If `is_hasty`, it may raise `Narrow`."""
-    machine = (_Hasty if is_hasty else Recorder)(context)
+    machine = Recorder(context, _give_way_if_narrow if is_hasty else None)
     try:
         with np.errstate(all="ignore"):
             outcome = vector([machine.execute(query.body, {}), machine.state.get(PREDICTIONS, ABSENT)])

@@ -12,7 +12,6 @@ from ppc.compiler.gaussian.forms import Form, Forms, repeated
 from ppc.compiler.gaussian.network import Block, Network
 from ppc.compiler.gaussian.rolling import rolled
 from ppc.compiler.gaussian.unrolling import record_turns
-from ppc.compiler.tracing.constant_evaluation import NotConstant
 from ppc.compiler.tracing.tracer import step_budget
 from ppc.grammar import ir
 from ppc.grammar.values import Seq, Value
@@ -40,8 +39,11 @@ _PRODUCTS, _SCALINGS = ("mmul", "dot", "inner-product"), ("mul", "emul", "scale"
 
 
 class Recorder(Evaluator[None]):
-    def __init__(self, context: Context) -> None:
+    """Now and then, `on_length` is told how many steps it has taken or is about to."""
+
+    def __init__(self, context: Context, on_length: "Callable[[Recorder, int], None] | None" = None) -> None:
         super().__init__(context, None)
+        self._on_length = on_length
         self.network, self.max_steps = Network(), _STEPS_BETWEEN_LOOKS
         self.log_weight = 0.0  # of what depends on no variable
         self.sites: set[ir.Node] = set()  # that made a variable, or observed one
@@ -68,6 +70,8 @@ class Recorder(Evaluator[None]):
         self.max_steps = self.steps + _STEPS_BETWEEN_LOOKS
 
     def check_length(self, steps: int) -> None:
+        if self._on_length:
+            self._on_length(self, steps)
         if steps > step_budget(self.context) or len(self.network.parents) + self.network.size > _MAX_ENTRIES:
             raise Unsupported("it is too long")
 
@@ -89,7 +93,7 @@ class Recorder(Evaluator[None]):
         turn = None if key in self._unrolled else rolled(self.context, node, env, values, state)
         if turn and turn.turns >= _TURNS_WORTH_A_TRACE and self.state is state:
             self.check_length(self.steps + steps * turn.turns)
-            with suppress(NotConstant, Unknown):
+            with suppress(Unsupported, Unknown):
                 log_weight, (self.state, *values) = record_turns(turn, self.network)
                 self.steps, self.sites = self.steps + steps * turn.turns, self.sites | turn.sites
                 self.weigh(log_weight)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ppc.compiler.gaussian.forms import Form
-from ppc.compiler.tracing.constant_evaluation import ConstantLoop, NotConstant
+from ppc.compiler.tracing.constant_evaluation import ConstantLoop
 from ppc.compiler.tracing.terms import Scope, Statement, Store, Term
 from ppc.compiler.tracing.tracer import Tracer
 from ppc.grammar import ir
@@ -72,7 +72,7 @@ def rolled(context: Context, node: ir.Loop, env: Env, values: Sequence[Value], s
         if len(statements) != len(stores) + 1 or not isinstance(loop := statements[-1], Scope):
             return None
         constant_loop = ConstantLoop(loop)
-    except (Unsupported, Unknown, NotConstant, Error):
+    except (Unsupported, Unknown, Error):
         return None
     return Turn(loop, tracer.template, constant_loop, tracer.sites, list(tracer.earlier.values()), stores)
 

@@ -9,12 +9,13 @@ from ppc.compiler.gaussian.forms import Form
 from ppc.compiler.gaussian.network import Network
 from ppc.compiler.gaussian.rolling import Turn, Unit, Variate
 from ppc.compiler.tracing.carrying import Buffer, windows_in
-from ppc.compiler.tracing.constant_evaluation import NotConstant, constant_value
+from ppc.compiler.tracing.constant_evaluation import constant_value
 from ppc.compiler.tracing.terms import Check, Pick, Read, Row, Store, Term, Weigh, as_kind, in_order
 from ppc.grammar.values import Value, vector
 from ppc.runtime import ops, shapes
 from ppc.runtime.ops import Num
 from ppc.runtime.population import Array, Indices
+from ppc.runtime.stages import Unsupported
 from ppc.runtime.values import Window
 
 _NONE = -1  # in place of a variable, for a constant
@@ -50,7 +51,7 @@ class _Affine(NamedTuple):
 def record_turns(turn: Turn, network: Network) -> tuple[float, Value]:
     """Gives their constant log weight, and the template after them.
 
-    It raises `NotConstant`, and adds no turn, unless they are all linear and none fails.
+    It raises `Unsupported`, and adds no turn, unless they are all linear and none fails.
     """
     turns = _Turns(turn, network)
     after = shapes.map_leaves(shapes.map_leaves(turn.template, turns.last), turns.collected, Window)
@@ -71,9 +72,9 @@ class _Turns:
         ] = {}  # what each column holds in the end, and each carried value at the start of each turn
         statements = turn.loop.statements
         if not {Check, Weigh, Unit, Store}.issuperset(map(type, statements)):
-            raise NotConstant
+            raise Unsupported
         if any(self._each(each.guard).any() for each in statements if type(each) is Check):
-            raise NotConstant
+            raise Unsupported
         weights = [each for each in statements if type(each) is Weigh]
         self.log_weight = sum(float(self._each(each.log_weight)[self._each(each.guard)].sum()) for each in weights)
         self._units = [each for each in statements if type(each) is Unit]
@@ -155,7 +156,7 @@ class _Turns:
         if op is ops.select:
             holds = self._each(args[0])
             return self._form_of(args[1]).where(holds).plus(self._form_of(args[2]).where(~holds))
-        raise NotConstant
+        raise Unsupported
 
     def last(self, term: Term) -> Value:
         if isinstance(term, Variate):
@@ -166,7 +167,7 @@ class _Turns:
 
     def collected(self, window: Window) -> Value:
         if not isinstance(buffer := window.source, Buffer) or window.start != 0 or windows_in(buffer.template):
-            raise NotConstant
+            raise Unsupported
         columns = {each.number: _values(each, self._kept[each.number]) for each in buffer.items.carried_values}
 
         def item(at: int) -> Value:
@@ -192,7 +193,7 @@ class _Turns:
         counts = is_parent @ (np.array(owners)[:, None] == np.arange(len(self._units))).astype(float)
         numbers = [offsets[is_made], sds[is_made], slopes[is_parent]]
         if not all(np.isfinite(each).all() for each in numbers) or not sds[is_made & is_observed].all():
-            raise NotConstant
+            raise Unsupported
         self._network.add_parents(parents[is_parent], numbers[2])
         self._network.add_variables(numbers[0], numbers[1], counts[is_made].astype(np.int64), is_observed[is_made])
 

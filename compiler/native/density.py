@@ -14,7 +14,7 @@ from ppc.compiler.native.lowering import lower
 from ppc.compiler.native.module import NEEDS_CAPACITY, STOPPED
 from ppc.compiler.native.workspace import FIRST_CAPACITY, new_buffers, padded
 from ppc.compiler.tracing.terms import Scope
-from ppc.runtime.engine import Stopped
+from ppc.runtime.batch import Stopped
 from ppc.runtime.ops import Num
 from ppc.runtime.population import Array
 

@@ -18,7 +18,8 @@ from ppc.compiler.tracing.carrying import buffers_in
 from ppc.compiler.tracing.simulation import Trace
 from ppc.grammar.values import Value, seq
 from ppc.runtime import shapes
-from ppc.runtime.engine import MAX_HELD_NUMBERS, Sample, Stopped
+from ppc.runtime.batch import Stopped
+from ppc.runtime.engine import MAX_HELD_NUMBERS, Sample
 from ppc.runtime.evaluator import Context
 from ppc.runtime.islands import GROUPS, Layout
 from ppc.runtime.jobs import in_threads

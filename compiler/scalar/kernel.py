@@ -14,7 +14,8 @@ from ppc.compiler.scalar.translation import translate
 from ppc.compiler.scalar.words import NIL, Tag
 from ppc.grammar import ir
 from ppc.runtime.base_batch import BaseBatch
-from ppc.runtime.engine import MAX_HELD_NUMBERS, Sample, Stopped
+from ppc.runtime.batch import Stopped
+from ppc.runtime.engine import MAX_HELD_NUMBERS, Sample
 from ppc.runtime.evaluator import Context, too_many_turns
 from ppc.runtime.islands import Layout, resample
 from ppc.runtime.ops import Unknown

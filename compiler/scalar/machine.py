@@ -12,8 +12,7 @@ from ppc.compiler.scalar.translation import Translation
 from ppc.compiler.scalar.words import FAILURE, FIRST_CONSTANT, NIL, PAYLOAD, Slot
 from ppc.grammar import ir
 from ppc.grammar.values import Value
-from ppc.runtime.batch import Batch
-from ppc.runtime.engine import Stopped
+from ppc.runtime.batch import Batch, Stopped
 from ppc.runtime.evaluator import MAX_DEPTH, Context, NoLiveParticles, PastLimit, nested_too_deeply, too_many_turns
 from ppc.runtime.islands import Layout
 from ppc.runtime.population import Array

@@ -19,6 +19,7 @@ from ppc.runtime.population import Population
 from ppc.runtime.results.mixtures import has_closed_form, laws_of, mixture
 from ppc.runtime.results.outcomes import Path, fields, names
 from ppc.runtime.results.posterior import Estimate, Posterior, named, not_a_number
+from ppc.runtime.stages import Unsupported
 from ppc.runtime.values import Choice, Closure
 
 _OPEN = Estimate(math.nan)  # stands for a value that has no closed form
@@ -75,13 +76,12 @@ def _is_formula(value: Value) -> bool:
 def _of_formulas(machine: Specialiser, values: Mapping[Path, Value]) -> dict[Path, Estimate]:
     if not values:
         return {}
-    from ppc.compiler.static.polynomials import NoClosedForm  # mpmath is slow to load
-    from ppc.compiler.static.propagation import Propagation
+    from ppc.compiler.static.propagation import Propagation  # mpmath is slow to load
 
     propagation = Propagation(machine)
     estimates = {}
     for path, value in values.items():
-        with suppress(NoClosedForm):
+        with suppress(Unsupported):
             estimates[path] = propagation.estimate(value)
     return estimates
 

@@ -7,6 +7,7 @@ import mpmath
 
 from ppc.runtime.distributions import Dist
 from ppc.runtime.distributions.continuous import beta, gamma, normal, uniform_continuous
+from ppc.runtime.stages import Unsupported
 
 Real = Any
 # For each variable x that it has, by its number: (number, p, t), which stands for x to the p times exp(t x).
@@ -17,11 +18,7 @@ _DIGITS = 80  # a variance is a small difference of large moments
 _MAX_TERMS, _MAX_WORK, _MAX_POWER = 200, 20_000, 32
 
 
-class NoClosedForm(Exception):
-    """Or the moment does not exist, or it is too long to work out."""
-
-
-class _Diverges(NoClosedForm):
+class _Diverges(Unsupported):
     """The expectation of a monomial is infinite."""
 
 
@@ -42,13 +39,13 @@ class Algebra:
 
     def add(self, a: Polynomial, b: Polynomial) -> Polynomial:
         if len(a) + len(b) > _MAX_TERMS:
-            raise NoClosedForm
+            raise Unsupported
         total = a | {key: a[key] + size if key in a else size for key, size in b.items()}
         return {key: size for key, size in total.items() if size}
 
     def multiply(self, a: Polynomial, b: Polynomial, limit: float = _MAX_TERMS) -> Polynomial:
         if len(a) * len(b) > min(limit, _MAX_WORK - self._work):
-            raise NoClosedForm
+            raise Unsupported
         self._work += (len(a) - 1) * (len(b) - 1)
         total: Polynomial = {}
         for one, size in a.items():
@@ -64,15 +61,15 @@ class Algebra:
                 total = self.multiply(total, a)
             return total
         if len(a) != 1:
-            raise NoClosedForm
+            raise Unsupported
         ((key, size),), real = a.items(), self.exact.mpf(exponent)
         if (size < 0 and exponent % 1) or not all(not p or _is_positive(self.variables[at]) for at, p, _ in key):
-            raise NoClosedForm
+            raise Unsupported
         return {tuple((at, p * real, t * real) for at, p, t in key): size**real}
 
     def exp(self, a: Polynomial) -> Polynomial:
         if any(len(key) > 1 or key[0][1:] != (1, 0) for key in a if key):
-            raise NoClosedForm
+            raise Unsupported
         return {tuple(sorted((key[0][0], 0, slope) for key, slope in a.items() if key)): self.exact.exp(a.get((), 0))}
 
     def moments(self, a: Polynomial) -> tuple[Real, Real]:
@@ -113,7 +110,7 @@ class Algebra:
             mean, variance = map(exact.mpf, family.moments(*dist.params)[0])
             if exact.isfinite(variance):
                 return mean if p == 1 else mean * mean + variance
-        raise NoClosedForm
+        raise Unsupported
 
 
 def _product(one: Monomial, other: Monomial) -> Monomial:

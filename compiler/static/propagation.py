@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ppc.compiler.static.effects import Deferred, Result, Wait
-from ppc.compiler.static.polynomials import Algebra, NoClosedForm, Polynomial, Real
+from ppc.compiler.static.polynomials import Algebra, Polynomial, Real
 from ppc.compiler.static.specialiser import Specialiser
 from ppc.compiler.tracing.terms import Term
 from ppc.runtime import ops
@@ -24,6 +24,7 @@ from ppc.runtime.ops import Kind, Num, Varying
 from ppc.runtime.population import Array
 from ppc.runtime.results.mixtures import Laws, has_closed_form
 from ppc.runtime.results.posterior import LEVELS, Estimate
+from ppc.runtime.stages import Unsupported
 
 _POINTS, _MULTIPLIER = 16381, 665  # of a Korobov lattice
 _MAX_PARTS, _MAX_VISITS = 10_000, 40_000  # of all formulas; parts with no closed form are visited again for each
@@ -59,7 +60,7 @@ class Propagation:
         with np.errstate(all="ignore"):
             quantiles = np.quantile(self._drawn(formula), LEVELS, method="hazen")
         if not math.isfinite(mean + (0 if is_unbounded else sd) + quantiles.sum()):
-            raise NoClosedForm
+            raise Unsupported
         return Estimate(mean, sd, 0.0, dict(zip(LEVELS, quantiles.tolist(), strict=True)))
 
     def _formula(self, number: Num) -> Formula:
@@ -67,7 +68,7 @@ class Propagation:
         while waiting:
             self._visits += 1
             if len(known) + len(waiting) > _MAX_PARTS or self._visits > _MAX_VISITS:
-                raise NoClosedForm
+                raise Unsupported
             inputs, make = self._recipe(top := waiting[-1])
             if missing := [each for each in inputs if id(each) not in known]:
                 waiting += missing
@@ -85,7 +86,7 @@ class Propagation:
         if isinstance(number, Power) and number.index is None:
             return [number.scale, number.variable], lambda scale, x: self._times(scale, self._power(x, number.exponent))
         if not isinstance(number, Term) or number.scope is not self._root:
-            raise NoClosedForm
+            raise Unsupported
         if isinstance(number, Deferred):
             return number.args or [self._waiting[id(number)]], lambda same: same
         if isinstance(number, Result) and number.op.dist and number.kind is Kind.FLOAT:
@@ -105,13 +106,13 @@ class Propagation:
             ops.to_float: lambda same: same,
         }
         if not isinstance(number.op, ops.Op) or number.op not in makers:
-            raise NoClosedForm
+            raise Unsupported
         return number.args, makers[number.op]
 
     def _of_variable(self, law: Any) -> Recipe:
         if not isinstance(law, Gaussian):
             if not isinstance(law.is_drawn, bool):
-                raise NoClosedForm
+                raise Unsupported
             return ([law.value], lambda same: same) if law.is_drawn else self._of_draw(law.dist)
 
         def make(variance: Formula, precision: Formula, *terms: Formula) -> Formula:
@@ -126,7 +127,7 @@ class Propagation:
         if dist.family is normal:
             return dist.params, self._gaussian
         if not has_closed_form(dist) or any(isinstance(each, Varying) for each in dist.params):
-            raise NoClosedForm
+            raise Unsupported
         prior, exponent = (dist.family is not uniform_continuous and as_prior(dist)) or (dist, 1)
         return (), lambda: self._power(self._variable(prior), exponent)
 
@@ -134,7 +135,7 @@ class Propagation:
 
     def _constant(self, value: Any) -> Formula:
         if type(value) not in (int, float) or not abs(value) < 1e308:
-            raise NoClosedForm
+            raise Unsupported
         return Formula(0, self.algebra.constant(value), (self.algebra.exact.mpf(value), 0), lambda: float(value))
 
     def _variable(self, dist: Dist) -> Formula:
@@ -150,7 +151,7 @@ class Propagation:
     def _made(self, algebraic: Callable[..., Polynomial], compute: Callable[..., Any], *parts: Formula) -> Formula:
         formula = Formula(parts[0].variables | parts[-1].variables, None, None, compute, parts)
         if all(part.polynomial is not None for part in parts):
-            with suppress(NoClosedForm):
+            with suppress(Unsupported):
                 formula.polynomial = algebraic(*(part.polynomial for part in parts))
         return formula
 
@@ -171,7 +172,7 @@ class Propagation:
 
     def _independent(self, a: Formula, b: Formula) -> list[tuple[Real, Real]]:
         if a.variables & b.variables:
-            raise NoClosedForm
+            raise Unsupported
         return [self._moments(a), self._moments(b)]
 
     def _power(self, a: Formula, exponent: float) -> Formula:
@@ -183,7 +184,7 @@ class Propagation:
     def _moments(self, formula: Formula) -> tuple[Real, Real]:
         if formula.moments is None:
             if formula.polynomial is None:
-                raise NoClosedForm
+                raise Unsupported
             formula.moments = self.algebra.moments(formula.polynomial)
         return formula.moments
 

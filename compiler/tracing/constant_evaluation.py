@@ -19,13 +19,10 @@ from ppc.runtime import ops, shapes
 from ppc.runtime.coercion import too_large
 from ppc.runtime.ops import Kind, Num, Op, Special
 from ppc.runtime.population import Array
+from ppc.runtime.stages import Unsupported
 
 _MAX_TERMS, _MAX_PRODUCT, _MAX_TURNS = 200, 2**18, 2**24
 _FIRST_TURNS, _MAX_GUESSES = 256, 3
-
-
-class NotConstant(Exception):
-    """More than the data decides it."""
 
 
 def _is_plain(term: Term) -> bool:
@@ -41,7 +38,7 @@ def constant_value(number: Num, known: dict[int, Array]) -> Array:
     with np.errstate(all="ignore"):
         for term in in_order([number], lambda each: each.number in known):
             if not _is_plain(term):
-                raise NotConstant
+                raise Unsupported
             args = list(map(value, term.args))
             if isinstance(term, Lookup):
                 found = term.op[np.nan_to_num(args[0]).clip(0, len(term.op) - 1).astype(np.intp)]
@@ -73,7 +70,7 @@ def possible(value: Value, facts: Sequence[Term]) -> Possible | None:
     known = {root.number: row + float(span.start) for (root, span), row in zip(roots, grid, strict=True)}
     is_met = np.ones(grid.shape[1], bool)
     for fact in facts:
-        with suppress(NotConstant):
+        with suppress(Unsupported):
             is_met &= constant_value(fact, known)
     if not is_met.any():
         return None
@@ -156,7 +153,7 @@ def _span(term: Term, table_size: float, facts: Sequence[Term]) -> range | None:
 
 
 class ConstantLoop:
-    """All the `turns` of a closed loop, as far as the data decide them. It may raise `NotConstant`."""
+    """All the `turns` of a closed loop, as far as the data decide them. It may raise `Unsupported`."""
 
     def __init__(self, loop: Scope) -> None:
         self._loop, self.turns = loop, _FIRST_TURNS
@@ -164,7 +161,7 @@ class ConstantLoop:
         while (last := self._guess()) is None:
             self.turns *= 4
             if self.turns > _MAX_TURNS:
-                raise NotConstant
+                raise Unsupported
         self.turns = last + 1
         self.known = {number: course[: self.turns] for number, course in self.known.items()}
 
@@ -185,7 +182,7 @@ class ConstantLoop:
             last = self.turns - 1 if goes_on.all() else int(goes_on.argmin())
             for carried, is_running in list(unsure.values()):
                 course = found[carried.number]
-                with suppress(NotConstant):
+                with suppress(Unsupported):
                     nexts = self._each_turn(carried.next, found)[:-1]
                     if (nexts[:last] == course[1 : last + 1]).all():
                         continue
@@ -202,7 +199,7 @@ class ConstantLoop:
     def last(self, term: Term) -> Num:
         """An integer of the loop as a constant, if it can be."""
         if term.scope is self._loop and term.kind is Kind.INT:
-            with suppress(NotConstant):
+            with suppress(Unsupported):
                 return int(self._each_turn(term, dict(self.known))[-1])
         return term
 
@@ -212,7 +209,7 @@ class ConstantLoop:
         stores = [*before, *(each for _, each in statements_in(self._loop) if isinstance(each, Store))]
         for column in buffer.items.carried_values if size else ():
             entries = np.zeros(size)
-            with suppress(NotConstant):
+            with suppress(Unsupported):
                 for store in (each for each in stores if each.column is column):
                     holds, index, value = (self._each_turn(each, dict(self.known)) for each in store.operands)
                     entries[index[holds].astype(np.intp)] = value[holds]

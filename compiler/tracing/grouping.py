@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ppc.compiler.tracing.carrying import Buffer, Carrier
-from ppc.compiler.tracing.constant_evaluation import ConstantLoop, NotConstant, Possible, possible
+from ppc.compiler.tracing.constant_evaluation import ConstantLoop, Possible, possible
 from ppc.compiler.tracing.joins import ColumnTable, KeyedTable
 from ppc.compiler.tracing.labels import GrowingMap, Label
 from ppc.compiler.tracing.terms import Check, LoopCarried, Scope, Statement, Store, Term
@@ -244,7 +244,7 @@ class Grouping(Tracer):
         if not self.looks_ahead:
             return
         constant_loop = None
-        with suppress(NotConstant):
+        with suppress(Unsupported):
             constant_loop = ConstantLoop(loop)
         if constant_loop:
             for buffer in carrier.buffers:

@@ -21,7 +21,7 @@ from ppc.inference.runner import Runner
 from ppc.inference.tempering import WORK_BUDGET, Target, tempered
 from ppc.runtime.islands import GROUPS
 from ppc.runtime.results.posterior import Posterior
-from ppc.runtime.stages import optional_stage
+from ppc.runtime.stages import Unsupported, optional_stage
 
 if TYPE_CHECKING:
     from ppc.inference.hmc.target import Hamiltonian
@@ -191,14 +191,14 @@ class Escalation:
         return found
 
     def _integral(self) -> Answer | str:
-        from ppc.inference.quadrature.method import GivesWay, integrate
+        from ppc.inference.quadrature.method import integrate
 
         plan = self.planner.stages(self.opt)[0]
         if self.request.method == "auto" and plan.engines.why_not_integrated:
             return plan.engines.why_not_integrated
         try:
             return Answer(integrate(plan.engines, self.request, may_delay=self.opt != "none"), plan)
-        except GivesWay as reason:
+        except Unsupported as reason:
             plan.engines.why_not_integrated = str(reason)
             return str(reason)
 

@@ -8,7 +8,7 @@ import numpy as np
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.inference.quadrature.lookout import Lookout
-from ppc.inference.quadrature.machine import MAX_DIMENSIONS, GivesWay, Machine, Space
+from ppc.inference.quadrature.machine import MAX_DIMENSIONS, Machine, Space
 from ppc.inference.quadrature.readings import Reading, readings_of
 from ppc.inference.quadrature.rule import rule_of
 from ppc.runtime.context import Context
@@ -16,6 +16,7 @@ from ppc.runtime.ops import Kind
 from ppc.runtime.population import Array
 from ppc.runtime.results.mixtures import Laws
 from ppc.runtime.results.outcomes import names
+from ppc.runtime.stages import Unsupported
 
 _MAX_WORK = 2e9  # nominal nanoseconds; a longer program gains nothing over being solved for each data set
 _KINDS = {"b": Kind.BOOL, "i": Kind.INT, "f": Kind.FLOAT}
@@ -42,7 +43,7 @@ def solve_each(query: ir.Query, context: Context, columns: Mapping[ir.Var, Array
     with np.errstate(all="ignore"):
         try:
             readings = readings_of(machine, machine.finish(query.body, inputs))
-        except (GivesWay, Error):
+        except (Unsupported, Error):
             return None
         if not readings or not all(map(_is_one_law, readings.values())):
             return None

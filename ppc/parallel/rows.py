@@ -20,7 +20,7 @@ from ppc.inputs.tables import DataTable
 from ppc.outputs.report import Result
 from ppc.outputs.rows import Answers, Block, Single
 from ppc.parallel.pools import note_if_idle
-from ppc.runtime.engine import Stopped
+from ppc.runtime.batch import Stopped
 from ppc.runtime.host import deep_steps
 from ppc.runtime.jobs import AHEAD, Flag, Pool
 from ppc.runtime.results.draws import Masked, Source

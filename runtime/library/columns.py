@@ -94,25 +94,25 @@ def taken(items: Seq, indices: Indices) -> Seq:
     return Seq(store, False, 0, size, 1)
 
 
-class Rows(BaseBatch):
-    """Runs the library's own code on whole columns, with one "particle" for each row."""
+class ByRow:
+    """Lets the library's own code run on whole columns, with one "particle" for each row."""
 
     def __init__(self, size: int) -> None:
-        super().__init__(Context(), size)
+        self._batch = BaseBatch(Context(), size)
 
     def number(self, numbers: NDArray[Any]) -> Num:
         kind = _KINDS[numbers.dtype.kind]
-        return self.column(numbers if kind is Kind.BOOL else numbers.astype(float, copy=False), kind)
+        return self._batch.column(numbers if kind is Kind.BOOL else numbers.astype(float, copy=False), kind)
 
     def array(self, number: Num) -> NDArray[Any]:
         if isinstance(number, Column):
-            return np.asarray(number.over(self.place), _DTYPES[number.kind])
-        return np.full(self.place.size, number)
+            return np.asarray(number.over(self._batch.place), _DTYPES[number.kind])
+        return np.full(self._batch.place.size, number)
 
 
 def elementwise(function: Primitive, args: Sequence[Value], are_columns: Sequence[bool], size: int) -> Seq | None:
     """A primitive's result for each row, or None unless it takes columns of numbers and gives one."""
-    rows, given = Rows(size), []
+    rows, given = ByRow(size), []
     for arg, is_column in zip(args, are_columns, strict=True):
         numbers = of_one_type(arg) if is_column else None
         if is_column and numbers is None:

@@ -31,7 +31,7 @@ from ppc.runtime.distributions.discrete import (
     uniform_discrete,
 )
 from ppc.runtime.distributions.multivariate import mvn, padded
-from ppc.runtime.library.columns import Rows, by_type, known, reals, table
+from ppc.runtime.library.columns import ByRow, by_type, known, reals, table
 from ppc.runtime.library.declare import primitives
 from ppc.runtime.library.effects import OBSERVED_NIL
 from ppc.runtime.library.sequences import allowed
@@ -119,18 +119,18 @@ def _densities(dist: Callable[..., Dist], values: Seq, args: Sequence[Array]) ->
         if values.at(rows[0]) is None:
             raise Error(OBSERVED_NIL)
         if some is not None:
-            machine = Rows(len(rows))
-            density = dist(*[machine.number(arg[rows]) for arg in args]).log_density(machine.number(some))
-            densities[rows], numbers[rows] = machine.array(density), some
+            by_row = ByRow(len(rows))
+            density = dist(*[by_row.number(arg[rows]) for arg in args]).log_density(by_row.number(some))
+            densities[rows], numbers[rows] = by_row.array(density), some
     return densities, np.where(densities > -math.inf, numbers, 0.0)
 
 
 def _pooled_densities(pooling: Pooling, size: Array, total: Array, unknown: Array) -> Array:
     if pooling.is_repeated or not len(size):
         return np.asarray(size * np.log(unknown) - total * unknown)
-    machine = Rows(len(size))
+    by_row = ByRow(len(size))
     args = [size * unknown] if pooling.has_scale else [size, unknown]
-    return machine.array(Dist(pooling.pooled, list(map(machine.number, args))).log_density(machine.number(total)))
+    return by_row.array(Dist(pooling.pooled, list(map(by_row.number, args))).log_density(by_row.number(total)))
 
 
 def _counted(values: Seq, categories: int, bins: _Bins) -> Seq:

@@ -9,12 +9,13 @@ import numpy as np
 
 from ppc.grammar import ir
 from ppc.inference.quadrature.lookout import Lookout
-from ppc.inference.quadrature.machine import GivesWay, Machine, Space
+from ppc.inference.quadrature.machine import Machine, Space
 from ppc.inference.quadrature.readings import Reading, readings_of
 from ppc.inference.quadrature.rule import Rule, rule_of
 from ppc.runtime.evaluator import Context
 from ppc.runtime.population import Array
 from ppc.runtime.results.outcomes import Path
+from ppc.runtime.stages import Unsupported
 
 # What is integrated: the weight alone (None), or that times a value as a number (no label), or times a label's chance.
 Quantity = tuple[Path, str | None] | None
@@ -101,7 +102,7 @@ class Surveyor:
             self.rejected += int(machine.is_faulty.sum())
             chances = np.where(machine.is_faulty, np.exp(machine.log_priors), 0).reshape(-1, rule.size)
             if not chances @ rule.weights @ np.exp(log_volumes) < _RARE_FAULT:
-                raise GivesWay("the program fails in some runs")
+                raise Unsupported("the program fails in some runs")
         logs = np.fmax(machine.log_weights + machine.log_priors, -np.inf).reshape(-1, rule.size)
         tops = logs.max(axis=1)
         densities = np.exp(logs - np.nan_to_num(tops)[:, None])

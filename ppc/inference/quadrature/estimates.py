@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppc.inference.quadrature.machine import GivesWay
 from ppc.inference.quadrature.readings import Reading
 from ppc.inference.quadrature.rule import Rule
 from ppc.inference.quadrature.totals import Totals
@@ -15,6 +14,7 @@ from ppc.runtime.population import Array
 from ppc.runtime.results.mixtures import Laws, mixture
 from ppc.runtime.results.outcomes import Path
 from ppc.runtime.results.posterior import LEVELS, Estimate
+from ppc.runtime.stages import Unsupported
 
 _NEGLIGIBLE = 1e-13
 _SEGMENTS, _MAX_LAWS = 2**14, 2**12  # into which one value's distribution is cut
@@ -85,7 +85,7 @@ class Nodes:
         try:
             points += [pair for each in laws if each.family.kind is Kind.INT for pair in _counts(each)]
         except Unknown:
-            raise GivesWay("a result is a count with too many likely values") from None
+            raise Unsupported("a result is a count with too many likely values") from None
         laws = [each for each in laws if each.family.kind is not Kind.INT and len(each.chances)]
         if not laws and not floats:
             counts = mixture(points)

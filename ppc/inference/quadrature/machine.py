@@ -26,14 +26,11 @@ from ppc.runtime.islands import Layout
 from ppc.runtime.ops import Complaint, Kind, Num, Op, Unknown, Varying
 from ppc.runtime.population import Array, Column, Population
 from ppc.runtime.results.mixtures import has_closed_form
+from ppc.runtime.stages import Unsupported
 from ppc.runtime.values import Primitive
 
 MAX_DIMENSIONS, MAX_CASES = 3, 256
 _WORK_PER_STEP, _WORK_PER_COLUMN, _WORK_PER_ENTRY = 10_000, 5_000, 1.5  # nominal nanoseconds
-
-
-class GivesWay(Exception):
-    """Quadrature does not apply, or cannot vouch for its answer. The message says why."""
 
 
 @dataclass
@@ -155,7 +152,7 @@ class Machine(Batch):
 
     def _check_work(self) -> None:
         if self.work > self.max_work:
-            raise GivesWay("the program is too long to run at enough points")
+            raise Unsupported("the program is too long to run at enough points")
 
     @contextmanager
     def _unwatched(self, is_harmless: bool = True) -> Iterator[None]:
@@ -195,7 +192,7 @@ class Machine(Batch):
 
     def fail(self, error: Error) -> None:
         if isinstance(error, PastLimit):
-            raise GivesWay("the program may not end")
+            raise Unsupported("the program may not end")
         self.spoil(self.place.ids)
 
     # Draws.
@@ -208,7 +205,7 @@ class Machine(Batch):
     def draw_variable(self, variable: Variable, dist: Dist) -> Value:
         if self._has_parted:  # when it is drawn, and so its coordinate, might depend on the other points of the batch
             if not variable.site or variable.site in self.space.undelayed:
-                raise GivesWay("its branches draw different variables")
+                raise Unsupported("its branches draw different variables")
             self.space.undelayed.add(variable.site)
         return self._read(dist)
 
@@ -248,7 +245,7 @@ class Machine(Batch):
         axes = self._axes[ids]
         self.space.dimensions = max(self.space.dimensions, int(axes.max()) + 1)
         if self.space.dimensions > MAX_DIMENSIONS:
-            raise GivesWay(f"it has more than {MAX_DIMENSIONS} continuous dimensions")
+            raise Unsupported(f"it has more than {MAX_DIMENSIONS} continuous dimensions")
         self._axes[ids] += 1
         value, log_density = charts.place(dist, self.column(self.points[axes % len(self.points), ids], Kind.FLOAT))
         ops.require(log_density < math.inf, Error)
@@ -258,13 +255,13 @@ class Machine(Batch):
     def _digit(self, dist: Dist) -> Value:
         finite = as_finite(dist, self._extent)
         if finite is None:
-            raise GivesWay(f"it uses a draw from {dist.description}")
+            raise Unsupported(f"it uses a draw from {dist.description}")
         ids, choices, count = self.place.ids, self.space.choices, len(finite.outcomes)
         turns = self._choices[ids]
         for turn in range(turns.min(), turns.max() + 1):
             choices[turn : turn + 1] = [max([count, *choices[turn : turn + 1]])]
         if self.space.cases > MAX_CASES:
-            raise GivesWay(f"its finite draws have more than {MAX_CASES} combinations")
+            raise Unsupported(f"its finite draws have more than {MAX_CASES} combinations")
         self._choices[ids] += 1
         self._digits[ids], digits = np.divmod(self._digits[ids], np.array(choices)[turns])
         # The first outcome depends on the batch, so a digit stands for the outcome that has it as its remainder.

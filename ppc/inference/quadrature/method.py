@@ -7,14 +7,13 @@ import numpy as np
 from ppc.inference.engines import Engines
 from ppc.inference.quadrature.cells import Boxes, Cells, SpaceGrew, Surveyor, joined
 from ppc.inference.quadrature.estimates import Nodes
-from ppc.inference.quadrature.machine import GivesWay, Space
+from ppc.inference.quadrature.machine import Space
 from ppc.inference.quadrature.sampling import Sampler
 from ppc.inference.quadrature.totals import Totals
 from ppc.inference.request import Request
 from ppc.runtime.population import Array
 from ppc.runtime.results.posterior import Posterior, named, names_of
-
-__all__ = ["GivesWay", "integrate"]
+from ppc.runtime.stages import Unsupported
 
 _AUTO_BUDGET, _NAMED_BUDGET = 6e8, 1.2e10  # nominal nanoseconds
 _PILOT_SHARE = 1 / 12  # of the budget, for the first run: an answer takes several
@@ -29,7 +28,7 @@ _BATCH_POINTS, _MAX_HELD_NUMBERS = 2**15, 2**26
 
 
 def integrate(engines: Engines, request: Request, *, may_delay: bool) -> Posterior:
-    """The posterior, without the query's own `log_evidence`. It raises `GivesWay` unless it can vouch for it."""
+    """The posterior, without the query's own `log_evidence`. It raises `Unsupported` unless it can vouch for it."""
     is_auto = request.method == "auto"
     budget = _AUTO_BUDGET if is_auto else _NAMED_BUDGET
     surveyor = Surveyor(engines.query.body, engines.context, Space(may_delay), budget)
@@ -78,7 +77,7 @@ def _refined(surveyor: Surveyor, report: Callable[[], None]) -> Totals:
         if not points or not is_affordable or held > _MAX_HELD_NUMBERS:
             if is_acceptable:
                 return totals
-            raise GivesWay(_complaint(totals))
+            raise Unsupported(_complaint(totals))
         boxes, start = totals.boxes.where(is_cut).cut(pieces[is_cut]), 0
         for batch in batches:
             current = batch.is_current.nonzero()[0]

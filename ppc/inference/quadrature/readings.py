@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ppc.grammar.values import Value
-from ppc.inference.quadrature.machine import GivesWay, Machine, Undrawn, entries
+from ppc.inference.quadrature.machine import Machine, Undrawn, entries
 from ppc.runtime import shapes
 from ppc.runtime.base_batch import alternatives
 from ppc.runtime.coercion import floating, is_number
@@ -16,6 +16,7 @@ from ppc.runtime.ops import Kind, Varying, kind_of
 from ppc.runtime.population import Array, Population
 from ppc.runtime.results.mixtures import Laws, laws_of
 from ppc.runtime.results.outcomes import Path, fields, label_of
+from ppc.runtime.stages import Unsupported
 
 _MAX_NUMBERS = 2**24  # in the readings of one run
 
@@ -40,7 +41,7 @@ def readings_of(machine: Machine, outcome: Value) -> dict[Path, Reading]:
         machine.place = place
         _read(found[path], machine, place, value)
         if 4 * size * len(found) > _MAX_NUMBERS:
-            raise GivesWay("it has too many results")
+            raise Unsupported("it has too many results")
     return dict(found)
 
 

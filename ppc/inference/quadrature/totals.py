@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ppc.inference.quadrature.cells import Cells, Quantity, joined
-from ppc.inference.quadrature.machine import GivesWay
 from ppc.inference.quadrature.ridges import Ridges
 from ppc.runtime.population import Array
+from ppc.runtime.stages import Unsupported
 
 FINEST = 1e-13  # radius of a cell
 _NEGLIGIBLE = 1e-12
@@ -79,7 +79,7 @@ class Totals:
         spreads = np.where(exists[2], np.maximum(np.sqrt(self.variances), least), deviations)
         units = np.stack([np.ones_like(masses), masses * spreads, 2 * masses * spreads**2])
         if (exists & (np.abs(moments[:, :, scales < _FAINT]).sum(axis=2) > 1e-6 * units)).any():
-            raise GivesWay("a result's moments come from too far out in the tails")
+            raise Unsupported("a result's moments come from too far out in the tails")
         self.blame = np.where(exists[..., None, None], errors / units[..., None, None], 0).max(axis=(0, 1))
         self.errors = errors.sum(axis=(2, 3)) + rims[..., 0].sum(axis=2) + _ROUNDING * units
         self.error = float(np.where(exists, self.errors / units, 0).max())  # the worst, in units of its sd
