@@ -126,6 +126,6 @@ def _arity(fields: Sequence[Form], method: Form) -> object:
     ]
     reads += [] if first.symbol else [(first, this)]
     if "recur" in used:  # it gives new values for the parameters after `this`
-        turns = [part for each in others if each.symbol != "&" for part in (each, whole(each))]
-        others, body = [whole(each) for each in others], [build(("loop", turns, *body), method.span)]
+        bindings = [part for each in others if each.symbol != "&" for part in (each, whole(each))]
+        others, body = [whole(each) for each in others], [build(("loop", bindings, *body), method.span)]
     return ([this, *others], _bound(params, reads, *body))

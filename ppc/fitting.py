@@ -145,7 +145,7 @@ class _Evidence:
                 obstacle.message += f" (it cannot be summed out, as {summation.reason})"
             raise
         gradient(root)
-        self._kernels.append(Density(root, self._context.max_turns, lanes=jit.host().lanes // 2))
+        self._kernels.append(Density(root, self._context.max_iterations, lanes=jit.host().lanes // 2))
         self._constant += whole.log_evidence
 
     def __call__(self, point: Array, rejects: bool = True) -> float:

@@ -35,7 +35,7 @@ AnyModel = TypeVar("AnyModel", bound="Model")
 def exclusive(
     method: Callable[Concatenate[AnyModel, Arguments], Returned],
 ) -> Callable[Concatenate[AnyModel, Arguments], Returned]:
-    """A model compiles as it goes, so its threads take turns. Each turn can use all the cores."""
+    """A model compiles as it goes, so its threads take turns. Each iteration can use all the cores."""
     guarded = deep(method)
 
     @wraps(method)

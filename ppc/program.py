@@ -148,7 +148,7 @@ class Program(Model):
     def _fresh_draws(
         self, request: Request, is_exact: bool, count: int, generator: np.random.Generator
     ) -> Mapping[str, Masked]:
-        """For an answer that has only each value's own law: a new run, which delays nothing and so draws them all."""
+        """For an answer that has only marginals: a new run, which delays nothing and so draws them all."""
         if is_exact and (summation := self._planner.summation) and summation.closed and (graph := summation.drawable()):
             return graph.draws(count, generator)
         seed, ess = int(generator.integers(2**63)), max(count, DEFAULT_ESS)

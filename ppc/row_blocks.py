@@ -72,7 +72,7 @@ class RowSolver:
         log_evidence, moments = np.zeros(len(records)), np.zeros((len(records), 2 * len(names)))
         for places, columns in self._by_types(records):
             found = solve_each(self.query, self.context, columns) if columns else None
-            if found and list(self.select(found.laws)) == names:
+            if found and list(self.select(found.distributions)) == names:
                 log_evidence[places] = found.log_evidence
                 moments[places] = np.column_stack([each[name] for name in names for each in (found.means, found.sds)])
                 values = partial(_estimates, found, names, cache(partial(_quantiles, found)))
@@ -99,8 +99,8 @@ class RowSolver:
 
 def _quantiles(found: Marginals, name: str) -> list[list[float]]:
     table = np.zeros((len(found.is_solved), len(LEVELS)))
-    law = found.laws[name].where(found.is_solved)
-    table[found.is_solved] = np.column_stack([law.quantiles(level) for level in LEVELS])
+    distribution = found.distributions[name].where(found.is_solved)
+    table[found.is_solved] = np.column_stack([distribution.quantiles(level) for level in LEVELS])
     return list(table.tolist())
 
 

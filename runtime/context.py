@@ -10,7 +10,7 @@ from ppc.grammar.values import Value
 from ppc.grammar.versions import Version
 from ppc.runtime import shapes
 from ppc.runtime.batch import Batch
-from ppc.runtime.evaluator import MAX_TURNS, NoLiveParticles
+from ppc.runtime.evaluator import MAX_ITERATIONS, NoLiveParticles
 from ppc.runtime.islands import Layout
 from ppc.runtime.values import Closure, Window
 
@@ -25,8 +25,8 @@ class Context:
         self._lock = RLock()
 
     @property
-    def max_turns(self) -> int:
-        return MAX_TURNS + 2 * self.data_size
+    def max_iterations(self) -> int:
+        return MAX_ITERATIONS + 2 * self.data_size
 
     def value(self, definition: ir.Definition) -> Value:
         if definition not in self.values:

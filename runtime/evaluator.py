@@ -20,7 +20,7 @@ from ppc.runtime.ops import Num, Undecided, Unknown, Varying
 from ppc.runtime.values import Again, Choice, Closure, Primitive, State, describe, locate
 
 MAX_DEPTH = 200_000  # expressions that wait for a value; a call that is not a tail call adds one or two
-MAX_TURNS = 1_000_000
+MAX_ITERATIONS = 1_000_000
 
 Steps: TypeAlias = Generator["Steps", Value, Value]
 Env = dict[ir.Var, Value]
@@ -34,7 +34,7 @@ class Context(Protocol):
     data_size: int
 
     @property
-    def max_turns(self) -> int: ...
+    def max_iterations(self) -> int: ...
 
     def value(self, definition: ir.Definition) -> Value: ...
 
@@ -70,8 +70,8 @@ class PastLimit(Error):
     """The program seems not to end."""
 
 
-def too_many_turns(limit: int) -> Error:
-    return PastLimit(f"this has not ended after {limit:,} turns, which is the limit")
+def too_many_iterations(limit: int) -> Error:
+    return PastLimit(f"this has not ended after {limit:,} iterations, which is the limit")
 
 
 def nested_too_deeply() -> Error:
@@ -88,7 +88,7 @@ class Evaluator(Generic[Place]):
         self.catches: list[Exit[Place]] = []
         self.away = 0  # pieces that wait at an exit
         self.splits = 0  # branches that have not rejoined
-        self.steps = 0  # calls and loop turns so far
+        self.steps = 0  # calls and loop iterations so far
         self.max_steps = float("inf")
         self.max_depth = MAX_DEPTH
 
@@ -181,7 +181,7 @@ class Evaluator(Generic[Place]):
         return Closure(node, [env[var] for var in node.free]) if kind is ir.Fn else node.target
 
     def evaluate(self, node: Any, env: Env) -> Steps:
-        simple, turns = self.simple, 0
+        simple, iterations = self.simple, 0
         while not node.simple:
             kind = type(node)
             if kind is ir.Let:
@@ -207,9 +207,9 @@ class Evaluator(Generic[Place]):
                 function = values.pop(0)
                 if type(function) is not Closure or function.code.span.source.is_library:
                     return (yield from self.call(function, values))
-                turns += 1
-                if turns > self.context.max_turns:
-                    raise too_many_turns(self.context.max_turns)
+                iterations += 1
+                if iterations > self.context.max_iterations:
+                    raise too_many_iterations(self.context.max_iterations)
                 node, env = self.enter(function, values)
             elif kind is ir.Recur:
                 return Again(values)
@@ -344,21 +344,23 @@ class Evaluator(Generic[Place]):
         return self.join(home, destination.pieces + last, self.away == away)
 
     def loop(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
-        return self.until_exit(self.loops, Exit(), self.turns(node, env, values))
+        return self.until_exit(self.loops, Exit(), self.iterations(node, env, values))
 
-    def turns(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
-        turns = 0
-        while type(outcome := (yield self.turn(node, env, values))) is Again:
-            values, turns = outcome.values, turns + 1
-            self.limit_turns(turns, node, env)
+    def iterations(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
+        iterations = 0
+        while type(outcome := (yield self.iteration(node, env, values))) is Again:
+            values, iterations = outcome.values, iterations + 1
+            self.limit_iterations(iterations, node, env)
         return outcome
 
-    def limit_turns(self, turns: int, node: ir.Loop, env: Env) -> None:
-        limit = MAX_ITEMS if env[CALLER] else self.context.max_turns  # the library's loops end with their collections
-        if turns > limit:
-            raise locate(too_many_turns(limit), env[CALLER] or node)
+    def limit_iterations(self, iterations: int, node: ir.Loop, env: Env) -> None:
+        limit = (
+            MAX_ITEMS if env[CALLER] else self.context.max_iterations
+        )  # the library's loops end with their collections
+        if iterations > limit:
+            raise locate(too_many_iterations(limit), env[CALLER] or node)
 
-    def turn(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
+    def iteration(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
         self.count_step()
         for var, value in zip(node.params, values, strict=True):
             bind(env, var, value)

@@ -73,7 +73,7 @@ class FiniteGenerator(Writer):
             return self.named(scope, "int") or "1"
         inner = self.bound(scope, "int")
         s, draw = inner["int"][-1], lambda scope=scope: f"(sample (discrete {self.weights(scope)}))"
-        turn = lambda: (
+        iteration = lambda: (
             f"(do {self.weight(inner, 'y')} {self.pick(lambda: draw(inner), f'(min 2 (+ {s} (sample (bernoulli p))))')})"
         )
         labelled = lambda result: f"(let [{s} (sample (bernoulli p))] {self.weight(inner, 'y')} {result})"
@@ -87,8 +87,8 @@ class FiniteGenerator(Writer):
             lambda: f"(catch :out (when {self.bool(scope, 0)} (throw :out 2)) {self.int(scope, depth - 1)})",
             scope["ints"] and (lambda: f"(nth {self.named(scope, 'ints')} {self.int(scope, 0)})"),
             scope["ints"] and f"(min 2 (reduce + {self.named(scope, 'ints')}))",
-            self.draws(5, lambda: f"(reduce (fn [{s} y] (if y {turn()} {s})) {self.int(scope, 0)} ys)"),
-            self.draws(5, lambda: f"(loop [{s} {self.int(scope, 0)} i 0] (let [y (* 0.5 i) {s} {turn()}] (if (< i 2) (recur {s} (inc i)) {s})))"),
+            self.draws(5, lambda: f"(reduce (fn [{s} y] (if y {iteration()} {s})) {self.int(scope, 0)} ys)"),
+            self.draws(5, lambda: f"(loop [{s} {self.int(scope, 0)} i 0] (let [y (* 0.5 i) {s} {iteration()}] (if (< i 2) (recur {s} (inc i)) {s})))"),
             self.draws(4, lambda: f"(mod (reduce (fn [n y] {tally()}) {self.int(scope, 0)} [0.1 0.5 -0.4 1.0]) 3)"),
             self.draws(5, lambda: f"(mod (reduce (fn [n row] (reduce (fn [n y] {tally()}) n row)) 0 [[0.1 0.2 0.3] [] [0.5] [1.0]]) 3)"),
             self.draws(4, lambda: f"(min 2 (count (filter (fn [y] {labelled(f'(= {s} 1)')}) [0.1 0.5 -0.4 1.0])))"),

@@ -69,7 +69,7 @@ STARTS = {
 
 
 def reference(density, data, size=4_000):
-    """Importance sampling from a heavy-tailed law, centred on the peak and then fitted to its own weighted draws."""
+    """Importance sampling from a heavy-tailed distribution, centred on the peak and then fitted to its own weighted draws."""
 
     def weigh(points):
         prior, terms, values = density(data, *np.atleast_2d(points).T[:, :, None])

@@ -125,17 +125,17 @@ def without_data(text, **data):
     return run(ppc.compile(text).source, data=data)
 
 
-@pytest.mark.parametrize("turns", [3, 60, 600])
-def test_the_start_of_a_recurrence_with_no_noise(turns):
+@pytest.mark.parametrize("iterations", [3, 60, 600])
+def test_the_start_of_a_recurrence_with_no_noise(iterations):
     text = """(defquery q [ys]
                 (let [start (sample (normal 0 1))]
                   (reduce (fn [x y] (observe (normal x 1) y) (+ 1 (* 0.5 x))) start ys)
                   start))"""
-    slopes = 0.5 ** np.arange(turns)
+    slopes = 0.5 ** np.arange(iterations)
     variance = 1 / (1 + slopes @ slopes)
     expected = [variance * slopes @ (1 - 2 * (1 - slopes)), variance**0.5]
     assert "(loop" in ppc.compile(text).source
-    assert moments(without_data(text, ys=[1] * turns)) == pytest.approx(expected)
+    assert moments(without_data(text, ys=[1] * iterations)) == pytest.approx(expected)
 
 
 def test_the_start_of_a_recurrence_whose_noise_begins_late():
@@ -261,19 +261,19 @@ def test_a_design_whose_first_columns_are_all_but_dependent(now, later):
     assert upper.T @ upper == pytest.approx(table.T @ table, abs=1e-9)
 
 
-@pytest.mark.parametrize(("turns", "size"), [(40, 150), (70, 400)])  # the longer sums take aliases
-def test_a_regression_on_the_states_of_a_singular_chain(turns, size):
+@pytest.mark.parametrize(("iterations", "size"), [(40, 150), (70, 400)])  # the longer sums take aliases
+def test_a_regression_on_the_states_of_a_singular_chain(iterations, size):
     generator = np.random.default_rng(3)
     factors, moves = generator.normal(size=(3, 2)).round(1), np.outer(generator.normal(size=3), np.ones(3))
     moves *= 0.9 / np.linalg.norm(moves, 2)
-    state, loads = np.zeros((3, 2 * turns)), []
-    for at in range(turns):
-        state = moves @ state + factors @ np.eye(2, 2 * turns, 2 * at)
+    state, loads = np.zeros((3, 2 * iterations)), []
+    for at in range(iterations):
+        state = moves @ state + factors @ np.eye(2, 2 * iterations, 2 * at)
         loads.append(state[0])
-    weights, ys = generator.normal(size=(size, turns)), generator.normal(size=size)
+    weights, ys = generator.normal(size=(size, iterations)), generator.normal(size=size)
     text = f"""(defquery q [moves noise rows]
                 (let [step (fn [state _] (sample (mvn (mmul moves state) noise)))
-                      xs (mapv first (rest (reductions step [0 0 0] (range {turns}))))]
+                      xs (mapv first (rest (reductions step [0 0 0] (range {iterations}))))]
                   (doseq [[u y] rows] (observe (normal (reduce + (map * u xs)) 2) y))))"""
     rows = [[u, y] for u, y in zip(weights.tolist(), ys.tolist(), strict=True)]
     result, design = run(text, data={"moves": moves, "noise": factors @ factors.T, "rows": rows}), weights @ loads
@@ -313,8 +313,8 @@ def test_a_summed_loop_whose_tables_have_a_state_and_its_successor():
         assert run(compiled, opt="none", particles=10).log_evidence == pytest.approx(stats.binom.logpmf(2, 3, 0.3))
 
 
-def test_compiling_gives_up_on_many_groups_with_random_spreads():
-    """Drawing the results would tie all the groups together, in millions of operations."""
+def test_many_groups_with_random_spreads_compile_to_a_short_text():
+    """Drawing the results one by one would tie all the groups together, in millions of operations."""
     text = """(defquery q
                 (let [[noise a b] (repeatedly 3 #(sample (half-normal 1)))
                       [level slope] (repeatedly 2 #(sample (normal 0 10)))
@@ -323,15 +323,15 @@ def test_compiling_gives_up_on_many_groups_with_random_spreads():
                   (dotimes [i 400]
                     (observe (normal (+ (levels (mod i 85)) (* (slopes (mod i 85)) (mod i 2))) noise) (sin i)))
                   [level slope levels slopes]))"""
-    assert len(ppc.compile(text).source) < 2 * len(text)
+    assert len(ppc.compile(text).source) < 4 * len(text)
 
 
-def _growing(step, turns):
+def _growing(step, iterations):
     """A state with no noise of its own, which `step` moves by an unknown drift and a known one."""
     text = f"""(defquery q [ys]
       (let [drift (sample (normal 0 1))]
         (reduce (fn [x y] (let [x (+ {step} drift 1)] (observe (normal x 1) y) x)) (sample (normal 0 1)) ys)))"""
-    return text, {"ys": [float(turn % 3) for turn in range(turns)]}
+    return text, {"ys": [float(iteration % 3) for iteration in range(iterations)]}
 
 
 def _filtered(rate, ys):
@@ -348,7 +348,7 @@ def _filtered(rate, ys):
 
 @pytest.mark.parametrize("route", ["as written", "compiled", "compiled without data", "delayed"])
 @pytest.mark.parametrize(
-    ("step", "rate", "turns", "is_exact"),
+    ("step", "rate", "iterations", "is_exact"),
     [
         ("x", 1, 300, True),
         ("(* 0.5 x)", 0.5, 300, True),
@@ -358,8 +358,8 @@ def _filtered(rate, ys):
         ("(* 1.1 x)", 1.1, 400, False),
     ],
 )
-def test_a_state_that_explodes_is_answered_rightly_or_not_at_all(route, step, rate, turns, is_exact):
-    text, data = _growing(step, turns)
+def test_a_state_that_explodes_is_answered_rightly_or_not_at_all(route, step, rate, iterations, is_exact):
+    text, data = _growing(step, iterations)
     truth = _filtered(rate, data["ys"])
     if route == "compiled":
         text, data = ppc.compile(text, data=data).source, {}
@@ -380,7 +380,7 @@ def test_a_state_that_explodes_is_answered_rightly_or_not_at_all(route, step, ra
 def test_an_explosive_walk_by_sums_keeps_its_digits():
     text = """(defquery q [ys]
       (reduce (fn [x y] (let [x (+ (* 2 x) 1 (sample (normal 0 1)))] (observe (normal x 1) y) x)) 0 ys))"""
-    ys = [float(turn % 3) for turn in range(60)]
+    ys = [float(iteration % 3) for iteration in range(60)]
     mean = variance = 0
     for y in ys:
         mean, variance = 2 * mean + 1, 4 * variance + 1

@@ -166,7 +166,7 @@ def _search(sizes: list[int], edges: Indices, kept: frozenset[int]) -> _Order:
         if spent + each_try > min(best.size // _ENTRIES_PER_WORK, _MAX_WORK) or (attempt > 1 and best.size >= 2**36):
             break
         if attempt < 2:  # a sweep suits grids, and models that unfold in time
-            other = _in_turn(sizes, copy(), kept, _sweep(graph) if attempt else graph, best.size)
+            other = _in_iteration(sizes, copy(), kept, _sweep(graph) if attempt else graph, best.size)
         else:
             ties = np.random.default_rng(attempt).permutation(len(sizes)).tolist()
             other = _least_fill(sizes, copy(), kept, ties, best.size)
@@ -197,9 +197,11 @@ def _sweep(graph: dict[int, tuple[int, ...]]) -> list[int]:
     return list(found)
 
 
-def _in_turn(sizes: list[int], graph: Neighbours, kept: frozenset[int], turns: Iterable[int], bound: int) -> _Order:
+def _in_iteration(
+    sizes: list[int], graph: Neighbours, kept: frozenset[int], iterations: Iterable[int], bound: int
+) -> _Order:
     order = _Order()
-    for variable in turns:
+    for variable in iterations:
         if variable in kept:
             continue
         around = graph.pop(variable)

@@ -53,6 +53,6 @@ def _as_loop(bodies: Sequence[ir.Node], end: ir.Node) -> ir.Node:
         columns.append(values)
         return standard_call(node, "nth", [ir.Local(node.span, case), ir.Const(node.span, len(columns) - 1)])
 
-    turn = ir.Arity([ir.Var("_", is_named=False), case], False, ir.Let(span, [(None, general(first))], end))
+    iteration = ir.Arity([ir.Var("_", is_named=False), case], False, ir.Let(span, [(None, general(first))], end))
     table = vector(vector([column[row] for column in columns]) for row in range(len(bodies)))
-    return standard_call(first, "reduce", [ir.Fn(span, [turn]), ir.Const(span, None), ir.Const(span, table)])
+    return standard_call(first, "reduce", [ir.Fn(span, [iteration]), ir.Const(span, None), ir.Const(span, table)])

@@ -22,9 +22,9 @@ from ppc.runtime.evaluator import Context
 from ppc.runtime.ops import Unknown
 from ppc.runtime.population import Array, Indices
 from ppc.runtime.results.draws import Masked, column_of
-from ppc.runtime.results.mixtures import Laws, mixture
-from ppc.runtime.results.outcomes import Path, fields, label_of
-from ppc.runtime.results.posterior import LEVELS, Estimate, Posterior, names_of
+from ppc.runtime.results.mixtures import Distributions, mixture
+from ppc.runtime.results.outcomes import Path, fields, label_of, names
+from ppc.runtime.results.posterior import LEVELS, Estimate, LazyEstimates, Posterior
 from ppc.runtime.stages import Unsupported
 from ppc.runtime.values import ABSENT, PREDICTIONS
 
@@ -34,6 +34,7 @@ _LONG_DATA, _DATA_PER_VARIABLE, _COST_OF_A_ROW = 4_000, 10, 15
 _TERMS_OF_A_DRAW = 15
 _LONG_SUM, _MAX_RUNNING_SUMS = 200, 32  # many more are a regression's, whose terms are all needed at once anyway
 _MIN_SD, _MAX_SD = 1e-100, 1e100
+_SCORES = tuple(map(NormalDist().inv_cdf, LEVELS))
 
 
 class Narrow(Exception):
@@ -94,34 +95,38 @@ def _posterior(network: Network, values: Mapping[Path, Value], log_weight: float
         raise Unsupported("a mean is the difference of huge terms")
     constants = {path: value for path, value in values.items() if path not in forms}
     numbers = [floating(value) for value in constants.values() if is_number(value)]
-    is_sound = ((noise == 0) | (noise > _MIN_SD)) & (noise < _MAX_SD)
+    spreads = np.append(noise, sds)
+    is_sound = ((spreads == 0) | (spreads > _MIN_SD)) & (spreads < _MAX_SD)
     if not is_sound.all() or not np.isfinite([sweeps.log_evidence, means.sum(), *numbers]).all():
         raise Unsupported("its numbers are out of range")
-    found = dict(zip(forms, _estimates(means, sds, is_raised), strict=True))
-    estimates = {path: found.get(path) or mixture([(value, 1.0)]) for path, value in values.items()}
-    names = names_of(estimates)
-    fixed = {names[path]: value for path, value in constants.items() if path in names}
-    source = partial(_draws, network, wanted, offsets, is_raised, [names[path] for path in forms], fixed)
-    named = {name: estimates[path] for path, name in names.items()}
-    return Posterior("exact", "compiler", named, log_weight + sweeps.log_evidence, source=source)
+    kept = [path for path, value in values.items() if value is not None]
+    paths, rows = dict(zip(names(kept), kept, strict=True)), dict(zip(forms, range(len(forms)), strict=True))
+
+    def estimate(path: Path) -> Estimate:
+        if path in constants:
+            return mixture([(constants[path], 1.0)])
+        return _estimate(float(means[rows[path]]), float(sds[rows[path]]), bool(is_raised[rows[path]]))
+
+    fixed = {name: constants[path] for name, path in paths.items() if path in constants}
+    source = partial(_draws, network, wanted, offsets, is_raised, [name for name in paths if name not in fixed], fixed)
+    # An exponential may overflow, and only a whole table is checked for that.
+    estimates = dict(LazyEstimates(paths, estimate)) if is_raised.any() else LazyEstimates(paths, estimate)
+    return Posterior("exact", "compiler", estimates, log_weight + sweeps.log_evidence, source=source)
 
 
-def _estimates(centres: Array, spreads: Array, is_raised: Array) -> list[Estimate]:
-    """Of normal laws, and of their exponentials."""
-    quantiles = centres[:, None] + spreads[:, None] * [NormalDist().inv_cdf(level) for level in LEVELS]
-    quantiles[is_raised] = np.exp(quantiles[is_raised])
-    means = np.where(is_raised, np.exp(centres + spreads**2 / 2), centres)
-    sds = np.where(is_raised, means * np.sqrt(np.expm1(spreads**2)), spreads)
-    columns = [each.tolist() for each in (means, sds, quantiles, centres, spreads, is_raised)]
-    return [
-        Estimate(mean, sd, 0.0, dict(zip(LEVELS, points, strict=True)), sketch=partial(_sketch, *law))
-        for mean, sd, points, *law in zip(*columns, strict=True)
-    ]
+def _estimate(centre: float, spread: float, is_raised: bool) -> Estimate:
+    """Of a normal distribution, or of its exponential."""
+    mean, sd, points = centre, spread, [centre + spread * score for score in _SCORES]
+    if is_raised:
+        mean, points = float(np.exp(centre + spread * spread / 2)), np.exp(points).tolist()
+        sd = mean * float(np.sqrt(np.expm1(spread * spread)))
+    quantiles = dict(zip(LEVELS, points, strict=True))
+    return Estimate(mean, sd, 0.0, quantiles, sketch=partial(_sketch, centre, spread, is_raised))
 
 
 def _sketch(mean: float, sd: float, is_raised: bool) -> Array:
     one = np.ones(1)
-    sketch = mixture([], [Laws(normal, [0 * one, one], mean * one, sd * one, 1, one)]).sketch
+    sketch = mixture([], [Distributions(normal, [0 * one, one], mean * one, sd * one, 1, one)]).sketch
     assert sketch
     with np.errstate(over="ignore"):
         return np.exp(sketch()) if is_raised else sketch()
@@ -132,7 +137,7 @@ def _draws(
     wanted: Indices,
     offsets: Array,
     is_raised: Array,
-    names: list[str],
+    drawn: list[str],
     constants: Mapping[str, Value],
     count: int,
     generator: np.random.Generator,
@@ -143,7 +148,7 @@ def _draws(
         raise Error(f"this query has no joint draws, as {reason}; return fewer values") from None
     with np.errstate(over="ignore"):
         draws[is_raised] = np.exp(draws[is_raised])
-    columns: dict[str, Masked] = dict(zip(names, map(np.ma.MaskedArray, draws), strict=True))
+    columns: dict[str, Masked] = dict(zip(drawn, map(np.ma.MaskedArray, draws), strict=True))
     for name, value in constants.items():
         number, label = (floating(value), None) if is_number(value) else (math.nan, label_of(value))
         columns[name] = column_of(np.full(count, number), np.full(count, label, object), type(value) is not int)

@@ -11,7 +11,7 @@ import numpy as np
 from ppc.compiler.gaussian.forms import Form, Forms, repeated
 from ppc.compiler.gaussian.network import Block, Network
 from ppc.compiler.gaussian.rolling import rolled
-from ppc.compiler.gaussian.unrolling import record_turns
+from ppc.compiler.gaussian.unrolling import record_iterations
 from ppc.compiler.tracing.tracer import step_budget
 from ppc.grammar import ir
 from ppc.grammar.values import Seq, Value
@@ -32,8 +32,8 @@ Found = TypeVar("Found")
 
 _STEPS_BETWEEN_LOOKS, _MAX_ENTRIES = 100, 2**25
 _MAX_REMEMBERED = 16
-_TURNS_WORTH_A_TRACE = 128  # so many are taken first, and so many must be left
-_MAX_ROLLED_PARENTS = 64  # in a turn
+_ITERATIONS_WORTH_A_TRACE = 128  # so many are taken first, and so many must be left
+_MAX_ROLLED_PARENTS = 64  # in an iteration
 _MIN_VECTOR = 5  # NumPy's overhead is more than shorter ones cost as numbers
 _PRODUCTS, _SCALINGS = ("mmul", "dot", "inner-product"), ("mul", "emul", "scale")
 
@@ -75,29 +75,29 @@ class Recorder(Evaluator[None]):
         if steps > step_budget(self.context) or len(self.network.parents) + self.network.size > _MAX_ENTRIES:
             raise Unsupported("it is too long")
 
-    def turns(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
-        network, turns = self.network, 0
+    def iterations(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
+        network, iterations = self.network, 0
         steps, size, parents, blocks = self.steps, network.size, len(network.parents), len(network.blocks)
-        while type(outcome := (yield self.turn(node, env, values))) is Again:
-            values, turns = outcome.values, turns + 1
-            is_due = turns == _TURNS_WORTH_A_TRACE and len(network.blocks) == blocks and network.size > size
-            if is_due and len(network.parents) - parents <= _MAX_ROLLED_PARENTS * turns:
-                more, values = self._rest(node, env, values, (self.steps - steps) // turns)
-                turns += more
-            self.limit_turns(turns, node, env)
+        while type(outcome := (yield self.iteration(node, env, values))) is Again:
+            values, iterations = outcome.values, iterations + 1
+            is_due = iterations == _ITERATIONS_WORTH_A_TRACE and len(network.blocks) == blocks and network.size > size
+            if is_due and len(network.parents) - parents <= _MAX_ROLLED_PARENTS * iterations:
+                more, values = self._rest(node, env, values, (self.steps - steps) // iterations)
+                iterations += more
+            self.limit_iterations(iterations, node, env)
         return outcome
 
     def _rest(self, node: ir.Loop, env: Env, values: Sequence[Value], steps: int) -> tuple[int, Sequence[Value]]:
-        """Take all but the last turn at once, if that can be done. Gives how many, and the values after them."""
+        """Take all but the last iteration at once, if that can be done. Gives how many, and the values after them."""
         key, state = (node, env[CALLER]), self.state
-        turn = None if key in self._unrolled else rolled(self.context, node, env, values, state)
-        if turn and turn.turns >= _TURNS_WORTH_A_TRACE and self.state is state:
-            self.check_length(self.steps + steps * turn.turns)
+        iteration = None if key in self._unrolled else rolled(self.context, node, env, values, state)
+        if iteration and iteration.iterations >= _ITERATIONS_WORTH_A_TRACE and self.state is state:
+            self.check_length(self.steps + steps * iteration.iterations)
             with suppress(Unsupported, Unknown):
-                log_weight, (self.state, *values) = record_turns(turn, self.network)
-                self.steps, self.sites = self.steps + steps * turn.turns, self.sites | turn.sites
+                log_weight, (self.state, *values) = record_iterations(iteration, self.network)
+                self.steps, self.sites = self.steps + steps * iteration.iterations, self.sites | iteration.sites
                 self.weigh(log_weight)
-                return turn.turns, values
+                return iteration.iterations, values
         self._unrolled.add(key)
         return 0, values
 
@@ -234,7 +234,7 @@ class Recorder(Evaluator[None]):
         return self.network.add_variable(0.0, 0.0)
 
     def _once(self, read: Callable[[Seq], Found], value: Value) -> Found | None:
-        """A loop uses the same few matrices in each turn."""
+        """A loop uses the same few matrices in each iteration."""
         if type(value) is not Seq:
             return None
         key = (read, id(value.store), value.start, value.size, value.step)

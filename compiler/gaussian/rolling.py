@@ -1,4 +1,4 @@
-"""Traces one turn that stands for the rest of a long loop, with its Gaussian variables as statements."""
+"""Traces one iteration that stands for the rest of a long loop, with its Gaussian variables as statements."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ _MAX_TERMS = 4_000
 
 
 class Variate(Term):
-    """A variable that the turn makes, or an earlier `Form`, which is then its `op`."""
+    """A variable that the iteration makes, or an earlier `Form`, which is then its `op`."""
 
     __slots__ = ()
 
@@ -44,8 +44,8 @@ class Unit(Statement):
     sd: Num
 
 
-class Turn(NamedTuple):
-    """It stands for so many `turns`, after which only the last is left. `template` is the state and the values."""
+class Iteration(NamedTuple):
+    """It stands for so many `iterations`, after which only the last is left. `template` is the state and the values."""
 
     loop: Scope
     template: Value
@@ -55,12 +55,12 @@ class Turn(NamedTuple):
     first_stores: list[Store]  # of what its vectors held before
 
     @property
-    def turns(self) -> int:
-        return self.constant_loop.turns - 1
+    def iterations(self) -> int:
+        return self.constant_loop.iterations - 1
 
 
-def rolled(context: Context, node: ir.Loop, env: Env, values: Sequence[Value], state: State) -> Turn | None:
-    """None if a turn is anything but normal draws and observations, or if the data do not decide its way."""
+def rolled(context: Context, node: ir.Loop, env: Env, values: Sequence[Value], state: State) -> Iteration | None:
+    """None if an iteration is anything but normal draws and observations, or if the data do not decide its way."""
     tracer = _Roller(context, node)
     try:
         state, outer, values = tracer.adopted(vector([state, vector(env.values()), vector(values)]))
@@ -74,7 +74,7 @@ def rolled(context: Context, node: ir.Loop, env: Env, values: Sequence[Value], s
         constant_loop = ConstantLoop(loop)
     except (Unsupported, Unknown, Error):
         return None
-    return Turn(loop, tracer.template, constant_loop, tracer.sites, list(tracer.earlier.values()), stores)
+    return Iteration(loop, tracer.template, constant_loop, tracer.sites, list(tracer.earlier.values()), stores)
 
 
 class _Roller(Tracer):
@@ -104,10 +104,10 @@ class _Roller(Tracer):
             raise Unsupported("it has a long loop inside")
         return super().roll(node, env, values)
 
-    def turn(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
+    def iteration(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
         if len(self.loops) == 1:
             self.template = vector([self.state, *values])
-        return super().turn(node, env, values)
+        return super().iteration(node, env, values)
 
     def primitive(self, primitive: Primitive, args: Sequence[Value]) -> Value:
         if primitive.name != "normal" or len(args) != 2 or not getattr(args[0], "is_random", False):

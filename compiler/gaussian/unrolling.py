@@ -1,4 +1,4 @@
-"""Makes the variables of all the turns that a traced one stands for, with arrays that run over the turns."""
+"""Makes the variables of all the iterations that a traced one stands for, with arrays that run over the iterations."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 
 from ppc.compiler.gaussian.forms import Form
 from ppc.compiler.gaussian.network import Network
-from ppc.compiler.gaussian.rolling import Turn, Unit, Variate
+from ppc.compiler.gaussian.rolling import Iteration, Unit, Variate
 from ppc.compiler.tracing.carrying import Buffer, windows_in
 from ppc.compiler.tracing.constant_evaluation import constant_value
 from ppc.compiler.tracing.terms import Check, Pick, Read, Row, Store, Term, Weigh, as_kind, in_order
@@ -48,29 +48,29 @@ class _Affine(NamedTuple):
         return _Affine(np.where(holds, self.offset, 0), {k: np.where(holds, v, 0) for k, v in self.slopes.items()})
 
 
-def record_turns(turn: Turn, network: Network) -> tuple[float, Value]:
+def record_iterations(iteration: Iteration, network: Network) -> tuple[float, Value]:
     """Gives their constant log weight, and the template after them.
 
-    It raises `Unsupported`, and adds no turn, unless they are all linear and none fails.
+    It raises `Unsupported`, and adds no iteration, unless they are all linear and none fails.
     """
-    turns = _Turns(turn, network)
-    after = shapes.map_leaves(shapes.map_leaves(turn.template, turns.last), turns.collected, Window)
-    turns.record()
-    return turns.log_weight, after
+    iterations = _Iterations(iteration, network)
+    after = shapes.map_leaves(shapes.map_leaves(iteration.template, iterations.last), iterations.collected, Window)
+    iterations.record()
+    return iterations.log_weight, after
 
 
-class _Turns:
-    def __init__(self, turn: Turn, network: Network) -> None:
-        self._turn, self._network = turn, network
-        self._known = {number: course[:-1] for number, course in turn.constant_loop.known.items()}
+class _Iterations:
+    def __init__(self, iteration: Iteration, network: Network) -> None:
+        self._iteration, self._network = iteration, network
+        self._known = {number: course[:-1] for number, course in iteration.constant_loop.known.items()}
         self._named = {
-            variate.number: _constant(variate.op.offset, variate.op.name_in(network)) for variate in turn.earlier
+            variate.number: _constant(variate.op.offset, variate.op.name_in(network)) for variate in iteration.earlier
         }
         self._affine: dict[int, _Affine] = {}
         self._kept: dict[
             int, _Named
-        ] = {}  # what each column holds in the end, and each carried value at the start of each turn
-        statements = turn.loop.statements
+        ] = {}  # what each column holds in the end, and each carried value at the start of each iteration
+        statements = iteration.loop.statements
         if not {Check, Weigh, Unit, Store}.issuperset(map(type, statements)):
             raise Unsupported
         if any(self._each(each.guard).any() for each in statements if type(each) is Check):
@@ -82,13 +82,13 @@ class _Turns:
         self._means = [self._form_of(unit.mean) for unit in self._units]
 
     def _each(self, number: Num) -> Array:
-        return np.broadcast_to(constant_value(number, self._known), self._turn.turns)
+        return np.broadcast_to(constant_value(number, self._known), self._iteration.iterations)
 
     def _name_all(self, stores: list[Store]) -> None:
-        """What outlives its turn must be a variable, so any other sum is made one, with no noise."""
+        """What outlives its iteration must be a variable, so any other sum is made one, with no noise."""
         loop, carried_values = (
-            self._turn.loop,
-            [carried for carried in self._turn.loop.carried_values if carried.is_random],
+            self._iteration.loop,
+            [carried for carried in self._iteration.loop.carried_values if carried.is_random],
         )
 
         def as_variable(number: Num, guard: Num) -> Num:
@@ -101,7 +101,9 @@ class _Turns:
         stored = [
             each.value if each.value in carried_values else as_variable(each.value, each.guard) for each in stores
         ]
-        self._is_made = np.array([self._each(unit.guard) for unit in self._units], bool).reshape(-1, self._turn.turns).T
+        self._is_made = (
+            np.array([self._each(unit.guard) for unit in self._units], bool).reshape(-1, self._iteration.iterations).T
+        )
         made = self._network.size - 1 + self._is_made.cumsum().reshape(self._is_made.shape)
         for unit, own in zip(self._units, np.where(self._is_made, made, _NONE).T, strict=True):
             if unit.variate is not None:
@@ -114,7 +116,7 @@ class _Turns:
             is_stored = np.array([self._each(each.guard) for each, _ in own], bool).T
             courses = zip(*[self._course(value) for _, value in own], strict=True)
             later = _Named(*(np.stack(each, 1)[is_stored] for each in courses))
-            first = [self._first(each.value) for each in self._turn.first_stores if each.column is column]
+            first = [self._first(each.value) for each in self._iteration.first_stores if each.column is column]
             self._kept[column.number] = _joined([*first, later])
 
     def _first(self, number: Num) -> _Named:
@@ -126,7 +128,7 @@ class _Turns:
     def _course(self, number: Num) -> _Named:
         is_named = isinstance(number, Term) and number.number in self._named
         named = self._named[number.number] if is_named else _Named(self._each(number), np.array(_NONE))
-        return _Named(*(np.broadcast_to(each, self._turn.turns) for each in named))
+        return _Named(*(np.broadcast_to(each, self._iteration.iterations) for each in named))
 
     def _form_of(self, number: Num) -> _Affine:
         def is_done(term: Term) -> bool:
@@ -163,7 +165,7 @@ class _Turns:
             return term.op
         if term.is_random and term.number in self._kept:
             return _values(term, self._kept[term.number].at(slice(-1, None)))[0]
-        return as_kind(term.kind, constant_value(term, dict(self._turn.constant_loop.known)).flat[-1])
+        return as_kind(term.kind, constant_value(term, dict(self._iteration.constant_loop.known)).flat[-1])
 
     def collected(self, window: Window) -> Value:
         if not isinstance(buffer := window.source, Buffer) or window.start != 0 or windows_in(buffer.template):
@@ -179,7 +181,7 @@ class _Turns:
         return vector(items).view(0, window.size, window.is_vector)
 
     def record(self) -> None:
-        """The tables have a row for each turn, and a column for each unit or for each of their parents."""
+        """The tables have a row for each iteration, and a column for each unit or for each of their parents."""
         is_made, owners = self._is_made, [at for at, mean in enumerate(self._means) for _ in mean.slopes]
 
         def table(columns: Iterable[Array]) -> Array:

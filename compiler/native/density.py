@@ -37,15 +37,15 @@ class Density:
     Fewer `lanes` than the processor's suit few points. Several threads can call it at once.
     """
 
-    def __init__(self, root: Scope, max_turns: int, outputs: Sequence[Num] = (), lanes: int | None = None) -> None:
+    def __init__(self, root: Scope, max_iterations: int, outputs: Sequence[Num] = (), lanes: int | None = None) -> None:
         processor = jit.host()
         analysis = Analysis(root, outputs, (), None)
         loops = [size for scope, size in analysis.sizes.items() if scope is not root]
         is_tight = 0 < sum(loops) <= _TERMS_OF_A_TIGHT_LOOP  # it waits on its own results, so more lanes come cheap
         lanes = lanes or min(processor.lanes * (1 + is_tight), _MAX_LANES)
-        self._module = lower(analysis, outputs, False, lanes, max_turns, can_reject=True)
+        self._module = lower(analysis, outputs, False, lanes, max_iterations, can_reject=True)
         self._code = Code(self._module, processor, jit.Effort.FULL if loops else jit.Effort.BRIEF)
-        self._max_turns, self._output_count, self._size = max_turns, len(outputs), analysis.sizes[root]
+        self._max_iterations, self._output_count, self._size = max_iterations, len(outputs), analysis.sizes[root]
         self._spare_buffers: list[Array] = []  # threads come and go, and these have grown to the size needed
 
     def __call__(self, points: Array, *, rejects: bool = True, stop: ctypes.c_int64 | None = None) -> Evaluation:
@@ -67,7 +67,7 @@ class Density:
             status = self._code.run(
                 *[each.ctypes.data for each in (weights, outputs, buffers)], 0, self._code.tables.ctypes.data, 0, 0,
                 report.ctypes.data, ctypes.addressof(stop), *[each.ctypes.data for each in (given, slopes, rejections)],
-                size, 0, width, lanes, 0, len(buffers), self._max_turns, dimensions, rejects,
+                size, 0, width, lanes, 0, len(buffers), self._max_iterations, dimensions, rejects,
             )  # fmt: skip
             if status != NEEDS_CAPACITY:
                 break

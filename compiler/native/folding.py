@@ -40,11 +40,11 @@ class _Folder(Simulation):
             raise Exhausted("it uses a parameter that is not known")
         return super().primitive(primitive, args)
 
-    def is_time_to_roll(self, turns: int, cost: int) -> bool:
-        return (len(self.loops) == 1 and turns > 1) or super().is_time_to_roll(turns, cost)
+    def is_time_to_roll(self, iterations: int, cost: int) -> bool:
+        return (len(self.loops) == 1 and iterations > 1) or super().is_time_to_roll(iterations, cost)
 
     def is_worth_peeling(self, before: Sequence[Value], after: Sequence[Value]) -> bool:
-        return False  # the other tracer has taken the first turns
+        return False  # the other tracer has taken the first iterations
 
     def collect_undrawn(self, args: Sequence[Value]) -> Sequence[Value]:
         raise Exhausted("it collects values that are not drawn")
@@ -72,7 +72,10 @@ def run_natively(machine: Tracer, node: ir.Loop, env: Env, values: Sequence[Valu
         ends = folder.run(folder.attempt(folder.loop(node, dict(env), values)))
         result = folder.reportable(ends[0].value) if ends else None  # with no way out, the kernel will say so
         touched = [variable for variables in graph.since(past) for variable in variables]
-        pattern = [(each, list(each.law.slopes) if isinstance(each.law, Gaussian) else []) for each in touched]
+        pattern = [
+            (each, list(each.distribution.slopes) if isinstance(each.distribution, Gaussian) else [])
+            for each in touched
+        ]
         outcome = vector([result, without_graph(folder.state), vector(packed(*entry) for entry in pattern)])
         known, log_weight = folder.run_once(outcome) if machine.count == count else (None, 0.0)
     except (Unsupported, Unknown):
@@ -86,9 +89,9 @@ def run_natively(machine: Tracer, node: ir.Loop, env: Env, values: Sequence[Valu
         number.owner = machine
         return number
 
-    result, machine.state, laws = shapes.map_leaves(known, adopted, Delayed)
+    result, machine.state, distributions = shapes.map_leaves(known, adopted, Delayed)
     machine.has_delayed |= folder.has_delayed
-    for (variable, parents), numbers in zip(pattern, laws, strict=True):
+    for (variable, parents), numbers in zip(pattern, distributions, strict=True):
         graph.assign(variable, unpacked(numbers, parents))
     machine.weigh(log_weight)
     return [result]

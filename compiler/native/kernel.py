@@ -45,7 +45,7 @@ class Kernel:
         kept = {carried.number: carried for each in buffers for carried in each.items.carried_values}
         outputs = list({leaf.number: leaf for leaf in leaves if leaf.number not in kept}.values())
         analysis = Analysis(trace.root, outputs, list(kept.values()), trace.last_draw if resamples else None)
-        self._module = module = lower(analysis, outputs, bool(buffers), processor.lanes, context.max_turns)
+        self._module = module = lower(analysis, outputs, bool(buffers), processor.lanes, context.max_iterations)
         self._code = Code(module, processor, effort)
         self._output_rows = {term.number: row for row, term in enumerate(outputs)}
         self._work_outside_loops = _WORK_PER_PARTICLE + WORK_PER_TERM * analysis.sizes[trace.root]
@@ -146,7 +146,7 @@ class Kernel:
                 groups,
                 *strides,
                 space.capacity,
-                self._context.max_turns,
+                self._context.max_iterations,
                 len(given),
                 0,
             )

@@ -15,11 +15,11 @@ from ppc.compiler.tracing.bounds import bounds_of
 from ppc.compiler.tracing.terms import Add, Check, LoopCarried, Pause, Row, Scope, Store, Term, Weigh
 from ppc.runtime import ops
 from ppc.runtime.batch import bad_weight
-from ppc.runtime.evaluator import too_many_turns
+from ppc.runtime.evaluator import too_many_iterations
 from ppc.runtime.library.sequences import MAX_ITEMS
 from ppc.runtime.ops import Kind, Num, Op, kind_of, where
 
-_TURNS_BETWEEN_POLLS = 1024
+_ITERATIONS_BETWEEN_POLLS = 1024
 _MAX_INLINED = 8  # with more, inlining doubles the time to compile, and gains nothing
 
 
@@ -28,7 +28,7 @@ def lower(
     outputs: Sequence[Num],
     reports_buffers: bool,
     lanes: int,
-    max_turns: int,
+    max_iterations: int,
     can_reject: bool = False,
 ) -> Module:
     module = Module(lanes, columns=analysis.live.columns, resamples=bool(analysis.pauses), can_reject=can_reject)
@@ -37,14 +37,16 @@ def lower(
     code.fuses = can_reject
     code.inlines = can_reject or analysis.function_calls <= _MAX_INLINED
     params = [(POINTER if at < POINTER_ARGUMENTS else WORD, False) for at in range(len(Frame._fields))]
-    code.define("kernel", params, lambda *args: _Lowering(code, Frame(*args), analysis, module, max_turns).run(outputs))
+    code.define(
+        "kernel", params, lambda *args: _Lowering(code, Frame(*args), analysis, module, max_iterations).run(outputs)
+    )
     module.text, module.symbols = code.text(), code.symbols
     return module
 
 
 class _Lowering(Expressions):
-    def __init__(self, code: Builder, frame: Frame, analysis: Analysis, module: Module, max_turns: int) -> None:
-        self.max_turns = max_turns
+    def __init__(self, code: Builder, frame: Frame, analysis: Analysis, module: Module, max_iterations: int) -> None:
+        self.max_iterations = max_iterations
         self.items_used = code.variable(1, WORD, False)
         self.work = code.variable(code.load(frame.report, REAL, False), REAL, False)
         super().__init__(code, frame, analysis, module)
@@ -190,21 +192,21 @@ class _Lowering(Expressions):
 
     # Loops.
 
-    def turn_counter(self, loop: Scope) -> Callable[[], None]:
-        """Start counting a loop's turns. Call the result at the end of each."""
-        code, limit = self.code, MAX_ITEMS if loop.is_bounded else self.max_turns
-        turns = code.variable(0, WORD, False)
+    def iteration_counter(self, loop: Scope) -> Callable[[], None]:
+        """Start counting a loop's iterations. Call the result at the end of each."""
+        code, limit = self.code, MAX_ITEMS if loop.is_bounded else self.max_iterations
+        iterations = code.variable(0, WORD, False)
         assert loop.site
-        self.module.faults.append((Check(True, partial(too_many_turns, limit), (), loop.site), ()))
+        self.module.faults.append((Check(True, partial(too_many_iterations, limit), (), loop.site), ()))
         fault = len(self.module.faults)
 
         def count() -> None:
-            turns.set(turns.get() + 1)
+            iterations.set(iterations.get() + 1)
             vectors = code.convert("sitofp", self.frame.size, REAL) / code.lanes if loop in self.analysis.outer else 1
             self.work.set(self.work.get() + vectors * self.analysis.sizes[loop])
-            with code.when(ops.eq(code.binary("and", turns.get(), _TURNS_BETWEEN_POLLS - 1), 0), rarely=True):
+            with code.when(ops.eq(code.binary("and", iterations.get(), _ITERATIONS_BETWEEN_POLLS - 1), 0), rarely=True):
                 code.poll(self.frame.stop, STOPPED)
-                with code.when(turns.get() > (MAX_ITEMS if loop.is_bounded else self.frame.max_turns)):
+                with code.when(iterations.get() > (MAX_ITEMS if loop.is_bounded else self.frame.max_iterations)):
                     region, is_ragged = self.regions[loop], self.analysis.varies(loop.again, loop)
                     with code.when(not is_ragged or self.reject(region, region.stretch.mask, fault)):
                         code.finish(code.word(fault))
@@ -212,7 +214,7 @@ class _Lowering(Expressions):
         return count
 
     def inner_loop(self, scope: Scope, loop: Scope) -> None:
-        """The lanes of one vector turn until the last has left. Each keeps the results of its own last turn."""
+        """The lanes of one vector go on until the last has left. Each keeps the results of its own last iteration."""
         code, analysis, carried_values = self.code, self.analysis, self.analysis.live.carried_values(loop)
         guard, *initial = self.values(scope, [loop.guard, *(carried.initial for carried in carried_values)])
         outer, exports = self.regions[scope], list(analysis.live.exports[loop].values())
@@ -226,7 +228,7 @@ class _Lowering(Expressions):
                 code.variable(value, element_of(carried), analysis.varies(carried, loop))
                 for carried, value in zip(carried_values, self.loaded(initial, (float, int)), strict=True)
             ]
-            count_turn = self.turn_counter(loop)
+            count_iteration = self.iteration_counter(loop)
             with code.when(code.any(mask)):
                 start = code.label()
                 for carried, variable in zip(carried_values, variables, strict=True):
@@ -243,14 +245,14 @@ class _Lowering(Expressions):
                     )
                 if is_ragged:
                     active.set(again := stretch.mask & again & outer.segment.weights.alive())
-                count_turn()
+                count_iteration()
                 code.repeat_while(code.any(again), start)
             for term, variable in zip(exports, results, strict=True):
                 self.homes[term.number] = Home(variable.get(), outer.segment)
         outer.stretch.lines.append(lines)  # only now, after all that was hoisted out of the loop
 
     def outer_loop(self, scope: Scope, loop: Scope) -> None:
-        """All particles take each turn together. What differs between them is carried in rows."""
+        """All particles take each iteration together. What differs between them is carried in rows."""
         code, segments, carried_values = self.code, self.segments, self.analysis.live.carried_values(loop)
         guard, *initial = self.values(scope, [loop.guard, *(carried.initial for carried in carried_values)])
         before, extent = self.regions[scope].segment, Extent(segments.position, 0)
@@ -268,7 +270,7 @@ class _Lowering(Expressions):
                 shared[carried.number] = code.variable(
                     self.loaded([value], (float, int))[0], element_of(carried), False
                 )
-        count_turn = self.turn_counter(loop)
+        count_iteration = self.iteration_counter(loop)
         with code.when(guard):
             start = code.label()
             self.homes.update((number, Home(variable.get())) for number, variable in shared.items())
@@ -291,7 +293,7 @@ class _Lowering(Expressions):
                     )
             for variable, value in zip(results, self.values(loop, exports), strict=True):
                 variable.set(value)
-            count_turn()
+            count_iteration()
             code.repeat_while(again, start)
         extent.last = segments.advance()
         segments.loops.pop()

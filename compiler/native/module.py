@@ -33,7 +33,7 @@ class Frame(NamedTuple):
     buffer_stride: Register
     row_stride: Register
     capacity: Register  # of each buffer, in items
-    max_turns: Register
+    max_iterations: Register
     dimensions: Register  # of a point
     rejects: Register  # whether a fault only takes its particle's weight away
 

@@ -18,7 +18,7 @@ _COINS_PER_WORD = 52
 
 
 class Noise:
-    """Standard draws of one kind for one stretch of code, made in bulk and handed out a turn at a time."""
+    """Standard draws of one kind for one stretch of code, made in bulk and handed out an iteration at a time."""
 
     def __init__(self, code: Builder, name: str) -> None:
         self.code = code

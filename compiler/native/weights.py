@@ -86,7 +86,7 @@ class Weights:
                 self.drifts[at] += size
             else:
                 is_usual &= (after > 1 / _SAFE) & (after < _SAFE)
-                self.drifts[at] *= size == math.inf  # a loop may take no turn
+                self.drifts[at] *= size == math.inf  # a loop may take no iteration
         added = code.variable(change, REAL, True)
         if is_usual is not True:
             with code.when(code.any(ops.invert(is_usual)), rarely=True):

@@ -16,7 +16,7 @@ from ppc.grammar import ir
 from ppc.runtime.base_batch import BaseBatch
 from ppc.runtime.batch import Stopped
 from ppc.runtime.engine import MAX_HELD_NUMBERS, Sample
-from ppc.runtime.evaluator import Context, too_many_turns
+from ppc.runtime.evaluator import Context, too_many_iterations
 from ppc.runtime.islands import Layout, resample
 from ppc.runtime.ops import Unknown
 from ppc.runtime.population import Indices, Population
@@ -99,7 +99,7 @@ def _filter(machine: Machine, layout: Layout, generator: np.random.Generator) ->
     size, starts, has_resampled = layout.size, layout.group_starts, False
     runs, log_weights = machine.runs[:size], machine.log_weights[:size]
     machine.runs[size:] = NIL
-    for _ in range(machine.context.max_turns):
+    for _ in range(machine.context.max_iterations):
         machine.advance(0, size)
         paused = runs[tags_of(runs) == Tag.BLOCK]
         if not len(paused):
@@ -112,7 +112,9 @@ def _filter(machine: Machine, layout: Layout, generator: np.random.Generator) ->
             runs[:], log_weights[:] = runs[ancestors], evened
             machine.histories[:size] = histories[0]
             starts, has_resampled = ancestors.searchsorted(starts), True
-    raise locate(too_many_turns(machine.context.max_turns), machine.paused_at(runs[tags_of(runs) == Tag.BLOCK].item(0)))
+    raise locate(
+        too_many_iterations(machine.context.max_iterations), machine.paused_at(runs[tags_of(runs) == Tag.BLOCK].item(0))
+    )
 
 
 def _will_draw(machine: Machine, paused: Indices) -> bool:

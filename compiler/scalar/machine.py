@@ -13,7 +13,7 @@ from ppc.compiler.scalar.words import FAILURE, FIRST_CONSTANT, NIL, PAYLOAD, Slo
 from ppc.grammar import ir
 from ppc.grammar.values import Value
 from ppc.runtime.batch import Batch, Stopped
-from ppc.runtime.evaluator import MAX_DEPTH, Context, NoLiveParticles, PastLimit, nested_too_deeply, too_many_turns
+from ppc.runtime.evaluator import MAX_DEPTH, Context, NoLiveParticles, PastLimit, nested_too_deeply, too_many_iterations
 from ppc.runtime.islands import Layout
 from ppc.runtime.population import Array
 from ppc.runtime.stages import Unsupported
@@ -23,7 +23,7 @@ from ppc.runtime.values import Primitive, locate
 _LEAST_ROOM, _FIRST_SPARE, _MAX_LIVE = 2**18, 2**22, 2**27
 _FUEL = 2**20
 WORK_PER_CALL, WORK_PER_HOST_CALL = 40, 50_000  # in the nominal nanoseconds of `Sample.work`
-_CALLS_PER_TURN = 200  # a run is given up as endless after so many for each turn that a loop may take
+_CALLS_PER_ITERATION = 200  # a run is given up as endless after so many for each iteration that a loop may take
 _HOST_EFFECTS = ("sample", "sample*", "observe", "observe*", "factor", "throw", "apply")
 _FOUR_WORDS = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 5)
 
@@ -117,7 +117,7 @@ class Machine:
             self._check(reached)
             if reached > start:
                 start, since, looked = reached, (self.calls, self.host_calls), _FUEL
-            elif self.host_calls - since[1] > self.context.max_turns:  # the interpreter will find if it ends
+            elif self.host_calls - since[1] > self.context.max_iterations:  # the interpreter will find if it ends
                 raise Unsupported("a long run leaves too much to the interpreter")
             elif self.calls - since[0] > looked:
                 self._check_ends(int(self.runs[start]), self.calls - since[0])
@@ -147,8 +147,8 @@ class Machine:
             then, depth = self.heap.item((then & PAYLOAD) + 2), depth + 1
         if depth > MAX_DEPTH:
             raise locate(nested_too_deeply(), self.paused_at(run))
-        if calls > _CALLS_PER_TURN * self.context.max_turns:
-            raise locate(too_many_turns(self.context.max_turns), self.paused_at(run))
+        if calls > _CALLS_PER_ITERATION * self.context.max_iterations:
+            raise locate(too_many_iterations(self.context.max_iterations), self.paused_at(run))
 
     # Memory.
 

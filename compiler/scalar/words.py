@@ -53,7 +53,7 @@ class Slot(IntEnum):
     END = 2
     LIMIT = 3  # a run pauses at its next call if the top is past this
     LIMIT_ONCE_WEIGHED = 4
-    FUEL = 5  # calls left before the host gets a turn
+    FUEL = 5  # calls left before the host gets an iteration
     STATE = 6
     LOG_WEIGHT = 7
     HAS_DRAWN = 8

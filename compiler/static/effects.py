@@ -35,7 +35,7 @@ class Result(Term):
 
 
 class Deferred(Term):
-    """A number that must be drawn, though not yet: later observations may still be taken into its law."""
+    """A number that must be drawn, though not yet: later observations may still be taken into its distribution."""
 
     __slots__ = ()
 

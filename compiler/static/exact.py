@@ -16,7 +16,7 @@ from ppc.runtime.delayed.reporting import Marginal, marginal_of
 from ppc.runtime.distributions.continuous import normal
 from ppc.runtime.ops import Kind, Unknown, Varying
 from ppc.runtime.population import Population
-from ppc.runtime.results.mixtures import has_closed_form, laws_of, mixture
+from ppc.runtime.results.mixtures import distributions_of, has_closed_form, mixture
 from ppc.runtime.results.outcomes import Path, fields, names
 from ppc.runtime.results.posterior import Estimate, Posterior, named, not_a_number
 from ppc.runtime.stages import Unsupported
@@ -65,7 +65,7 @@ def _may_weigh(effect: Effect) -> bool:
 
 
 def _is_formula(value: Value) -> bool:
-    """Whether it is a number that follows no law with constant parameters."""
+    """Whether it is a number that follows no distribution with constant parameters."""
     if isinstance(value, Result) and value.op.dist:
         value = value.op.dist if value.op.dist.family is normal else None
     elif not isinstance(value, Varying) or value.kind is not Kind.FLOAT:
@@ -96,6 +96,6 @@ def _estimate(machine: Specialiser, value: Value) -> Estimate:
             return _OPEN
         if not isinstance(value, Marginal):
             return mixture([(value, 1.0)])
-        return mixture([], [laws_of(value, np.array(value.parts(), float)[:, None], np.ones(1))])
+        return mixture([], [distributions_of(value, np.array(value.parts(), float)[:, None], np.ones(1))])
     except Unknown:  # a number is still a term, and was looked at
         return _OPEN

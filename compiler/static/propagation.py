@@ -22,7 +22,7 @@ from ppc.runtime.distributions import Dist
 from ppc.runtime.distributions.continuous import normal, uniform_continuous
 from ppc.runtime.ops import Kind, Num, Varying
 from ppc.runtime.population import Array
-from ppc.runtime.results.mixtures import Laws, has_closed_form
+from ppc.runtime.results.mixtures import Distributions, has_closed_form
 from ppc.runtime.results.posterior import LEVELS, Estimate
 from ppc.runtime.stages import Unsupported
 
@@ -78,7 +78,7 @@ class Propagation:
 
     def _recipe(self, number: Any) -> Recipe:
         if isinstance(number, Variable):
-            return self._of_variable(number.law)
+            return self._of_variable(number.distribution)
         if not isinstance(number, Varying):
             return (), lambda: self._constant(number)
         if isinstance(number, Affine):
@@ -109,11 +109,13 @@ class Propagation:
             raise Unsupported
         return number.args, makers[number.op]
 
-    def _of_variable(self, law: Any) -> Recipe:
-        if not isinstance(law, Gaussian):
-            if not isinstance(law.is_drawn, bool):
+    def _of_variable(self, distribution: Any) -> Recipe:
+        if not isinstance(distribution, Gaussian):
+            if not isinstance(distribution.is_drawn, bool):
                 raise Unsupported
-            return ([law.value], lambda same: same) if law.is_drawn else self._of_draw(law.dist)
+            return (
+                ([distribution.value], lambda same: same) if distribution.is_drawn else self._of_draw(distribution.dist)
+            )
 
         def make(variance: Formula, precision: Formula, *terms: Formula) -> Formula:
             if variance.polynomial == {}:
@@ -121,7 +123,13 @@ class Propagation:
             sd = self._power(self._times(variance, self._power(precision, -1)), 0.5)
             return self._gaussian(self._affine(*terms), sd)
 
-        return [law.variance, law.precision or 1, law.offset, *law.slopes, *law.slopes.values()], make
+        return [
+            distribution.variance,
+            distribution.precision or 1,
+            distribution.offset,
+            *distribution.slopes,
+            *distribution.slopes.values(),
+        ], make
 
     def _of_draw(self, dist: Dist) -> Recipe:
         if dist.family is normal:
@@ -199,8 +207,8 @@ class Propagation:
         if dist.family is normal:
             return np.asarray(self._normal_quantiles[ranks])
         one = np.ones(1)
-        laws = Laws(dist.family, [one * each for each in dist.params], 0 * one, one, 1, one)
-        return laws.quantiles((ranks + 0.5) / _POINTS)
+        distributions = Distributions(dist.family, [one * each for each in dist.params], 0 * one, one, 1, one)
+        return distributions.quantiles((ranks + 0.5) / _POINTS)
 
     def _drawn(self, formula: Formula) -> Array:
         """Each part's draws are dropped after their last use."""

@@ -27,7 +27,7 @@ from ppc.runtime.evaluator import CALLER, Env, Steps, iteration_count
 from ppc.runtime.ops import Complaint, Hint, Kind, Num, Varying
 from ppc.runtime.values import Cell, Primitive
 
-_MAX_UNROLLED_TURNS, _MAX_TRIED_VARIABLES, _MAX_GROUPS = 1_500, 12, 300
+_MAX_UNROLLED_ITERATIONS, _MAX_TRIED_VARIABLES, _MAX_GROUPS = 1_500, 12, 300
 _WAITING = Cell()
 _EVIDENCE = Cell()
 
@@ -48,7 +48,10 @@ class Specialiser(Stager):
         self._defers = True
         self._long_loop: ir.Node | None = None  # a call of the library that is too long to unroll into code
         self._made_in: Counter[ir.Node] = Counter()
-        self._groups = (0, 0)  # the observations solved so far, and the variables with symbolic laws made since
+        self._groups = (
+            0,
+            0,
+        )  # the observations solved so far, and the variables with symbolic distributions made since
         self.roots: dict[float, float] = {}  # sds that were computed from variances, which print as such
         self._wholes: dict[tuple[int, ...], Result] = {}  # drawn vectors, by the identities of their entries
 
@@ -121,7 +124,7 @@ class Specialiser(Stager):
         return value
 
     def _count_group(self, dist: Dist) -> None:
-        """A variable whose law is not constant costs little now, but a page of code when its rows meet it."""
+        """A variable whose distribution is not constant costs little now, but a page of code when its rows meet it."""
         absorbed, count = self._groups
         count = _is_symbolic(dist) + count * (absorbed == self.ledger.absorbed)
         self._groups = (self.ledger.absorbed, count)
@@ -136,12 +139,12 @@ class Specialiser(Stager):
         """A long loop that keeps making such variables would only outgrow the budget."""
         return self.loop_sites[-1] is not self._long_loop or self._made_in[self.loop_sites[-1]] <= _MAX_TRIED_VARIABLES
 
-    def is_time_to_roll(self, turns: int, cost: int) -> bool:
-        return not self.can_unroll() or super().is_time_to_roll(turns, cost)
+    def is_time_to_roll(self, iterations: int, cost: int) -> bool:
+        return not self.can_unroll() or super().is_time_to_roll(iterations, cost)
 
     def loop(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
         outer = self._long_loop
-        if iteration_count(env) > _MAX_UNROLLED_TURNS:
+        if iteration_count(env) > _MAX_UNROLLED_ITERATIONS:
             self._long_loop = outer or env[CALLER]
         try:
             return (yield from super().loop(node, env, values))
@@ -191,11 +194,11 @@ class Specialiser(Stager):
         self.site = user
         return value
 
-    def sd_of(self, law: Gaussian) -> Num:
-        if law.sd is not None or isinstance(law.variance, Varying):
-            return super().sd_of(law)
-        sd = math.sqrt(law.variance)
-        self.roots[sd] = law.variance
+    def sd_of(self, distribution: Gaussian) -> Num:
+        if distribution.sd is not None or isinstance(distribution.variance, Varying):
+            return super().sd_of(distribution)
+        sd = math.sqrt(distribution.variance)
+        self.roots[sd] = distribution.variance
         return sd
 
     def variance_of(self, sd: Num) -> Num:
@@ -277,7 +280,7 @@ def _without_variables(number: Delayed) -> Num:
     if isinstance(number, Affine):
         return number.offset
     assert isinstance(number, Power)
-    first = number.variable.law.value.at(0) if number.index is not None else None
+    first = number.variable.distribution.value.at(0) if number.index is not None else None
     return float(number.index % (first.size + 1) == 0) if number.index and isinstance(first, Seq) else number.scale
 
 
@@ -287,6 +290,6 @@ def _extent_of_delayed(number: Delayed) -> tuple[float, float] | None:
     if not isinstance(number, Power):
         return -LARGEST, LARGEST
     if number.is_bare:
-        return extent(number.variable.law.dist)
-    least = SMALLEST if number.variable.law.dist.point[0] is False else 0.0
+        return extent(number.variable.distribution.dist)
+    least = SMALLEST if number.variable.distribution.dist.point[0] is False else 0.0
     return (least, math.inf) if number.scale > 0 else None

@@ -1,7 +1,7 @@
 """A tracer whose trace is printed as Lisp. What it cannot compute, it leaves as code to run later.
 
 Only branches and loops that do not depend on a draw are traced. The others stay as source, and
-the variables that reach them are drawn just before, from their laws at that point.
+the variables that reach them are drawn just before, from their distributions at that point.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -72,7 +72,7 @@ class _OpaqueCarrier(Carrier):
         if self.owns(old) and old.kind is not Kind.ANY and shapes.shape(old) == shapes.shape(new):
             return self._widen_number(old, new, guard)
         if any(isinstance(part, Delayed | Cell) for part in shapes.contents(seq([old, new]))):
-            raise Unsupported("its state changes shape from turn to turn")
+            raise Unsupported("its state changes shape from iteration to iteration")
         if not self.owns(old) or old.kind is not Kind.ANY:
             return self._new_carried(old.initial if self.owns(old) else old, Kind.ANY)
         old.next = new
@@ -340,8 +340,8 @@ class Stager(Tracer):
         finally:
             self.loop_sites.pop()
 
-    def is_time_to_roll(self, turns: int, cost: int) -> bool:
-        return bool(self.loops[-1].pieces) or super().is_time_to_roll(turns, cost)
+    def is_time_to_roll(self, iterations: int, cost: int) -> bool:
+        return bool(self.loops[-1].pieces) or super().is_time_to_roll(iterations, cost)
 
     def is_worth_peeling(self, before: Sequence[Value], after: Sequence[Value]) -> bool:
         return not self.loops[-1].pieces and super().is_worth_peeling(before, after)

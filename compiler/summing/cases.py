@@ -1,4 +1,4 @@
-"""Takes a traced outcome apart into cases: where a condition holds, a named value is a constant, or follows a law."""
+"""Takes a traced outcome apart into cases: where a condition holds, a named value is a constant or a draw."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -106,7 +106,7 @@ class Cases:
             if condition is False:
                 continue
             if isinstance(value, Term) and self._draw_in(value) is not None:
-                waiting += self._laws(condition, value, path, item)
+                waiting += self._distributions(condition, value, path, item)
                 continue
             parts = value.parts() if isinstance(value, Marginal) else [value] if isinstance(value, Term) else []
             tests = [_top_test(part) for part in parts if self.tabulator.is_wide(part)]
@@ -128,7 +128,9 @@ class Cases:
             self._draws[term.number] = next((each for each in found if each is not None), None)
         return self._draws[number.number] if isinstance(number, Term) else None
 
-    def _laws(self, condition: Num, number: Term, path: Path, item: _Item | None) -> Iterator[tuple[Num, Value]]:
+    def _distributions(
+        self, condition: Num, number: Term, path: Path, item: _Item | None
+    ) -> Iterator[tuple[Num, Value]]:
         """Follow a number back to the one draw that it comes from in each case."""
         waiting = [(condition, _Affine(number, *((0, 1) if number.kind is Kind.INT else (0.0, 1.0))))]
         while waiting:

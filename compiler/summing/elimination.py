@@ -39,7 +39,7 @@ class Step(NamedTuple):
 
 @dataclass
 class Passage:
-    """The steps in a loop: of a turn that goes on, and of the last. `shadows` stand for the next turn's variables."""
+    """The steps of an iteration that goes on, and of the last. `shadows` stand for the next one's variables."""
 
     loop: Scope
     shadows: dict[Variable, Variable]
@@ -148,7 +148,7 @@ class Eliminator:
         loops = [each for each in scope.statements if isinstance(each, Scope) and self._has_work(each)]
         for loop in loops:
             if scope.parent and without(conjuncts(scope.again), _own_conditions(loop)):
-                raise self._blocked(loop, "runs in the last turn of another")
+                raise self._blocked(loop, "runs in the last iteration of another")
             if not goes_on:
                 waiting += [Placed(-1, each.idle) for each in self._exported(loop)]
                 continue
@@ -164,13 +164,13 @@ class Eliminator:
 
     def _placed(self, scope: Scope, goes_on: bool, factor: Factor) -> list[Placed]:
         path, again = list(factor.path), conjuncts(scope.again)
-        is_in_turn = not without(again, path)
+        is_in_iteration = not without(again, path)
         is_in_end = any(each is ops.invert(scope.again) for each in path)
         position, idle = (
             self._positions[factor.statement],
             factor.variable.idle if factor.variable else table_of((), [0.0]),
         )
-        if scope.parent and (is_in_end if goes_on else is_in_turn):
+        if scope.parent and (is_in_end if goes_on else is_in_iteration):
             return [Placed(position, idle)] if factor.variable else []
         settled = again if goes_on else [ops.invert(scope.again)]
         holds = all_of(without(path, settled))
@@ -204,8 +204,8 @@ class Eliminator:
             ties = [
                 Placed(math.inf, _copy(passage.shadows[each], each.following)) for each in carried if each.following
             ]
-            turn = passage.steps[True] = []
-            following = self._sum(loop, True, [*message, *ties], [*around, *passage.shadows.values()], turn)
+            iteration = passage.steps[True] = []
+            following = self._sum(loop, True, [*message, *ties], [*around, *passage.shadows.values()], iteration)
             end = passage.steps[False] = []
             left = self._sum(loop, False, message, [*around, *exported], end)
             if message:

@@ -1,4 +1,4 @@
-"""A trace as factors over finite variables. Those of a loop form a plate, and stand for one set in each turn."""
+"""A trace as factors over finite variables. Those of a loop form a plate, and stand for one set in each iteration."""
 
 import math
 from collections import defaultdict
@@ -173,14 +173,14 @@ def factored(
     machine: Summer,
     wanted: Sequence[Num],
     read: Callable[[Factoring], Found],
-    count_turns: Callable[[Scope], int] | None = None,
+    count_iterations: Callable[[Scope], int] | None = None,
 ) -> tuple[Factoring, Found]:
     """The factors, and what `read` tabulates besides. It is all done again until the loops' states stop growing."""
     domains: dict[object, Array] = {}
     work = 0
     for _ in range(_MAX_WIDENINGS):
         factoring = Factoring(machine, wanted, domains)
-        factoring.tabulator.work, factoring.tabulator.count_turns = work, count_turns
+        factoring.tabulator.work, factoring.tabulator.count_iterations = work, count_iterations
         factoring.add_statements()
         found = read(factoring)
         factoring.tabulator.finish()

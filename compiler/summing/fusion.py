@@ -1,11 +1,11 @@
-"""Joins a loop that draws finite variables to the one that uses them, item by item, so that each turn sums its own."""
+"""Joins a loop that draws finite variables to the one that uses them, so that each iteration sums its own."""
 
 from collections.abc import Callable, Sequence
 
 from ppc.compiler.static.effects import Effect
+from ppc.compiler.summing.iterations import Iterations
 from ppc.compiler.summing.obstacles import Obstacle
 from ppc.compiler.summing.summer import Construction, Observation, Summer
-from ppc.compiler.summing.turns import Turns
 from ppc.compiler.tracing.carrying import buffers_in
 from ppc.compiler.tracing.liveness import Liveness, loops_in, statements_in
 from ppc.compiler.tracing.rewriting import is_inside, reopened
@@ -33,18 +33,22 @@ def fuse_loops(machine: Summer, outcome: Value) -> None:
 
 
 def _written(root: Scope, writer: Scope, reader: Scope, reads: Sequence[Read]) -> dict[int, Num] | None:
-    """What each read gives, if each turn of the reader takes just what that turn of the writer stored."""
+    """What each read gives, if each iteration of the reader takes just what that iteration of the writer stored."""
     stores = [each for each in writer.statements if isinstance(each, Store)]
-    by_column, turns = {each.column.number: each for each in stores}, Turns(root)
+    by_column, iterations = {each.column.number: each for each in stores}, Iterations(root)
     is_nested = any(isinstance(each, Scope) for each in writer.statements)
     if is_nested or len(by_column) < len(stores) or writer.guard is not True or reader.guard is not True:
         return None
     try:
-        if turns.count(writer) != turns.count(reader) or any(each.guard is not writer.again for each in stores):
+        if iterations.count(writer) != iterations.count(reader) or any(
+            each.guard is not writer.again for each in stores
+        ):
             return None
         for read in reads:
-            wanted = turns.value(read.args[0], reader) if read.scope is reader and not read.args[0].is_random else None
-            if wanted is None or (wanted != turns.value(by_column[read.op.number].index, writer))[:-1].any():
+            wanted = (
+                iterations.value(read.args[0], reader) if read.scope is reader and not read.args[0].is_random else None
+            )
+            if wanted is None or (wanted != iterations.value(by_column[read.op.number].index, writer))[:-1].any():
                 return None
     except Obstacle:
         return None

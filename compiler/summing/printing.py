@@ -8,8 +8,8 @@ from ppc.compiler.static.effects import Effect, standard_call
 from ppc.compiler.static.residual import Residual, is_needed
 from ppc.compiler.static.tidy import tidy
 from ppc.compiler.summing.factoring import without
+from ppc.compiler.summing.iterations import Iterations
 from ppc.compiler.summing.summer import Summer, is_random, leave_call
-from ppc.compiler.summing.turns import Turns
 from ppc.compiler.tracing.carrying import Buffer, buffers_in, windows_in
 from ppc.compiler.tracing.joins import ByCondition
 from ppc.compiler.tracing.liveness import Liveness, loops_in, statements_in
@@ -61,13 +61,13 @@ def program_of(machine: Summer, outcome: Value, site: ir.Node) -> ir.Node:
 
 
 def require_whole_windows(root: Scope, outcome: Value) -> None:
-    turns = Turns(root)
+    iterations = Iterations(root)
     for window in windows_in(outcome):
         buffer = window.source
         assert isinstance(buffer, Buffer)
         is_whole = window.size is buffer.size or not buffer.items.carried_values
         if not is_whole and not is_random(seq([window.size, buffer.size])):
-            is_whole = bool(turns.value(window.size, root) == turns.value(buffer.size, root))
+            is_whole = bool(iterations.value(window.size, root) == iterations.value(buffer.size, root))
         if not is_whole or windows_in(buffer.template):
             raise Unsupported("it returns a part of what a loop collects")
 
@@ -118,15 +118,15 @@ def _buffers_as_vectors(root: Scope, live: Liveness) -> dict[int, Term]:
         carried = carried_values[column] = new_carried(
             loop, vector(each.value for scope, each in writes if scope is not loop), Kind.ANY
         )
-        carried.name, again, is_all_in_turns = "items", conjuncts(loop.again), True
+        carried.name, again, is_all_in_iterations = "items", conjuncts(loop.again), True
         with reopened(loop):
             for store in (each for scope, each in writes if scope is loop):
                 path = conjuncts(store.guard)
-                is_all_in_turns &= not without(again, path)
+                is_all_in_iterations &= not without(again, path)
                 guard = all_of(without(path, again))
                 longer = Term.of(Kind.ANY, _CONJ, [carried.next, store.value])
                 carried.next = longer if guard is True else Term.of(Kind.ANY, ops.select, [guard, longer, carried.next])
-        finished[column] = carried if is_all_in_turns else carried.next
+        finished[column] = carried if is_all_in_iterations else carried.next
     for term in live.terms.values():
         if isinstance(term, Read):
             carried = carried_values[term.op.number]

@@ -41,7 +41,7 @@ def label_of(variable: Variable) -> str:
 
 
 def outline(factoring: Factoring) -> tuple[FactorGraph, Record]:
-    """The scopes of the factors, with one turn for each loop, and with no entries."""
+    """The scopes of the factors, with one iteration for each loop, and with no entries."""
     plates = factoring.plates.values()
     variables = [each for plate in plates for each in plate.variables]
     numbers = {each: at for at, each in enumerate(variables)}

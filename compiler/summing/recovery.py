@@ -179,19 +179,19 @@ class Recovery:
         reverses: dict[Scope, ReverseLoop],
         last: Positions | None = None,
     ) -> None:
-        """For a turn that goes on, and for the last one unless that has been done."""
+        """For an iteration that goes on, and for the last one unless that has been done."""
         again = seen(scope.again) if scope.parent else True
-        turn, end = dict(positions), dict(positions if last is None else last)
-        self._draw(target, [again] if scope.parent else [], steps.get(True, ()), turn, seen, reverses)
+        iteration, end = dict(positions), dict(positions if last is None else last)
+        self._draw(target, [again] if scope.parent else [], steps.get(True, ()), iteration, seen, reverses)
         if last is None:
             self._draw(target, [ops.invert(again)], steps.get(False, ()), end, seen, reverses)
-        for variable in [each for each in turn if each.scope is scope]:
+        for variable in [each for each in iteration if each.scope is scope]:
             other = end.get(variable, 0)
             is_idle = not variable.initial and not isinstance(other, Term) and other == 0
             position = (
-                turn[variable]
-                if is_idle and isinstance(turn[variable], Result)
-                else ops.where(again, turn[variable], other)
+                iteration[variable]
+                if is_idle and isinstance(iteration[variable], Result)
+                else ops.where(again, iteration[variable], other)
             )
             positions[variable], self._values[variable] = position, _value_at(variable, position)
 
@@ -217,11 +217,14 @@ class Recovery:
         self._draw(root, (), passage.steps.get(False, ()), last, _same, reverses)
         reverse = reverses[loop] = ReverseLoop(loop, root)
         carried_values = {variable: reverse.carried(0) for variable in passage.shadows}
-        turn = {**positions, **{passage.shadows[variable]: carried for variable, carried in carried_values.items()}}
-        self._draw_both(loop, reverse.loop, passage.steps, turn, reverse.of, reverses, last)
+        iteration = {
+            **positions,
+            **{passage.shadows[variable]: carried for variable, carried in carried_values.items()},
+        }
+        self._draw_both(loop, reverse.loop, passage.steps, iteration, reverse.of, reverses, last)
         for variable, carried in carried_values.items():
-            carried.name, carried.next = f"next-{variable.name or 'state'}", turn[variable]
-            positions[variable] = turn[variable]
+            carried.name, carried.next = f"next-{variable.name or 'state'}", iteration[variable]
+            positions[variable] = iteration[variable]
         reverse.close()
 
     def _drawn(self, target: Scope, path: Sequence[Num], step: Step, positions: Positions, seen: Seen) -> Num:

@@ -9,12 +9,12 @@ from ppc.compiler.summing.cases import wanted_terms
 from ppc.compiler.summing.elimination import Eliminator
 from ppc.compiler.summing.factoring import Factor, Factoring, Role, factored, without
 from ppc.compiler.summing.fusion import fuse_loops
+from ppc.compiler.summing.iterations import Iterations
 from ppc.compiler.summing.obstacles import Obstacle
 from ppc.compiler.summing.printing import program_of, require_whole_windows
 from ppc.compiler.summing.recovery import Recovery
 from ppc.compiler.summing.summer import Construction, Observation, Summer, is_random, leave_call
 from ppc.compiler.summing.tables import sites_of, table_of
-from ppc.compiler.summing.turns import Turns
 from ppc.compiler.tracing.liveness import statements_in
 from ppc.compiler.tracing.simplify import all_of, conjuncts
 from ppc.compiler.tracing.terms import Check, Scope, Statement, Term, Weigh
@@ -81,13 +81,13 @@ def _is_constant(statement: Statement) -> bool:
 
 def _drop_idle_checks(machine: Summer, cannot_fail: bool) -> None:
     """A check of the data alone can be made now. Integers that draws decide are taken to stay exact in floats."""
-    turns = Turns(machine.root)
+    iterations = Iterations(machine.root)
 
     def is_idle(scope: Scope, check: Check) -> bool:
         if cannot_fail or (check.complaint is too_large and is_random(check.guard)):
             return True
         try:
-            fails = turns.holds(conjuncts(check.guard), scope).any()
+            fails = iterations.holds(conjuncts(check.guard), scope).any()
         except Obstacle:
             return check.complaint is too_large
         if fails and check.complaint is too_large:

@@ -145,15 +145,17 @@ class Summer(Folding):
     def unproven(self, check: Num) -> Num:
         return self.presumptions.remainder(super().unproven(check))
 
-    def turns(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
+    def iterations(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
         if not self.strategy.unrolled.isdisjoint([None, (env[CALLER] or node).span]):
-            return Evaluator.turns(self, node, env, values)
-        return super().turns(node, env, values)
+            return Evaluator.iterations(self, node, env, values)
+        return super().iterations(node, env, values)
 
-    def is_time_to_roll(self, turns: int, cost: int) -> bool:
+    def is_time_to_roll(self, iterations: int, cost: int) -> bool:
         """A loop that only draws is cheap, but unrolled it would make the loops that use its draws unroll too."""
-        is_drawing = turns > _MAX_UNROLLED_DRAWS and next(reversed(self.summands), 0) > self.count - cost // turns - 1
-        return is_drawing or super().is_time_to_roll(turns, cost)
+        is_drawing = (
+            iterations > _MAX_UNROLLED_DRAWS and next(reversed(self.summands), 0) > self.count - cost // iterations - 1
+        )
+        return is_drawing or super().is_time_to_roll(iterations, cost)
 
     def collect_undrawn(self, args: Sequence[Value]) -> Sequence[Value]:
         self.spoilers.add(self.scope.site)

@@ -21,10 +21,10 @@ _MAX_AXES = 32  # NumPy's limit. Variables of one state reach it in a small tabl
 
 @dataclass(eq=False)
 class Variable:
-    """One in a loop stands for one in each turn. Seen from after the loop, it is that of the last turn.
+    """One in a loop stands for one in each iteration. Seen from after the loop, it is that of the last iteration.
 
     It is a draw; or has a `definition`, which gives the position of its value; or is what its loop carries from
-    `initial` and then from each turn's `following`; or is the item at `index` of those that `writers` stored.
+    `initial` and then from each iteration's `following`; or is the item at `index` of those that `writers` stored.
     """
 
     number: float  # no two are the same

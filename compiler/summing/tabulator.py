@@ -64,7 +64,7 @@ class Tabulator:
     ) -> None:
         self.machine, self.stores, self.domains, self.declare = machine, stores, domains, declare
         self.work = 0
-        self.count_turns: Callable[[Scope], int] | None = None  # if given, a loop may carry a tally
+        self.count_iterations: Callable[[Scope], int] | None = None  # if given, a loop may carry a tally
         self.has_tallies = False
         self.has_grown = False  # a carried variable takes a value that its domain lacked
         self._tables: dict[int, StateTable] = {}
@@ -218,7 +218,7 @@ class Tabulator:
             assert loop.parent
             values = np.union1d(variable.values, self._values([initial, following], loop))
             if len(values) > max(variable.size, 4) and (tally := tally_of(key, following, loop)):
-                values = self._reach(carried, tally)  # what lies beyond it is only reached after the last turn
+                values = self._reach(carried, tally)  # what lies beyond it is only reached after the last iteration
             if len(values) > variable.size:
                 self.domains[key], self.has_grown = values, True
             variable.initial = self._conform(initial, variable.values, loop.parent)
@@ -226,8 +226,10 @@ class Tabulator:
 
     def _reach(self, carried: _Carried, tally: Tally) -> Array:
         variable, loop, found = carried.variable, carried.variable.scope, None
-        if self.count_turns and variable.kind is Kind.INT and loop.depth == 1:
-            found = tally.reach(carried.initial, self.count_turns(loop) - 1, lambda each: self._values([each], loop))
+        if self.count_iterations and variable.kind is Kind.INT and loop.depth == 1:
+            found = tally.reach(
+                carried.initial, self.count_iterations(loop) - 1, lambda each: self._values([each], loop)
+            )
         if found is None:
             raise self._unrollable(carried.following, loop)
         self.has_tallies = True
@@ -363,7 +365,7 @@ def _entry(term: Term, args: Sequence[Num], bounds_of: Callable[[Num], Bounds]) 
 
 
 def _lag(index: Num, size: Num, loop: Scope) -> int | None:
-    """How far `index` is below `size`, if that is the same in every turn."""
+    """How far `index` is below `size`, if that is the same in every iteration."""
     with reopened(loop):
         lag, terms = linear_form(size - index)
     gain = 0.0

@@ -1,4 +1,4 @@
-"""Numbers that a loop only adds to. Their values never settle, but a known number of turns bounds them."""
+"""Numbers that a loop only adds to. Their values never settle, but a known number of iterations bounds them."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,23 +11,25 @@ from ppc.runtime import ops
 from ppc.runtime.ops import Num
 from ppc.runtime.population import Array
 
-_MAX_ENTRIES = 2**28  # of a tally's tables, over all turns
+_MAX_ENTRIES = 2**28  # of a tally's tables, over all iterations
 
 
 class Tally(NamedTuple):
-    """In a turn, it gains some `addends` times their signs, and may first start again from one of the `resets`."""
+    """Each iteration adds some `addends` times their signs, and may first start again from one of the `resets`."""
 
     addends: list[tuple[int, Num]]
     resets: list[Num]
     is_doubled: bool  # it is added to itself
 
-    def reach(self, initial: Num, turns: int, values_of: Callable[[Num], Array]) -> Array | None:
+    def reach(self, initial: Num, iterations: int, values_of: Callable[[Num], Array]) -> Array | None:
         """The whole numbers that it can come to, if they are few enough."""
         starts = np.concatenate([values_of(each) for each in (initial, *self.resets)])
         gains = [sign * values_of(each) for sign, each in self.addends]
-        low = starts.min() + turns * sum(each.min(initial=0) for each in gains)
-        high = starts.max() + turns * sum(each.max(initial=0) for each in gains)
-        return np.arange(low, high + 1) if (high - low) ** 2 * turns <= _MAX_ENTRIES and not self.is_doubled else None
+        low = starts.min() + iterations * sum(each.min(initial=0) for each in gains)
+        high = starts.max() + iterations * sum(each.max(initial=0) for each in gains)
+        return (
+            np.arange(low, high + 1) if (high - low) ** 2 * iterations <= _MAX_ENTRIES and not self.is_doubled else None
+        )
 
 
 def tally_of(carried: object, following: Num, loop: Scope) -> Tally | None:

@@ -15,7 +15,7 @@ class Activity:
     """A term is active if it varies smoothly with an input, and a weight varies smoothly with it.
 
     `steps` lists each scope's active terms and statements in the order of a kernel. `exports` are the active terms
-    that are used after a loop. `entangled` loops hand something active to a later turn, or to what follows them.
+    that are used after a loop. `entangled` loops hand something active to a later iteration, or to what follows them.
     """
 
     def __init__(self, root: Scope, inputs: Sequence[Term]) -> None:

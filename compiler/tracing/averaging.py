@@ -1,4 +1,4 @@
-"""Averages a weight over both sides of a coin that nothing else sees, as when it only picks an observation's law."""
+"""Rao-Blackwellisation: averages a weight over both sides of a coin that nothing else sees."""
 
 import math
 from collections import defaultdict

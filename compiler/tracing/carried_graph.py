@@ -1,4 +1,4 @@
-"""The delayed graph as part of a rolled loop's state: a fixed set of variables, whose laws are plain numbers."""
+"""The delayed graph as part of a rolled loop's state: a fixed set of variables, with plain numbers as parameters."""
 
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
@@ -32,17 +32,17 @@ class CarriedGraph:
         self.machine = machine
         self.has_grown = True
         self.draws_values = False  # before the loop, as it collects them
-        self._promoted: list[tuple[int, ...]] = []  # the places of numbers that later turns leave undrawn
+        self._promoted: list[tuple[int, ...]] = []  # the places of numbers that later iterations leave undrawn
         self._basis: dict[Variable, None] | None = {}  # None once there are stand-ins
-        self._slopes: list[LoopCarried] = []  # of the sums, where they change from turn to turn
+        self._slopes: list[LoopCarried] = []  # of the sums, where they change from iteration to iteration
         self._stand_ins: list[Variable] = []
-        self._may_skip_noise = False  # in some branch, a turn changes a value and adds no noise
+        self._may_skip_noise = False  # in some branch, an iteration changes a value and adds no noise
         self._older: dict[Variable, None] = {}
         self._drawn_first: list[Variable] = []
         self._chain: list[Variable] = []  # the Gaussian ones among the older, parents first
 
     def enter(self, values: Sequence[Value]) -> Value:
-        """The state, the values and the laws, as one value."""
+        """The state, the values and the distributions, as one value."""
         machine, graph = self.machine, self.machine.graph
         state = machine.settled(vector(values)) if self.draws_values else vector(values)
         for path in self._promoted:
@@ -51,7 +51,7 @@ class CarriedGraph:
         for variable in self._drawn_first:
             machine.value_of(
                 Affine(machine, 0.0, {variable: 1.0})
-                if isinstance(variable.law, Gaussian)
+                if isinstance(variable.distribution, Gaussian)
                 else Power(machine, variable)
             )
         if machine.has_delayed or self._promoted:
@@ -59,7 +59,9 @@ class CarriedGraph:
             if self._basis is None:
                 graph.expose({each: None for part in sums_in(state) for each in part.slopes})
             state = self._stood_in(state, self._stand_ins)
-            found = graph.ancestry(self._stand_ins + [each for each in self._older if isinstance(each.law, Gaussian)])
+            found = graph.ancestry(
+                self._stand_ins + [each for each in self._older if isinstance(each.distribution, Gaussian)]
+            )
             self._chain = [each for each in found if each not in self._stand_ins]
             self._older.update(dict.fromkeys(self._chain))
             if len(found) > _MAX_VARIABLES:
@@ -69,26 +71,35 @@ class CarriedGraph:
         self._entered = graph.version
         return result
 
-    def begin_turn(self, template: Value) -> Sequence[Value]:
-        self.machine.state, values, laws = template
+    def begin_iteration(self, template: Value) -> Sequence[Value]:
+        self.machine.state, values, distributions = template
         self._stored = self.machine.state.get(STORE)
         self._slopes = [
             each for part in sums_in(values) for each in part.slopes.values() if isinstance(each, LoopCarried)
         ]
-        for (variable, parents), numbers in zip(self._pattern(self._stand_ins), laws, strict=True):
-            law = unpacked(numbers, parents)
-            if isinstance(law, Gaussian) and isinstance(law.precision, Choice):
+        for (variable, parents), numbers in zip(self._pattern(self._stand_ins), distributions, strict=True):
+            distribution = unpacked(numbers, parents)
+            if isinstance(distribution, Gaussian) and isinstance(distribution.precision, Choice):
                 raise Unsupported("a loop changes which precision a variable shares")
-            if isinstance(law, Gaussian) and self._may_skip_noise and law.is_singular and variable in self._chain:
-                law = law._replace(is_doubtful=True)  # it might come from running such turns backwards
-            if isinstance(law, Gaussian) and self._slopes:  # a variance may underflow, under a slope that grows
-                law = law._replace(is_proper=False)
-            _name_carried_values(variable, law)
-            self.machine.graph.assign(variable, law)
+            if (
+                isinstance(distribution, Gaussian)
+                and self._may_skip_noise
+                and distribution.is_singular
+                and variable in self._chain
+            ):
+                distribution = distribution._replace(
+                    is_doubtful=True
+                )  # it might come from running such iterations backwards
+            if (
+                isinstance(distribution, Gaussian) and self._slopes
+            ):  # a variance may underflow, under a slope that grows
+                distribution = distribution._replace(is_proper=False)
+            _name_carried_values(variable, distribution)
+            self.machine.graph.assign(variable, distribution)
         return list(values)
 
-    def end_turn(self, values: Sequence[Value]) -> Value | None:
-        """Like `enter`, for the next turn. None if the graph has grown."""
+    def end_iteration(self, values: Sequence[Value]) -> Value | None:
+        """Like `enter`, for the next iteration. None if the graph has grown."""
         machine, graph = self.machine, self.machine.graph
         following: list[Variable] = []
         state = vector(values)
@@ -115,7 +126,9 @@ class CarriedGraph:
             state = self._stood_in(state, following)
             self._require_noise(following, new)
             reached = graph.ancestry(following + self._chain)
-            if not self._may_skip_noise and any(_may_only_rescale(each.law) for each in reached if each in new):
+            if not self._may_skip_noise and any(
+                _may_only_rescale(each.distribution) for each in reached if each in new
+            ):
                 self._may_skip_noise = self.has_grown = True
             changed, made = graph.since(self._entered)
             self._discover([*changed, *(each for each in reached if each not in made)], following)
@@ -136,23 +149,28 @@ class CarriedGraph:
         """Whether the state needs more variables in the basis, or stand-ins."""
         if self._basis is None:
             return False
-        laws = [self.machine.graph.resolved(part.as_law()) for part in sums_in(state)]
-        needed = {variable: None for law in laws for variable in law.slopes if variable not in self._basis}
+        distributions = [self.machine.graph.resolved(part.as_distribution()) for part in sums_in(state)]
+        needed = {
+            variable: None
+            for distribution in distributions
+            for variable in distribution.slopes
+            if variable not in self._basis
+        }
         is_enough = new.isdisjoint(needed) and len(self._basis) + len(needed) <= _MAX_VARIABLES
         self._basis = self._basis | needed if is_enough else None
         return bool(needed)
 
     def _over_basis(self, number: Affine) -> Value:
-        law = self.machine.graph.resolved(number.as_law())
-        self.machine.check_sound(law)
+        distribution = self.machine.graph.resolved(number.as_distribution())
+        self.machine.check_sound(distribution)
         if number.slopes and not self._basis:  # all its variables have been drawn
-            return floating(law.offset)
-        slopes = {variable: floating(law.slopes.get(variable, 0.0)) for variable in self._basis or ()}
-        return Affine(self.machine, floating(law.offset), slopes)
+            return floating(distribution.offset)
+        slopes = {variable: floating(distribution.slopes.get(variable, 0.0)) for variable in self._basis or ()}
+        return Affine(self.machine, floating(distribution.offset), slopes)
 
     def _require_noise(self, following: Sequence[Variable], new: set[Variable]) -> None:
-        """Values that move with no fresh noise may draw together, until their joint law has no digits left."""
-        parents = {mine: theirs.law.slopes for mine, theirs in zip(self._stand_ins, following, strict=False)}
+        """Values that move with no fresh noise may draw together, until their joint distribution has no digits left."""
+        parents = {mine: theirs.distribution.slopes for mine, theirs in zip(self._stand_ins, following, strict=False)}
         noisy = set(new)
         for _ in parents:
             noisy.update([mine for mine, slopes in parents.items() if not noisy.isdisjoint(slopes)])
@@ -166,7 +184,7 @@ class CarriedGraph:
         for mine, theirs in zip(self._stand_ins, following, strict=True):
             mine.name, mine.site = mine.name or theirs.name, mine.site or theirs.site
         for variable in touched:
-            is_drawn = variable.law.is_known
+            is_drawn = variable.distribution.is_known
             if variable in self._stand_ins or variable in self._drawn_first:
                 continue
             if is_drawn:
@@ -180,23 +198,23 @@ class CarriedGraph:
         state = stand_in(self.machine, state, stand_ins, lambda _: True, {})
         stand_ins += [Variable() for _ in self._stand_ins[len(stand_ins) :]]
         for unused in stand_ins:
-            if unused.law is None:
+            if unused.distribution is None:
                 self.machine.graph.assign(unused, UNUSED)
         return state
 
     def _pattern(self, stand_ins: Sequence[Variable]) -> list[tuple[Variable, Sequence[Variable]]]:
         order = [*stand_ins, *self._chain]
-        others = [each for each in self._older if isinstance(each.law, Conjugate)]
+        others = [each for each in self._older if isinstance(each.distribution, Conjugate)]
         return [*((each, order[:at]) for at, each in enumerate(order)), *((each, ()) for each in others)]
 
     def _packed(self, values: Value, stand_ins: Sequence[Variable]) -> Value:
         self.machine.graph.arrange([*stand_ins, *self._chain])
-        laws = vector(packed(variable, parents) for variable, parents in self._pattern(stand_ins))
-        return vector([without_graph(self.machine.state), values, laws])
+        distributions = vector(packed(variable, parents) for variable, parents in self._pattern(stand_ins))
+        return vector([without_graph(self.machine.state), values, distributions])
 
 
-def _may_only_rescale(law: Gaussian) -> bool:
-    return law.is_singular and list(law.slopes.values()) != [1]
+def _may_only_rescale(distribution: Gaussian) -> bool:
+    return distribution.is_singular and list(distribution.slopes.values()) != [1]
 
 
 def _newly_undrawn(start: Value, following: Value, path: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
@@ -217,12 +235,15 @@ def _changed_at(value: Value, path: Sequence[int], change: Callable[[Value], Val
     return shapes.with_parts(value, parts)
 
 
-def _name_carried_values(variable: Variable, law: Gaussian | Conjugate) -> None:
-    if isinstance(law, Gaussian):
-        slopes = {f"on-{parent.name or 'x'}": slope for parent, slope in law.slopes.items()}
-        numbers = {"offset" if slopes else "mean": law.offset, "variance": law.variance, **slopes}
+def _name_carried_values(variable: Variable, distribution: Gaussian | Conjugate) -> None:
+    if isinstance(distribution, Gaussian):
+        slopes = {f"on-{parent.name or 'x'}": slope for parent, slope in distribution.slopes.items()}
+        numbers = {"offset" if slopes else "mean": distribution.offset, "variance": distribution.variance, **slopes}
     else:
-        numbers = {parameter.key: arg for parameter, arg in zip(law.dist.family.parameters, law.dist.args, strict=True)}
+        numbers = {
+            parameter.key: arg
+            for parameter, arg in zip(distribution.dist.family.parameters, distribution.dist.args, strict=True)
+        }
     for role, number in numbers.items():
         for carried in shapes.leaves(number):
             if isinstance(carried, LoopCarried):

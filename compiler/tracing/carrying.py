@@ -1,8 +1,8 @@
-"""Finds the shape that a loop's state keeps from turn to turn.
+"""Finds the shape that a loop's state keeps from iteration to iteration.
 
 The body is traced on a template of the state. Whatever comes back different is widened: a number
 becomes a carried value, a shrinking sequence a window, a growing vector a buffer, and another shape one more
-option. When nothing needs widening, the template holds for every turn.
+option. When nothing needs widening, the template holds for every iteration.
 """
 
 from collections.abc import Iterable, Sequence
@@ -37,7 +37,7 @@ class Buffer:
     template: Value
     size: LoopCarried
     constants: dict[int, Array] = field(default_factory=dict)  # the columns that the data decide
-    is_shared: bool = False  # by all loops whose items are its one constant, so that it outlives a turn
+    is_shared: bool = False  # by all loops whose items are its one constant, so that it outlives an iteration
 
     def at(self, index: Num) -> Value:
         def read(leaf: Term) -> Num:
@@ -171,7 +171,7 @@ class Carrier:
         """A template for a shape that first appears inside the loop."""
         self.has_widened = True
         if not all(_is_lasting(each.source) for each in windows_in(value)):
-            raise HandsOn("a loop hands a long sequence of its own making to its next turn")
+            raise HandsOn("a loop hands a long sequence of its own making to its next iteration")
 
         def detach(leaf: Term) -> Term:
             if self.loop not in leaf.scope.outward():

@@ -18,7 +18,7 @@ def remove_chance(root: Scope) -> tuple[Draw, Weigh] | None:
 
 
 def _origins(root: Scope) -> dict[int | Statement, Draw]:
-    """A draw that each statement, or term by its number, depends on. All in a loop depends on the loop's turns."""
+    """A draw that each statement, or term by its number, depends on. All in a loop depends on the loop's iterations."""
     terms = Liveness(root, (), (), lambda each: not isinstance(each, Pause)).terms
     users: defaultdict[int | Statement, list[int | Statement]] = defaultdict(list)
     for term in terms.values():

@@ -1,4 +1,4 @@
-"""Works out, while tracing, what the data alone decide: the keys that a turn may meet, and how a loop ends."""
+"""Works out, while tracing, what the data alone decide: the keys that an iteration may meet, and how a loop ends."""
 
 import math
 from collections.abc import Sequence
@@ -21,8 +21,8 @@ from ppc.runtime.ops import Kind, Num, Op, Special
 from ppc.runtime.population import Array
 from ppc.runtime.stages import Unsupported
 
-_MAX_TERMS, _MAX_PRODUCT, _MAX_TURNS = 200, 2**18, 2**24
-_FIRST_TURNS, _MAX_GUESSES = 256, 3
+_MAX_TERMS, _MAX_PRODUCT, _MAX_ITERATIONS = 200, 2**18, 2**24
+_FIRST_ITERATIONS, _MAX_GUESSES = 256, 3
 
 
 def _is_plain(term: Term) -> bool:
@@ -91,10 +91,10 @@ def possible(value: Value, facts: Sequence[Term]) -> Possible | None:
         for at in range(len(firsts))
     ]
     code = Lookup.of(Kind.INT, table, [index], (0, len(values) - 1)) if len(values) > 1 else 0
-    return Possible(code, values, len(codes), all(_counts_turns(root) for root, _ in roots))
+    return Possible(code, values, len(codes), all(_counts_iterations(root) for root, _ in roots))
 
 
-def _counts_turns(index: Term) -> bool:
+def _counts_iterations(index: Term) -> bool:
     seen: set[int] = set()
     for term in in_order([index], lambda each: each.number in seen):
         if not _is_plain(term) and not (isinstance(term, LoopCarried) and term.kind is Kind.INT and not term.is_random):
@@ -153,37 +153,37 @@ def _span(term: Term, table_size: float, facts: Sequence[Term]) -> range | None:
 
 
 class ConstantLoop:
-    """All the `turns` of a closed loop, as far as the data decide them. It may raise `Unsupported`."""
+    """All the `iterations` of a closed loop, as far as the data decide them. It may raise `Unsupported`."""
 
     def __init__(self, loop: Scope) -> None:
-        self._loop, self.turns = loop, _FIRST_TURNS
+        self._loop, self.iterations = loop, _FIRST_ITERATIONS
         self.known: dict[int, Array] = {}  # the courses of its carried values, by their numbers
         while (last := self._guess()) is None:
-            self.turns *= 4
-            if self.turns > _MAX_TURNS:
+            self.iterations *= 4
+            if self.iterations > _MAX_ITERATIONS:
                 raise Unsupported
-        self.turns = last + 1
-        self.known = {number: course[: self.turns] for number, course in self.known.items()}
+        self.iterations = last + 1
+        self.known = {number: course[: self.iterations] for number, course in self.known.items()}
 
     def _guess(self) -> int | None:
-        """Mend a guess at each carried value until every turn leads to the next. Gives the last turn, if in sight."""
+        """Mend a guess at each carried value until every iteration leads to the next. Gives the last, if in sight."""
         self.known, unsure = {}, dict[int, tuple[LoopCarried, bool]]()
         for carried in (
             each for each in self._loop.carried_values if not each.is_random and type(each.initial) in (int, float)
         ):
             if type(step := step_of(carried)) is int:
-                self.known[carried.number] = carried.initial + step * np.arange(float(self.turns))
+                self.known[carried.number] = carried.initial + step * np.arange(float(self.iterations))
             elif not (is_running := _depends_on(carried.next, carried)) or carried.kind is Kind.INT:
-                self.known[carried.number] = np.full(self.turns, float(carried.initial))
+                self.known[carried.number] = np.full(self.iterations, float(carried.initial))
                 unsure[carried.number] = carried, is_running
         for attempt in count():
             found, is_right = dict(self.known), True
-            goes_on = self._each_turn(self._loop.again, found)
-            last = self.turns - 1 if goes_on.all() else int(goes_on.argmin())
+            goes_on = self._each_iteration(self._loop.again, found)
+            last = self.iterations - 1 if goes_on.all() else int(goes_on.argmin())
             for carried, is_running in list(unsure.values()):
                 course = found[carried.number]
                 with suppress(Unsupported):
-                    nexts = self._each_turn(carried.next, found)[:-1]
+                    nexts = self._each_iteration(carried.next, found)[:-1]
                     if (nexts[:last] == course[1 : last + 1]).all():
                         continue
                     if attempt < _MAX_GUESSES:
@@ -200,7 +200,7 @@ class ConstantLoop:
         """An integer of the loop as a constant, if it can be."""
         if term.scope is self._loop and term.kind is Kind.INT:
             with suppress(Unsupported):
-                return int(self._each_turn(term, dict(self.known))[-1])
+                return int(self._each_iteration(term, dict(self.known))[-1])
         return term
 
     def fill(self, buffer: Buffer, before: Sequence[Store]) -> None:
@@ -211,12 +211,12 @@ class ConstantLoop:
             entries = np.zeros(size)
             with suppress(Unsupported):
                 for store in (each for each in stores if each.column is column):
-                    holds, index, value = (self._each_turn(each, dict(self.known)) for each in store.operands)
+                    holds, index, value = (self._each_iteration(each, dict(self.known)) for each in store.operands)
                     entries[index[holds].astype(np.intp)] = value[holds]
                 buffer.constants[column.number] = entries
 
-    def _each_turn(self, number: Num, known: dict[int, Array]) -> Array:
-        return np.broadcast_to(constant_value(number, known), self.turns)
+    def _each_iteration(self, number: Num, known: dict[int, Array]) -> Array:
+        return np.broadcast_to(constant_value(number, known), self.iterations)
 
 
 def _depends_on(number: Num, carried: LoopCarried) -> bool:

@@ -3,7 +3,7 @@
 A term's adjoint is the derivative of the log weight by that term. An adjoint of zero passes on zero whatever it is
 multiplied by, so nothing leaks from the arm of a branch that was not taken.
 
-A loop whose turns are independent works out its adjoints as it goes. Any other loop gets a `ReverseLoop`.
+A loop whose iterations are independent works out its adjoints as it goes. Any other loop gets a `ReverseLoop`.
 """
 
 import math
@@ -86,7 +86,7 @@ def _is_made_before(number: Num, loop: Scope) -> bool:
 
 
 class _Sweep:
-    """The backward pass over one turn of `forward`. Its code goes in the `reverse`, or else at the end of that turn."""
+    """The backward pass over one iteration of `forward`. Its code goes in the `reverse`, or else at its end."""
 
     def __init__(self, forward: Scope, reverse: ReverseLoop | None, outer: "_Sweep | None", shared: _Shared) -> None:
         self.forward, self.reverse, self.outer, self.shared = forward, reverse, outer, shared
@@ -149,7 +149,7 @@ class _Sweep:
             if self.activity.is_active(arg):
                 factor = self.of(other)
                 if self.outer and not _is_finite(factor) and _is_made_before(other, self.forward):
-                    # Guarded once for all turns. Where it matters that this is not finite, nor is the weight.
+                    # Guarded once for all iterations. Where it matters that this is not finite, nor is the weight.
                     self.give(arg, _chained(adjoint, where(abs(factor) < math.inf, factor, 0.0), True))
                 else:
                     self.give(arg, _chained(adjoint, factor))
@@ -201,7 +201,7 @@ class _Sweep:
         return handed
 
     def totals(self) -> list[tuple[Num, Num]]:
-        """Each term from outside the loop, with the sum over all turns of what they gave it."""
+        """Each term from outside the loop, with the sum over all iterations of what they gave it."""
         handed = []
         for term, adjoint in self.adjoints.values():
             total = new_carried(self.scope, 0.0)

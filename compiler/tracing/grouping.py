@@ -167,7 +167,7 @@ class Grouping(Tracer):
 
     def _is_worth_filling(self, found: Possible) -> bool:
         count = len(found.values)
-        # The first trace of a turn has only the first row's key. Filling draws it, which a filter may want to delay.
+        # The first trace has only the first row's key. Filling draws it, which a filter may want to delay.
         if self._filling or (found.rows == 1 and (self.delays is never or not self.is_filter)):
             return True
         if self.delays is not never and count <= _MAX_UNDRAWN_KEYS:
@@ -224,7 +224,7 @@ class Grouping(Tracer):
             statement.complaint, statement.values = too_large, ()
         super().emit(statement)
 
-    # A map that gains a key in each turn is a vector of pairs until its loop ends.
+    # A map that gains a key in each iteration is a vector of pairs until its loop ends.
 
     def _grown(self, name: str, args: Sequence[Value]) -> GrowingMap | None:
         pair = vector(args[1:]) if name == "assoc" else args[-1]
@@ -278,7 +278,7 @@ def _has_labels(value: Value) -> bool:
 
 
 def _is_key(value: Value) -> bool:
-    """Whether it is small, and differs between turns or particles only in integers."""
+    """Whether it is small, and differs between iterations or particles only in integers."""
     if isinstance(value, Keyed | Window | Closure | GrowingMap) or getattr(value, "size", 0) > _FEW_KEYS:
         return False
     leaves = list(shapes.leaves(value))

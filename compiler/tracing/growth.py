@@ -1,4 +1,4 @@
-"""Whether numbers that a loop carries may grow exponentially, from the spectral radius of one turn."""
+"""Whether numbers that a loop carries may grow exponentially, from the spectral radius of one iteration."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -33,8 +33,10 @@ def may_explode(carried_values: Sequence[LoopCarried], rate_of: Callable[[Num], 
         if found is None:
             return True
         gradients[term.number] = found
-    turn = np.array([gradient(carried.next) for carried in carried_values])
-    return bool(carried_values) and not (np.isfinite(turn).all() and np.abs(np.linalg.eigvals(turn)).max() <= _STEADY)
+    iteration = np.array([gradient(carried.next) for carried in carried_values])
+    return bool(carried_values) and not (
+        np.isfinite(iteration).all() and np.abs(np.linalg.eigvals(iteration)).max() <= _STEADY
+    )
 
 
 def _gradient_of(term: Term, inputs: Sequence[Array], rate_of: Callable[[Num], float]) -> Array | None:

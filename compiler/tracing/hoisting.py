@@ -78,7 +78,7 @@ class _Rewriter:
         return rest + reduce(ops.add, block) if len(block) == _BLOCK and self.parts(ops.add, rest) else number
 
     def _offset(self, number: Num) -> tuple[Num, Num] | None:
-        """A part that differs between turns and one that does not, whose sum it is."""
+        """A part that differs between iterations and one that does not, whose sum it is."""
         parts = self.parts(ops.add, number)
         for moving, fixed in (parts, parts[::-1]) if parts else ():
             if self._is_fixed(fixed):

@@ -38,7 +38,7 @@ class Label(Undecided, Composite):
 
 
 class GrowingMap(Undecided, Composite):
-    """A map to which a rolled loop adds a key in each turn. It cannot be read until the loop has ended."""
+    """A map to which a rolled loop adds a key in each iteration. It cannot be read until the loop has ended."""
 
     __slots__ = ("base", "pairs")
 

@@ -1,4 +1,4 @@
-"""A loop that takes another's turns in reverse order, and sees what that one computed in each."""
+"""A loop that takes another's iterations in reverse order, and sees what that one computed in each."""
 
 from ppc.compiler.tracing.rewriting import is_inside, new_carried, reopened, substituted
 from ppc.compiler.tracing.simplify import made_by
@@ -10,8 +10,8 @@ from ppc.runtime.ops import INT_LIMIT, Kind, Num
 class ReverseLoop:
     """`loop` is the new, open scope. To reverse a loop inside `forward`, pass this one as the `parent`.
 
-    Every turn is reversed, so the first is the one in which `forward.again` was false. Most loops only find there
-    that they have ended. `turn` counts down to 0, and `is_last` holds in the match of the forward loop's last turn.
+    Every iteration is reversed, so the first is the one in which `forward.again` was false. Most loops only find there
+    that they have ended. `iteration` counts down to 0, and `is_last` holds in the match of the forward loop's last.
     """
 
     def __init__(self, forward: Scope, parent: "Scope | ReverseLoop") -> None:
@@ -26,16 +26,16 @@ class ReverseLoop:
         with reopened(forward):
             count.next = count + 1
         last = self._outside(count)
-        self.turn = self.carried(last)
-        self.turn.next, self.loop.again = self.turn - 1, self.turn > 0
-        self.turn.bounds = (0, INT_LIMIT - 1)
-        self.is_last = ops.eq(self.turn, last)
-        self._matches[count.number] = self.turn
-        self._written_at = self._turns_so_far() if self._outer else count
+        self.iteration = self.carried(last)
+        self.iteration.next, self.loop.again = self.iteration - 1, self.iteration > 0
+        self.iteration.bounds = (0, INT_LIMIT - 1)
+        self.is_last = ops.eq(self.iteration, last)
+        self._matches[count.number] = self.iteration
+        self._written_at = self._iterations_so_far() if self._outer else count
         self._read_at = self.of(self._written_at)
 
     def of(self, number: Num) -> Num:
-        """A number of the forward loop, at the matching turn. One of a loop within it is from that one's last turn."""
+        """A number of the forward loop, at the matching iteration. One of an inner loop is from its last."""
         return substituted(number, self._matches, self._stand_in)
 
     def carried(self, initial: Num, kind: Kind | None = None) -> LoopCarried:
@@ -43,7 +43,7 @@ class ReverseLoop:
         return new_carried(self.loop, initial, kind)
 
     def close(self) -> None:
-        """Put the loop at the end of its parent. From now on its terms have the values that match the first turn."""
+        """Put the loop at the end of its parent. From now on its terms have the first iteration's values."""
         self.loop.is_open = False
         self._parent.statements.append(self.loop)
 
@@ -52,7 +52,7 @@ class ReverseLoop:
         column = LoopCarried(self.forward, term.kind)
         column.initial = column.next = term
         self.forward.statements.append(Store(True, column, self._written_at, term))
-        read = self._matches[term.number] = Read.of(term.kind, column, [self._read_at, self.turn], term.bounds)
+        read = self._matches[term.number] = Read.of(term.kind, column, [self._read_at, self.iteration], term.bounds)
         read.is_random, read.name = term.is_random, term.name
         return read
 
@@ -63,12 +63,12 @@ class ReverseLoop:
         if not is_inside(term, self.forward):
             return self._outside(term)
         if term.scope is self.forward and isinstance(term, LoopCarried) and (step := step_of(term)) is not None:
-            return self._outside(term.initial) + self._outside(step) * self.turn
+            return self._outside(term.initial) + self._outside(step) * self.iteration
         is_pure = term.scope is self.forward and term.args and not isinstance(term, Read)
         return None if is_pure else self.taped(term)
 
-    def _turns_so_far(self) -> LoopCarried:
-        """Counts the turns of all runs of an inner loop, so that each has its own place on the tape."""
+    def _iterations_so_far(self) -> LoopCarried:
+        """Counts the iterations of all runs of an inner loop, so that each has its own place on the tape."""
         total = inner = new_carried(self.forward, 0)
         with reopened(self.forward):
             total.next = total + 1
@@ -82,7 +82,7 @@ class ReverseLoop:
 
 
 def step_of(carried: LoopCarried) -> Num | None:
-    """What a counter gains in every turn, if the carried value is one."""
+    """What a counter gains in every iteration, if the carried value is one."""
     if carried.kind is not Kind.INT:
         return None
     if carried.next is carried:

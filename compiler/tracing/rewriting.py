@@ -43,7 +43,7 @@ def substituted(number: Num, replacements: dict[int, Num], stand_in: Callable[[T
 
 @contextmanager
 def reopened(scope: Scope) -> Iterator[None]:
-    """Here what is made from the terms of `scope` belongs to each of its turns, and not to the time after it."""
+    """Here what is made from the terms of `scope` belongs to each of its iterations, and not to the time after it."""
     closed = [each for each in scope.outward() if not each.is_open]
     for each in closed:
         each.is_open = True
@@ -63,7 +63,7 @@ def new_carried(loop: Scope, initial: Num, kind: Kind | None = None) -> LoopCarr
 
 
 def is_inside(number: Num, loop: Scope) -> bool:
-    """Whether it can differ between the turns of `loop`."""
+    """Whether it can differ between the iterations of `loop`."""
     return isinstance(number, Term) and number.scope.depth >= loop.depth and loop in number.scope.outward()
 
 

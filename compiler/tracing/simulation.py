@@ -33,7 +33,7 @@ from ppc.runtime.values import Closure, Memo, Primitive, Window
 # Short loops are unrolled. If rolling the others leaves something that cannot be traced, all are.
 _UNROLLING_BUDGETS = (400, 20_000)
 _MAX_TERMS, _MAX_EXITS = 40_000, 32
-_WIDE_TURN = 3_000  # terms of an inner loop that is unrolled so that the loop around it can be rolled
+_WIDE_ITERATION = 3_000  # terms of an inner loop that is unrolled so that the loop around it can be rolled
 _MAX_OUTPUTS = 64  # a longer collection is worth a loop
 Machine = TypeVar("Machine", bound="Simulation")
 
@@ -131,8 +131,8 @@ class Simulation(Grouping):
         finally:
             self._is_storing = False
 
-    def turns(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
-        return self.roll(node, env, values) if self._is_storing else super().turns(node, env, values)
+    def iterations(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
+        return self.roll(node, env, values) if self._is_storing else super().iterations(node, env, values)
 
     def is_worth_peeling(self, before: Sequence[Value], after: Sequence[Value]) -> bool:
         return self.has_delayed or super().is_worth_peeling(before, after)
@@ -168,7 +168,7 @@ class Simulation(Grouping):
         try:
             return (yield from super().roll(node, env, values))
         except HandsOn:
-            if not self.is_filter or self.max_unrolled >= _WIDE_TURN:
+            if not self.is_filter or self.max_unrolled >= _WIDE_ITERATION:
                 raise
             self.go_back(start)
             with suppress(Unsupported), self._unrolling_more():
@@ -177,9 +177,9 @@ class Simulation(Grouping):
 
     @contextmanager
     def _unrolling_more(self) -> Iterator[None]:
-        """One wide turn is less code than many narrow ones. A failure costs nothing from the budget of terms."""
+        """One wide iteration is less code than many narrow ones. A failure costs nothing from the budget of terms."""
         before, spent = (self.max_unrolled, self.long_loops), self.count - self.refunded
-        self.max_unrolled, self.long_loops = _WIDE_TURN, set()
+        self.max_unrolled, self.long_loops = _WIDE_ITERATION, set()
         try:
             yield
         except Unsupported:

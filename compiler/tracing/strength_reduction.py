@@ -125,7 +125,7 @@ class _Reducer:
         return _Data(parts[0].index_term, np.ascontiguousarray(values, float), is_expensive)
 
     def _log_by_parts(self, number: Num, scope: Scope, depth: int) -> Num | None:
-        """The log of a product of exponentials, and of factors whose logs the turns of `scope` share."""
+        """The log of a product of exponentials, and of factors whose logs the iterations of `scope` share."""
         if not depth or not _is_moderate(number):
             return None
         if not isinstance(number, Term):

@@ -51,7 +51,7 @@ class Statement:
 class Scope(Statement):
     """The whole program, or a loop. A loop runs where `guard` holds, and repeats where `again` does.
 
-    After a loop, each of its terms has the value from the particle's last turn.
+    After a loop, each of its terms has the value from the particle's last iteration.
     """
 
     stage: Stage
@@ -148,7 +148,7 @@ class Draw(Term):
 
 
 class LoopCarried(Term):
-    """A number that a loop carries from turn to turn."""
+    """A number that a loop carries from iteration to iteration."""
 
     __slots__ = ("initial", "next")
     initial: Value

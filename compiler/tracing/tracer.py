@@ -36,7 +36,7 @@ _MAX_SELECTS = 4  # picking among more items than this goes through memory
 _MAX_UNROLLED_EXITS = 16
 _MAX_WIDENINGS = 15
 _MAX_LOOPS_OF_A_SITE = 3  # within one another; each makes the tracing several times longer
-_STEPS_WORTH_COMPILING, _TURNS_OF_A_FILTER = 4_000, 40
+_STEPS_WORTH_COMPILING, _ITERATIONS_OF_A_FILTER = 4_000, 40
 _BASE_STEPS, _STEPS_PER_DATUM, _BASE_DEPTH = 200_000, 200, 20_000
 
 
@@ -175,8 +175,8 @@ class Tracer(Joining[Path]):
             raise Unsupported(EXPLODES)
         return False
 
-    def check_sound(self, law: Gaussian) -> None:
-        if law.is_doubtful:
+    def check_sound(self, distribution: Gaussian) -> None:
+        if distribution.is_doubtful:
             raise Unsupported("some of its undrawn values may be exact functions of others")
 
     # Effects.
@@ -257,32 +257,32 @@ class Tracer(Joining[Path]):
 
     # Loops.
 
-    def turns(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
-        """Unroll while that is cheap. Then go back, and try to trace one turn that stands for all."""
-        start, spent, turns = (self.mark(), values), self.count - self.refunded, 0
+    def iterations(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
+        """Unroll while that is cheap. Then go back, and try to trace one iteration that stands for all."""
+        start, spent, iterations = (self.mark(), values), self.count - self.refunded, 0
         key = (node, env[CALLER], len(self.loops))  # one call of the library can nest a loop within itself
         early, patience = start, 0
-        while type(outcome := (yield self.turn(node, env, values))) is Again:
-            early = (self.mark(), outcome.values) if turns == 1 else early
-            if turns == 0 and self.is_worth_peeling(values, outcome.values):
+        while type(outcome := (yield self.iteration(node, env, values))) is Again:
+            early = (self.mark(), outcome.values) if iterations == 1 else early
+            if iterations == 0 and self.is_worth_peeling(values, outcome.values):
                 start = (self.mark(), outcome.values)
-            values, turns, cost = outcome.values, turns + 1, self.count - self.refunded - spent
-            if self.is_time_to_roll(turns, cost) or (cost and key in self.long_loops):
+            values, iterations, cost = outcome.values, iterations + 1, self.count - self.refunded - spent
+            if self.is_time_to_roll(iterations, cost) or (cost and key in self.long_loops):
                 self.long_loops.add(key)
                 return (yield from self._roll_or_unroll(node, env, *start))
             self.site = env[CALLER] or node
-            patience = self._turns_before_shortcut(env) if turns == _TURNS_OF_A_FILTER else patience
-            if turns == patience and not cost and self.is_certain and key not in self._slow_loops:
+            patience = self._iterations_before_shortcut(env) if iterations == _ITERATIONS_OF_A_FILTER else patience
+            if iterations == patience and not cost and self.is_certain and key not in self._slow_loops:
                 self._slow_loops.add(key)
                 for result in self._shortcut_from(early, node, env, values):
                     return result
-            self.limit_turns(turns, node, env)
+            self.limit_iterations(iterations, node, env)
         return outcome
 
-    def turn(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
+    def iteration(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
         if not env[CALLER] and len(self.loops[-1].pieces) > self.max_exits:
             raise Exhausted(f"a random value decides when the loop on line {node.span.line} ends")
-        return super().turn(node, env, values)
+        return super().iteration(node, env, values)
 
     def _shortcut_from(
         self, early: tuple[Mark, Sequence[Value]], node: ir.Loop, env: Env, values: Sequence[Value]
@@ -297,21 +297,21 @@ class Tracer(Joining[Path]):
             self.go_back(here)
         return found
 
-    def _turns_before_shortcut(self, env: Env) -> int:
+    def _iterations_before_shortcut(self, env: Env) -> int:
         """With much data, a loop that is filtering is likely to be long. The library's loops know their sizes."""
         is_filter = self.ledger.absorbed and self.context.data_size > _STEPS_WORTH_COMPILING
         is_long = iteration_count(env) > _STEPS_WORTH_COMPILING
-        return _TURNS_OF_A_FILTER if is_filter or is_long else _STEPS_WORTH_COMPILING
+        return _ITERATIONS_OF_A_FILTER if is_filter or is_long else _STEPS_WORTH_COMPILING
 
     def can_unroll(self) -> bool:
         return True
 
     def is_worth_peeling(self, before: Sequence[Value], after: Sequence[Value]) -> bool:
-        """Whether the first turn is unlike the others."""
+        """Whether the first iteration is unlike the others."""
         return list(map(_outline, before)) != list(map(_outline, after))
 
-    def is_time_to_roll(self, turns: int, cost: int) -> bool:
-        return (cost > self.max_unrolled and turns > 1) or len(self.loops[-1].pieces) > _MAX_UNROLLED_EXITS
+    def is_time_to_roll(self, iterations: int, cost: int) -> bool:
+        return (cost > self.max_unrolled and iterations > 1) or len(self.loops[-1].pieces) > _MAX_UNROLLED_EXITS
 
     def shortcut(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> list[Value]:
         """The value of a loop that has made no terms so far, if there is a faster way to it."""
@@ -351,7 +351,7 @@ class Tracer(Joining[Path]):
                 raise reason from None
             self.go_back(start)
             try:
-                return (yield from super().turns(node, env, values))
+                return (yield from super().iterations(node, env, values))
             except Unsupported as second:
                 raise type(second)(*reason.args) from None
 
@@ -371,14 +371,14 @@ class Tracer(Joining[Path]):
                 (graph, {id(part) for part in shapes.contents(template) if isinstance(part, Seq | Window)})
             )
             try:
-                ends = yield from self.attempt(self.turn(node, env, graph.begin_turn(template)))
+                ends = yield from self.attempt(self.iteration(node, env, graph.begin_iteration(template)))
             finally:
                 self._rolling.pop()
             carrier.restart()
             for end in ends:
                 if type(end.value) is not Again:
                     self.leave(self.loops[-1], [end])
-                elif following := graph.end_turn(end.value.values):
+                elif following := graph.end_iteration(end.value.values):
                     loop.again, template = self.guard, carrier.widen(template, following, True)
             before = carrier.initial_stores()
             if not carrier.has_widened and not graph.has_grown:

@@ -14,7 +14,7 @@ from ppc.inference.quadrature.rule import rule_of
 from ppc.runtime.context import Context
 from ppc.runtime.ops import Kind
 from ppc.runtime.population import Array
-from ppc.runtime.results.mixtures import Laws
+from ppc.runtime.results.mixtures import Distributions
 from ppc.runtime.results.outcomes import names
 from ppc.runtime.stages import Unsupported
 
@@ -28,7 +28,7 @@ class Marginals(NamedTuple):
 
     is_solved: Array
     log_evidence: Array
-    laws: Mapping[str, Laws]
+    distributions: Mapping[str, Distributions]
     means: Mapping[str, Array]
     sds: Mapping[str, Array]
 
@@ -45,19 +45,22 @@ def solve_each(query: ir.Query, context: Context, columns: Mapping[ir.Var, Array
             readings = readings_of(machine, machine.finish(query.body, inputs))
         except (Unsupported, Error):
             return None
-        if not readings or not all(map(_is_one_law, readings.values())):
+        if not readings or not all(map(_is_one_distribution, readings.values())):
             return None
-        laws = {name: reading.laws[0] for name, reading in zip(names(list(readings)), readings.values(), strict=True)}
+        distributions = {
+            name: reading.distributions[0]
+            for name, reading in zip(names(list(readings)), readings.values(), strict=True)
+        }
         is_solved = np.isfinite(machine.log_weights) & ~machine.has_drawn
-        for law in laws.values():
-            is_solved &= law.chances == 1
-        means, sds = ({name: np.zeros(size) for name in laws} for _ in range(2))
-        for name, law in laws.items():
-            means[name][is_solved], variances = law.where(is_solved).moments()
+        for distribution in distributions.values():
+            is_solved &= distribution.chances == 1
+        means, sds = ({name: np.zeros(size) for name in distributions} for _ in range(2))
+        for name, distribution in distributions.items():
+            means[name][is_solved], variances = distribution.where(is_solved).moments()
             sds[name][is_solved] = np.sqrt(variances)
-    for name in laws:
+    for name in distributions:
         is_solved &= np.isfinite(means[name]) & (sds[name] > _LEAST_SD) & (sds[name] < _MOST_SD)
-    return Marginals(is_solved, machine.log_weights + query.log_evidence, laws, means, sds)
+    return Marginals(is_solved, machine.log_weights + query.log_evidence, distributions, means, sds)
 
 
 def _column(machine: Machine, numbers: Array) -> object:
@@ -65,5 +68,5 @@ def _column(machine: Machine, numbers: Array) -> object:
     return machine.column(numbers if kind is Kind.BOOL else numbers.astype(float), kind)
 
 
-def _is_one_law(reading: Reading) -> bool:
-    return len(reading.laws) == 1 and reading.laws[0].family.kind is Kind.FLOAT
+def _is_one_distribution(reading: Reading) -> bool:
+    return len(reading.distributions) == 1 and reading.distributions[0].family.kind is Kind.FLOAT

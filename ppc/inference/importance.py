@@ -60,7 +60,7 @@ def pilot(runner: Runner, method: str, size: int) -> Posterior:
 
 
 def _larger(runner: Runner, method: str, smaller: Posterior, particles: int) -> Posterior:
-    """The method that did best on fewer particles. If that was a guess and still fails, the other gets its turn."""
+    """The method that did best on fewer particles. If that was a guess and still fails, the other is tried."""
     posterior = METHODS[smaller.method](runner, particles)
     if (
         method != "auto"

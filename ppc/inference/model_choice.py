@@ -37,11 +37,11 @@ class Switch(NamedTuple):
     def set_to(self, query: ir.Query, option: Value) -> ir.Query:
         """The query with the draw observed, so that the evidences of all the options add up to the query's."""
         value = ir.Const(self.path[-1].span, option)
-        observed = standard_call(self.path[-1], "observe", [_law(self.path), value])
+        observed = standard_call(self.path[-1], "observe", [_distribution(self.path), value])
         return replace(query, body=_with_end(self.path, ir.Let(value.span, [(None, observed)], value)))
 
 
-def _law(path: Path) -> ir.Node:
+def _distribution(path: Path) -> ir.Node:
     return ir.children(path[-1])[-1]
 
 
@@ -109,11 +109,11 @@ def _switches(query: ir.Query, context: Context) -> Iterator[Switch]:
 
 def _options(path: Path, context: Context) -> list[Value]:
     """Read from a few runs as far as the draw, which must agree."""
-    family = getattr(standard_library().get(ir.callee(_law(path)) or ""), "run", None)
+    family = getattr(standard_library().get(ir.callee(_distribution(path)) or ""), "run", None)
     if isinstance(family, Family) and not (family.outcomes or family.options):
         return []
-    tag, found = ir.Const(path[-1].span, "the law of a switch"), []
-    probe = ir.Catch(tag.span, tag, _with_end(path, standard_call(path[-1], "throw", [tag, _law(path)])))
+    tag, found = ir.Const(path[-1].span, "the distribution of a switch"), []
+    probe = ir.Catch(tag.span, tag, _with_end(path, standard_call(path[-1], "throw", [tag, _distribution(path)])))
     with suppress(Error):
         for seed in range(_PROBES):
             dist = context.evaluate_once(probe, seed)

@@ -57,20 +57,20 @@ class _Printer:
 
     def query(self) -> Doc:
         structure, weights = self.structure, list[Doc]()
-        laws: dict[int, Doc] = {}
+        distributions: dict[int, Doc] = {}
         if structure.is_bayesian:
-            laws = {table.scope[-1]: self._law(table) for table in structure.parents_first()}
+            distributions = {table.scope[-1]: self._distribution(table) for table in structure.parents_first()}
         else:
-            laws = {at: _call("uniform-discrete", "0", str(size)) for at, size in enumerate(structure.sizes)}
+            distributions = {at: _call("uniform-discrete", "0", str(size)) for at, size in enumerate(structure.sizes)}
             weights += [self._factor(table) for table in structure.tables]
         bindings, log_constant = [], 0.0
-        for variable, law in laws.items():
+        for variable, distribution in distributions.items():
             symbol, finding = self.symbols[variable], self.evidence.get(variable)
             if isinstance(finding, int):
                 bindings.append(paired(symbol, self.states[variable][finding]))
-                weights += [_call("observe", law, symbol)] if structure.is_bayesian else []
+                weights += [_call("observe", distribution, symbol)] if structure.is_bayesian else []
                 continue
-            bindings.append(paired(symbol, _call("sample", law)))
+            bindings.append(paired(symbol, _call("sample", distribution)))
             log_constant += 0 if structure.is_bayesian else math.log(structure.sizes[variable])
             if finding is not None:
                 weights.append(_call("factor", _call("log", _call("get", self._row(variable, finding), symbol))))
@@ -93,7 +93,7 @@ class _Printer:
             return _vector(numbers)
         return Group("{", list(map(paired, self.states[variable], numbers)), "}", "fill")
 
-    def _law(self, table: ProbabilityTable) -> Doc:
+    def _distribution(self, table: ProbabilityTable) -> Doc:
         *parents, child = table.scope
         rows = [self._row(child, row) for row in table.values.reshape(-1, table.values.shape[-1])]
         chosen = rows[0]

@@ -64,7 +64,7 @@ class Summing:
         if isinstance(self.circuit, TooWide):
             return f"The program is a factor graph, but is {self.circuit.message}. So it is run by Gibbs sampling."
         lead = (
-            "Each particle sums out finite variables. With one turn of each loop, that is"
+            "Each particle sums out finite variables. With one iteration of each loop, that is"
             if self.query
             else "The answer is exact, by"
         )
@@ -145,7 +145,7 @@ class Explanation:
             elif span not in left:
                 fates = fates or ["dropped: nothing needs it" if is_draw else "a constant, moved into the evidence"]
             elif self.is_exact:
-                fates += ["reported from its law"] if is_draw else [] if fates else ["a factor of the sum"]
+                fates += ["reported from its distribution"] if is_draw else [] if fates else ["a factor of the sum"]
             elif not is_draw and self.summing and span not in random_sites(self.after.body):
                 fates.append("a factor of the sum")
             elif not fates:

@@ -84,7 +84,7 @@ class Cluster:
                     self._shipped = recipe, self._client.submit(pickle.loads, message, pure=False)
                 resident, threads = self._shipped[1], self._workers(_SECONDS_FOR_NEW_WORKER)
             # Dask would give all the first jobs to the one worker that has the recipe.
-            homes = (home for turn in range(2 * max(threads.values())) for home in threads if turn < 2 * threads[home])
+            homes = (home for slot in range(2 * max(threads.values())) for home in threads if slot < 2 * threads[home])
             yield from in_order(start, items, AHEAD * sum(threads.values()))
         finally:
             for future in running:

@@ -36,7 +36,7 @@ class Processes:
         self, recipe: Callable[[], Built], job: Callable[[Built, Item, Flag], Done], items: Iterable[Item], width: int
     ) -> Generator[Done]:
         def start(item: Item) -> Callable[[], Done]:
-            child = next(turns)
+            child = next(children)
             if child.recipe is not recipe:
                 child.send(True, packed(recipe))
                 child.recipe = recipe
@@ -47,7 +47,7 @@ class Processes:
         try:
             while len(self._children) < width:
                 self._children.append(_Child())
-            turns = cycle(self._children[:width])
+            children = cycle(self._children[:width])
             yield from in_order(start, items, AHEAD * width)
         except BaseException:
             self.close()  # they are busy with jobs that nobody wants

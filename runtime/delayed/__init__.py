@@ -1,1 +1,1 @@
-"""Delayed sampling: variables stay undrawn, holding their laws, for as long as the rules allow."""
+"""Delayed sampling: variables stay undrawn, holding their distributions, for as long as the rules allow."""

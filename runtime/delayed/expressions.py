@@ -57,7 +57,7 @@ class Delayed(Varying, Composite):
 
     @property
     def is_drawn(self) -> bool:
-        return all(variable.law.is_known for variable in self.variables)
+        return all(variable.distribution.is_known for variable in self.variables)
 
     def for_message(self) -> Num:
         return self.owner.force(self) if self.is_drawn else self
@@ -99,7 +99,7 @@ class Affine(Delayed):
     def is_bare(self) -> bool:
         return is_zero(self.offset) and list(self.slopes.values()) == [1]
 
-    def as_law(self) -> Gaussian:
+    def as_distribution(self) -> Gaussian:
         return Gaussian(self.offset, nonzero(self.slopes), 0.0)  # a loop's sums keep their zeros, and so their shape
 
     def shape(self) -> object:
@@ -206,7 +206,7 @@ class Power(Delayed):
     @property
     def is_spoilt_by_mixing(self) -> bool:
         """To select between it and another number would draw it, so particles that differ in that must part."""
-        return self.variable.law.is_drawn is False
+        return self.variable.distribution.is_drawn is False
 
     def shape(self) -> object:
         return (self.variable, self.exponent, self.index)
@@ -218,7 +218,7 @@ class Power(Delayed):
         return Power(self.owner, self.variable, parts[0], self.exponent, self.index)
 
     def spans(self, entries: Sequence[Num]) -> bool:
-        size = sum(getattr(row, "size", 1) for row in self.variable.law.value) if self.index == 0 else 0
+        size = sum(getattr(row, "size", 1) for row in self.variable.distribution.value) if self.index == 0 else 0
         shapes = [entry.shape() if isinstance(entry, Power) else None for entry in entries]
         return shapes == [(self.variable, self.exponent, index) for index in range(size)]
 
@@ -246,14 +246,14 @@ class Power(Delayed):
             op is ops.le
             and self.is_bare
             and not isinstance(b, Varying)
-            and self.variable.law.dist.family.support.high <= b
+            and self.variable.distribution.dist.family.support.high <= b
         ):
             return True
         return None
 
     def _compared_with_end(self, op: Op, a: Num, b: Num, if_positive: Num) -> Num:
         """The variable is positive and finite, unless a shape of zero leaves it only one value."""
-        dist = self.variable.law.dist
+        dist = self.variable.distribution.dist
         is_point, point = dist.family.point(*dist.params) if dist.family.point else (False, 0.0)
         if is_point is False:
             return if_positive

@@ -1,7 +1,7 @@
 """Arc reversal in the linear-Gaussian part of the graph.
 
 Whatever is about to be used is first exposed: its other ancestors are moved behind it, where they
-keep their joint law but are not visited again. So a chain or a tree costs a constant a step.
+keep their joint distribution but are not visited again. So a chain or a tree costs a constant a step.
 
 Between variables that both have noise, a reversal is a Givens rotation of the square root of the precision, and is
 stable (Shachter and Kenley, "Gaussian influence diagrams", 1989). Into a variable with no noise, it divides by a slope
@@ -54,9 +54,9 @@ def nonzero(slopes: Slopes) -> dict[Variable, Num]:
     return {variable: slope for variable, slope in slopes.items() if not is_zero(slope)}
 
 
-def _noiseless_parents(law: Gaussian) -> list[Variable]:
+def _noiseless_parents(distribution: Gaussian) -> list[Variable]:
     """The last first, so that a walk back over them meets them in their own order."""
-    return [parent for parent in reversed(list(law.slopes)) if is_zero(parent.law.variance)]
+    return [parent for parent in reversed(list(distribution.slopes)) if is_zero(parent.distribution.variance)]
 
 
 def _parents_first(variables: Iterable[Variable], parents: Callable[[Variable], Iterable[Variable]]) -> list[Variable]:
@@ -76,7 +76,7 @@ def _parents_first(variables: Iterable[Variable], parents: Callable[[Variable], 
 
 def _part(variable: Variable, slope: Num) -> float:
     """The sd that a variable's own noise adds to a sum. A factor that varies is taken to be about 1."""
-    variance = variable.law.variance
+    variance = variable.distribution.variance
     sd = 1.0 if isinstance(variance, Varying) else math.sqrt(variance)
     return sd if isinstance(slope, Varying) else sd * abs(float(slope))
 
@@ -124,7 +124,7 @@ def _least_connected_first(
 
     def neighbours(variable: Variable) -> set[Variable]:
         family = [variable, *(child for child in children[variable] if child in places)]
-        parents = [member.law.slopes for member in family]
+        parents = [member.distribution.slopes for member in family]
         spend(sum(map(len, parents)) // _LOOKS_PER_COEFFICIENT)
         return set(family).union(*parents)
 
@@ -150,7 +150,7 @@ class Machine(Protocol):
         """Algebra counts as steps, so every budget of steps also bounds it."""
 
     def draw_conjugate(self, variable: Variable) -> Num:
-        """A precision gets a value when laws that do not share it must meet."""
+        """A precision gets a value when distributions that do not share it must meet."""
 
     def is_divisor(self, slope: Varying) -> bool:
         """Whether it is nonzero, and more than what a cancellation may have left."""
@@ -158,8 +158,8 @@ class Machine(Protocol):
     def make_safe(self, parent: Variable, slope: Num, noise: Num) -> bool:
         """Whether it can see to it that an arc with this slope, to a child with this variance, is safe to reverse."""
 
-    def check_sound(self, law: Gaussian) -> None:
-        """The law is about to be used, which it must not be if it `is_doubtful`."""
+    def check_sound(self, distribution: Gaussian) -> None:
+        """The distribution is about to be used, which it must not be if it `is_doubtful`."""
 
 
 class Gaussians(Graph):
@@ -177,33 +177,39 @@ class Gaussians(Graph):
         for _ in range(steps):
             self._machine.count_step()
 
-    def resolved(self, law: Gaussian) -> Gaussian:
-        """The same law, with each parent that has no noise replaced by its definition, or its value if it is drawn."""
-        if noiseless := _noiseless_parents(law):
-            offset, slopes, is_doubtful = law.offset, dict(law.slopes), law.is_doubtful
-            for variable in reversed(_parents_first(noiseless, lambda each: _noiseless_parents(each.law))):
+    def resolved(self, distribution: Gaussian) -> Gaussian:
+        """The same, with each parent that has no noise replaced by its definition, or its value if it is drawn."""
+        if noiseless := _noiseless_parents(distribution):
+            offset, slopes, is_doubtful = distribution.offset, dict(distribution.slopes), distribution.is_doubtful
+            for variable in reversed(_parents_first(noiseless, lambda each: _noiseless_parents(each.distribution))):
                 slope = slopes.pop(variable, 0.0)
-                offset = plus(offset, times(slope, variable.law.offset))
-                _accumulate(slopes, variable.law.slopes, slope)
-                self._spend(len(variable.law.slopes))
-                is_doubtful |= variable.law.is_doubtful
-            law = law._replace(offset=offset, slopes=nonzero(slopes), is_doubtful=is_doubtful)
-        return self.unscaled(law) if law.precision and law.precision.law.is_drawn is not False else law
+                offset = plus(offset, times(slope, variable.distribution.offset))
+                _accumulate(slopes, variable.distribution.slopes, slope)
+                self._spend(len(variable.distribution.slopes))
+                is_doubtful |= variable.distribution.is_doubtful
+            distribution = distribution._replace(offset=offset, slopes=nonzero(slopes), is_doubtful=is_doubtful)
+        return (
+            self.unscaled(distribution)
+            if distribution.precision and distribution.precision.distribution.is_drawn is not False
+            else distribution
+        )
 
-    def unscaled(self, law: Gaussian) -> Gaussian:
-        if law.precision is None:
-            return law
-        return law._replace(
-            variance=times(law.variance, 1 / self._machine.draw_conjugate(law.precision)), precision=None, sd=None
+    def unscaled(self, distribution: Gaussian) -> Gaussian:
+        if distribution.precision is None:
+            return distribution
+        return distribution._replace(
+            variance=times(distribution.variance, 1 / self._machine.draw_conjugate(distribution.precision)),
+            precision=None,
+            sd=None,
         )
 
     def ancestry(self, variables: Iterable[Variable]) -> list[Variable]:
         """The variables and their ancestors that have noise, parents first."""
 
         def parents(variable: Variable) -> Iterable[Variable]:
-            if (law := self.resolved(variable.law)) is not variable.law:
-                self.assign(variable, law)
-            return law.slopes
+            if (distribution := self.resolved(variable.distribution)) is not variable.distribution:
+                self.assign(variable, distribution)
+            return distribution.slopes
 
         order = _parents_first(variables, parents)
         self._spend(len(order))
@@ -216,15 +222,15 @@ class Gaussians(Graph):
         """
         form = self.resolved(form)
         self._machine.check_sound(form)
-        ancestors = {parent for each in self.ancestry(form.slopes) for parent in each.law.slopes}
+        ancestors = {parent for each in self.ancestry(form.slopes) for parent in each.distribution.slopes}
         least = largest_part(form) / _PIVOT_RATIO
         for pivot, slope in reversed(list(form.slopes.items())):
             is_large = _part(pivot, slope) >= least and self._is_sure(slope)
-            if is_large and pivot.law.is_proper and pivot not in ancestors and not pivot.defines_a_pivot:
+            if is_large and pivot.distribution.is_proper and pivot not in ancestors and not pivot.defines_a_pivot:
                 break
         else:
             return False
-        own, others = pivot.law, {each: factor for each, factor in form.slopes.items() if each is not pivot}
+        own, others = pivot.distribution, {each: factor for each, factor in form.slopes.items() if each is not pivot}
         self._machine.check_sound(own)
         offset, slopes = plus(form.offset, times(slope, own.offset)), combined(others, 1.0, own.slopes, slope)
         self.assign(new, Gaussian(offset, slopes, times(slope * slope, own.variance), True, own.precision))
@@ -256,7 +262,7 @@ class Gaussians(Graph):
         places = {variable: place for place, variable in enumerate(order)}
         children: defaultdict[Variable, set[Variable]] = defaultdict(set)
         for variable in order:
-            for parent in variable.law.slopes:
+            for parent in variable.distribution.slopes:
                 children[parent].add(variable)
         ordered: Iterable[Variable] = movers
         if is_any_order and len(movers) > 1:
@@ -264,32 +270,32 @@ class Gaussians(Graph):
         for mover in ordered:
             del places[mover]
             for child in sorted([each for each in children[mover] if each in places], key=places.__getitem__):
-                if mover in child.law.slopes:
-                    self.assign(child, self._reverse(mover, child.law, child))
-                    for parent in child.law.slopes:
+                if mover in child.distribution.slopes:
+                    self.assign(child, self._reverse(mover, child.distribution, child))
+                    for parent in child.distribution.slopes:
                         children[parent].add(child)
 
-    def condition(self, law: Gaussian, value: Num | None) -> Gaussian:
-        """Take in that a variable of this law has `value`, if one is given, and return its marginal law."""
-        order = self.ancestry(law.slopes)
-        if sum(len(each.law.slopes) for each in order) <= _DENSE * len(order):
-            order = self.expose(law.slopes, order)
+    def condition(self, distribution: Gaussian, value: Num | None) -> Gaussian:
+        """Take in that a variable of this distribution has `value`, if one is given, and return its marginal."""
+        order = self.ancestry(distribution.slopes)
+        if sum(len(each.distribution.slopes) for each in order) <= _DENSE * len(order):
+            order = self.expose(distribution.slopes, order)
         for parent in reversed(order):
-            if parent in law.slopes:
-                law = self._reverse(parent, law, value)
-        self._machine.check_sound(law)
-        return law
+            if parent in distribution.slopes:
+                distribution = self._reverse(parent, distribution, value)
+        self._machine.check_sound(distribution)
+        return distribution
 
-    def marginal(self, law: Gaussian) -> Gaussian:
-        return self.condition(law, None)
+    def marginal(self, distribution: Gaussian) -> Gaussian:
+        return self.condition(distribution, None)
 
     def _reverse(self, parent: Variable, below: Gaussian, child: Variable | Num | None) -> Gaussian:
-        """A child's law without this parent. The parent's becomes one given the child or its value, if there is one."""
+        """A child's distribution without this parent. The parent's becomes one given the child, or given its value."""
         others = dict(below.slopes)
         slope = others.pop(parent)
-        is_division = below.is_singular and not is_zero(parent.law.variance)
+        is_division = below.is_singular and not is_zero(parent.distribution.variance)
         is_risky = is_division and child is not None and not self._machine.make_safe(parent, slope, below.variance)
-        above: Gaussian = parent.law
+        above: Gaussian = parent.distribution
         is_doubtful = above.is_doubtful or below.is_doubtful
         if above.precision is not below.precision and not is_zero(above.variance) and not is_zero(below.variance):
             above, below = self.unscaled(above), self.unscaled(below)
@@ -308,10 +314,10 @@ class Gaussians(Graph):
             centre = plus(times(kept, above.offset), times(gain, surprise))
             variance, name = times(above.variance, kept), parent.name or "posterior"
             _suggest(**{f"{name}-mean": centre, f"{name}-variance": variance})
-            law = Gaussian(centre, pulls, variance, above.is_proper and below.is_proper, above.precision)
+            distribution = Gaussian(centre, pulls, variance, above.is_proper and below.is_proper, above.precision)
             if above.is_singular or below.is_singular or is_doubtful:
-                law = law._replace(may_lack_noise=True, is_doubtful=is_doubtful or is_risky)
-            self.assign(parent, law)
+                distribution = distribution._replace(may_lack_noise=True, is_doubtful=is_doubtful or is_risky)
+            self.assign(parent, distribution)
         sd = above.sd if total is above.variance else None
         may_lack_noise = below.is_singular and not is_proper
         return Gaussian(offset, slopes, total, is_proper, above.precision, sd, may_lack_noise, is_doubtful)

@@ -1,4 +1,4 @@
-"""Undrawn variables and their laws, with a history that a branch or a trace can go back through."""
+"""Undrawn variables and their distributions, with a history that a branch or a trace can go back through."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -14,12 +14,12 @@ from ppc.runtime.ops import Num
 
 @dataclass(slots=True, eq=False)
 class Variable:
-    """One with no `site` stands for a sum of others. `law` is None in a version from before its time."""
+    """One with no `site` stands for a sum of others. `distribution` is None in a version from before its time."""
 
     site: ir.Node | None = None
     name: str | None = None
-    law: Any = None
-    written: tuple[Dist, Dist] | None = None  # its first law, and that as the program wrote it
+    distribution: Any = None
+    written: tuple[Dist, Dist] | None = None  # its first distribution, and that as the program wrote it
     last_used: int = 0
     is_mixture: bool = False  # of independent variables, which are best drawn in its place
     is_parent: bool = False  # it has been in a mean
@@ -27,7 +27,7 @@ class Variable:
 
 
 class Gaussian(NamedTuple):
-    """A normal law around `offset` plus `slopes` times the parents. A drawn variable has no variance left."""
+    """A normal distribution around `offset` plus `slopes` times the parents. A drawn variable has no variance left."""
 
     offset: Num
     slopes: Mapping[Variable, Num]
@@ -49,7 +49,7 @@ class Gaussian(NamedTuple):
 
 
 class Conjugate(NamedTuple):
-    """The law of a variable with no undrawn parents. It has a `value` in the particles where it `is_drawn`."""
+    """The distribution of a variable with no undrawn parents. It has a `value` in the particles where it `is_drawn`."""
 
     dist: Dist
     value: Value
@@ -60,7 +60,7 @@ class Conjugate(NamedTuple):
         return self.is_drawn is True
 
 
-Law = Union[Gaussian, Conjugate]  # noqa: UP007
+Distribution = Union[Gaussian, Conjugate]  # noqa: UP007
 
 
 @dataclass(slots=True, eq=False)
@@ -69,8 +69,8 @@ class Version:
 
     previous: "Version | None" = None
     variable: Variable | None = None
-    before: Law | None = None
-    after: Law | None = None
+    before: Distribution | None = None
+    after: Distribution | None = None
     depth: int = 0
 
 
@@ -81,9 +81,9 @@ class Graph:
         self.version = Version()
         self.tick = count(1).__next__
 
-    def assign(self, variable: Variable, law: Law) -> Variable:
-        self.version = Version(self.version, variable, variable.law, law, self.version.depth + 1)
-        variable.law, variable.last_used = law, variable.last_used or self.tick()
+    def assign(self, variable: Variable, distribution: Distribution) -> Variable:
+        self.version = Version(self.version, variable, variable.distribution, distribution, self.version.depth + 1)
+        variable.distribution, variable.last_used = distribution, variable.last_used or self.tick()
         return variable
 
     def forget(self) -> None:
@@ -93,9 +93,9 @@ class Graph:
     def check_out(self, target: Version) -> None:
         fork = common_past([self.version, target])
         for change in changes(fork, self.version):
-            change.variable.law = change.before  # type: ignore[union-attr]
+            change.variable.distribution = change.before  # type: ignore[union-attr]
         for change in reversed(list(changes(fork, target))):
-            change.variable.law = change.after  # type: ignore[union-attr]
+            change.variable.distribution = change.after  # type: ignore[union-attr]
         self.version = target
 
     def since(self, past: Version) -> tuple[list[Variable], list[Variable]]:

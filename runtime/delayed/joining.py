@@ -1,4 +1,4 @@
-"""Brings several versions of the graph to one form, so that their laws merge as plain numbers.
+"""Brings several versions of the graph to one form, so that their distributions merge as plain numbers.
 
 Variables made along the way give place to stand-ins that all versions share. That keeps the graph
 from growing at each branch, and lets a loop's graph keep its shape.
@@ -19,7 +19,7 @@ from ppc.runtime.evaluator import Piece, Place
 from ppc.runtime.linear import is_zero
 from ppc.runtime.values import State
 
-UNUSED = Gaussian(0.0, {}, 1.0, True)  # the law of a stand-in where nothing reads it
+UNUSED = Gaussian(0.0, {}, 1.0, True)  # the distribution of a stand-in where nothing reads it
 
 Pattern = dict[Variable, list[Variable]]  # the parents that each variable may have
 
@@ -40,15 +40,15 @@ def stand_in(
     def replace(number: Affine) -> Value:
         if not is_wanted(number):
             return number
-        if not (law := machine.graph.resolved(number.as_law())).slopes and number.slopes:
-            machine.check_sound(law)
-            return floating(law.offset)
+        if not (distribution := machine.graph.resolved(number.as_distribution())).slopes and number.slopes:
+            machine.check_sound(distribution)
+            return floating(distribution.offset)
         key = number.variables[0] if number.is_bare else id(number)
         if key not in chosen:
             if len(chosen) == len(stand_ins):
                 stand_ins.append(Variable(next((each.site for each in reversed(number.variables)), None), number.name))
             machine.admit(number)
-            chosen[key] = Affine(machine, 0.0, {machine.graph.assign(stand_ins[len(chosen)], law): 1.0})
+            chosen[key] = Affine(machine, 0.0, {machine.graph.assign(stand_ins[len(chosen)], distribution): 1.0})
             sites = [each.site for each in (*number.slopes, stand_ins[len(chosen) - 1]) if each.site]
             machine.ledger.links.update(dict.fromkeys(pair for pair in pairwise(sites) if pair[0] is not pair[1]))
         return chosen[key]
@@ -57,12 +57,14 @@ def stand_in(
 
 
 def packed(variable: Variable, parents: Sequence[Variable]) -> Value:
-    law = variable.law or UNUSED
-    if isinstance(law, Conjugate):
-        return vector(law)
-    slopes = [law.slopes.get(parent, 0.0) for parent in parents]
-    flags = law.is_proper, law.is_singular, law.is_doubtful
-    return vector([*flags, law.precision, *map(floating, (law.offset, law.variance, *slopes))])
+    distribution = variable.distribution or UNUSED
+    if isinstance(distribution, Conjugate):
+        return vector(distribution)
+    slopes = [distribution.slopes.get(parent, 0.0) for parent in parents]
+    flags = distribution.is_proper, distribution.is_singular, distribution.is_doubtful
+    return vector(
+        [*flags, distribution.precision, *map(floating, (distribution.offset, distribution.variance, *slopes))]
+    )
 
 
 def unpacked(numbers: Value, parents: Sequence[Variable]) -> Gaussian | Conjugate:
@@ -70,8 +72,8 @@ def unpacked(numbers: Value, parents: Sequence[Variable]) -> Gaussian | Conjugat
         return Conjugate(*numbers)
     is_proper, is_singular, is_doubtful, precision, offset, variance, *slopes = numbers
     kept = {parent: slope for parent, slope in zip(parents, slopes, strict=True) if not is_zero(slope)}
-    law = Gaussian(offset, kept, variance, is_proper is True, precision)
-    return law._replace(may_lack_noise=is_singular is not False, is_doubtful=is_doubtful is not False)
+    distribution = Gaussian(offset, kept, variance, is_proper is True, precision)
+    return distribution._replace(may_lack_noise=is_singular is not False, is_doubtful=is_doubtful is not False)
 
 
 def without_graph(state: State) -> State:
@@ -86,11 +88,11 @@ class Joining(Delaying[Place], Generic[Place]):
         self.splits += 1  # the pieces are still apart
         join = _Join(self, list(pieces))
         self.splits -= 1
-        value, laws = super().join(home, join.packed, is_whole)
+        value, distributions = super().join(home, join.packed, is_whole)
         self.graph.check_out(join.past)
-        for variable, law in join.leftovers.items():
-            self.graph.assign(variable, law)
-        for (variable, parents), numbers in zip(join.pattern.items(), laws, strict=True):
+        for variable, distribution in join.leftovers.items():
+            self.graph.assign(variable, distribution)
+        for (variable, parents), numbers in zip(join.pattern.items(), distributions, strict=True):
             self.graph.assign(variable, unpacked(numbers, parents))
         return value
 
@@ -100,7 +102,7 @@ class _Join(Generic[Place]):
         self.machine, self.pieces = machine, pieces
         self.past = common_past(piece.state.get(GRAPH) for piece in pieces)
         self.stand_ins: list[Variable] = []
-        self.shared: dict[Variable, None] = {}  # the variables whose laws are merged
+        self.shared: dict[Variable, None] = {}  # the variables whose distributions are merged
         self.leftovers: dict[Variable, Gaussian | Conjugate] = {}  # those that only one piece has
         self.pattern: Pattern = {}
         self._differing: set[int] = set()  # older sums that share a stand-in with a new one
@@ -130,7 +132,7 @@ class _Join(Generic[Place]):
     def _hide_new_variables(self, value: Value) -> Value:
         machine, graph = self.machine, self.machine.graph
         changed, new = graph.since(self.past)
-        hidden = {each for each in new if isinstance(each.law, Gaussian)}
+        hidden = {each for each in new if isinstance(each.distribution, Gaussian)}
 
         def is_new(number: Affine) -> bool:
             return not hidden.isdisjoint(number.slopes)
@@ -142,38 +144,40 @@ class _Join(Generic[Place]):
             )
             if hidden:
                 machine.state = stand_in(machine, without_graph(machine.state), self.stand_ins, is_new, made)
-            order = graph.ancestry(each for each in (*self.stand_ins, *changed) if isinstance(each.law, Gaussian))
+            order = graph.ancestry(
+                each for each in (*self.stand_ins, *changed) if isinstance(each.distribution, Gaussian)
+            )
             graph.move_behind(order, [each for each in order if each in hidden], is_any_order=True)
         self.shared.update(dict.fromkeys([*graph.since(self.past)[0], *self.stand_ins]))
         return value
 
     def _agree(self) -> None:
-        """Give the shared laws one order of parents and one precision each, in every piece."""
+        """Give the shared distributions one order of parents and one precision each, in every piece."""
         graph = self.machine.graph
         parents: dict[Variable, dict[Variable, None]] = {}
         precisions: dict[Variable, set[Variable | None]] = {}
 
         def survey(value: Value) -> Value:
-            for variable in graph.ancestry(each for each in self.shared if isinstance(each.law, Gaussian)):
-                parents.setdefault(variable, {}).update(dict.fromkeys(variable.law.slopes))
-                precisions.setdefault(variable, set()).add(variable.law.precision)
-            for unused in (each for each in self.stand_ins if each.law is None):
+            for variable in graph.ancestry(each for each in self.shared if isinstance(each.distribution, Gaussian)):
+                parents.setdefault(variable, {}).update(dict.fromkeys(variable.distribution.slopes))
+                precisions.setdefault(variable, set()).add(variable.distribution.precision)
+            for unused in (each for each in self.stand_ins if each.distribution is None):
                 precisions.setdefault(unused, set()).add(UNUSED.precision)
             self.shared.update(dict.fromkeys(graph.since(self.past)[0]))
             return value
 
         def unscale(value: Value) -> Value:
             for variable in mixed:
-                graph.assign(variable, graph.unscaled(variable.law or UNUSED))
+                graph.assign(variable, graph.unscaled(variable.distribution or UNUSED))
             return value
 
         def arrange(value: Value) -> Value:
             for variable in order:
-                graph.assign(variable, variable.law or UNUSED)
+                graph.assign(variable, variable.distribution or UNUSED)
             graph.arrange(order)
             return value
 
-        while True:  # each step may change more laws in one piece, which the others must then match
+        while True:  # each step may change more distributions in one piece, which the others must then match
             count = len(self.shared)
             parents.clear()
             precisions.clear()
@@ -190,7 +194,7 @@ class _Join(Generic[Place]):
 
     def _pack(self, value: Value) -> Value:
         self.leftovers.update(
-            (each, each.law) for each in self.machine.graph.since(self.past)[1] if each not in self.shared
+            (each, each.distribution) for each in self.machine.graph.since(self.past)[1] if each not in self.shared
         )
         return vector([value, vector(packed(variable, parents) for variable, parents in self.pattern.items())])
 

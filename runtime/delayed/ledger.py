@@ -12,8 +12,8 @@ class Ledger:
     drawn: dict[ir.Node, ir.Node] = field(default_factory=dict)  # those whose variable was drawn, and by what code
     rules: defaultdict[ir.Node, set[str]] = field(default_factory=lambda: defaultdict(set))
     links: dict[tuple[ir.Node, ir.Node], None] = field(default_factory=dict)  # a variable's site, and its child's
-    observed: set[ir.Node] = field(default_factory=set)  # sites whose law was updated by a value
-    absorbed: int = 0  # observations that updated a law
+    observed: set[ir.Node] = field(default_factory=set)  # sites whose distribution was updated by a value
+    absorbed: int = 0  # observations that updated a distribution
 
     def groups(self) -> list[frozenset[ir.Node]]:
         """The delayed sites that rules join, directly or not. A group that meets no observation gains nothing."""

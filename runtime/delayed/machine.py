@@ -87,7 +87,7 @@ class Delaying(Evaluator[Place]):
         self.weigh(dist.log_density(value))
 
     def admit(self, *numbers: Value) -> None:
-        """These are about to become part of a law."""
+        """These are about to become part of a distribution."""
 
     def note(self, rule: str, variables: Sequence[Variable], is_observation: bool) -> None:
         """A rule has joined the code that is running to these variables."""
@@ -131,15 +131,15 @@ class Delaying(Evaluator[Place]):
                 return linear.times(number.scale, raised(value, number.exponent))
             return self._entry(value, number.index, number.exponent)
         assert isinstance(number, Affine)
-        law = self.graph.resolved(number.as_law())
+        distribution = self.graph.resolved(number.as_distribution())
         # A long sum is drawn as one. But a loop may need many sums of the same variables, and each would tie them all.
-        if not self.loops and sum(not each.is_mixture for each in law.slopes) > _MAX_VARIABLES_DRAWN_SINGLY:
-            alias = self.aliased(Affine(self, 0.0, law.slopes))
-            law = self.graph.resolved(Affine(self, law.offset, alias.slopes).as_law())
-        self.check_sound(law)
-        for variable in law.slopes:
+        if not self.loops and sum(not each.is_mixture for each in distribution.slopes) > _MAX_VARIABLES_DRAWN_SINGLY:
+            alias = self.aliased(Affine(self, 0.0, distribution.slopes))
+            distribution = self.graph.resolved(Affine(self, distribution.offset, alias.slopes).as_distribution())
+        self.check_sound(distribution)
+        for variable in distribution.slopes:
             self._draw_gaussian(variable)
-        return ops.to_float(self.graph.resolved(law).offset)
+        return ops.to_float(self.graph.resolved(distribution).offset)
 
     def aliased(self, number: Affine) -> Affine:
         """The alias takes the offset too, unless that would drown its noise.
@@ -147,11 +147,11 @@ class Delaying(Evaluator[Place]):
         Otherwise a walk that explodes would be the difference of a huge offset and a huge alias.
         """
         size = 1.0 if isinstance(number.offset, Varying) else abs(number.offset)
-        takes_offset = size <= _MAX_SDS_OF_OFFSET * largest_part(self.graph.resolved(number.as_law()))
+        takes_offset = size <= _MAX_SDS_OF_OFFSET * largest_part(self.graph.resolved(number.as_distribution()))
         taken = number if takes_offset else Affine(self, 0.0, number.slopes)
         self.admit(taken)
         alias = Variable(number.variables[-1].site, is_parent=True)
-        if not self.graph.substitute(taken.as_law(), alias):
+        if not self.graph.substitute(taken.as_distribution(), alias):
             return number
         if takes_offset:
             return Affine(self, 0.0, {alias: 1.0})
@@ -178,29 +178,29 @@ class Delaying(Evaluator[Place]):
         """Whether it must be drawn, since earlier data may have made it the difference of huge terms."""
         return mean.growth > _MAX_GROWTH and any(variable.is_parent for variable in mean.slopes)
 
-    def check_sound(self, law: Gaussian) -> None:
-        assert not law.is_doubtful
+    def check_sound(self, distribution: Gaussian) -> None:
+        assert not distribution.is_doubtful
 
     def _draw_gaussian(self, variable: Variable) -> None:
         self.graph.expose({variable})
-        law = self.graph.unscaled(variable.law)
-        self.check_sound(law)
-        if law.is_known:
+        distribution = self.graph.unscaled(variable.distribution)
+        self.check_sound(distribution)
+        if distribution.is_known:
             return
         self.ledger.drawn.setdefault(variable.site or self.site, self.site)
-        if law.is_proper:
-            value = self.draw_variable(variable, Dist(normal, (law.offset, self.sd_of(law))))
+        if distribution.is_proper:
+            value = self.draw_variable(variable, Dist(normal, (distribution.offset, self.sd_of(distribution))))
         else:
-            value = law.offset + ops.sqrt(law.variance) * self.draw_variable(
+            value = distribution.offset + ops.sqrt(distribution.variance) * self.draw_variable(
                 Variable(variable.site), Dist(normal, (0, 1))
             )
         self.graph.assign(variable, Gaussian(value, {}, 0.0))
 
-    def sd_of(self, law: Gaussian) -> Num:
-        return ops.sqrt(law.variance) if law.sd is None else law.sd
+    def sd_of(self, distribution: Gaussian) -> Num:
+        return ops.sqrt(distribution.variance) if distribution.sd is None else distribution.sd
 
     def draw_conjugate(self, variable: Variable) -> Value:
-        dist, value, is_drawn = variable.law
+        dist, value, is_drawn = variable.distribution
         if is_drawn is not True:
             self.ledger.drawn.setdefault(variable.site or self.site, self.site)
             first, written = variable.written or (None, dist)
@@ -229,12 +229,12 @@ class Delaying(Evaluator[Place]):
             return self._conjugate_step(match, dist, None)
         if dist.family is mvn:
             return self._sample_vector(dist, is_wanted)
-        if dist.family is normal and (law := self._gaussian(dist)):
+        if dist.family is normal and (distribution := self._gaussian(dist)):
             self.has_delayed = True
-            value = Affine(self, 0.0, {self.graph.assign(Variable(self.site), law): 1.0})
+            value = Affine(self, 0.0, {self.graph.assign(Variable(self.site), distribution): 1.0})
             self.ledger.delayed[self.site] = normal.name
-            self.note(GAUSSIAN_RULE, list(law.slopes), False)
-            self.graph.expose(law.slopes)
+            self.note(GAUSSIAN_RULE, list(distribution.slopes), False)
+            self.graph.expose(distribution.slopes)
             return value if is_wanted else self.value_of(value)
         dist = self.settled(dist)
         prior = as_prior(dist) if is_wanted else None
@@ -260,8 +260,8 @@ class Delaying(Evaluator[Place]):
             if dist.family is mvn and not self._match(dist):
                 return self._observe_vector(dist, value)
             is_linear = dist.family is normal and isinstance(dist.params[0], Affine) and self.is_finite_number(value)
-            if is_linear and (law := self._gaussian(dist)) and law.slopes:
-                return self.observe_gaussian(law, real(value))
+            if is_linear and (distribution := self._gaussian(dist)) and distribution.slopes:
+                return self.observe_gaussian(distribution, real(value))
             if match := self._match(dist):
                 self._conjugate_step(match, dist, value)
                 return
@@ -273,11 +273,15 @@ class Delaying(Evaluator[Place]):
     def is_finite_number(self, value: Value) -> bool:
         return is_number(value) and (isinstance(x := real(value), Varying) or math.isfinite(x))
 
-    def observe_gaussian(self, law: Gaussian, value: Num) -> None:
-        self.note(GAUSSIAN_RULE, list(law.slopes), True)
-        law = self.graph.resolved(self.graph.condition(law, value))
-        sd = Power(self, law.precision, ops.sqrt(law.variance), -0.5) if law.precision else self.sd_of(law)
-        self.observe(Dist(normal, (law.offset, sd)), value)
+    def observe_gaussian(self, distribution: Gaussian, value: Num) -> None:
+        self.note(GAUSSIAN_RULE, list(distribution.slopes), True)
+        distribution = self.graph.resolved(self.graph.condition(distribution, value))
+        sd = (
+            Power(self, distribution.precision, ops.sqrt(distribution.variance), -0.5)
+            if distribution.precision
+            else self.sd_of(distribution)
+        )
+        self.observe(Dist(normal, (distribution.offset, sd)), value)
 
     def _observe_vector(self, dist: Dist, value: Value) -> None:
         mean, covariance = self._with_known_spread(dist).params
@@ -321,7 +325,7 @@ class Delaying(Evaluator[Place]):
                 raise Unknown(arg)
 
         def current(number: Delayed) -> Num:
-            is_drawn = isinstance(number, Power) and number.variable.law.is_drawn is not False
+            is_drawn = isinstance(number, Power) and number.variable.distribution.is_drawn is not False
             return self.value_of(number) if is_drawn else number
 
         result: Dist = shapes.map_leaves(dist, current, Delayed)
@@ -330,7 +334,7 @@ class Delaying(Evaluator[Place]):
     def _gaussian(self, dist: Dist) -> Gaussian | None:
         mean, sd = dist.params
         precision = None
-        if isinstance(sd, Power) and sd.exponent == -0.5 and sd.variable.law.dist.family is gamma:
+        if isinstance(sd, Power) and sd.exponent == -0.5 and sd.variable.distribution.dist.family is gamma:
             precision, sd = sd.variable, sd.scale
         sd, mean = self.settled(sd), self.force(mean) if isinstance(mean, Power) else mean
         self.admit(mean, sd)
@@ -343,9 +347,11 @@ class Delaying(Evaluator[Place]):
         if not all(each < _LARGEST_SD for each in constants) or not (isinstance(sd, Varying) or sd > 1 / _LARGEST_SD):
             return None
         variance = self.variance_of(sd) if isinstance(sd, Varying) else _square(sd)
-        law = self.graph.resolved(Gaussian(offset, slopes, variance, True, precision, None if precision else sd))
-        self.check_sound(law)
-        return law
+        distribution = self.graph.resolved(
+            Gaussian(offset, slopes, variance, True, precision, None if precision else sd)
+        )
+        self.check_sound(distribution)
+        return distribution
 
     def _delay(self, written: Dist, prior: Dist, exponent: float) -> Value:
         self.admit(prior)
@@ -362,7 +368,7 @@ class Delaying(Evaluator[Place]):
         else:
             value = Power(self, variable, exponent=exponent)
         self.graph.assign(variable, Conjugate(_with_floats(prior), shapes.map_leaves(value, lambda _: 1.0, Delayed)))
-        variable.written = (variable.law.dist, written) if exponent == 1 else None
+        variable.written = (variable.distribution.dist, written) if exponent == 1 else None
         return value
 
     def _match(self, dist: Dist) -> _Match | None:
@@ -373,7 +379,7 @@ class Delaying(Evaluator[Place]):
                 others, numbers = [numbers[0]], numbers[1]
             numbers = [entry for row in numbers.rows for entry in row] if dist.family is mvn else numbers
             first = numbers[0] if isinstance(numbers, list) else numbers
-            if not isinstance(first, Power) or first.variable.law.dist.family is not rule.prior:
+            if not isinstance(first, Power) or first.variable.distribution.dist.family is not rule.prior:
                 continue
             is_whole = first.spans(numbers) if isinstance(numbers, list) else first.index is None
             if not is_whole or first.exponent != rule.exponent or not (rule.allows_scale or first.scale == 1):
@@ -381,7 +387,7 @@ class Delaying(Evaluator[Place]):
             if (
                 dist.family is normal
                 and isinstance(others[0], Affine)
-                and self.graph.resolved(others[0].as_law()).slopes
+                and self.graph.resolved(others[0].as_distribution()).slopes
             ):
                 continue
             if dist.family is categorical and len(set(map(identity, others[0]))) < len(others[0]):
@@ -390,14 +396,14 @@ class Delaying(Evaluator[Place]):
                 list(self.settled(vector(each))) if isinstance(each, list) else self.settled(each) for each in others
             ]
             self.admit(first.scale, *[vector(each) if isinstance(each, list) else each for each in others])
-            if first.variable.law.is_drawn is False:  # the other parameters may have needed it
+            if first.variable.distribution.is_drawn is False:  # the other parameters may have needed it
                 return _Match(rule, first.variable, [first.scale, *others])
         return None
 
     def _conjugate_step(self, match: _Match, dist: Dist, observed: Value) -> Value:
-        """Observe a value, or draw one if there is none, and update the variable's law."""
+        """Observe a value, or draw one if there is none, and update the variable's distribution."""
         rule, variable, rest = match
-        prior: Dist = variable.law.dist
+        prior: Dist = variable.distribution.dist
 
         def likelihood(point: Value) -> Dist:
             def at_point(number: Delayed) -> Num:
@@ -414,15 +420,17 @@ class Delaying(Evaluator[Place]):
 
         marginal, family = rule.marginal and rule.marginal(*prior.params, *rest), PRIORS[prior.family]
         x = observed if observed is not None else self.draw(marginal or likelihood(self.draw(prior)))
-        if observed is not None:  # a particle for which the datum is impossible must stop before its law is spoilt
+        if (
+            observed is not None
+        ):  # a particle for which the datum is impossible must stop before its distribution is spoilt
             is_possible = self.is_possible(marginal or likelihood(family.inside and family.inside(*prior.params)), x)
             if is_possible is False or (is_possible is not True and not marginal):
                 self.weigh(ops.where(is_possible, 0.0, -math.inf))
             if is_possible is False:
                 return x
-        gains = rule.gains(self.as_datum(dist, x), getattr(variable.law.value, "size", 1), *rest)
+        gains = rule.gains(self.as_datum(dist, x), getattr(variable.distribution.value, "size", 1), *rest)
         posterior = _with_floats(Dist(prior.family, family.updated(gains, *prior.params)))
-        self.graph.assign(variable, variable.law._replace(dist=posterior))
+        self.graph.assign(variable, variable.distribution._replace(dist=posterior))
         self.note(rule.name, [variable], observed is not None)
         if observed is not None and marginal:
             self.plain_observe(marginal, x)
@@ -442,7 +450,7 @@ def _square(sd: float) -> float:
 
 
 def _with_floats(dist: Dist) -> Dist:
-    """Laws merge more cheaply when their numbers are all of one kind."""
+    """Distributions merge more cheaply when their numbers are all of one kind."""
 
     def floats(value: Value) -> Value:
         return floating(value) if is_number(value) else vector(map(floats, listed(value)))

@@ -71,7 +71,7 @@ PRIORS: MappingProxyType[Family, Prior] = MappingProxyType({
 
 
 def as_prior(dist: Dist) -> tuple[Dist, float] | None:
-    """A prior that some rule takes, and the power of it that `dist` is the law of."""
+    """A prior that some rule takes, and the power of it that `dist` is the distribution of."""
     family, args = dist.family, dist.args
     if family in PRIORS:
         return dist, 1

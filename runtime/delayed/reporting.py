@@ -1,4 +1,4 @@
-"""Results that are still undrawn are summarised from their laws."""
+"""Results that are still undrawn are summarised from their distributions."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -25,7 +25,7 @@ _LARGEST_SLOPE = 1e100  # so that its square, and that of its inverse, are numbe
 
 @dataclass(eq=False)
 class Spread(Composite):
-    """A number's mean and variance in each particle, and a draw from its own law for the quantiles."""
+    """A number's mean and variance in each particle, and a draw from its own distribution for the quantiles."""
 
     mean: Num
     variance: Num
@@ -40,7 +40,7 @@ class Spread(Composite):
 
 @dataclass(eq=False)
 class Marginal(Composite):
-    """A number's own law: `offset` plus `scale` times a draw from `dist` to the `exponent`."""
+    """A number's own distribution: `offset` plus `scale` times a draw from `dist` to the `exponent`."""
 
     dist: Dist
     offset: Num = 0.0
@@ -60,17 +60,17 @@ class Marginal(Composite):
 def marginal_of(machine: Delaying[Place], number: Delayed) -> Value:
     """A `Marginal`, or the number if it is known. It raises `Unknown` if the number must be drawn."""
     if isinstance(number, Affine):
-        law = machine.graph.resolved(number.as_law())
-        unit = max((abs(each) if type(each) is float else 1.0 for each in law.slopes.values()), default=1.0)
+        distribution = machine.graph.resolved(number.as_distribution())
+        unit = max((abs(each) if type(each) is float else 1.0 for each in distribution.slopes.values()), default=1.0)
         if 1 / _LARGEST_SLOPE < unit < _LARGEST_SLOPE or not 0 < unit < math.inf:
-            return _gaussian_marginal(machine, law)
-        slopes = {variable: slope / unit for variable, slope in law.slopes.items()}
-        found = _gaussian_marginal(machine, law._replace(offset=0.0, slopes=slopes))
+            return _gaussian_marginal(machine, distribution)
+        slopes = {variable: slope / unit for variable, slope in distribution.slopes.items()}
+        found = _gaussian_marginal(machine, distribution._replace(offset=0.0, slopes=slopes))
         if not isinstance(found, Marginal):
-            return law.offset + unit * found
-        return Marginal(found.dist, law.offset + unit * found.offset, unit * found.scale)
+            return distribution.offset + unit * found
+        return Marginal(found.dist, distribution.offset + unit * found.offset, unit * found.scale)
     assert isinstance(number, Power)
-    dist, _, is_drawn = number.variable.law
+    dist, _, is_drawn = number.variable.distribution
     if is_drawn is not False or dist.family is wishart:
         raise Unknown(number)
     if number.index is not None:
@@ -81,14 +81,16 @@ def marginal_of(machine: Delaying[Place], number: Delayed) -> Value:
     return Marginal(dist, 0.0, floating(number.scale), number.exponent)
 
 
-def _gaussian_marginal(machine: Delaying[Place], law: Gaussian) -> Value:
-    law = machine.graph.resolved(machine.graph.marginal(law))
-    if law.is_known:
-        return floating(law.offset)
-    if law.precision is None:
-        return Marginal(Dist(normal, (0, 1)), floating(law.offset), ops.sqrt(law.variance))
-    shape, rate = law.precision.law.dist.params
-    return Marginal(Dist(student_t, (2 * shape,)), floating(law.offset), ops.sqrt(law.variance * rate / shape))
+def _gaussian_marginal(machine: Delaying[Place], distribution: Gaussian) -> Value:
+    distribution = machine.graph.resolved(machine.graph.marginal(distribution))
+    if distribution.is_known:
+        return floating(distribution.offset)
+    if distribution.precision is None:
+        return Marginal(Dist(normal, (0, 1)), floating(distribution.offset), ops.sqrt(distribution.variance))
+    shape, rate = distribution.precision.distribution.dist.params
+    return Marginal(
+        Dist(student_t, (2 * shape,)), floating(distribution.offset), ops.sqrt(distribution.variance * rate / shape)
+    )
 
 
 def with_predictions(machine: Delaying[Place], result: Value) -> Value:
@@ -109,7 +111,7 @@ def outcome(machine: Delaying[Place], result: Value, report: Report | None = Non
 def _reported(machine: Delaying[Place], value: Value, report: Report) -> Steps:
     if not any(isinstance(part, Delayed) for part in shapes.contents(value)):
         return value
-    if isinstance(value, Choice):  # each option's variables have laws only where it is taken
+    if isinstance(value, Choice):  # each option's variables have distributions only where it is taken
         return (yield machine.split(value.tag, lambda option: _reported(machine, value.options[option], report)))
     if not isinstance(value, Delayed):
         parts = []
@@ -121,15 +123,15 @@ def _reported(machine: Delaying[Place], value: Value, report: Report) -> Steps:
 
 def _spread(machine: Delaying[Place], draws: dict[object, Value], value: Delayed) -> Value:
     if isinstance(value, Affine):
-        law = machine.graph.unscaled(machine.graph.marginal(machine.graph.resolved(value.as_law())))
-        mean, variance = ops.to_float(law.offset), law.variance
+        distribution = machine.graph.unscaled(machine.graph.marginal(machine.graph.resolved(value.as_distribution())))
+        mean, variance = ops.to_float(distribution.offset), distribution.variance
         return (
             mean
-            if law.is_known
+            if distribution.is_known
             else Spread(mean, variance, mean + ops.sqrt(variance) * machine.draw(Dist(normal, (0, 1))))
         )
     assert isinstance(value, Power)
-    dist, _, is_drawn = value.variable.law
+    dist, _, is_drawn = value.variable.distribution
     if is_drawn is not False or value.exponent != 1:
         return machine.value_of(value)
     if dist not in draws or draws[dist][0] is not machine.place:

@@ -1,4 +1,4 @@
-"""Estimates in closed form: of a value that is one of several constants, or follows one of several laws."""
+"""Estimates in closed form: of a value that is one of several constants, or follows one of several distributions."""
 
 import math
 from bisect import bisect_left
@@ -30,7 +30,7 @@ _MAX_WITHOUT_SCIPY = 2**16
 
 
 @dataclass(frozen=True)
-class Laws:
+class Distributions:
     """With each of the `chances`, `offset` plus `scale` times a draw to the `exponent`. All but that are arrays."""
 
     family: Family
@@ -41,16 +41,16 @@ class Laws:
     chances: Array
     are_integers: bool = False
 
-    def where(self, kept: Array) -> "Laws":
+    def where(self, kept: Array) -> "Distributions":
         params, rest = [each[kept] for each in self.params], (self.offset[kept], self.scale[kept], self.exponent)
-        return Laws(self.family, params, *rest, self.chances[kept], self.are_integers)
+        return Distributions(self.family, params, *rest, self.chances[kept], self.are_integers)
 
     @property
     def _params(self) -> list[Num]:
         return [float(each[0]) if len(each) == 1 else Elementwise(each) for each in self.params]
 
     def moments(self, *, is_rough: bool = False) -> tuple[Array, Array]:
-        """Rough ones are quick for many laws, and may lose a few digits."""
+        """Rough ones are quick for many distributions, and may lose a few digits."""
         assert self.family.moments
         if self.exponent == 1:
             mean, variance = map(as_array, self.family.moments(*self._params)[0])
@@ -74,14 +74,14 @@ class Laws:
         return np.asarray(self.offset + self.scale * drawn**self.exponent)
 
     def draws(self, generator: np.random.Generator) -> list[Value]:
-        """One from each law."""
+        """One from each distribution."""
         levels = generator.uniform(2**-53, 1, len(self.chances))
         if self.family.kind is not Kind.INT:
             return list(self.quantiles(levels).tolist())
         _, firsts, kinds = np.unique(np.array(self.params), axis=1, return_index=True, return_inverse=True)
         counts, one = np.zeros(len(levels)), np.ones(1)
         for kind, first in enumerate(firsts):
-            plain = Laws(self.family, [each[first, None] for each in self.params], 0 * one, one, 1, one)
+            plain = Distributions(self.family, [each[first, None] for each in self.params], 0 * one, one, 1, one)
             values, chances = np.array(plain.as_points()).T
             running, own = chances.cumsum(), kinds.ravel() == kind
             counts[own] = values[running.searchsorted(levels[own] * running[-1])]
@@ -115,22 +115,24 @@ class Laws:
         return list(zip(values.tolist(), np.bincount(codes, chances[chances > 1e-18]).tolist(), strict=True))
 
 
-def laws_of(marginal: Marginal, parts: Sequence[Array] | Array, chances: Array) -> Laws:
+def distributions_of(marginal: Marginal, parts: Sequence[Array] | Array, chances: Array) -> Distributions:
     """`parts` has an array for each of the marginal's."""
     are_integers = kind_of(marginal.offset) is kind_of(marginal.scale) is Kind.INT
-    return Laws(marginal.dist.family, list(parts[2:]), parts[0], parts[1], marginal.exponent, chances, are_integers)
+    return Distributions(
+        marginal.dist.family, list(parts[2:]), parts[0], parts[1], marginal.exponent, chances, are_integers
+    )
 
 
 def has_closed_form(dist: Dist) -> bool:
     return dist.family.moments is not None and dist.family.kind is not Kind.ANY
 
 
-def mixture(points: Sequence[tuple[Value, float]], laws: Sequence[Laws] = ()) -> Estimate:
+def mixture(points: Sequence[tuple[Value, float]], distributions: Sequence[Distributions] = ()) -> Estimate:
     """The chances sum to how often the value is present."""
     points, spreads = [pair for pair in points if pair[1] > 0], []
-    if laws:
+    if distributions:
         with np.errstate(all="ignore"):
-            for each in laws:
+            for each in distributions:
                 fixed = each.where((each.scale == 0) & (each.chances > 0))
                 offsets = fixed.offset.astype(np.int64) if each.are_integers else fixed.offset
                 points += zip(offsets.tolist(), fixed.chances.tolist(), strict=True)
@@ -148,23 +150,23 @@ def mixture(points: Sequence[tuple[Value, float]], laws: Sequence[Laws] = ()) ->
     for label, chance in ([(str(value), chance) for value, chance in integers] if lists_integers else []) + others:
         labels[label] = labels.get(label, 0.0) + chance / present
     numbers = sorted((floating(value), chance) for value, chance in counted)
-    mean, sd, quantiles = _of_laws(numbers, spreads) if spreads else _of_points(numbers)
+    mean, sd, quantiles = _of_distributions(numbers, spreads) if spreads else _of_points(numbers)
     present = 1.0 if present > 1 - 1e-9 else present
     mcse, sketch = None if mean is None else 0.0, partial(_sketch, numbers, spreads)
     return Estimate(mean, sd, mcse, quantiles, labels, dict.fromkeys(labels, 0.0), present, sketch=sketch)
 
 
-def _sketch(numbers: list[tuple[float, float]], laws: list[Laws]) -> Array:
-    """The parts share the points by their chances, and steps of the golden ratio spread each part's over its law."""
+def _sketch(numbers: list[tuple[float, float]], distributions: list[Distributions]) -> Array:
+    """The parts share the points by their chances, and steps of the golden ratio spread each part's own."""
     places, masses = np.array(numbers).reshape(-1, 2).T
-    chances = [masses, *(each.chances for each in laws)]
+    chances = [masses, *(each.chances for each in distributions)]
     running, ranks = np.concatenate(chances).cumsum(), np.arange(SKETCH_POINTS) + 0.5
     chosen = running.searchsorted(ranks * running[-1] / SKETCH_POINTS)
     levels = ranks / SKETCH_POINTS if len(running) == 1 else ranks * (math.sqrt(5) - 1) / 2 % 1
     starts = list(accumulate(map(len, chances)))
     points = [places[chosen[chosen < starts[0]]]]
     with np.errstate(all="ignore"):
-        for each, start, end in zip(laws, starts, starts[1:], strict=False):
+        for each, start, end in zip(distributions, starts, starts[1:], strict=False):
             if (own := (start <= chosen) & (chosen < end)).any():
                 points.append(each.where(chosen[own] - start).quantiles(levels[own]))
     return np.sort(np.concatenate(points))
@@ -180,30 +182,32 @@ def _of_points(numbers: list[tuple[float, float]]) -> tuple[float | None, float 
     return mean, math.sqrt(variance), {level: numbers[bisect_left(running, level * mass)][0] for level in LEVELS}
 
 
-def _of_laws(numbers: list[tuple[float, float]], laws: list[Laws]) -> tuple[float, float, dict[float, float]]:
+def _of_distributions(
+    numbers: list[tuple[float, float]], distributions: list[Distributions]
+) -> tuple[float, float, dict[float, float]]:
     places, masses = np.array(numbers).reshape(-1, 2).T
     with np.errstate(all="ignore"):
         means, variances = map(
-            np.concatenate, zip((places, 0 * masses), *(each.moments() for each in laws), strict=True)
+            np.concatenate, zip((places, 0 * masses), *(each.moments() for each in distributions), strict=True)
         )
-        chances = np.concatenate([masses, *(each.chances for each in laws)])
+        chances = np.concatenate([masses, *(each.chances for each in distributions)])
         total = chances.sum()
         mean = float(means[0] if len(means) == 1 else chances @ means / total)
         is_boundless = np.isinf(variances).any()
         variance = math.inf if is_boundless else chances @ (variances + (means - mean) ** 2) / total
-        laws = [each.where(each.chances > _NEGLIGIBLE * total) for each in laws]
-        laws = [each for each in laws if len(each.chances)]
-        quantiles = {level: _quantile(level, total, places, masses, laws) for level in LEVELS}
+        distributions = [each.where(each.chances > _NEGLIGIBLE * total) for each in distributions]
+        distributions = [each for each in distributions if len(each.chances)]
+        quantiles = {level: _quantile(level, total, places, masses, distributions) for level in LEVELS}
     return mean, math.sqrt(variance), quantiles
 
 
-def _quantile(level: float, total: float, places: Array, masses: Array, laws: list[Laws]) -> float:
+def _quantile(level: float, total: float, places: Array, masses: Array, distributions: list[Distributions]) -> float:
     """It lies between those of the parts. Each round tries many points, since a call costs more than an entry."""
-    ends = np.concatenate([places, *(each.quantiles(level) for each in laws)])
+    ends = np.concatenate([places, *(each.quantiles(level) for each in distributions)])
     low, high, count = ends.min(), ends.max(), min(63, max(1, _POINTS_A_ROUND // len(ends)))
     for _ in range(math.ceil(_PRECISION_IN_BITS / math.log2(count + 1)) if low < high else 0):
         points = np.linspace(low, high, count + 2)
-        below = (places <= points[1:-1, None]) @ masses + sum(each.mass_below(points[1:-1]) for each in laws)
+        below = (places <= points[1:-1, None]) @ masses + sum(each.mass_below(points[1:-1]) for each in distributions)
         passed = int((below < level * total).sum())
         low, high = points[passed], points[passed + 1]
     inside = places[(low <= places) & (places <= high)]

@@ -1,15 +1,16 @@
 """The answer: estimates with their standard errors, and whether they can be trusted."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Generic
 
 import numpy as np
 
 from ppc.grammar.errors import Error
 from ppc.runtime.population import Array
 from ppc.runtime.results.draws import Draws, Source
-from ppc.runtime.results.outcomes import Path, names
+from ppc.runtime.results.outcomes import Path, Place, names
 
 LEVELS = (0.05, 0.5, 0.95)
 DEFAULT_DRAWS, _MAX_ENTRIES = 4_000, 2**27
@@ -30,11 +31,36 @@ class Estimate:
     probabilities_se: Mapping[str, float] = field(default_factory=dict)
     present: float = 1.0
     ess: float = math.inf  # the variance over the squared standard error
-    # Equally likely points of the value's own law, in order, if they can be had without running anything.
+    # Equally likely points of the value's own distribution, in order, if they can be had without running anything.
     sketch: Callable[[], Array] | None = field(default=None, repr=False, compare=False)
 
     def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "sketch": None}
+
+
+class LazyEstimates(Mapping[str, Estimate], Generic[Place]):
+    """Each is worked out when first asked for, since a long chain has very many."""
+
+    def __init__(self, places: Mapping[str, Place], estimate: Callable[[Place], Estimate]) -> None:
+        self._places, self._estimate = places, estimate
+        self._known: dict[str, Estimate] = {}
+
+    def __getitem__(self, name: str) -> Estimate:
+        if name not in self._known:
+            self._known[name] = self._estimate(self._places[name])
+        return self._known[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._places
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._places)
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __reduce__(self) -> tuple[type, tuple[dict[str, Estimate]]]:
+        return dict, (dict(self),)
 
 
 @dataclass(frozen=True)

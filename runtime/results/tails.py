@@ -1,4 +1,4 @@
-"""How heavy the tail of some numbers is, as the shape of a generalised Pareto law.
+"""How heavy the tail of some numbers is, as the shape of a generalised Pareto distribution.
 
 A shape above 1/2 means an infinite variance, and above 1 an infinite mean. Past `HEAVY`, an average converges too
 slowly for its standard error to mean anything (Vehtari and others, "Pareto smoothed importance sampling", 2024).

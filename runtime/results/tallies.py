@@ -59,7 +59,9 @@ class Tallies:
         self.is_nan = np.zeros(len(self.paths), bool)
         self.is_unlisted = np.zeros(len(self.paths), bool)  # a float has turned up, or too many integers have
         self.has_floats = np.zeros(len(self.paths), bool)
-        self.has_marginals = False  # some entries come from their own laws, so they are not joint with the others
+        self.has_marginals = (
+            False  # some entries come from their own distributions, so they are not joint with the others
+        )
         self.kept: list[Kept] = []
         self.labels: dict[tuple[int, Label], int] = {}  # a value's row and a label, with their row of `label_mass`
         self._label_mass = np.zeros((0, width))  # with room to grow

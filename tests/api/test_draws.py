@@ -66,7 +66,7 @@ def test_kinds_and_absent_values(options):
 
 
 @pytest.mark.parametrize("options", [{}, {"opt": "dynamic", "method": "importance"}])
-def test_answers_from_each_values_own_law_still_give_joint_draws(options):
+def test_answers_from_each_values_own_distribution_still_give_joint_draws(options):
     text = "(let [a (sample (normal 0 1)) b (sample (normal 0 1))] (observe (normal (+ a b) 1) 3) [a b])"
     a, b = run(text, **options).draws(300).values()
     assert_follows(a + b, stats.norm(2, (2 / 3) ** 0.5).cdf)
@@ -116,7 +116,7 @@ def test_a_circuit_draws_under_strong_evidence():
     assert_follows(draws["next"] - 5 * draws["zs[79]"], stats.norm(0, 2).cdf)
 
 
-def test_a_circuit_draws_many_values_with_laws_of_their_own():
+def test_a_circuit_draws_many_values_with_distributions_of_their_own():
     text = chain("{:zs zs :n (inc (sample (poisson (+ 1 (* 9 z)))))}", "[z (sample (normal (* 3 z) 1))]")
     draws = run(text, particles=None).draws()
     first, second = (draws[f"zs[{at}][1]"] - 3 * draws[f"zs[{at}][0]"] for at in (1, 2))

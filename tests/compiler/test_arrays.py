@@ -10,7 +10,7 @@ from test_gaussian import linear_program
 import ppc
 from ppc.compiler.gaussian import recorder
 from ppc.compiler.gaussian.method import solve
-from ppc.compiler.gaussian.unrolling import record_turns
+from ppc.compiler.gaussian.unrolling import record_iterations
 
 
 def by_arrays(text, **data):
@@ -175,14 +175,16 @@ UNROLLED = {
 
 
 @pytest.mark.parametrize("name", [*ROLLED, *UNROLLED])
-def test_a_rolled_loop_records_what_its_turns_would(name, monkeypatch):
+def test_a_rolled_loop_records_what_its_iterations_would(name, monkeypatch):
     generator = np.random.default_rng(0)
     ys, times = generator.normal(size=40), generator.exponential(size=40).cumsum()
     rows = [{"t": t, "g": at * at % 7, "y": None if at % 3 == 1 else y} for at, (t, y) in enumerate(zip(times, ys, strict=True))]  # fmt: skip
     text, rests = f"(defquery q [ys rows] {(ROLLED | UNROLLED)[name]})", []
     expected = by_arrays(text, ys=ys, rows=rows)
-    monkeypatch.setattr(recorder, "_TURNS_WORTH_A_TRACE", 9)
-    monkeypatch.setattr(recorder, "record_turns", lambda *args: rests.append(record_turns(*args)) or rests[-1])
+    monkeypatch.setattr(recorder, "_ITERATIONS_WORTH_A_TRACE", 9)
+    monkeypatch.setattr(
+        recorder, "record_iterations", lambda *args: rests.append(record_iterations(*args)) or rests[-1]
+    )
     found = by_arrays(text, ys=ys, rows=rows)
     assert bool(rests) == (name in ROLLED) and (found is None) == (expected is None) == name.startswith("a late")
     if expected:
@@ -207,8 +209,8 @@ def test_a_long_smoother_and_sums_of_its_states():
 
 def test_exponentials_of_smoothed_states():
     found, _, means, covariance = long_smoother("(mapv exp xs)")
-    laws = stats.lognorm(covariance.diagonal() ** 0.5, scale=np.exp(means))
+    distributions = stats.lognorm(covariance.diagonal() ** 0.5, scale=np.exp(means))
     summaries = np.array([(each.mean, each.sd, each.quantiles[0.05]) for each in found.values.values()])
-    assert pytest.approx(np.array([laws.mean(), laws.std(), laws.ppf(0.05)])) == summaries.T
-    law = stats.lognorm(covariance[500, 500] ** 0.5, scale=np.exp(means[500]))
-    assert stats.kstest(found.draws(300)["result[500]"], law.cdf).pvalue > FALSE_ALARM_RATE
+    assert pytest.approx(np.array([distributions.mean(), distributions.std(), distributions.ppf(0.05)])) == summaries.T
+    distribution = stats.lognorm(covariance[500, 500] ** 0.5, scale=np.exp(means[500]))
+    assert stats.kstest(found.draws(300)["result[500]"], distribution.cdf).pvalue > FALSE_ALARM_RATE

@@ -12,7 +12,7 @@ from ppc.outputs.report import result_of
 from ppc.runtime.delayed.machine import never
 
 AVERAGED = {
-    "a law": "(observe (if (sample (flip 0.3)) (laplace x 1) (normal 0 3)) 2)",
+    "a distribution": "(observe (if (sample (flip 0.3)) (laplace x 1) (normal 0 3)) 2)",
     "two arms": "(if (sample (flip 0.3)) (observe (laplace x 1) 2) (factor (- (abs x))))",
     "one arm": "(when (< x 1) (when (sample (flip 0.6)) (observe (laplace x 1) 2)))",
     "a chance of 0 or 1": "(factor (if (sample (flip (max 0.0 (min 1.0 x)))) (* -2 (abs x)) -1.0))",

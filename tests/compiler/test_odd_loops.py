@@ -68,7 +68,7 @@ BODIES = {
         (dotimes [i (count ys)] (observe (normal (x i) 3) (nth ys i))) (x -2))""",
     "a comparison of one number": f"(let [{M}] (dotimes [i (count ys)] (when (< i) (observe (normal m 2) (nth ys i)))) m)",
     "a power of one": f"(let [{M}] (doseq [y ys] (observe (normal m 2) y)) [m (float? (pow 1 (count ys))) (float? (sqrt 1))])",
-    "a state that would fail after the last turn": """(reduce (fn [x i] (let [k (sample (flip 0.5))]
+    "a state that would fail after the last iteration": """(reduce (fn [x i] (let [k (sample (flip 0.5))]
         (observe (normal (if k x 0) 2) (nth ys i)) (if k (nth ys i) 0))) 0 (range (count ys)))""",
     "missing rows": f"(let [{M} {S}] (doseq [y gaps] (when y (observe (normal m s) y))) [m s])",
 }  # fmt: skip

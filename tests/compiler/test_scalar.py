@@ -193,7 +193,7 @@ def test_results_of_every_shape_are_summarised_as_on_the_interpreter():
     ],
 )
 def test_a_rare_fault_is_the_interpreters_error(fault, message, monkeypatch):
-    monkeypatch.setattr(machine, "_CALLS_PER_TURN", 5)
+    monkeypatch.setattr(machine, "_CALLS_PER_ITERATION", 5)
     with pytest.raises(ppc.Error, match=message) as caught:
         run(f"{STOP} (defquery q [] (when (> (stop) 8) (let [f\n{fault}\n] (f))))", **NATIVE)
     assert caught.value.span.line == 2

@@ -123,9 +123,9 @@ def test_a_change_point_over_conjugate_rates():
     logs = np.array([marginal(counts[:c]) + marginal(counts[c:]) for c in range(12)])
     logs += counts.sum() * np.log(1.5) - gammaln(counts + 1).sum() - np.log(12)
     chances = np.exp(logs - logsumexp(logs))
-    laws = stats.gamma([2 + counts[:c].sum() for c in range(12)], scale=1 / (1 + 1.5 * np.arange(12)))
-    assert (result.log_evidence, result["a"].mean) == pytest.approx((logsumexp(logs), chances @ laws.mean()))
-    assert chances @ laws.cdf(result["a"].quantiles[0.05]) == pytest.approx(0.05)
+    distributions = stats.gamma([2 + counts[:c].sum() for c in range(12)], scale=1 / (1 + 1.5 * np.arange(12)))
+    assert (result.log_evidence, result["a"].mean) == pytest.approx((logsumexp(logs), chances @ distributions.mean()))
+    assert chances @ distributions.cdf(result["a"].quantiles[0.05]) == pytest.approx(0.05)
     assert result["root"].mean ** 2 + result["root"].sd ** 2 == pytest.approx(result["a"].mean)
 
 
@@ -148,7 +148,7 @@ def test_a_sum_product_network_costs_its_size_and_not_its_trees():
 
 
 @pytest.mark.parametrize(
-    ("draw", "law"),
+    ("draw", "distribution"),
     [
         ("(- 3 (* 2 (sample (laplace 1 2))))", stats.laplace(1, 4)),
         ("(sample (student-t-loc-scale 5 1 2))", stats.t(5, 1, 2)),
@@ -160,10 +160,10 @@ def test_a_sum_product_network_costs_its_size_and_not_its_trees():
         ("(sample (negative-binomial 0.1 0.2))", stats.nbinom(0.1, 0.2)),
     ],
 )
-def test_a_leaf_is_reported_from_its_law(draw, law):
+def test_a_leaf_is_reported_from_its_distribution(draw, distribution):
     result = exact(f"(when (sample (flip 0.25)) {{:x {draw}}})")["x"]
-    assert (result.present, result.mean, result.sd) == pytest.approx((0.25, law.mean(), law.std()))
-    assert result.quantiles[0.95] == pytest.approx(law.ppf(0.95))
+    assert (result.present, result.mean, result.sd) == pytest.approx((0.25, distribution.mean(), distribution.std()))
+    assert result.quantiles[0.95] == pytest.approx(distribution.ppf(0.95))
 
 
 YS = np.random.default_rng(2).normal(size=150) + np.repeat([0, 1.5, 0], 50)

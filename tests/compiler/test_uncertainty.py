@@ -9,13 +9,13 @@ from support import assert_right, run
 X, Y = "(sample (normal 2 0.5))", "(sample (normal -1 3))"
 
 
-def spread(law, function):
-    mean = law.expect(function)
-    return mean, math.sqrt(law.expect(lambda x: (function(x) - mean) ** 2))
+def spread(distribution, function):
+    mean = distribution.expect(function)
+    return mean, math.sqrt(distribution.expect(lambda x: (function(x) - mean) ** 2))
 
 
 @pytest.mark.parametrize(
-    ("dist", "law", "formula", "function"),
+    ("dist", "distribution", "formula", "function"),
     [
         ("normal 2 0.5", stats.norm(2, 0.5), "(* x x x)", lambda x: x**3),
         ("normal 2 0.5", stats.norm(2, 0.5), "(* x (exp (- x)))", lambda x: x * math.exp(min(-x, 200))),
@@ -25,10 +25,10 @@ def spread(law, function):
         ("uniform-continuous -1 3", stats.uniform(-1, 4), "(pow 2 x)", lambda x: 2**x),
     ],
 )
-def test_functions_of_one_variable(dist, law, formula, function):
+def test_functions_of_one_variable(dist, distribution, formula, function):
     result = run(f"(let [x (sample ({dist}))] {formula})")
     assert result.exact
-    assert (result["result"].mean, result["result"].sd) == pytest.approx(spread(law, function), rel=1e-7)
+    assert (result["result"].mean, result["result"].sd) == pytest.approx(spread(distribution, function), rel=1e-7)
 
 
 def test_a_product_of_gaussians_that_an_observation_correlates():
@@ -50,9 +50,9 @@ def test_many_factors_and_tiny_errors():
 
 def test_quantiles_of_a_lognormal():
     result = run(f"(* (exp {X}) (exp (sample (normal 0 0.2))))")["result"]
-    law = stats.lognorm(math.hypot(0.5, 0.2), scale=math.exp(2))
-    assert (result.mean, result.sd) == pytest.approx((law.mean(), law.std()), rel=1e-12)
-    assert list(result.quantiles.values()) == pytest.approx(law.ppf([0.05, 0.5, 0.95]), rel=5e-3)
+    distribution = stats.lognorm(math.hypot(0.5, 0.2), scale=math.exp(2))
+    assert (result.mean, result.sd) == pytest.approx((distribution.mean(), distribution.std()), rel=1e-12)
+    assert list(result.quantiles.values()) == pytest.approx(distribution.ppf([0.05, 0.5, 0.95]), rel=5e-3)
 
 
 @pytest.mark.parametrize(
@@ -67,8 +67,10 @@ def test_closed_forms_stay_beside_a_value_that_has_none(other):
     result = run(f"""(let [x (sample (normal 0.5 2)) g (sample (gamma 2 1)) [a b c] (repeatedly 3 #(sample (normal 0 1)))]
                        {{:power (exp x) :inverse (/ 1 g) :ratio (/ x g) :other {other}}})""")
     assert (result.exact, result.warnings) == (False, [])
-    for name, law in (("power", stats.lognorm(2, scale=math.exp(0.5))), ("inverse", stats.invgamma(2))):
-        assert (result[name].mean, result[name].sd, result[name].mcse) == pytest.approx((law.mean(), law.std(), 0))
+    for name, distribution in (("power", stats.lognorm(2, scale=math.exp(0.5))), ("inverse", stats.invgamma(2))):
+        assert (result[name].mean, result[name].sd, result[name].mcse) == pytest.approx(
+            (distribution.mean(), distribution.std(), 0)
+        )
     assert (result["ratio"].mean, result["ratio"].sd) == pytest.approx((0.5, math.inf))
     assert result["other"].ess < math.inf
 

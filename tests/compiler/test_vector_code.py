@@ -23,7 +23,7 @@ def test_the_layers_end_at_the_top_of_the_curve():
     assert math.exp(-0.5 * top * top) + LAYER_AREA / top == pytest.approx(1, abs=1e-11)
 
 
-def test_normal_draws_have_their_law_far_into_the_tails():
+def test_normal_draws_have_their_distribution_far_into_the_tails():
     fill = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)(services(jit.host()).symbols["fill_normal"])
     state, draws = np.random.SeedSequence(1).generate_state(4 * jit.host().lanes, np.uint64), np.empty(2**16)
     far = []

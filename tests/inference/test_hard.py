@@ -198,10 +198,10 @@ def test_every_continuous_family_is_listed():
 
 @pytest.mark.parametrize("family", DRAWS)
 def test_each_family_keeps_its_prior_through_its_link(family):
-    draw, law = DRAWS[family]
+    draw, distribution = DRAWS[family]
     body = f"(let [x (first (flatten [(sample {draw})]))] (observe (normal x 0.5) 0.4) x)"
     result = run(body, opt="none", method="tempered", engine="native", particles=2_048)
-    xs = law.ppf((np.arange(20_000) + 0.5) / 20_000)
+    xs = distribution.ppf((np.arange(20_000) + 0.5) / 20_000)
     likelihoods = stats.norm.pdf(0.4, xs, 0.5)
     assert_right(result, np.log(likelihoods.mean()), result=likelihoods @ xs / likelihoods.sum())
 

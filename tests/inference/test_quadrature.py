@@ -57,7 +57,7 @@ def test_narrow_and_distant_peaks(weight, mean):
 
 
 @pytest.mark.parametrize(
-    ("dist", "law"),
+    ("dist", "distribution"),
     [
         ("beta 0.5 0.5", stats.beta(0.5, 0.5)),
         ("gamma 0.4 2", stats.gamma(0.4, scale=0.5)),
@@ -69,10 +69,10 @@ def test_narrow_and_distant_peaks(weight, mean):
     ],
 )
 @pytest.mark.parametrize("use", ["x", "(max x -1e300)"])
-def test_supports_and_tails(dist, law, use):
+def test_supports_and_tails(dist, distribution, use):
     value = integrated(f"(let [x (sample ({dist}))] {use})")["result"]
-    assert (value.mean, value.sd) == pytest.approx((law.mean(), law.std()), rel=1e-6, abs=1e-7)
-    assert list(value.quantiles.values()) == pytest.approx(law.ppf([0.05, 0.5, 0.95]), abs=1e-4)
+    assert (value.mean, value.sd) == pytest.approx((distribution.mean(), distribution.std()), rel=1e-6, abs=1e-7)
+    assert list(value.quantiles.values()) == pytest.approx(distribution.ppf([0.05, 0.5, 0.95]), abs=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -160,7 +160,7 @@ def test_vectors_and_any_values():
     assert_enumerated(found, logs, s=s, b=2 * (0.5 * s + 1) / variances)
 
 
-def test_a_child_whose_parent_moves_and_is_not_drawn_from_its_law():
+def test_a_child_whose_parent_moves_and_is_not_drawn_from_its_distribution():
     found = moved(
         "(let [s (sample (uniform-continuous 0 3)) x (sample (uniform-continuous 0 s))] (observe (normal x 0.01) 1) {:s s})",
         always,
@@ -275,11 +275,11 @@ def test_a_changed_choice_does_not_shift_the_others():
 )
 def test_counts_follow_their_noise(family, params, reference):
     noise = np.linspace(-6, 6, 50)
-    law = Count(np.repeat(np.array(params, float)[:, None], 50, axis=1), family)
+    distribution = Count(np.repeat(np.array(params, float)[:, None], 50, axis=1), family)
     with np.errstate(all="ignore"):
-        values = law.value(noise)
+        values = distribution.value(noise)
         assert values.tolist() == reference.ppf(special.ndtr(noise), *params).tolist()
-        assert law.value(law.noise(values, np.full(50, 0.3))).tolist() == values.tolist()
+        assert distribution.value(distribution.noise(values, np.full(50, 0.3))).tolist() == values.tolist()
 
 
 def test_far_tails_are_reached():

@@ -49,7 +49,7 @@ SCALAR = {
     "(categorical-crp {0 2, 1 1} 1)": stats.rv_discrete(values=([0, 1, 2], [0.5, 0.25, 0.25])),
     "(categorical-dp {1 2} (uniform-discrete 0 2) 2)": stats.rv_discrete(values=([0, 1], [0.25, 0.75])),
 }  # fmt: skip
-# A distribution, its SciPy twin, a number made from a draw x, and that number's law.
+# A distribution, its SciPy twin, a number made from a draw x, and that number's distribution.
 VECTOR = {
     "(mvn [1 0] [[2 0.5] [0.5 1]])": (stats.multivariate_normal([1, 0], COVARIANCE), "(esum x)", stats.norm(1, 2)),
     "(multivariate-t 4 [1 0] [[2 0.5] [0.5 1]])": (stats.multivariate_t([1, 0], COVARIANCE, 4), "(esum x)", stats.t(4, 1, 2)),
@@ -59,8 +59,8 @@ VECTOR = {
 }  # fmt: skip
 
 
-def log_density(law, x):
-    return law.logpmf(x) if hasattr(law, "pmf") else law.logpdf(x)
+def log_density(distribution, x):
+    return distribution.logpmf(x) if hasattr(distribution, "pmf") else distribution.logpdf(x)
 
 
 def lisp(value):
@@ -73,11 +73,13 @@ def test_every_family_has_a_row():
 
 @pytest.mark.parametrize("text", [*SCALAR, *VECTOR])
 def test_density(text):
-    law = SCALAR.get(text) or VECTOR[text][0]
-    points = list(law.rvs(size=6, random_state=0)) + ([-30, 200] if text in SCALAR and "crp" not in text else [])
+    distribution = SCALAR.get(text) or VECTOR[text][0]
+    points = list(distribution.rvs(size=6, random_state=0)) + (
+        [-30, 200] if text in SCALAR and "crp" not in text else []
+    )
     printed = ppc.evaluate(f"(map (partial observe* {text}) {lisp(points[:6])[:-1]} {lisp(points[6:])[1:]})")
     found = [float(word.replace("##", "")) for word in printed[1:-1].split()]
-    assert found == pytest.approx([float(log_density(law, x)) for x in points], rel=1e-9, abs=1e-10)
+    assert found == pytest.approx([float(log_density(distribution, x)) for x in points], rel=1e-9, abs=1e-10)
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -91,8 +93,8 @@ def test_sampler_and_density_of_a_column(text, engine):
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("text", VECTOR)
 def test_sampler_of_vectors(text, engine):
-    _, projection, law = VECTOR[text]
-    assert_follows(draws(f"(let [x (sample {text})] [{projection}])", engine)[0], law)
+    _, projection, distribution = VECTOR[text]
+    assert_follows(draws(f"(let [x (sample {text})] [{projection}])", engine)[0], distribution)
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -109,10 +111,10 @@ def test_successive_normal_draws_are_independent(engine):
     assert_follows(np.sum(xs, axis=0), stats.norm(0, 6**0.5))
 
 
-def assert_follows(xs, law):
-    levels = law.cdf(xs)
-    if hasattr(law, "pmf"):  # spread each step of the CDF evenly
-        levels -= law.pmf(xs) * np.random.default_rng(0).random(len(xs))
+def assert_follows(xs, distribution):
+    levels = distribution.cdf(xs)
+    if hasattr(distribution, "pmf"):  # spread each step of the CDF evenly
+        levels -= distribution.pmf(xs) * np.random.default_rng(0).random(len(xs))
     assert stats.kstest(levels, "uniform").pvalue > FALSE_ALARM_RATE
 
 

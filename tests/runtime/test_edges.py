@@ -188,7 +188,7 @@ def test_a_summed_program_keeps_the_digits_of_a_large_density():
     assert_right(run(text, method="importance"), math.log(0.5 * mean_root * math.sqrt(1e15 / math.tau)))
 
 
-# A number made from a draw, and its law. At these sizes the limits are closer than any test can see.
+# A number made from a draw, and its distribution. At these sizes the limits are closer than any test can see.
 SAMPLERS = {
     "(/ (- (sample (poisson 2e15)) 2e15) (sqrt 2e15))": stats.norm(),
     "(log (sample (gamma 0.02 1e-100)))": stats.loggamma(0.02, math.log(1e100)),
@@ -227,9 +227,9 @@ def test_sampler(text, engine):
         xs = np.array(results(kernel_of(f"(defquery q [] {text})")[0], 3000), float)
     else:
         (xs,) = draws(f"[{text}]", engine, 10_000)
-    law = SAMPLERS[text]
-    assert_follows(xs, law)
-    if law.dist.name == "norm":
+    distribution = SAMPLERS[text]
+    assert_follows(xs, distribution)
+    if distribution.dist.name == "norm":
         assert stats.chi2.sf(xs @ xs, len(xs)) == pytest.approx(0.5, abs=0.5 - FALSE_ALARM_RATE)
 
 

@@ -61,7 +61,7 @@ def test_against_dense_algebra(seed):
     text, evidence, means, covariance = linear_program(seed)
     compiled = ppc.compile(text).source
     assert "observe" not in compiled
-    # The compiled program must keep the joint law, which the sd of a sum shows.
+    # The compiled program must keep the joint distribution, which the sd of a sum shows.
     head, _, body = compiled.partition(" q")
     summed = f"{head} q (reduce + {body.rstrip().removeprefix(' []')[:-1]}))"
     assert run(summed)["result"].sd == pytest.approx(max(covariance.sum(), 0) ** 0.5, abs=1e-6)

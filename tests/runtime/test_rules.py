@@ -60,7 +60,7 @@ def test_rule_at_run_time_behind_branches(name, engine):
 
 
 @pytest.mark.parametrize(
-    ("prior", "law", "likelihood", "density"),
+    ("prior", "distribution", "likelihood", "density"),
     [
         ("(beta 2 3)", stats.beta(2, 3), "(flip (* 0.5 x)) false", lambda x: 1 - x / 2),
         ("(uniform-continuous 0 0.5)", stats.uniform(0, 0.5), "(flip x) true", lambda x: x),
@@ -74,9 +74,10 @@ def test_rule_at_run_time_behind_branches(name, engine):
     ],
 )
 @pytest.mark.parametrize("opt", ["static", "dynamic"])
-def test_what_only_looks_conjugate(prior, law, likelihood, density, opt):
+def test_what_only_looks_conjugate(prior, distribution, likelihood, density, opt):
     mass, first = (
-        integrate.quad(lambda x, k=k: x**k * law.pdf(x) * density(x), *law.ppf([1e-12, 1 - 1e-12]))[0] for k in (0, 1)
+        integrate.quad(lambda x, k=k: x**k * distribution.pdf(x) * density(x), *distribution.ppf([1e-12, 1 - 1e-12]))[0]
+        for k in (0, 1)
     )
     assert_right(
         run(f"(let [x (sample {prior})] (observe {likelihood}) x)", opt=opt), np.log(mass), result=first / mass

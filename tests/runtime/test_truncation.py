@@ -46,8 +46,8 @@ FAR = [
     ("(truncated (poisson 3) 1 402)", stats.poisson(3), 400, 402),
 ]
 NEAR = [
-    (text, law, float(law.ppf(0.3)), float(law.ppf(0.9)))
-    for text, law in SCALAR.items()
+    (text, distribution, float(distribution.ppf(0.3)), float(distribution.ppf(0.9)))
+    for text, distribution in SCALAR.items()
     if not text.startswith(("(categorical-", "(truncated (normal -100", "(truncated (normal 40"))
 ]
 ON_KERNELS_ALWAYS = FAR[:2]
@@ -60,17 +60,17 @@ def test_every_family_with_tails_has_a_far_row():
     assert all(family.tails or family.outcomes for family in FAMILIES if family.kind in (Kind.INT, Kind.FLOAT))
 
 
-def mass_and_levels(law, xs, low, high):
+def mass_and_levels(distribution, xs, low, high):
     """The log mass between the bounds, and where each of the sorted draws lies in it, from 0 to 1."""
-    if hasattr(law, "pmf"):
+    if hasattr(distribution, "pmf"):
         counts = np.arange(math.ceil(max(low, xs[0] - 500)), math.floor(min(high, xs[-1] + 500)) + 1)
-        log_mass = special.logsumexp(logs := law.logpmf(counts))
+        log_mass = special.logsumexp(logs := distribution.logpmf(counts))
         chances, at = np.exp(logs - log_mass), (xs - counts[0]).astype(int)
         return log_mass, chances.cumsum()[at] - chances[at] * np.random.default_rng(0).random(len(xs))
-    top, reach = law.logpdf(xs).max(), 10 * (xs[-1] - xs[0])
+    top, reach = distribution.logpdf(xs).max(), 10 * (xs[-1] - xs[0])
 
     def height(x):
-        return np.exp(law.logpdf(x) - top)
+        return np.exp(distribution.logpdf(x) - top)
 
     before = np.linspace(max(low, xs[0] - reach), xs[0], 200, endpoint=False)
     edges = np.concatenate([before, xs, np.linspace(xs[-1], min(high, xs[-1] + reach), 200)])
@@ -85,7 +85,7 @@ def lisp(bound):
 
 
 @pytest.mark.parametrize(
-    ("text", "law", "low", "high", "engine"),
+    ("text", "distribution", "low", "high", "engine"),
     [
         pytest.param(
             *case,
@@ -96,17 +96,19 @@ def lisp(bound):
         for case, engine in product(FAR + NEAR, ENGINES)
     ],
 )
-def test_draws_and_density(text, law, low, high, engine):
+def test_draws_and_density(text, distribution, low, high, engine):
     cut = f"(truncated {text} {lisp(low)} {lisp(high)})"
     # A bound that seems to vary keeps the mass from being worked out before the engine runs.
     varying = f"(truncated {text} {lisp(low)} (max {lisp(float(high))} (- (sample (normal 0 1)) 1e300)))"
     xs, densities = draws(f"(let [d {varying} x (sample d)] [x (observe* d x)])", engine, 1500)
     xs, densities = xs[order := np.argsort(xs)], densities[order]
-    log_mass, levels = mass_and_levels(law, xs, low, high)
+    log_mass, levels = mass_and_levels(distribution, xs, low, high)
     assert low <= xs[0] and xs[-1] <= high
     assert stats.kstest(levels, "uniform").pvalue > FALSE_ALARM_RATE
-    np.testing.assert_allclose(densities, log_density(law, xs) - log_mass, atol=1e-6)
-    alone = ppc.evaluate(f"(observe* {cut} {int(xs[0]) if hasattr(law, 'pmf') and 'point' not in text else xs[0]})")
+    np.testing.assert_allclose(densities, log_density(distribution, xs) - log_mass, atol=1e-6)
+    alone = ppc.evaluate(
+        f"(observe* {cut} {int(xs[0]) if hasattr(distribution, 'pmf') and 'point' not in text else xs[0]})"
+    )
     assert float(alone) == pytest.approx(densities[0], abs=1e-9)
 
 

@@ -61,7 +61,7 @@ class Conjugate(Program):
 
     def numbers(self):
         shape, rate = self.pick(0.5, 1, 2, 30), self.pick(0.5, 1, 3, 20)
-        prior, law, parameters, likelihoods = self.pick(
+        prior, distribution, parameters, likelihoods = self.pick(
             (f"(beta {shape} {rate})", _beta, (shape, rate), _OF_A_BETA),
             ("(uniform-continuous 0 1)", _beta, (1, 1), _OF_A_BETA),
             (f"(gamma {shape} {rate})", _gamma, (shape, rate), _OF_A_GAMMA),
@@ -73,8 +73,8 @@ class Conjugate(Program):
         points, posterior = self.numpy.uniform(0.2, 0.8, size), np.tile(np.array(parameters, float), (size, 1))
         for _ in range(self.pick(1, 1, 2)):
             self.observe(lookup, keys, self.pick(*likelihoods), points, posterior)
-        after = law(*posterior.T)
-        self.truth.log_evidence += (law(*parameters).logpdf(points) - after.logpdf(points)).sum()
+        after = distribution(*posterior.T)
+        self.truth.log_evidence += (distribution(*parameters).logpdf(points) - after.logpdf(points)).sum()
         self.report_groups(self.bind("xs", f"(mapv (fn [g] {lookup}) {lisp(keys)})"), after.mean(), after.var())
 
     def observe(self, lookup, keys, likelihood, points, posterior):

@@ -37,8 +37,8 @@ PATHS = {
     "vectors of forms": Path(
         {"compiler.gaussian.recorder:_MIN_VECTOR": 1}, "compiler.gaussian.forms:Forms.transformed"
     ),
-    "recording from one turn": Path(
-        {"compiler.gaussian.recorder:_TURNS_WORTH_A_TRACE": 2}, "compiler.gaussian.recorder:record_turns"
+    "recording from one iteration": Path(
+        {"compiler.gaussian.recorder:_ITERATIONS_WORTH_A_TRACE": 2}, "compiler.gaussian.recorder:record_iterations"
     ),
     "stages": Path(
         {"compiler.gaussian.schedule:_MIN_STAGE": 2, "compiler.gaussian.stage:_MAX_RUN": 2},
@@ -59,7 +59,7 @@ PATHS = {
     "dense graphs": Path(
         {"runtime.delayed.gaussian:_DENSE": 1},
         "runtime.delayed.gaussian:Gaussians.ancestry",
-        lambda order, *_: sum(len(each.law.slopes) for each in order) > gaussian._DENSE * len(order),
+        lambda order, *_: sum(len(each.distribution.slopes) for each in order) > gaussian._DENSE * len(order),
     ),
     "wide regressions": Path({"compiler.passes.regression:MAX_WIDTH": 1}, "compiler.passes.regression:_on_axes"),
     "rolled loops": Path(
@@ -109,7 +109,7 @@ PATHS = {
         _found,
     ),
     "native folding": Path(
-        {"compiler.tracing.tracer:_STEPS_WORTH_COMPILING": 3, "compiler.tracing.tracer:_TURNS_OF_A_FILTER": 3},
+        {"compiler.tracing.tracer:_STEPS_WORTH_COMPILING": 3, "compiler.tracing.tracer:_ITERATIONS_OF_A_FILTER": 3},
         "compiler.static.specialiser:run_natively",
         _found,
         needs_llvm=True,

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
-from numpyro import distributions as laws
+from numpyro import distributions as dist
 from numpyro import sample
 from numpyro.diagnostics import effective_sample_size
 from numpyro.infer import MCMC, NUTS
@@ -39,7 +39,10 @@ def visits(data, particles):
     columns, counts = np.ascontiguousarray(data["X"].T), data["y"]
 
     def model():
-        base, weights = sample("base", laws.Normal(0, 2)), sample("weights", laws.Normal().expand([3]))
+        base, weights = (
+            sample("base", dist.Normal(0, 2)),
+            sample("weights", dist.Normal().expand([3])),
+        )
         log_rates = base + weights @ columns
         numpyro.factor("y", (counts * log_rates - jnp.exp(log_rates)).sum())
 
@@ -48,8 +51,8 @@ def visits(data, particles):
 
 def clinics(data, particles):
     def model():
-        centre, spread = sample("centre", laws.Normal(0, 1.5)), sample("spread", laws.HalfNormal(1))
-        effects = sample("effects", laws.Normal(centre, spread).expand([len(data["cures"])]))
+        centre, spread = sample("centre", dist.Normal(0, 1.5)), sample("spread", dist.HalfNormal(1))
+        effects = sample("effects", dist.Normal(centre, spread).expand([len(data["cures"])]))
         numpyro.factor("cures", (data["cures"] * effects - 40 * jnp.logaddexp(0, effects)).sum())
 
     return _job(model)

@@ -22,7 +22,7 @@ def is_small(circuit: Circuit) -> bool:
 
 
 def sum_product(circuit: Circuit) -> Beliefs:
-    """Messages go forward in logs, and each step's joint law comes back in plain numbers."""
+    """Messages go forward in logs, and each step's joint distribution comes back in plain numbers."""
     sizes, steps = circuit.elimination.sizes, circuit.elimination.steps
     logs: dict[int, tuple[Sequence[int], Array]] = {}  # by input
     for block in dense(circuit.graph):

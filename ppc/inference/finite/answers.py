@@ -1,7 +1,7 @@
 """A program that is nothing but a factor graph, and its named values from that graph's marginals."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -21,9 +21,9 @@ from ppc.runtime.delayed.reporting import Marginal
 from ppc.runtime.ops import Kind
 from ppc.runtime.population import Array, Indices
 from ppc.runtime.results.draws import Masked, column_of
-from ppc.runtime.results.mixtures import Laws, laws_of, mixture
+from ppc.runtime.results.mixtures import Distributions, distributions_of, mixture
 from ppc.runtime.results.outcomes import Path, label_of, names
-from ppc.runtime.results.posterior import Estimate, Posterior, not_a_number
+from ppc.runtime.results.posterior import Estimate, LazyEstimates, Posterior, not_a_number
 
 Places = Sequence[tuple[int, int]]  # blocks, each with a row
 
@@ -104,12 +104,15 @@ class Closed:
 
     @cached_property
     def _can_draw(self) -> bool:
-        """One value may have a law of its own. The graph does not say how two depend on each other."""
-        laws = {at for at, each in enumerate(self.blocks) if isinstance(each.value, Marginal)}
-        return not laws or sum(any(at in laws for at, _ in places) for places in self.places.values()) == 1
+        """One value may have a distribution of its own. The graph does not say how two depend on each other."""
+        distributions = {at for at, each in enumerate(self.blocks) if isinstance(each.value, Marginal)}
+        return (
+            not distributions
+            or sum(any(at in distributions for at, _ in places) for places in self.places.values()) == 1
+        )
 
     def draws(self, count: int, generator: np.random.Generator) -> dict[str, Masked]:
-        """Values with laws of their own are drawn independently, given the finite variables."""
+        """Values with distributions of their own are drawn independently, given the finite variables."""
         assert isinstance(self.circuit, Circuit)
         states = self.circuit.draws(count, generator)
         return {name: self._looked_up(places, states, generator) for name, places in self._named.items()}
@@ -130,8 +133,8 @@ class Closed:
                 values += _values(block, [each[met] for each in parts], len(met))
             elif len(met):
                 chosen[mask[joint]] = len(values) + np.arange(len(met))
-                laws = laws_of(block.value, [each[met] for each in parts], np.ones(len(met)))
-                values += laws.draws(generator)
+                distributions = distributions_of(block.value, [each[met] for each in parts], np.ones(len(met)))
+                values += distributions.draws(generator)
         numbers = np.array([floating(each) if is_number(each) else math.nan for each in values])
         labels = np.array([None if is_number(each) else label_of(each) for each in values], object)
         found: Masked = column_of(numbers, labels, any(type(each) is float for each in values))[chosen]
@@ -142,7 +145,7 @@ class Closed:
         _ = self._named, self._is_plain
 
     def _posterior(self, beliefs: Beliefs) -> Posterior:
-        values: Mapping[str, Estimate] = _Values(self._named, _Reader(self.blocks, beliefs).estimate)
+        values: Mapping[str, Estimate] = LazyEstimates(self._named, _Reader(self.blocks, beliefs).estimate)
         if not self._is_plain:
             values = {
                 name: each for name, each in values.items() if each.quantiles or set(each.probabilities) - {"nil"}
@@ -154,28 +157,6 @@ class Closed:
         return estimates.posterior(beliefs, values)
 
 
-class _Values(Mapping[str, Estimate]):
-    """Each is worked out when first asked for, since a long chain has very many."""
-
-    def __init__(self, places: Mapping[str, Places], estimate: Callable[[Places], Estimate]) -> None:
-        self._places, self._estimate = places, estimate
-        self._known: dict[str, Estimate] = {}
-
-    def __getitem__(self, name: str) -> Estimate:
-        if name not in self._known:
-            self._known[name] = self._estimate(self._places[name])
-        return self._known[name]
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._places
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._places)
-
-    def __len__(self) -> int:
-        return len(self._places)
-
-
 class _Reader:
     def __init__(self, blocks: Sequence[Block], beliefs: Beliefs) -> None:
         self.blocks, self.beliefs = blocks, beliefs
@@ -184,18 +165,18 @@ class _Reader:
 
     def estimate(self, places: Places) -> Estimate:
         points: list[tuple[Value, float]] = []
-        laws: list[Laws] = []
+        distributions: list[Distributions] = []
         for at, row in places:
             block = self.blocks[at]
             mask, parts = block.row(row)
             chances = self.pooled[block.query][row] * mask
             if isinstance(block.value, Marginal):
-                laws.append(laws_of(block.value, parts, chances))
+                distributions.append(distributions_of(block.value, parts, chances))
             else:
                 points += zip(_values(block, parts, len(mask)), chances.tolist(), strict=True)
         if any(value != value and chance > 0 for value, chance in points):
             return Estimate(math.nan, quantiles={0.5: math.nan})
-        estimate = mixture(points, laws)
+        estimate = mixture(points, distributions)
         return self._with_errors(estimate, places) if len(self.beliefs.shares) > 1 and estimate.present else estimate
 
     def _with_errors(self, estimate: Estimate, places: Places) -> Estimate:
@@ -210,7 +191,7 @@ class _Reader:
             chances, parts = self.by_group[block.query][:, row, is_met], [each[is_met] for each in parts]
             present += chances.sum(1)
             if isinstance(block.value, Marginal):
-                values = laws_of(block.value, parts, chances[0]).moments()[0].tolist()
+                values = distributions_of(block.value, parts, chances[0]).moments()[0].tolist()
             else:
                 values = _values(block, parts, chances.shape[1])
             for value, column in zip(values, chances.T, strict=True):

@@ -10,9 +10,9 @@ import numpy as np
 from ppc.compiler.factor_graphs.factors import Definitions, FactorGraph, Factors, Scopes
 from ppc.compiler.summing.cases import Case, Items
 from ppc.compiler.summing.factoring import Factor, Factoring, Role
+from ppc.compiler.summing.iterations import Iterations
 from ppc.compiler.summing.record import label_of, record_of
 from ppc.compiler.summing.tables import Variable, Variables, positions, union
-from ppc.compiler.summing.turns import Turns
 from ppc.compiler.tracing.terms import Scope
 from ppc.inference.finite.answers import Block, Closed
 from ppc.runtime.population import Array, Indices
@@ -22,7 +22,7 @@ from ppc.runtime.results.outcomes import Path
 class Grounding:
     def __init__(self, factoring: Factoring, reported: Sequence[Case | Items]) -> None:
         self.factoring, self.reported, self.root = factoring, reported, factoring.machine.root
-        self.turns = Turns(self.root)
+        self.iterations = Iterations(self.root)
         used = _used(factoring, reported)
         self.variables = [each for plate in factoring.plates.values() for each in plate.variables if each in used]
         self.ids: dict[Variable, Indices] = {}
@@ -60,7 +60,7 @@ class Grounding:
         """A carried variable, or one that is read back, is another's second name."""
         count = 0
         for variable in sorted(self.variables, key=lambda each: each.number):
-            self.ids[variable] = np.arange(count, count := count + self.turns.count(variable.scope))
+            self.ids[variable] = np.arange(count, count := count + self.iterations.count(variable.scope))
         meaning, sizes = np.arange(count), np.empty(count, np.intp)
         for variable, ids in self.ids.items():
             sizes[ids] = variable.size
@@ -89,34 +89,34 @@ class Grounding:
         return np.concatenate([np.setdiff1d(ids, defined), defined]).astype(np.intp)
 
     def _seen(self, variable: Variable, scope: Scope) -> Indices:
-        return self.turns.seen(self.ids[variable], variable.scope, scope)
+        return self.iterations.seen(self.ids[variable], variable.scope, scope)
 
     def _carried(self, variable: Variable) -> Indices:
         loop = variable.scope
         if not (variable.initial and variable.following and loop.parent):
             return self.ids[variable]
-        return self.turns.runs(loop).shifted(
+        return self.iterations.runs(loop).shifted(
             self._seen(variable.initial, loop.parent), self._seen(variable.following, loop)
         )
 
     def _read(self, variable: Variable) -> Indices:
         places, ids = [], []
         for scope, guard, position, writer in variable.writers:
-            is_written = self.turns.holds([guard], scope)
-            places.append(self.turns.value(position, scope)[is_written].astype(np.intp))
+            is_written = self.iterations.holds([guard], scope)
+            places.append(self.iterations.value(position, scope)[is_written].astype(np.intp))
             ids.append(self._seen(writer, scope)[is_written])
         items = np.full(np.concatenate(places).max(initial=0) + 1, self.ids[variable.writers[0].variable][0])
         items[np.concatenate(places)] = np.concatenate(ids)
-        return items[positions(self.turns.value(variable.index, variable.scope), len(items))]
+        return items[positions(self.iterations.value(variable.index, variable.scope), len(items))]
 
     def _scopes(self, variables: Variables, scope: Scope) -> Scopes:
         columns = [self._seen(each, scope) for each in variables]
-        return np.stack(columns, 1) if columns else np.empty((self.turns.count(scope), 0), np.intp)
+        return np.stack(columns, 1) if columns else np.empty((self.iterations.count(scope), 0), np.intp)
 
     def _definitions(self) -> Iterator[Definitions]:
         for each in self.variables:
             if table := each.definition:
-                tables = positions(self.turns.entries(table, each.scope), each.size)
+                tables = positions(self.iterations.entries(table, each.scope), each.size)
                 yield Definitions(self.ids[each], self._scopes(table.variables, each.scope), tables)
 
     def _labels(self) -> list[str]:
@@ -124,16 +124,16 @@ class Grounding:
         for variable in self.variables:
             if not variable.writers and not variable.initial:
                 name = label_of(variable)
-                for turn, number in enumerate(self.ids[variable].tolist()):
-                    labels[number] = f"{name}[{turn}]" if variable.scope.parent else name
+                for iteration, number in enumerate(self.ids[variable].tolist()):
+                    labels[number] = f"{name}[{iteration}]" if variable.scope.parent else name
         return labels
 
     # Factors and results.
 
     def _blocks(self, scope: Scope, factor: Factor) -> Iterable[Factors]:
-        holds = self.turns.holds(factor.path, scope)
+        holds = self.iterations.holds(factor.path, scope)
         if holds.any():
-            tables = self.turns.entries(factor.table, scope)
+            tables = self.iterations.entries(factor.table, scope)
             if factor.variable:  # a draw with bad parameters must not make its own failure look impossible
                 is_void = ~(tables > -math.inf).any(1 + factor.table.variables.index(factor.variable), keepdims=True)
                 tables = np.where(is_void, math.nan, tables) if is_void.any() else tables
@@ -147,7 +147,7 @@ class Grounding:
             if isinstance(each, Case):
                 found.append((0, each.path, (self._block(each, self.root, np.ones(1, bool)), 0)))
             elif (holds := self._is_kept(each)).any():
-                indices = self.turns.value(each.index, each.scope)[holds].astype(int).tolist()
+                indices = self.iterations.value(each.index, each.scope)[holds].astype(int).tolist()
                 for case in each.cases:
                     block = self._block(case, each.scope, holds)
                     found += [(at, (*each.path, at, *case.path), (block, row)) for row, at in enumerate(indices)]
@@ -155,8 +155,8 @@ class Grounding:
             self.places.setdefault(path, []).append(place)
 
     def _is_kept(self, items: Items) -> Array:
-        is_inside = self.turns.value(items.index, items.scope) < self.turns.value(items.size, self.root)
-        return self.turns.holds([items.guard], items.scope) & is_inside
+        is_inside = self.iterations.value(items.index, items.scope) < self.iterations.value(items.size, self.root)
+        return self.iterations.holds([items.guard], items.scope) & is_inside
 
     def _block(self, case: Case, scope: Scope, holds: Array) -> int:
         variables = union([case.condition, *case.parts])
@@ -168,7 +168,7 @@ class Grounding:
         mask, *parts = [
             np.broadcast_to(entries, (len(entries), *shape)).reshape(len(entries), -1)
             for table in (case.condition, *case.parts)
-            for entries in [_rows(self.turns.entries(table._replace(entries=table.over(variables)), scope), holds)]
+            for entries in [_rows(self.iterations.entries(table._replace(entries=table.over(variables)), scope), holds)]
         ]
         self.blocks.append(Block(query, mask, case.value, parts))
         return len(self.blocks) - 1

@@ -11,11 +11,11 @@ from ppc.compiler.factor_graphs.factors import FactorGraph
 from ppc.compiler.static.effects import Keep
 from ppc.compiler.summing.cases import Case, Cases, Items, wanted_terms
 from ppc.compiler.summing.factoring import Factoring, factored, watcher
+from ppc.compiler.summing.iterations import Iterations
 from ppc.compiler.summing.obstacles import NotClosed, Obstacle
 from ppc.compiler.summing.record import Record, outline
 from ppc.compiler.summing.rewriting import rewritten
 from ppc.compiler.summing.summer import Strategy, Summer
-from ppc.compiler.summing.turns import Turns
 from ppc.compiler.tracing.tracer import Exhausted
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
@@ -102,8 +102,8 @@ class Summation:
 
     def _grounded(self, strategy: Strategy, is_for_draws: bool = False) -> Closed:
         machine = self._summer(strategy)
-        turns = Turns(machine.root)
-        machine.watch = watcher(machine, lambda table: turns.entries(table, machine.root))
+        iterations = Iterations(machine.root)
+        machine.watch = watcher(machine, lambda table: iterations.entries(table, machine.root))
 
         def report(number: Delayed) -> Value:
             try:
@@ -120,7 +120,7 @@ class Summation:
 
         value = self._traced(machine, lambda result: outcome(machine, result, report))
         wanted = [*wanted_terms(value), *(each.result for each in machine.draws() if strategy.wants_map)]
-        factoring, reported = factored(machine, wanted, read, turns.count)
+        factoring, reported = factored(machine, wanted, read, iterations.count)
         closed = Grounding(factoring, reported).closed(self.query.log_evidence)
         if isinstance(closed.circuit, TooWide) and factoring.tabulator.has_tallies:  # and no good for Gibbs sampling
             raise Obstacle("its loops count too many things at once", loops=[None])

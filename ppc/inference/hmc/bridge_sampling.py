@@ -42,15 +42,15 @@ def bridged(
 
 
 def bridged_to(
-    law: Fit, points: Array, logs: Array, log_density: Callable[[Array], Array], generator: np.random.Generator
+    distribution: Fit, points: Array, logs: Array, log_density: Callable[[Array], Array], generator: np.random.Generator
 ) -> tuple[float, float]:
     """The same, to a distribution that was not fitted to the points."""
 
     def theirs(count: int) -> Array:
-        others = law.draws(count, generator)
-        return np.asarray(log_density(others) - law.log_density(others))
+        others = distribution.draws(count, generator)
+        return np.asarray(log_density(others) - distribution.log_density(others))
 
-    return _sampled(logs.ravel() - law.log_density(points.reshape(len(points), -1)), theirs)
+    return _sampled(logs.ravel() - distribution.log_density(points.reshape(len(points), -1)), theirs)
 
 
 def _sampled(ours: Array, theirs: Callable[[int], Array]) -> tuple[float, float]:

@@ -55,7 +55,7 @@ class LogDensity:
         work = gradients * (size * self.potential.work + _WORK_PER_CALL * len(chunks))
         self.work += work
 
-        def take_turns() -> None:
+        def take_jobs() -> None:
             with np.errstate(all="ignore"):
                 for at, chunk in waiting:
                     if not stop.value:
@@ -64,9 +64,9 @@ class LogDensity:
         joins_in = work < _BRIEF_WORK
         threads = min(self._threads, len(chunks)) if self._is_worth_sharing(size, len(chunks)) else 1
         try:
-            helpers = [self._pool.submit(take_turns) for _ in range(threads - joins_in)]
+            helpers = [self._pool.submit(take_jobs) for _ in range(threads - joins_in)]
             if joins_in:
-                take_turns()
+                take_jobs()
             for helper in helpers:
                 if not (joins_in and helper.cancel()):
                     helper.result()

@@ -44,9 +44,9 @@ def metrics_of(positions: Array, gradients: Array) -> list[Metric]:
         curvatures, axes = np.linalg.eigh(gradients @ _turned(gradients) / count)
         roots = np.sqrt(np.maximum(curvatures, 1e-10))[:, None]
         whitened = _turned(axes * roots) @ positions
-        variances, turn = np.linalg.eigh(whitened @ _turned(whitened) / count)
-        root = (axes / roots) @ turn * (stretch := _stretch(variances)[:, None])
-        stiffness = _stiffness(_turned(turn / stretch) @ whitened, _turned(root) @ gradients)
+        variances, rotation = np.linalg.eigh(whitened @ _turned(whitened) / count)
+        root = (axes / roots) @ rotation * (stretch := _stretch(variances)[:, None])
+        stiffness = _stiffness(_turned(rotation / stretch) @ whitened, _turned(root) @ gradients)
     else:
         root = _stretch(_mean_products(positions, positions))
         stiffness = _stiffness(positions / root, gradients * root)

@@ -67,7 +67,7 @@ class Potential:
         for scope in scopes:
             scope.statements = smooth[scope]
         gradient(root)
-        self._density = Density(root, context.max_turns, [machine.rows])
+        self._density = Density(root, context.max_iterations, [machine.rows])
         rows = int(self._density(np.zeros((machine.least_rows, 1))).outputs[0, 0])
         self.dimensions = (rows - FIRST_COORDINATE) // 2
         self._survey(list(machine.roles))

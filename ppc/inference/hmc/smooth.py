@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ppc.compiler.native.analysis import Analysis
+from ppc.compiler.summing.iterations import Iterations
 from ppc.compiler.summing.obstacles import Obstacle
-from ppc.compiler.summing.turns import Turns
 from ppc.compiler.tracing.chance import remove_chance
 from ppc.compiler.tracing.liveness import loops_in, statements_in
 from ppc.compiler.tracing.simulation import trace_with
@@ -22,7 +22,7 @@ from ppc.runtime.stages import Unsupported
 if TYPE_CHECKING:
     from ppc.inference.hmc.target import Hamiltonian
 
-_USUAL_TURNS = 100
+_USUAL_ITERATIONS = 100
 
 
 class Smooth:
@@ -47,13 +47,13 @@ class Smooth:
 
     def _sizes(self) -> tuple[int, float]:
         """About how many coordinates it has, and the cost of a usual run, in no particular unit."""
-        root, turns = self.machine.root, Turns(self.machine.root)
+        root, iterations = self.machine.root, Iterations(self.machine.root)
 
         def count(scope: Scope) -> float:
             with suppress(Obstacle), np.errstate(all="ignore"):
                 if all(map(self._analysis.is_together, [*scope.outward()][:-1])):
-                    return turns.count(scope)
-            return float(_USUAL_TURNS**scope.depth)
+                    return iterations.count(scope)
+            return float(_USUAL_ITERATIONS**scope.depth)
 
         dimensions = sum(count(scope) for scope, each in statements_in(root) if isinstance(each, Add))
         work = 500 + sum(size * count(scope) for scope, size in self._analysis.sizes.items())

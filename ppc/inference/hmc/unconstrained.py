@@ -117,8 +117,8 @@ class Unconstrained(Folding):
             is_centred = Input.at(self.root, row + 1) > 0
             unconstrained = ops.where(is_centred, coordinate, unconstrained)
             standard = ops.where(is_centred, (coordinate - centre) / spread, coordinate)
-            first_law = ops.where(is_centred, -0.5 * (standard * standard) - ops.log(spread), 0.0)
-            self.emit(_Prior(self.guard, self._inverse_power * first_law, site, coordinate))
+            first_distribution = ops.where(is_centred, -0.5 * (standard * standard) - ops.log(spread), 0.0)
+            self.emit(_Prior(self.guard, self._inverse_power * first_distribution, site, coordinate))
         role = Role(site, is_centrable, is_centrable and self._follows(centre, site))
         number = float(self.roles.setdefault(role, len(self.roles) + 1))
         self.emit(Add(self.guard, None, row + 1, ops.where(self._wants_roles, number, unconstrained)))

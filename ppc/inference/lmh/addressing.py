@@ -16,7 +16,7 @@ _MAX_KEY_PARTS = 16
 
 
 class Addressing(Batch):
-    """`path` is a hash of the calls and turns that led here, and the number of the user's calls among them.
+    """`path` is a hash of the calls and iterations that led here, and the number of the user's calls among them.
 
     It depends on a particle's own choices alone. Two places may share a path, which costs only efficiency.
     """
@@ -43,12 +43,12 @@ class Addressing(Batch):
         self.path = (hash((key, id(self.site))) if calls <= _MAX_CALLS else 0, calls)
         return super().enter(closure, args)
 
-    def turn(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
+    def iteration(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
         self.path = (hash((self.path[0], id(node))), self.path[1])
-        return self.same_turn(node, env, values)
+        return self.same_iteration(node, env, values)
 
-    def same_turn(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
-        return super().turn(node, env, values)
+    def same_iteration(self, node: ir.Loop, env: Env, values: Sequence[Value]) -> Steps:
+        return super().iteration(node, env, values)
 
     def _called(self, function: Closure, args: Sequence[Value], key: int | None) -> Steps:
         path = self.path

@@ -1,4 +1,4 @@
-"""Each choice is a rising function of one standard normal number, its noise. A `Law` is that function.
+"""Each choice is a rising function of one standard normal number, its noise. A `Distribution` is that function.
 
 Tails are kept apart, so that a choice far out in its prior keeps its digits on either side.
 """
@@ -55,7 +55,7 @@ class _Numbers(Varying):
         return _Numbers(op.on_arrays(*[arg.data if isinstance(arg, _Numbers) else arg for arg in args]), self.meter)
 
 
-class Law:
+class Distribution:
     """`params` has a row for each parameter, and a column for each particle."""
 
     def __init__(self, params: Array) -> None:
@@ -93,7 +93,7 @@ class Law:
         return np.asarray(function(*[_Numbers(each, self.meter) for each in (first, *self.params[:, among])]).data)
 
 
-class Normal(Law):
+class Normal(Distribution):
     def value(self, noise: Array) -> Array:
         return np.asarray(self.params[0] + self.params[1] * noise)
 
@@ -104,7 +104,7 @@ class Normal(Law):
         return np.asarray((value - self.params[0]) / self.params[1])
 
 
-class Continuous(Law):
+class Continuous(Distribution):
     def __init__(self, params: Array, family: Family) -> None:
         super().__init__(params)
         assert family.tails and family.support
@@ -153,7 +153,7 @@ class Count(Continuous):
         return np.maximum(through - own, 0) + share * own, above + (1 - share) * own
 
 
-class LogGamma(Law):
+class LogGamma(Distribution):
     def value(self, noise: Array) -> Array:
         shape = self.params[0]
         plain = Continuous(np.array([shape, np.ones(len(shape))]), gamma)
@@ -163,7 +163,7 @@ class LogGamma(Law):
         return np.where(value > _SMALLEST_GAMMA, np.log(value), near_zero)
 
 
-class Finite(Law):
+class Finite(Distribution):
     """A choice among options, which count up from `first`."""
 
     @property

@@ -17,8 +17,8 @@ from ppc.inference.lmh.reparameterisation import (
     WORK_PER_MERGE,
     Continuous,
     Count,
+    Distribution,
     Finite,
-    Law,
     LogGamma,
     Meter,
     Normal,
@@ -160,7 +160,7 @@ class Replay(Addressing):
     # Draws.
 
     def draw_variable(self, variable: Variable, dist: Dist) -> Value:
-        is_undelayed = variable.site is self.site and variable.law is not None and not self.delays(self.site)
+        is_undelayed = variable.site is self.site and variable.distribution is not None and not self.delays(self.site)
         if not (is_undelayed or self.has_ended):
             raise Forced(variable.site)
         return self.draw(dist)
@@ -208,15 +208,17 @@ class Replay(Addressing):
             row[:] = param.over(self.place) if isinstance(param, Column) else param
         return stacked
 
-    def _choice(self, law: Law, family: Family | None, kind: Kind) -> Num:
+    def _choice(self, distribution: Distribution, family: Family | None, kind: Kind) -> Num:
         self.meter.fixed += WORK_PER_CHOICE
         self.entries += 24 * self.place.size
-        law.meter = self.meter
+        distribution.meter = self.meter
         if self.has_ended:
-            values = law.value(self.generator.standard_normal(self.place.size))
+            values = distribution.value(self.generator.standard_normal(self.place.size))
         else:
-            is_finite = isinstance(law, Finite) and bool(law.options[0] <= FEW_OPTIONS)
-            values = self.choose(law, self.cells(id(family), Row(self.site, is_finite, kind is not Kind.FLOAT)))
+            is_finite = isinstance(distribution, Finite) and bool(distribution.options[0] <= FEW_OPTIONS)
+            values = self.choose(
+                distribution, self.cells(id(family), Row(self.site, is_finite, kind is not Kind.FLOAT))
+            )
         is_possible = values == values
         self.narrow(is_possible)
         return self.column(values[is_possible] > 0 if kind is Kind.BOOL else values[is_possible], kind)
@@ -243,21 +245,24 @@ class Replay(Addressing):
             self.visits[key] = np.zeros(self.size, np.intp)
         return self.visits[key]
 
-    def choose(self, law: Law, cells: Indices, may_keep: bool = True) -> Array:
+    def choose(self, distribution: Distribution, cells: Indices, may_keep: bool = True) -> Array:
         """The values; NaN for a walker that cannot keep its own. Noise that was used before stays as it is."""
-        traces, marks = self.traces, law.marks()
+        traces, marks = self.traces, distribution.marks()
         is_first = ~self.is_used.take(cells) & may_keep
         self.is_used.put(cells, True)
         before = np.where(is_first, traces.log_densities.take(cells), np.nan)
         values, is_changed = traces.values.take(cells), traces.marks.take(cells) != marks
         is_kept = is_changed & self.script.keeps_values[self.walkers] & (before == before)
         if len(at := (is_changed & ~is_kept).nonzero()[0]):
-            values[at] = law.among(at).value(traces.noise.take(cells[at]))
+            values[at] = distribution.among(at).value(traces.noise.take(cells[at]))
         after = before.copy()
         if len(at := (is_first & (is_changed | (before != before))).nonzero()[0]):
-            after[at] = law.among(at).log_density(values[at])
+            after[at] = distribution.among(at).log_density(values[at])
         if len(at := is_kept.nonzero()[0]):
-            noise, ratios = law.among(at).noise(values[at], self.generator.random(len(at))), after[at] - before[at]
+            noise, ratios = (
+                distribution.among(at).noise(values[at], self.generator.random(len(at))),
+                after[at] - before[at],
+            )
             traces.noise.put(cells[at], noise)
             self.log_ratios[self.walkers[at]] += ratios
             values[at[~(np.isfinite(ratios) & (np.abs(noise) < MAX_NOISE))]] = np.nan

@@ -1,4 +1,4 @@
-"""Laws fitted to the noise of traces that share a structure, for moving many choices at once."""
+"""Distributions fitted to the noise of traces that share a structure, for moving many choices at once."""
 
 import math
 from dataclasses import dataclass, field

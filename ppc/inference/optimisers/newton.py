@@ -55,9 +55,9 @@ def _look(objective: BatchObjective, x: Array, nudges: Array) -> _Look:
         curvature = (curvature + curvature.T) / 2 / np.outer(sizes, sizes)
         if not np.isfinite(values).all() or not np.isfinite(curvature).all():
             break
-        curvatures, turn = np.linalg.eigh(curvature)
+        curvatures, rotation = np.linalg.eigh(curvature)
         least, was_near = _TOLD_APART * np.abs(curvatures).max(), sizes.max() < 1
-        axes = nudges / sizes @ turn / np.sqrt(np.maximum(np.abs(curvatures), least))
+        axes = nudges / sizes @ rotation / np.sqrt(np.maximum(np.abs(curvatures), least))
         if was_near and curvatures[0] > least:
             return _Look(values[0], gradients[:, 0], axes)
         if was_near and curvatures[0] < -100 * least:

@@ -11,14 +11,14 @@ from ppc.inference.quadrature.rule import Rule
 from ppc.inference.quadrature.totals import Totals
 from ppc.runtime.ops import Kind, Unknown
 from ppc.runtime.population import Array
-from ppc.runtime.results.mixtures import Laws, mixture
+from ppc.runtime.results.mixtures import Distributions, mixture
 from ppc.runtime.results.outcomes import Path
 from ppc.runtime.results.posterior import LEVELS, Estimate
 from ppc.runtime.stages import Unsupported
 
 _NEGLIGIBLE = 1e-13
-_SEGMENTS, _MAX_LAWS = 2**14, 2**12  # into which one value's distribution is cut
-_NARROW = 0.15  # of a law's sd to the whole sd: nodes are then too far apart for the laws to overlap
+_SEGMENTS, _MAX_DISTRIBUTIONS = 2**14, 2**12  # into which one value's distribution is cut
+_NARROW = 0.15  # of a distribution's sd to the whole sd: nodes are then too far apart for the distributions to overlap
 _PRECISION = 1e-9  # of a quantile's level
 
 
@@ -71,7 +71,7 @@ class Nodes:
             if path in batch.readings and kept.any()
         ]
         points: list[tuple[int, float]] = []
-        laws: list[Laws] = []
+        distributions: list[Distributions] = []
         floats = []
         for reading, kept, densities in found:
             masses = densities * self.rule.weights
@@ -79,27 +79,29 @@ class Nodes:
                 weights = masses * self._of(chances, kept)
                 distinct, codes = np.unique(self._of(values, kept)[weights > 1e-18], return_inverse=True)
                 points += zip(map(int, distinct), np.bincount(codes, weights[weights > 1e-18]).tolist(), strict=True)
-            laws += [self._laws(each, reading, kept, densities, sd) for each in reading.laws]
+            distributions += [self._distributions(each, reading, kept, densities, sd) for each in reading.distributions]
             if reading.plain.any():
                 floats.append((self._of(reading.mean, kept), densities * self._of(reading.plain, kept)))
         try:
-            points += [pair for each in laws if each.family.kind is Kind.INT for pair in _counts(each)]
+            points += [pair for each in distributions if each.family.kind is Kind.INT for pair in _counts(each)]
         except Unknown:
             raise Unsupported("a result is a count with too many likely values") from None
-        laws = [each for each in laws if each.family.kind is not Kind.INT and len(each.chances)]
-        if not laws and not floats:
+        distributions = [each for each in distributions if each.family.kind is not Kind.INT and len(each.chances)]
+        if not distributions and not floats:
             counts = mixture(points)
             return dict(counts.quantiles), dict(counts.probabilities)
         places, masses = np.array(points, float).reshape(-1, 2).T
         parts = [np.stack([places, places, masses]), *([self._segments(floats)] if floats else [])]
-        return _quantiles(np.concatenate(parts, axis=1), laws), {}
+        return _quantiles(np.concatenate(parts, axis=1), distributions), {}
 
     def _of(self, values: Array, kept: Array) -> Array:
         return np.asarray(values.reshape(-1, self.rule.size)[kept])
 
-    def _laws(self, laws: Laws, reading: Reading, kept: Array, densities: Array, sd: float) -> Laws:
-        densities = densities * self._of(laws.chances, kept)
-        parts = [self._of(part, kept) for part in (laws.offset, laws.scale, *laws.params)]
+    def _distributions(
+        self, distributions: Distributions, reading: Reading, kept: Array, densities: Array, sd: float
+    ) -> Distributions:
+        densities = densities * self._of(distributions.chances, kept)
+        parts = [self._of(part, kept) for part in (distributions.offset, distributions.scale, *distributions.params)]
         masses = densities * self.rule.weights
         widths = np.where(masses > 0, self._of(reading.variance, kept), 0)
         if (masses * widths).sum() < (_NARROW * sd) ** 2 * masses.sum() < math.inf:
@@ -107,8 +109,8 @@ class Nodes:
             means, middles = self._of(reading.mean, kept), (cuts[1:] + cuts[:-1]) / 2
             masses, *parts = self._refined(means, densities, parts, cuts, middles)
         offset, scale, *params = (part.ravel() for part in parts)
-        laws = replace(laws, params=params, offset=offset, scale=scale, chances=masses.ravel())
-        return laws.where(laws.chances > _NEGLIGIBLE)
+        distributions = replace(distributions, params=params, offset=offset, scale=scale, chances=masses.ravel())
+        return distributions.where(distributions.chances > _NEGLIGIBLE)
 
     def _refined(
         self, guide: Array, densities: Array, values: Sequence[Array], cuts: Array, points: Array
@@ -144,25 +146,25 @@ class Nodes:
         return np.asarray(np.stack([lows, highs, masses])[:, masses > 0])
 
 
-def _counts(laws: Laws) -> list[tuple[int, float]]:
-    return _thinned(laws).as_points() if len(laws.chances) else []
+def _counts(distributions: Distributions) -> list[tuple[int, float]]:
+    return _thinned(distributions).as_points() if len(distributions.chances) else []
 
 
-def _thinned(laws: Laws) -> Laws:
-    """Few enough laws to be quick. The light ones are sampled evenly, in the order of their means."""
-    if len(laws.chances) <= _MAX_LAWS:
-        return laws
-    laws = laws.where(laws.moments(is_rough=True)[0].argsort())
-    step = laws.chances.sum() / _MAX_LAWS
-    is_light = laws.chances < step
-    taken = np.diff(np.floor((laws.chances * is_light).cumsum() / step + 0.5), prepend=0) * step
-    laws = replace(laws, chances=np.where(is_light, taken, laws.chances))
-    return laws.where(laws.chances > 0)
+def _thinned(distributions: Distributions) -> Distributions:
+    """Few enough distributions to be quick. The light ones are sampled evenly, in the order of their means."""
+    if len(distributions.chances) <= _MAX_DISTRIBUTIONS:
+        return distributions
+    distributions = distributions.where(distributions.moments(is_rough=True)[0].argsort())
+    step = distributions.chances.sum() / _MAX_DISTRIBUTIONS
+    is_light = distributions.chances < step
+    taken = np.diff(np.floor((distributions.chances * is_light).cumsum() / step + 0.5), prepend=0) * step
+    distributions = replace(distributions, chances=np.where(is_light, taken, distributions.chances))
+    return distributions.where(distributions.chances > 0)
 
 
-def _quantiles(segments: Array, laws: Sequence[Laws]) -> dict[float, float]:
-    laws = [_thinned(each) for each in laws]
-    total = segments[2].sum() + sum(each.chances.sum() for each in laws)
+def _quantiles(segments: Array, distributions: Sequence[Distributions]) -> dict[float, float]:
+    distributions = [_thinned(each) for each in distributions]
+    total = segments[2].sum() + sum(each.chances.sum() for each in distributions)
     order = segments[0].argsort()
     lows, highs, masses = segments[:, order]
     before, reach = np.concatenate([[0], masses.cumsum()]), np.maximum.accumulate(highs)
@@ -170,14 +172,18 @@ def _quantiles(segments: Array, laws: Sequence[Laws]) -> dict[float, float]:
     def below(x: float) -> float:
         near = slice(reach.searchsorted(x, "right"), lows.searchsorted(x, "right"))
         shares = np.fmin((x - lows[near]) / (highs[near] - lows[near]), 1)
-        mass = before[near.start] + shares @ masses[near] + sum(each.mass_below(np.array([x]))[0] for each in laws)
+        mass = (
+            before[near.start]
+            + shares @ masses[near]
+            + sum(each.mass_below(np.array([x]))[0] for each in distributions)
+        )
         return float(mass / total)
 
     found = {}
     for level in LEVELS:
-        ends = np.concatenate([lows, *(each.quantiles(level) for each in laws)])
+        ends = np.concatenate([lows, *(each.quantiles(level) for each in distributions)])
         ranks = ends.argsort(kind="stable")
-        running = np.concatenate([masses, *(each.chances for each in laws)])[ranks].cumsum()
+        running = np.concatenate([masses, *(each.chances for each in distributions)])[ranks].cumsum()
         ladder = ends[ranks[running.searchsorted(total * np.array([0.02, level, 0.98]))]]
         outer = float(ends.min()), float(max(ends.max(), highs.max(initial=-math.inf)))
         found[level] = _inverse(below, level, [*map(float, ladder[[1, 0, 2]]), *outer])

@@ -71,7 +71,7 @@ class _Probed(Column):
 
 
 class Undrawn(_Probed):
-    """A draw that nothing has looked at. If it stays so, it is reported from its law and costs no dimension."""
+    """A draw that nothing has looked at. If it stays so, its distribution is reported, and costs no dimension."""
 
     __slots__ = ("dist", "site")
 
@@ -257,15 +257,15 @@ class Machine(Batch):
         if finite is None:
             raise Unsupported(f"it uses a draw from {dist.description}")
         ids, choices, count = self.place.ids, self.space.choices, len(finite.outcomes)
-        turns = self._choices[ids]
-        for turn in range(turns.min(), turns.max() + 1):
-            choices[turn : turn + 1] = [max([count, *choices[turn : turn + 1]])]
+        depths = self._choices[ids]
+        for depth in range(depths.min(), depths.max() + 1):
+            choices[depth : depth + 1] = [max([count, *choices[depth : depth + 1]])]
         if self.space.cases > MAX_CASES:
             raise Unsupported(f"its finite draws have more than {MAX_CASES} combinations")
         self._choices[ids] += 1
-        self._digits[ids], digits = np.divmod(self._digits[ids], np.array(choices)[turns])
+        self._digits[ids], digits = np.divmod(self._digits[ids], np.array(choices)[depths])
         # The first outcome depends on the batch, so a digit stands for the outcome that has it as its remainder.
-        digits = (digits - finite.outcomes[0]) % np.array(choices)[turns]
+        digits = (digits - finite.outcomes[0]) % np.array(choices)[depths]
         kind = ops.kind_of(finite.outcomes[0])
         drawn = self.column(np.array(finite.outcomes, bool if kind is Kind.BOOL else float)[digits % count], kind)
         log_chances = np.where(digits < count, entries(finite.dist.log_density(drawn), self.place), -math.inf)

@@ -14,7 +14,7 @@ from ppc.runtime.delayed.reporting import Marginal
 from ppc.runtime.distributions.finite import as_finite
 from ppc.runtime.ops import Kind, Varying, kind_of
 from ppc.runtime.population import Array, Population
-from ppc.runtime.results.mixtures import Laws, laws_of
+from ppc.runtime.results.mixtures import Distributions, distributions_of
 from ppc.runtime.results.outcomes import Path, fields, label_of
 from ppc.runtime.stages import Unsupported
 
@@ -31,7 +31,7 @@ class Reading:
     plain: Array  # the chance that it is a float, which is then the mean
     labels: dict[str, Array] = field(default_factory=dict)
     integers: list[tuple[Array, Array]] = field(default_factory=list)  # values, and their chances
-    laws: list[Laws] = field(default_factory=list)
+    distributions: list[Distributions] = field(default_factory=list)
 
 
 def readings_of(machine: Machine, outcome: Value) -> dict[Path, Reading]:
@@ -69,10 +69,16 @@ def _read(reading: Reading, machine: Machine, place: Population, value: Value) -
     elif isinstance(value, Undrawn | Marginal):
         if isinstance(value, Undrawn):
             value = Marginal(value.dist, *((0, 1) if value.kind is Kind.INT else ()))
-        laws = laws_of(value, [entries(part, place) for part in value.parts()], np.ones(place.size))
-        reading.mean[ids], reading.variance[ids] = laws.moments(is_rough=True)
-        params, offset, scale = list(map(spread, laws.params)), spread(laws.offset), spread(laws.scale)
-        reading.laws.append(replace(laws, params=params, offset=offset, scale=scale, chances=spread(1)))
+        distributions = distributions_of(value, [entries(part, place) for part in value.parts()], np.ones(place.size))
+        reading.mean[ids], reading.variance[ids] = distributions.moments(is_rough=True)
+        params, offset, scale = (
+            list(map(spread, distributions.params)),
+            spread(distributions.offset),
+            spread(distributions.scale),
+        )
+        reading.distributions.append(
+            replace(distributions, params=params, offset=offset, scale=scale, chances=spread(1))
+        )
     elif isinstance(value, Varying) and value.kind is Kind.BOOL:
         count("true", entries(value, place))
         return count("false", ~entries(value, place))

@@ -1,4 +1,4 @@
-"""Evaluates the terms that no draw enters, for all turns of their loops at once."""
+"""Evaluates the terms that no draw enters, for all iterations of their loops at once."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,15 +16,15 @@ from ppc.compiler.tracing.terms import Lookup, LoopCarried, Pick, Read, Row, Sco
 from ppc.runtime.ops import Kind, Num
 from ppc.runtime.population import Array, Indices
 
-_MAX_TURNS, _MAX_ENTRIES = 2**24, 2**27
+_MAX_ITERATIONS, _MAX_ENTRIES = 2**24, 2**27
 
 
 class Runs(NamedTuple):
-    """The turns of a loop, end to end: `counts` for each turn of the scope around it. The last of each ends it."""
+    """A loop's iterations, end to end: `counts` for each one of the scope around it. The last of each ends it."""
 
     counts: Indices
     starts: Indices
-    owners: Indices  # the turn of the scope around, for each of these
+    owners: Indices  # the iteration of the scope around, for each of these
 
     @staticmethod
     def of(counts: Indices) -> "Runs":
@@ -35,14 +35,14 @@ class Runs(NamedTuple):
         return self.starts + self.counts - 1
 
     def shifted(self, first: Array, following: Array) -> Array:
-        """What each turn begins with."""
+        """What each iteration begins with."""
         shifted = np.roll(following, 1)
         shifted[self.starts] = first
         return shifted
 
 
-class Turns:
-    """An array has an entry for each turn of a scope. A loop that is skipped takes one idle turn."""
+class Iterations:
+    """An array has an entry for each iteration of a scope. A loop that is skipped takes one idle iteration."""
 
     def __init__(self, root: Scope) -> None:
         self._runs = {root: Runs.of(np.ones(1, np.intp))}
@@ -64,8 +64,8 @@ class Turns:
                 guesses = np.where(is_open, 4 * guesses, stops - runs.starts + 1)
                 if not is_open.any():
                     break
-                if guesses.sum() > _MAX_TURNS:
-                    raise Obstacle(f"its loops take more than {_MAX_TURNS // 4:,} turns")
+                if guesses.sum() > _MAX_ITERATIONS:
+                    raise Obstacle(f"its loops take more than {_MAX_ITERATIONS // 4:,} iterations")
             self._try(loop, guesses)
         return self._runs[loop]
 
@@ -84,7 +84,7 @@ class Turns:
         return mask
 
     def seen(self, array: Array, home: Scope, user: Scope) -> Array:
-        """An array over the turns of `home`, as one over those of `user`."""
+        """An array over the iterations of `home`, as one over those of `user`."""
         around = list(user.outward())
         while home not in around:
             assert home.parent
@@ -94,7 +94,7 @@ class Turns:
         return array
 
     def entries(self, table: StateTable, scope: Scope) -> Array:
-        """With a first axis for the turns, which has one entry if they are all alike."""
+        """With a first axis for the iterations, which has one entry if they are all alike."""
         if not table.is_symbolic:
             return table.entries[None]
         if table.entries.size * self.count(scope) > _MAX_ENTRIES:
@@ -126,8 +126,8 @@ class Turns:
         loop, runs = carried.scope, self.runs(carried.scope)
         assert loop.parent
         if (step := step_of(carried)) is not None:
-            turns = np.arange(len(runs.owners)) - runs.starts[runs.owners]
-            return np.asarray(self.value(carried.initial, loop) + turns * self.value(step, loop))
+            iterations = np.arange(len(runs.owners)) - runs.starts[runs.owners]
+            return np.asarray(self.value(carried.initial, loop) + iterations * self.value(step, loop))
         carried_values, terms = _recurrence(carried)
         if not terms:
             return runs.shifted(self.value(carried.initial, loop.parent), self.value(carried.next, loop))
@@ -137,8 +137,8 @@ class Turns:
         inputs = [*(arg for term in terms for arg in _operands(term)), *(each.next for each in carried_values)]
         given = {_key(each): self.value(each, loop) for each in inputs if _key(each) not in found}
         given.update((each.number, found[each.number]) for each in carried_values)
-        for turn in range(runs.counts.max() - 1):
-            rows = runs.starts[runs.counts > turn + 1] + turn
+        for iteration in range(runs.counts.max() - 1):
+            rows = runs.starts[runs.counts > iteration + 1] + iteration
             now = {key: array[rows] for key, array in given.items()}
             for term in terms:
                 now[term.number] = _applied(term, [now[_key(arg)] for arg in _operands(term)])
@@ -191,5 +191,5 @@ def _recurrence(start: LoopCarried) -> tuple[list[LoopCarried], list[Term]]:
 def _must_unroll(loop: Scope) -> Obstacle:
     assert loop.site
     return Obstacle(
-        f"the loop on line {loop.site.span.line} cannot be evaluated for all turns at once", loops=[loop.site]
+        f"the loop on line {loop.site.span.line} cannot be evaluated for all iterations at once", loops=[loop.site]
     )
