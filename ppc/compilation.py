@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 class Compilation:
     """Each part is made when it is first needed. `template` is None if no closed forms are wanted."""
 
-    def __init__(self, bound: Bound, template: Callable[[], "Template"] | None, recipe: Callable[[], Planner]) -> None:
+    def __init__(
+        self, bound: Bound, template: Callable[[], "Template"] | None, recipe: Callable[[], Planner] | None
+    ) -> None:
         self.source, self.context = bound.query, bound.context
         self._values, self._template, self._recipe = bound.values, template, recipe
 
@@ -34,12 +36,18 @@ class Compilation:
         return None
 
     @cached_property
-    def to_run(self) -> "Solution | None":
+    def on_the_graph(self) -> "Solution | None":
+        """As the passes leave it for a run, whether or not that is worth running."""
         return self._solved(is_printed=False)
+
+    @property
+    def to_run(self) -> "Solution | None":
+        return self.on_the_graph if self.on_the_graph and self.on_the_graph.is_gain else None
 
     @cached_property
     def to_print(self) -> "Solution | None":
-        return self._solved(is_printed=True)
+        solution = self._solved(is_printed=True)
+        return solution if solution and solution.is_gain else None
 
     @cached_property
     def planner(self) -> Planner:

@@ -1,5 +1,6 @@
 """A query with its data."""
 
+import copy
 import math
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -21,7 +22,7 @@ from ppc.inference.auto import METHODS, Escalation
 from ppc.inference.diagnostics import besides_tails, with_closed_forms, with_sds_checked
 from ppc.inference.planner import OPTIMISATIONS, UNCOMPILED, Planner, summation_of
 from ppc.inference.request import DEFAULT_ESS, Request
-from ppc.inputs.binding import bind
+from ppc.inputs.binding import Bound, bind
 from ppc.inputs.data import Binder, Data, keywords_of
 from ppc.inputs.records import Record
 from ppc.inputs.tables import DataTable
@@ -135,6 +136,8 @@ class Program(Model):
                 posterior = closed.answer(request)
         if posterior and posterior.log_evidence == -math.inf and posterior.reliable:
             raise Interpreter(self._query.body, self._context, never).impossibility()
+        if not posterior and not solved and (in_two_runs := self._with_a_forecast(request)):
+            return in_two_runs
         if not posterior or (not posterior.reliable and request.method == "auto" and not request.wants_map):
             sampled, chosen = Escalation(planner, self.opt, request).answer()
             posterior, plan = (posterior, plan) if posterior and not sampled.reliable else (sampled, chosen.name)
@@ -143,6 +146,25 @@ class Program(Model):
             posterior = replace(posterior, source=partial(self._fresh_draws, request, posterior.exact))
         seconds = {"read": self._seconds_to_read, "compile": compiled - began, "run": time.perf_counter() - compiled}
         return result_of(with_sds_checked(posterior), self._query.name, request.seed, plan, seconds)
+
+    def _with_a_forecast(self, request: Request) -> Result | None:
+        """If only code that no weight depends on keeps the query from a vector kernel and its gradients."""
+        solution = self._compilation.on_the_graph
+        if not solution or request.method != "auto" or request.particles or request.wants_map or self.opt != "auto":
+            return None
+        from ppc.compiler.passes.forecasts import split
+        from ppc.forecasts import answer
+
+        with optional_stage("slicing the forecast"):
+            parts = split(solution.graph, solution.setting)
+            if parts and isinstance(self._planner.plainest(self.opt).engines.traced, str):
+                return answer(solution, parts, request, self._answer_of)
+        return None
+
+    def _answer_of(self, query: ir.Query, request: Request) -> Result:
+        part = copy.copy(self)
+        part._query, part._compilation = query, Compilation(Bound(query, self._context, None), None, None)
+        return part._answer(request)
 
     @exclusive
     def _fresh_draws(

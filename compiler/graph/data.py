@@ -1,5 +1,6 @@
 """The evaluator of data: it works out terms that depend on the data alone, a whole plate at a time."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -67,6 +68,11 @@ class Data:
         self._span, self._machine = span, Batch(context, Layout(1), np.random.default_rng(0))
         self._values: dict[Term, Value] = {}
         self._folded: dict[Term, Term | None] = {}
+
+    def with_inputs(self, more: Mapping[Input, Value]) -> "Data":
+        other = copy.copy(self)
+        other.inputs, other._values, other._folded = {**self.inputs, **dict(more.items())}, dict(self._values), {}
+        return other
 
     def knows(self, term: Term) -> bool:
         return term.is_data and term.free <= self.inputs.keys() and not term.latent & Effect.ENDLESS

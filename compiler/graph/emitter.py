@@ -144,9 +144,12 @@ def _without_a_function(items: Each) -> Term | None:
     return None
 
 
+def _costs_much_itself(term: Term) -> bool:
+    return isinstance(term, Call | Each) and term.op not in _CHEAP and not family_of(term)
+
+
 def _is_expensive(term: Term) -> bool:
-    calls = (part for part in walk(term) if isinstance(part, Call | Each))
-    return any(part.op not in _CHEAP and not family_of(part) for part in calls)
+    return any(map(_costs_much_itself, walk(term)))
 
 
 def _sizes_in(size: Term) -> KeysView[Term]:
@@ -281,7 +284,7 @@ class _Emitter:
         if not term.args or isinstance(term, Lambda | Draw) or term.op == SIZED:
             return None
         home, is_expensive = scopes[0], _is_expensive(term)
-        for at, scope in enumerate(scopes[:-1] if is_expensive else ()):
+        for at, scope in enumerate(scopes[:-1] if _costs_much_itself(term) else ()):
             tests = [each.head.test for each in scopes[:at] if isinstance(each.head, Guard)]
             is_inside = term.note.loops is not None and scope.loops <= term.note.loops
             if tests and scope.head is None:

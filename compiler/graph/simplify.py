@@ -41,6 +41,7 @@ ITEM = "ppc/item"  # the item that a loop meets at an index, which is known to b
 SIZED = "ppc/sized"  # a sequence, with the size that it is known to have
 _LOOKUPS = ("nth", "get", "first", "second", "last", "peek")
 _SAME_ITEMS = ("vec", "sequence", "seq")
+_MAX_WINDOW = 8
 
 Rewriter = Callable[[Term], Term | None]
 
@@ -379,6 +380,13 @@ def is_vector(coll: Term) -> bool:
     return coll.op in ("vec", "vector")
 
 
+def _window(coll: Term) -> int | None:
+    """The width of `(partition width 1 items)`, if the items are random, so that passes must see which they are."""
+    width, step, items = coll.operands
+    is_short = isinstance(width, Constant) and type(width.value) is int and 0 < width.value <= _MAX_WINDOW
+    return int(number_in(width) or 0) if is_short and step == ONE and items.variables else None
+
+
 def _count(coll: Term) -> Term | None:
     if isinstance(coll, Each):
         return coll.size
@@ -401,6 +409,8 @@ def _count(coll: Term) -> Term | None:
             return call("min", _how_many(number), size_of(inner))
         case "drop" | "ppc/popped", [number, inner]:
             return _how_many(call("-", size_of(inner), _how_many(number)))
+        case "partition", [_, _, inner] if width := _window(coll):
+            return _how_many(call("-", size_of(inner), Constant(width - 1)))
         case "cons", [_, inner]:
             return call("inc", size_of(inner))
         case "concat", parts:
@@ -441,6 +451,8 @@ def _item(coll: Term, index: Term) -> Term | None:
             return item(inner, index)
         case "drop", [number, inner]:
             return item(inner, call("+", _how_many(number), index))
+        case "partition", [_, _, inner] if width := _window(coll):
+            return call("list", *(item(inner, call("+", index, Constant(place))) for place in range(width)))
         case "cons", [first, inner]:
             return branch(call("zero?", index), first, item(inner, call("dec", index)))
         case "concat", [first, second] if isinstance(second, Each) or isinstance(first, Each):

@@ -33,7 +33,7 @@ from ppc.compiler.graph.terms import (
     family_of,
     standard,
 )
-from ppc.compiler.passes.affine import added, expanded, minus
+from ppc.compiler.passes.affine import added, expanded
 from ppc.compiler.passes.chains import lengthened
 from ppc.compiler.passes.setting import Setting, exhaustively
 
@@ -192,16 +192,13 @@ class _Smoother:
         found: dict[str, list[Term]] = {}
         for observe in self.readings:
             (mean, sd), value = observe.dist.operands, observe.value
-            self._require_plain(sd)
-            form = self._form(mean if self._is_plain(value) else call("-", mean, value))
+            self._require_plain(sd, value)
+            form = self._form(mean)
             is_earlier = any(slope != ZERO for slope in form.before[: len(self.moving)])
             if is_earlier and any(slope != ZERO for slope in form.after):
                 raise _Nonlinear(self.variables)
             row = self._shaped([added(pair) for pair in zip(form.before, form.after, strict=True)])
-            if self._is_plain(value):
-                reading = record(row=row, noise=call("normal", form.offset, sd), value=value)
-            else:
-                reading = record(row=row, noise=call("normal", ZERO, sd), value=minus(form.offset))
+            reading = record(row=row, noise=call("normal", form.offset, sd), value=value)
             for test in reversed(tests_in(observe.context)):
                 reading = branch(test, reading, NIL)
             found.setdefault("earlier_readings" if is_earlier else "readings", []).append(reading)

@@ -42,12 +42,12 @@ from ppc.compiler.passes.setting import Setting, exhaustively
 from ppc.compiler.passes.shapes import is_number, with_shapes
 from ppc.runtime.ops import Kind
 
-RULE = "observing what it must equal"
+RULE, RESIDUAL = "observing what it must equal", "observing the datum in a residual"
 
 
 def normalise(graph: Graph, _: Setting) -> Graph:
     sized = graph.mapped(lambda term: with_shapes(term, graph))
-    distributions = (_one_family, _coin, _survival, _independent_entries)
+    distributions = (_one_family, _coin, _survival, _residual, _independent_entries)
     return exhaustively(sized, *distributions, _exclusive, _drawn_once, _compared, _by_rows, _to_the_end)
 
 
@@ -97,6 +97,22 @@ def _survival(graph: Graph, statement: Statement) -> Graph | None:
     return graph.replaced(
         [statement], [replace(statement, dist=call("poisson", call("*", rest, minus(scale))), value=ZERO)]
     )
+
+
+def _residual(graph: Graph, statement: Statement) -> Graph | None:
+    """A normal's density is the same with its mean and its value swapped, so Gaussian variables move into the mean."""
+    if not isinstance(statement, Observe) or statement.dist.op != "normal" or not family_of(statement.dist):
+        return None
+    (mean, sd), value = statement.dist.operands, statement.value
+    if not any(graph.samples[x].dist.op in ("normal", "mvn") for x in value.variables if x in graph.samples):
+        return None
+    if value.op == "-" and len(value.operands) > 1 and value.operands[0].is_data:
+        mean, value = call("+", mean, *value.operands[1:]), value.operands[0]
+    elif mean.is_data:
+        mean, value = value, mean
+    else:
+        mean, value = call("-", mean, value), ZERO
+    return graph.rewritten(RESIDUAL, [statement], [replace(statement, dist=call("normal", mean, sd), value=value)])
 
 
 def _independent_entries(graph: Graph, statement: Statement) -> Graph | None:

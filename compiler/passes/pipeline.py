@@ -9,11 +9,12 @@ from ppc.compiler.graph.data import Data, with_scalars
 from ppc.compiler.graph.emitter import emit
 from ppc.compiler.graph.memos import AS_PLATE
 from ppc.compiler.graph.model import Graph, Rewrite, Statement, faults
+from ppc.compiler.graph.terms import Input
 from ppc.compiler.graph.tracer import trace
 from ppc.compiler.passes.conjugacy import conjugacy
 from ppc.compiler.passes.eliminate import ENUMERATION, FORWARD, MIXTURE, eliminate
 from ppc.compiler.passes.kalman import kalman
-from ppc.compiler.passes.normalise import normalise
+from ppc.compiler.passes.normalise import RESIDUAL, normalise
 from ppc.compiler.passes.pool import pool
 from ppc.compiler.passes.regression import regression
 from ppc.compiler.passes.setting import Setting
@@ -62,6 +63,12 @@ class Solution:
     source: ir.Query
     setting: Setting
     stages: Sequence[tuple[str, Graph]]
+    uses_stand_ins: bool
+
+    @property
+    def is_gain(self) -> bool:
+        """Whether a pass has done something that the source would not get from the later stages."""
+        return self.uses_stand_ins or any(_is_gain(rewrite, self.setting.is_printed) for rewrite in self.rewrites)
 
     @property
     def graph(self) -> Graph:
@@ -91,6 +98,10 @@ class Solution:
     @cached_property
     def query(self) -> ir.Query:
         return self.query_of(self.graph)
+
+    def given(self, values: Mapping[Input, Value]) -> "Solution":
+        """With more inputs known."""
+        return replace(self, setting=replace(self.setting, data=self.setting.data.with_inputs(values)))
 
     def query_of(self, graph: Graph) -> ir.Query:
         data, span = self.setting.data, self.source.body.span
@@ -133,17 +144,16 @@ class Template:
     def solve(
         self, values: Mapping[ir.Var, Value], context: Context, *, is_printed: bool, passes: Sequence[Pass] = PASSES
     ) -> Solution | None:
-        """None unless a pass has done something for a loop. A fault in the data is left for the source to report."""
+        """None if there is no graph. A fault in the data is left for the source to report."""
         graph, uses_stand_ins = self.graph(is_printed), self._has_stand_ins and not is_printed
         if graph is None:
             return None
         inputs = {each: values[each.var] for each in graph.inputs if each.var in values}
         setting = Setting(Data(inputs, context, self.query.span), is_printed)
         try:
-            solution = Solution(self.query, setting, [("trace", graph), *_stages(graph, setting, passes)])
-            if not uses_stand_ins and not any(_is_gain(rewrite, is_printed) for rewrite in solution.rewrites):
-                return None
-            _ = solution.query
+            stages = [("trace", graph), *_stages(graph, setting, passes)]
+            solution = Solution(self.query, setting, stages, uses_stand_ins)
+            _ = solution.query if solution.is_gain else None
         except (Error, Unsupported):
             return None
         return solution
@@ -161,5 +171,5 @@ def _stages(graph: Graph, setting: Setting, passes: Sequence[Pass]) -> Iterator[
 
 
 def _is_gain(rewrite: Rewrite, is_printed: bool) -> bool:
-    is_quicker = rewrite.rule == AS_PLATE and not is_printed
-    return is_quicker or any(statement.plates for statement in rewrite.statements)
+    is_quicker = rewrite.rule in (AS_PLATE, RESIDUAL) and not is_printed
+    return is_quicker or (rewrite.rule != RESIDUAL and any(statement.plates for statement in rewrite.statements))

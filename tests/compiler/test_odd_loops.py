@@ -70,6 +70,8 @@ BODIES = {
     "a power of one": f"(let [{M}] (doseq [y ys] (observe (normal m 2) y)) [m (float? (pow 1 (count ys))) (float? (sqrt 1))])",
     "a state that would fail after the last iteration": """(reduce (fn [x i] (let [k (sample (flip 0.5))]
         (observe (normal (if k x 0) 2) (nth ys i)) (if k (nth ys i) 0))) 0 (range (count ys)))""",
+    "a constant key in a loop that sees no rows": f"""(let [{M} v (mem (fn [j] (sample (normal 0 1))))]
+        (doseq [[k y] (map vector ks ys)] (when (> y 10) (observe (normal (+ m (- (v k) (v :base))) 1) y))) [m (map v ks)])""",
     "missing rows": f"(let [{M} {S}] (doseq [y gaps] (when y (observe (normal m s) y))) [m s])",
 }  # fmt: skip
 

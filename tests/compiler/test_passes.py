@@ -1,11 +1,12 @@
 """Each pass keeps the posterior and the evidence of the source, which is run with every rewrite off."""
 
+import math
 from functools import cache
 
 import numpy as np
 import pytest
 from plated_models import MODELS
-from support import assert_agree, sampled
+from support import assert_agree, assert_near, sampled
 
 import ppc
 from ppc.compiler.graph.model import faults
@@ -52,7 +53,7 @@ def test_a_default_run_and_the_text_with_data_keep_the_answer(name):
 @pytest.mark.parametrize("step", PASSES, ids=lambda step: step.name)
 def test_a_pass_alone_keeps_the_answer(step):
     for name in MODELS:
-        if solved := solution(name, passes=[step]):
+        if (solved := solution(name, passes=[step])) and solved.is_gain:
             assert_agree(sampled(print_query(solved.query, None), MODELS[name].data, 20_000), reference(name))
 
 
@@ -160,3 +161,37 @@ def test_a_wide_regression_is_rewritten_only_in_ways_that_pay(width, rows, sd, f
 )
 def test_pooling_hides_no_closed_form(body):
     assert ppc.compile(f"(defquery q [ys] {body})", data={"ys": [0.3, 0.9, 2.1]}).run().exact
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "(let [x (sample (normal 0 1))] (observe (normal 1.2 0.7) x) x)",
+        "(reduce (fn [x y] (let [x (sample (normal x 1))] (observe (normal 0 1) (- y x)) x)) 0 ys)",
+        "(let [a (sample (normal 0 1)) e (map #(- % a) ys)] (doseq [[u v] (partition 2 1 e)] (observe (normal (* 0.5 u) 1) v)) a)",
+    ],
+)
+def test_a_gaussian_variable_may_be_in_the_observed_value(body):
+    text, data = f"(defquery q [ys] {body})", {"ys": [0.3, 0.9, 2.1]}
+    result = ppc.compile(text, data=data).run()
+    assert result.exact
+    assert_agree(result, sampled(text, data, 50_000))
+
+
+def test_a_recursive_forecast_is_made_from_the_draws_of_a_model_that_has_gradients():
+    model = """(defquery q [xs coins]
+      (let [w (vec (repeatedly 3 #(sample (normal 0 10)))) c (sample (normal 0 10))
+            p (fn [x] (/ 1 (+ 1 (exp (- (+ c (* x (w 0)) (* (sin x) (w 1)) (* (cos x) (w 2))))))))]
+        (doseq [[x coin] (map vector xs coins)] (observe (flip (p x)) coin))
+        {:w w :c c :size FORECAST}))"""
+    generator = np.random.default_rng(0)
+    data = {"xs": generator.normal(size=300), "coins": generator.random(300) < 0.5}
+    tree = "((fn grow [] (if (sample (flip (* 0.2 (p 0)))) (+ (grow) (grow)) 1)))"
+    found = ppc.compile(model.replace("FORECAST", tree), data=data).run(seed=1)
+    mean_size = "(let [q (* 0.2 (p 0))] (/ (- 1 q) (- 1 q q)))"
+    wanted = ppc.compile(model.replace("FORECAST", mean_size), data=data).run(seed=2)
+    assert found.method == wanted.method == "tempered"
+    assert_near(found.log_evidence, math.hypot(found.log_evidence_se, wanted.log_evidence_se), wanted.log_evidence)
+    for name, estimate in wanted.values.items():
+        assert_near(found[name].mean, math.hypot(found[name].mcse, estimate.mcse), estimate.mean, name)
+    assert found.draws(100)["size"].min() == 1

@@ -1,0 +1,61 @@
+"""Answers a query in two runs: inference on the model alone, and then its forecast from the posterior's draws."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from ppc.compiler.passes.forecasts import Split, Table
+from ppc.compiler.passes.pipeline import Solution
+from ppc.grammar import ir
+from ppc.grammar.values import Seq
+from ppc.inference.request import DEFAULT_ESS, Request
+from ppc.outputs.report import Result
+from ppc.runtime.results.draws import Draws
+from ppc.runtime.results.posterior import Estimate
+from ppc.runtime.stores import Matrix, Numbers, whole
+
+# Multiples of the effective samples wanted. The three errors add up to that of the target.
+_OF_THE_MODEL, _OF_DRAWS, _OF_THE_FORECAST = 2, 4, 4
+_MAX_TABLE = 2**25
+
+
+def answer(solution: Solution, parts: Split, request: Request, run: Callable[[ir.Query, Request], Result]) -> Result:
+    wanted, width = request.ess or DEFAULT_ESS, sum(table.width or 1 for table in parts.tables)
+    model = run(solution.query_of(parts.model), replace(request, ess=_OF_THE_MODEL * wanted))
+    count = min(math.ceil(_OF_DRAWS * wanted), _MAX_TABLE // width)
+    draws = model.draws(count, request.seed)
+    tables = {table.symbol: _column(draws, at, table) for at, table in enumerate(parts.tables)}
+    query = replace(solution.given(tables).query_of(parts.forecast), log_evidence=0.0)
+    forecast = run(query, replace(request, method="importance", ess=_OF_THE_FORECAST * wanted, seed=request.seed ^ 1))
+    inherited = 1 / count + 1 / min(draws.ess, model.ess or math.inf)  # the table's squared error, in variances
+    return replace(
+        model,
+        values={name: _widened(estimate, inherited) for name, estimate in forecast.values.items()},
+        particles=model.particles or forecast.particles,
+        ess=1 / (inherited + 1 / (forecast.ess or math.inf)),
+        warnings=[*model.warnings, *forecast.warnings],
+        symptoms=forecast.symptoms,
+        source=forecast.source,
+        seconds={stage: seconds + forecast.seconds[stage] for stage, seconds in model.seconds.items()},
+    )
+
+
+def _column(draws: Draws, at: int, table: Table) -> Seq:
+    if table.width is None:
+        return whole(Numbers(draws[f"result[{at}]"].data))
+    rows = np.column_stack([draws[f"result[{at}][{entry}]"].data for entry in range(table.width)])
+    return whole(Matrix(whole(Numbers(rows.ravel())), len(rows), table.width))
+
+
+def _widened(estimate: Estimate, inherited: float) -> Estimate:
+    """As if all of a value's spread came from the table, which is the most that can."""
+    errors = {
+        label: math.sqrt(estimate.probabilities_se.get(label, 0.0) ** 2 + inherited * chance * max(0.0, 1 - chance))
+        for label, chance in estimate.probabilities.items()
+    }
+    mcse = estimate.mcse
+    if mcse is not None and estimate.sd is not None:
+        mcse = math.hypot(mcse, estimate.sd * math.sqrt(inherited / estimate.present))
+    return replace(estimate, mcse=mcse, probabilities_se=errors, ess=1 / (inherited + 1 / estimate.ess))
