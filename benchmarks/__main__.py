@@ -4,7 +4,18 @@ from importlib import import_module
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-SECTIONS = ["particles", "threads", "plans", "scaling", "tables", "networks", "summing", "posteriors", "wide"]
+SECTIONS = [
+    "particles",
+    "threads",
+    "plans",
+    "scaling",
+    "tables",
+    "networks",
+    "summing",
+    "posteriors",
+    "wide",
+    "release",
+]
 
 for section in sys.argv[1:] or SECTIONS:
     import_module(f"benchmarks.{section}").main()
