@@ -10,7 +10,7 @@ from ppc.grammar import ir
 from ppc.grammar.printer import print_query
 from ppc.inference.planner import Planner, summation_of
 from ppc.inputs.binding import Bound
-from ppc.runtime.stages import optional_stage
+from ppc.runtime.stages import INTERNAL_ERROR, optional_stage
 
 if TYPE_CHECKING:
     from ppc.compiler.passes.pipeline import Solution, Template
@@ -29,25 +29,38 @@ class Compilation:
     def _has_params(self) -> bool:
         return any(map(is_param, ir.walk_program(self.source.body)))
 
-    def _solved(self, *, is_printed: bool) -> "Solution | None":
-        if self._template and self._values is not None and not self._has_params:
-            with optional_stage("solving the model graph"):
-                return self._template().solve(self._values, self.context, is_printed=is_printed)
-        return None
+    def _solved(self, *, is_printed: bool) -> "Solution | str":
+        """Or why the graph is not used."""
+        if not self._template or self._values is None:
+            return "its data are not values of its parameters"
+        if self._has_params:
+            return "it has a `param`"
+        with optional_stage("solving the model graph"):
+            return self._template().solve(self._values, self.context, is_printed=is_printed)
+        return INTERNAL_ERROR
 
     @cached_property
     def on_the_graph(self) -> "Solution | None":
         """As the passes leave it for a run, whether or not that is worth running."""
-        return self._solved(is_printed=False)
+        solution = self._solved(is_printed=False)
+        return None if isinstance(solution, str) else solution
 
     @property
     def to_run(self) -> "Solution | None":
         return self.on_the_graph if self.on_the_graph and self.on_the_graph.is_gain else None
 
     @cached_property
+    def _printed(self) -> "Solution | str":
+        return self._solved(is_printed=True)
+
+    @property
     def to_print(self) -> "Solution | None":
-        solution = self._solved(is_printed=True)
-        return solution if solution and solution.is_gain else None
+        return self._printed if not isinstance(self._printed, str) and self._printed.is_gain else None
+
+    @property
+    def why_not_printed(self) -> str | None:
+        """If something stopped the passes."""
+        return self._printed if isinstance(self._printed, str) else None
 
     @cached_property
     def planner(self) -> Planner:

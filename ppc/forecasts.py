@@ -6,37 +6,50 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppc.compiler.passes.forecasts import Split, Table
+from ppc.compiler.passes.forecasts import DRAWN, Split, Table
 from ppc.compiler.passes.pipeline import Solution
 from ppc.grammar import ir
+from ppc.grammar.errors import Error
 from ppc.grammar.values import Seq
+from ppc.inference.diagnostics import heavy_tails, with_closed_forms
 from ppc.inference.request import DEFAULT_ESS, Request
 from ppc.outputs.report import Result
 from ppc.runtime.results.draws import Draws
 from ppc.runtime.results.posterior import Estimate
 from ppc.runtime.stores import Matrix, Numbers, whole
 
-# Multiples of the effective samples wanted. The three errors add up to that of the target.
+# Multiples of the effective samples wanted. The three variances add up to that of the target.
 _OF_THE_MODEL, _OF_DRAWS, _OF_THE_FORECAST = 2, 4, 4
 _MAX_TABLE = 2**25
 
 
-def answer(solution: Solution, parts: Split, request: Request, run: Callable[[ir.Query, Request], Result]) -> Result:
+def answer(
+    solution: Solution, parts: Split, request: Request, run: Callable[[ir.Query, Request], Result]
+) -> Result | None:
+    """None if a table of draws cannot stand for the posterior."""
     wanted, width = request.ess or DEFAULT_ESS, sum(table.width or 1 for table in parts.tables)
     model = run(solution.query_of(parts.model), replace(request, ess=_OF_THE_MODEL * wanted))
+    own = {name: estimate for name, estimate in model.values.items() if not name.startswith(DRAWN)}
+    if heavy_tails(model) or not all(math.isfinite(each.sd or 0) for each in model.values.values()):
+        return None
     count = min(math.ceil(_OF_DRAWS * wanted), _MAX_TABLE // width)
-    draws = model.draws(count, request.seed)
+    try:
+        draws = model.draws(count, request.seed)
+    except Error:
+        return None
     tables = {table.symbol: _column(draws, at, table) for at, table in enumerate(parts.tables)}
     query = replace(solution.given(tables).query_of(parts.forecast), log_evidence=0.0)
     forecast = run(query, replace(request, method="importance", ess=_OF_THE_FORECAST * wanted, seed=request.seed ^ 1))
     inherited = 1 / count + 1 / min(draws.ess, model.ess or math.inf)  # the table's squared error, in variances
+    values = {name: _widened(estimate, inherited) for name, estimate in forecast.values.items()}
+    mended = with_closed_forms(replace(forecast, values=values), own)
     return replace(
         model,
-        values={name: _widened(estimate, inherited) for name, estimate in forecast.values.items()},
+        values=mended.values,
         particles=model.particles or forecast.particles,
         ess=1 / (inherited + 1 / (forecast.ess or math.inf)),
-        warnings=[*model.warnings, *forecast.warnings],
-        symptoms=forecast.symptoms,
+        warnings=[*model.warnings, *mended.warnings],
+        symptoms=mended.symptoms,
         source=forecast.source,
         seconds={stage: seconds + forecast.seconds[stage] for stage, seconds in model.seconds.items()},
     )
@@ -44,8 +57,8 @@ def answer(solution: Solution, parts: Split, request: Request, run: Callable[[ir
 
 def _column(draws: Draws, at: int, table: Table) -> Seq:
     if table.width is None:
-        return whole(Numbers(draws[f"result[{at}]"].data))
-    rows = np.column_stack([draws[f"result[{at}][{entry}]"].data for entry in range(table.width)])
+        return whole(Numbers(draws[f"{DRAWN}[{at}]"].data))
+    rows = np.column_stack([draws[f"{DRAWN}[{at}][{entry}]"].data for entry in range(table.width)])
     return whole(Matrix(whole(Numbers(rows.ravel())), len(rows), table.width))
 
 

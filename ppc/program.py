@@ -1,16 +1,12 @@
 """A query with its data."""
 
-import copy
-import math
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
-import numpy as np
-
+from ppc.answering import Answerer
 from ppc.compilation import Compilation
 from ppc.grammar import ir
 from ppc.grammar.errors import Error, Source, listed, suggestion
@@ -18,30 +14,23 @@ from ppc.grammar.printer import print_query
 from ppc.grammar.queries import select_query
 from ppc.grammar.skimming import skim
 from ppc.grammar.values import Seq, Value
-from ppc.inference.auto import METHODS, Escalation
-from ppc.inference.diagnostics import besides_tails, with_closed_forms, with_sds_checked
-from ppc.inference.planner import OPTIMISATIONS, UNCOMPILED, Planner, summation_of
-from ppc.inference.request import DEFAULT_ESS, Request
-from ppc.inputs.binding import Bound, bind
+from ppc.inference.planner import OPTIMISATIONS, UNCOMPILED, Planner
+from ppc.inference.request import Request
+from ppc.inputs.binding import bind
 from ppc.inputs.data import Binder, Data, keywords_of
 from ppc.inputs.records import Record
 from ppc.inputs.tables import DataTable
-from ppc.model import Model, exclusive
+from ppc.model import Model
 from ppc.options import check_choice
-from ppc.outputs.report import Fit, Result, result_of
+from ppc.outputs.report import Fit, Result
 from ppc.outputs.rows import Answers, one_by_one
-from ppc.runtime.delayed.machine import never
-from ppc.runtime.engine import Interpreter
 from ppc.runtime.host import deep
 from ppc.runtime.jobs import Lost
 from ppc.runtime.library.catalogue import standard_library
-from ppc.runtime.results.draws import Masked
-from ppc.runtime.stages import optional_stage
 from ppc.runtime.values import locate
 
 if TYPE_CHECKING:
     from ppc.compiler.passes.pipeline import Template
-    from ppc.inference.finite.answers import Closed
 
 
 class Program(Model):
@@ -101,12 +90,12 @@ class Program(Model):
     def _run(self, request: Request, only: Collection[str]) -> Result:
         self._require_data()
         try:
-            result = self._answer(request)
+            result = Answerer(self._compilation, self.opt, self._lock).answer(request)
         except Lost:
             raise
         except Error as error:  # what has no place of its own is a fault of the query's result
             raise locate(error, ir.tails(self._query.body)[-1]) from None
-        return _narrowed(result, only)
+        return _narrowed(replace(result, seconds={"read": self._seconds_to_read, **result.seconds}), only)
 
     def _rows(self, table: DataTable, request: Request, only: Collection[str]) -> Answers:
         def answer(record: Record) -> Result:
@@ -118,90 +107,6 @@ class Program(Model):
 
         solver = RowSolver(self._query, self._context, table, answer, partial(_selected, only))
         return Answers(table, solver.parts(), request)
-
-    def _answer(self, request: Request) -> Result:
-        began, planner = time.perf_counter(), self._planner
-        is_solving = self._is_static and request.method in ("auto", "exact")
-        is_solving &= not request.wants_map or summation_of(self._query, self._context) is None
-        solved = planner.optimiser.exact if is_solving else None
-        posterior = solved if solved and solved.exact else None
-        closed = None if posterior else self._closed(request)
-        circuit = closed.circuit if closed and request.method in ("auto", "exact") else None
-        if isinstance(circuit, Error) and request.method == "exact":
-            raise Error(circuit.message, self._query.span)
-        _ = None if posterior or closed or not self._is_static else planner.summed
-        compiled, plan = time.perf_counter(), "static"
-        if closed:
-            with optional_stage("summing") if request.method == "auto" and not request.wants_map else nullcontext():
-                posterior = closed.answer(request)
-        if posterior and posterior.log_evidence == -math.inf and posterior.reliable:
-            raise Interpreter(self._query.body, self._context, never).impossibility()
-        if not posterior and not solved and (in_two_runs := self._with_a_forecast(request)):
-            return in_two_runs
-        if not posterior or (not posterior.reliable and request.method == "auto" and not request.wants_map):
-            sampled, chosen = Escalation(planner, self.opt, request).answer()
-            posterior, plan = (posterior, plan) if posterior and not sampled.reliable else (sampled, chosen.name)
-            posterior = with_closed_forms(posterior, solved.values) if solved else posterior
-        if posterior.source is None and not request.wants_map:
-            posterior = replace(posterior, source=partial(self._fresh_draws, request, posterior.exact))
-        seconds = {"read": self._seconds_to_read, "compile": compiled - began, "run": time.perf_counter() - compiled}
-        return result_of(with_sds_checked(posterior), self._query.name, request.seed, plan, seconds)
-
-    def _with_a_forecast(self, request: Request) -> Result | None:
-        """If only code that no weight depends on keeps the query from a vector kernel and its gradients."""
-        solution = self._compilation.on_the_graph
-        if not solution or request.method != "auto" or request.particles or request.wants_map or self.opt != "auto":
-            return None
-        from ppc.compiler.passes.forecasts import split
-        from ppc.forecasts import answer
-
-        with optional_stage("slicing the forecast"):
-            parts = split(solution.graph, solution.setting)
-            if parts and isinstance(self._planner.plainest(self.opt).engines.traced, str):
-                return answer(solution, parts, request, self._answer_of)
-        return None
-
-    def _answer_of(self, query: ir.Query, request: Request) -> Result:
-        part = copy.copy(self)
-        part._query, part._compilation = query, Compilation(Bound(query, self._context, None), None, None)
-        return part._answer(request)
-
-    @exclusive
-    def _fresh_draws(
-        self, request: Request, is_exact: bool, count: int, generator: np.random.Generator
-    ) -> Mapping[str, Masked]:
-        """For an answer that has only marginals: a new run, which delays nothing and so draws them all."""
-        if is_exact and (summation := self._planner.summation) and summation.closed and (graph := summation.drawable()):
-            return graph.draws(count, generator)
-        seed, ess = int(generator.integers(2**63)), max(count, DEFAULT_ESS)
-        request = Request("importance" if is_exact else "auto", request.engine, None, ess, seed, request.threads)
-        found = Escalation(self._planner, "static" if self._is_static else "none", request).answer().posterior
-        if doubts := besides_tails(found):
-            if is_exact:  # the evidence is too strong for independent draws
-                return self._fresh_draws(request, False, count, generator)
-            raise Error(f"joint draws need a run of their own, which was unreliable: {doubts[0]}")
-        assert found.source
-        return found.source(count, generator)
-
-    def _closed(self, request: Request) -> "Closed | None":
-        """The query as a factor graph, if the method wants one. Only "auto" can do without."""
-        need = "--map" if request.wants_map else f"--method {request.method}"
-        if request.method in METHODS and request.method != "auto":
-            if request.wants_map:
-                raise Error(f"--map sums over finite variables, so it does not go with --method {request.method}")
-            return None
-        if request.method in ("auto", "exact") and not self._is_static and not request.wants_map:
-            summation = None
-        elif request.wants_map or not self._is_static:
-            summation = summation_of(self._query, self._context, may_delay=self.opt != "none")
-        else:
-            summation = self._planner.summation
-        closed = (summation.closed_over_all_draws if request.wants_map else summation.closed) if summation else None
-        if closed is None and (request.method != "auto" or request.wants_map):
-            lack = "has no exact answer" if request.method == "exact" else f"is not a finite model, which {need} needs"
-            reason = f", as {summation.reason}" if summation else ""
-            raise Error(f"this query {lack}{reason}; `ppc explain` shows what is left to sample", self._query.span)
-        return closed
 
     @property
     def _columns(self) -> Sequence[str]:
@@ -228,7 +133,11 @@ class Program(Model):
 
     def _stages(self) -> Iterable[tuple[str, str]]:
         stages = self._compilation.stages() if self._is_static else [("source", self._query)]
-        return [(name, print_query(query, None)) for name, query in stages]
+        texts = [(name, print_query(query, None)) for name, query in stages]
+        if self._is_static and (reason := self._compilation.why_not_printed):
+            texts.insert(1, (f"the passes are not used, as {reason}", ""))
+            texts = texts[:2] if texts[0][1] == texts[2][1] else texts
+        return texts
 
     def _explain(self, particles: int | None, picture: str | None) -> tuple[str, str]:
         from ppc.outputs import drawing

@@ -4,5 +4,5 @@
         tutor (sample (normal 0 2.5))]
     (doseq [[time has-tutor outcome] (map vector hours tutored passed)]
       (let [log-odds (+ intercept (* per-hour (- time 5)) (* tutor has-tutor))]
-        (observe (flip (/ 1 (+ 1 (exp (- log-odds))))) outcome)))
+        (observe (flip-logit log-odds) outcome)))
     {:intercept intercept :per-hour per-hour :tutor tutor}))

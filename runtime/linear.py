@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from ppc.grammar.errors import Error
 from ppc.runtime import ops
 from ppc.runtime.ops import Num, Varying, where
 
@@ -14,6 +15,9 @@ Vector = Sequence[Num]
 Matrix = Sequence[Vector]
 
 _ROWS_OF_A_BLOCK = 64
+_ROUNDING_OF_A_FACTOR = 16 * sys.float_info.epsilon  # dependent columns leave singular values of up to 2 epsilon
+# Terms that are this many times larger than their sum leave it with three digits.
+MAX_CANCELLATION = 1e-3 / sys.float_info.epsilon
 
 
 def is_zero(number: Num) -> bool:
@@ -82,6 +86,17 @@ def as_divisor(pivot: Num) -> Num:
     return pivot if (pivot > 0) is True else ops.maximum(pivot, sys.float_info.min)
 
 
+class LostDigits(Error):
+    """No other way to the answer would keep them either."""
+
+
+def lost_digits() -> LostDigits:
+    return LostDigits(
+        "rounding would decide the answer, since huge unknown terms all but cancel here; "
+        "centre or rescale the predictors, drop one that the others determine, or narrow the priors"
+    )
+
+
 def rounding_error(size: int) -> float:
     """How far rounding can move the eigenvalues of a correlation matrix, in its entries and in factoring it."""
     return 2 * (size + 4) * sys.float_info.epsilon
@@ -146,7 +161,7 @@ def triangular_factor(table: NDArray[np.float64]) -> NDArray[np.float64]:
     design = upper[: min(len(table), size - 1), :-1]
     norms = np.hypot.reduce(design)  # each column's rounding is in proportion to it
     left, sizes, _ = np.linalg.svd(design / np.where(norms > 0, norms, 1.0))
-    rank = np.count_nonzero(sizes > rounding_error(block) * sizes.max(initial=0.0))
+    rank = np.count_nonzero(sizes > _ROUNDING_OF_A_FACTOR * sizes.max(initial=0.0))
     if rank < len(design):
         turned = left.T @ upper[: len(design)]
         upper[-1, -1] = math.hypot(upper[-1, -1], *turned[rank:, -1])

@@ -231,6 +231,21 @@ def test_pooled_rows_say_nothing_of_the_difference_of_equal_columns(sd, datum, m
         assert moments(result) == pytest.approx([mean, sd / 2**0.5])
 
 
+@pytest.mark.parametrize(
+    ("sd", "rows"),
+    [
+        (1e6, "[[1.7e12 1700000000060 20] [1.7003e12 1700300000060 21] [1.7009e12 1700900000060 19]]"),
+        (10, "[[1.7e15 1.7e15 0] [1700000000001000 1700000000001100 5] [1700000000003000 1700000000003200 10]]"),
+    ],
+)
+def test_terms_that_cancel_past_the_digits_of_a_float_are_refused(sd, rows):
+    text = f"""(defquery q [rows] (let [[a b c] (repeatedly 3 #(sample (normal 0 {sd})))]
+                 (doseq [[x z y] rows] (observe (normal (+ a (* b x) (* c z)) 1) y)) [a b c]))"""
+    for each in (text, ppc.compile(text).source):
+        with pytest.raises(ppc.Error, match="rounding would decide"):
+            ppc.compile(each, value=f"[{rows}]").run()
+
+
 def test_a_walk_that_is_seen_far_from_its_prior():
     text = """(let [path (reductions (fn [x _] (sample (normal x 7))) 3e7 (range 20))]
                 (observe (normal (last path) 1e-4) 0)

@@ -76,7 +76,9 @@ CASES = [
 
 def uncovered() -> list[str]:
     """The samplers and densities that no model calls."""
-    names = [_PROCESSES.get(each.name, each.name) for each in FAMILIES if not each.name.startswith("ppc/")]
+    names = [
+        _PROCESSES.get(each.name, each.name) for each in FAMILIES if not (each.name.startswith("ppc/") or each.unlinked)
+    ]
     missing = []
     for part, files in {"sampler": ["draw-*.clj", "restaurant.clj"], "density": ["weigh-*.clj"]}.items():
         text = "".join(file.read_text() for each in files for file in (HERE / "models").glob(each))

@@ -14,6 +14,9 @@ _DECLARED = MappingProxyType({
     **dict.fromkeys(["observe", "factor"], Effect.WEIGHS),
     **dict.fromkeys(["apply", "observe*", "log-density", "ppc/eagerly", "ppc/tabulate", "iterate"], NO_EFFECT),
     **dict.fromkeys(["some", "every?", "get-in", "reductions", "ppc/count-while"], NO_EFFECT),  # each ends its own loop
+    # What these make draws only when it is sampled, as any distribution does.
+    **dict.fromkeys(["mixture", "mixture-logit", "discrete-logit"], NO_EFFECT),
+    **dict.fromkeys(["beta-binomial", "dirichlet-multinomial"], NO_EFFECT),
     "reduced": Effect.ENDS_EARLY,
 })  # fmt: skip
 

@@ -514,7 +514,11 @@ class _Emitter:
         value = self.packed(self._body(block, loop, depth, exports))
         node = self._mapped(loop, "map" if exports else None, self.closed(loop.bindings, value))
         names = [ir.Var(_plural(variable)) for variable in exports]
-        if len(exports) <= 1:
+        if len(exports) == 1 and not scope.indices and (parts := _named_draws(exports[0], plate, later)):
+            names = [ir.Var("items", is_named=False)]
+            scope.bound.update({part: ir.Var(self.notes.get(part, part).note.name or "_") for part in parts})
+            scope.bindings += [(names[0], node), *self.taken_apart(names[0], [scope.bound[part] for part in parts])]
+        elif len(exports) <= 1:
             scope.bindings += self.unpacked(node, names)
         else:
             rows = ir.Var("rows")
@@ -598,6 +602,16 @@ def _parts_used(draw: Draw, later: Sequence[Term]) -> list[Term]:
         if is_whole_used or draw in later
         else [item(draw, Constant(at)) for at in range(max(places, default=-1) + 1)]
     )
+
+
+def _named_draws(variable: Variable, plate: Plate, later: Sequence[Term]) -> list[Term]:
+    """All those of a plate, if the user took them apart into names."""
+    used = [draw for draw in draws_in(*later) if draw.variable is variable]
+    size = number_in(plate.size)
+    if type(size) is not int or len(used) != size or not all(draw.note.name for draw in used):
+        return []
+    draws: list[Term] = [Draw(variable, [Constant(at)]) for at in range(size)]
+    return draws if set(draws) == set(used) else []
 
 
 def _called(node: ir.Call) -> ir.Node:

@@ -87,7 +87,7 @@ def linear(term: Term) -> Linear:
 
 def _is_nonnegative_atom(atom: Term) -> bool:
     if isinstance(atom, Draw):
-        return atom.variable.is_nonnegative
+        return atom.variable.bounds[0] >= 0
     if atom.op in ("min", "max"):
         signs = [is_nonnegative(linear(operand)) for operand in atom.operands]
         return all(signs) if atom.op == "min" else any(signs)

@@ -229,12 +229,15 @@ def _filled_in(body: Body, waiting: Sequence[Carried]) -> tuple[list[Statement],
 
 
 def _checked(statements: Sequence[Statement], index: Index) -> list[Statement]:
-    """A value that is worked out afresh from all earlier iterations would make the loop's time quadratic."""
     found = settled(statements)
-    terms = [term for statement in found for term in statement.terms]
+    _refuse_quadratic([term for statement in found for term in statement.terms], index)
+    return found
+
+
+def _refuse_quadratic(terms: Sequence[Term], index: Index) -> None:
+    """A value that is worked out afresh from all earlier iterations would make the loop's time quadratic."""
     if any(isinstance(part, Each) and index in part.size.free for part in walk(*terms)):
         raise Unsupported("an iteration uses all the earlier ones")
-    return found
 
 
 def close_fold(body: Body, state: Symbol, init: Term, following: Term) -> Closed:
@@ -251,8 +254,7 @@ def close_scan(body: Body, state: Symbol, init: Term, following: Term) -> Closed
     index, size = body.plate
     statements, forms = _filled_in(body, [Carried(state, init, following)])
     later = within((body.plate,), substitute(forms[state], {index: call("inc", index)}))
-    if any(isinstance(part, Each) and index in part.size.free for part in walk(later)):
-        raise Unsupported("an iteration uses all the earlier ones")
+    _refuse_quadratic([later], index)
     return _checked(statements, index), call("concat", call("list", init), each(index, size, later))
 
 
@@ -335,7 +337,7 @@ def _trip_count(goes_on: Term, index: Index) -> Term:
     test = goes_on.operands[0] if is_negated else goes_on
     sides = [*test.operands, ZERO][:2] if len(test.operands) == (1 if test.op in _SIGNS else 2) else None
     name = _SIGNS.get(test.op or "", test.op)
-    if sides and name in _OPPOSITES:
+    if sides and name in _OPPOSITES and _counts_exactly(sides, index):
         name = _OPPOSITES[name] if is_negated else name
         gap = linear(sides[1]) - linear(sides[0])
         if name in (">", ">=") or (name == "not=" and gap.atoms.get(index) == 1):
@@ -346,6 +348,15 @@ def _trip_count(goes_on: Term, index: Index) -> Term:
                 limit = call("inc", limit if is_integer(limit) else call("long", call("floor", limit)))
             return size_of(call("range", limit))
     raise Unsupported("the number of iterations is not known before the loop")
+
+
+def _counts_exactly(sides: Sequence[Term], index: Index) -> bool:
+    """Whether no rounding can move the test. A float loses no digit as it counts down to zero."""
+    counter, limit = sides if index in sides[0].free else sides[::-1]
+    if is_integer(counter) and index not in limit.free:
+        return True
+    counts_down = linear(counter).atoms.get(index) == -1 and is_nonnegative(linear(limit))
+    return is_integer(limit) and (is_integer(counter) or counts_down)
 
 
 _SIGNS = {"zero?": "=", "pos?": ">", "neg?": "<", "==": "="}

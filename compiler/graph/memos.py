@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeGuard
 
 from ppc.compiler.graph.integers import is_integer, is_nonnegative, linear
+from ppc.compiler.graph.intervals import bounds_of
 from ppc.compiler.graph.model import (
+    Gain,
     Graph,
     Guard,
     Plate,
@@ -17,10 +19,23 @@ from ppc.compiler.graph.model import (
     tests_in,
 )
 from ppc.compiler.graph.simplify import call, item, position, rewrite, size_of, substitute
-from ppc.compiler.graph.terms import FALSE, ONE, UNNAMED, ZERO, Call, Constant, Draw, Effect, If, Index, Symbol, Term
+from ppc.compiler.graph.terms import (
+    FALSE,
+    ONE,
+    UNNAMED,
+    ZERO,
+    Call,
+    Constant,
+    Draw,
+    Effect,
+    If,
+    Index,
+    Symbol,
+    Term,
+    parameters_of,
+)
 from ppc.runtime.stages import Unsupported
 
-AS_PLATE = "a plate over its keys"
 _LONGEST_LAG = 8
 
 
@@ -63,6 +78,7 @@ class _Domain(NamedTuple):
     key_at: Callable[[Term], Term]
     index_of: Callable[[Term], Term]
     is_exact: bool  # each of its keys is asked for
+    is_reached: bool = True  # each may be, so a fault at any of them is the source's too
 
 
 def resolved(graph: Graph, memos: Sequence[Memo]) -> Graph:
@@ -103,6 +119,8 @@ def _as_plate(graph: Graph, memo: Memo) -> Graph:
         domain = _range(uses, graph) or _distinct(uses) if body else _Domain(ZERO, lambda _: ZERO, lambda _: ZERO, True)
     if not domain.is_exact and any(statement.may_weigh for statement in body if not isinstance(statement, Use)):
         raise Unsupported("a memoised function observes, for keys that are not known")
+    if not domain.is_reached and any(not statement.free.isdisjoint(keys) for statement in body):
+        raise Unsupported("a memoised function might fail for a key that it is never given")
 
     def bound(key: Term) -> dict[Symbol, Term]:
         return {symbol: key if len(keys) == 1 else call("nth", key, Constant(at)) for at, symbol in enumerate(keys)}
@@ -119,7 +137,7 @@ def _as_plate(graph: Graph, memo: Memo) -> Graph:
     filled = [statement.substituted(values) for statement in body]
     first = graph.statements.index(uses[0])
     later = [statement for statement in graph.statements[first:] if statement not in uses]
-    rewrites = [*graph.rewrites, Rewrite(AS_PLATE, [])]
+    rewrites = [*graph.rewrites, Rewrite("a plate over its keys", [], Gain.FOR_A_RUN)]
     graph = replace(graph, statements=[*graph.statements[:first], *filled, *later], rewrites=rewrites)
     return graph.mapped(lambda term: rewrite(term, looked_up))
 
@@ -148,7 +166,19 @@ def _range(uses: Sequence[Use], graph: Graph) -> _Domain | None:
         )
         if not is_inside and (not reach or reach[0] != size):
             return None
-    return _Domain(size, lambda index: index, lambda key: key, (size, True) in reaches)
+    is_exact = (size, True) in reaches
+    is_reached = is_exact or any(_may_be_any(use.key, graph) for use in uses)
+    return _Domain(size, lambda index: index, lambda key: key, is_exact, is_reached)
+
+
+def _may_be_any(key: Term, graph: Graph) -> bool:
+    """Whether it is drawn by weights of which none is zero."""
+    weights = parameters_of(graph.samples[key.variable].dist, "discrete") if _is_drawn(key, graph) else ()
+    return any(bounds_of(each)[0] > 0 or _is_drawn(each, graph) for each in weights)
+
+
+def _is_drawn(term: Term, graph: Graph) -> TypeGuard[Draw]:
+    return isinstance(term, Draw) and term.variable in graph.samples
 
 
 def _distinct(uses: Sequence[Use]) -> _Domain:

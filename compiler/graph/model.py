@@ -5,10 +5,12 @@ A scan is a plate whose draws depend on earlier iterations of the same plate.
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple, Self
 
 from ppc.compiler.graph.integers import Linear, is_nonnegative, linear
+from ppc.compiler.graph.intervals import bounds_of
 from ppc.compiler.graph.simplify import (
     ITEM,
     bounds,
@@ -25,11 +27,13 @@ from ppc.compiler.graph.simplify import (
     unconverted,
 )
 from ppc.compiler.graph.terms import (
+    ANY_NUMBER,
     FALSE,
     NIL,
     NO_EFFECT,
     ONE,
     TRUE,
+    Bounds,
     Call,
     Draw,
     Effect,
@@ -41,7 +45,7 @@ from ppc.compiler.graph.terms import (
     Variable,
     draws_in,
     family_of,
-    number_in,
+    parameters_of,
     standard,
     walk,
 )
@@ -216,11 +220,25 @@ class Opaque(Statement):
         return Effect.WEIGHS in self.effects
 
 
+class Gain(Enum):
+    """When a rewrite makes the graph's program better than its source, which is otherwise kept as it was written."""
+
+    IN_A_LOOP = auto()  # the specialiser does as well with statements that run once
+    FOR_A_RUN = auto()  # it is quicker, but no easier to read
+    ALWAYS = auto()
+
+
 class Rewrite(NamedTuple):
     """A rule, and the statements that it solved or replaced."""
 
     rule: str
     statements: Sequence[Statement]
+    gain: Gain = Gain.IN_A_LOOP
+
+    def is_gain(self, is_printed: bool) -> bool:
+        if self.gain is Gain.IN_A_LOOP:
+            return any(statement.plates for statement in self.statements)
+        return self.gain is Gain.ALWAYS or not is_printed
 
     @property
     def spans(self) -> set[Span]:
@@ -229,7 +247,7 @@ class Rewrite(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """The statements may be in any order, except that opaque ones keep theirs."""
+    """A draw may stand anywhere. Opaque statements keep their order, and so does a weight that may rule a run out."""
 
     inputs: Sequence[Input]
     statements: Sequence[Statement]
@@ -286,9 +304,11 @@ class Graph:
         before = [statement for statement in self.statements[:last] if statement not in old]
         return replace(self, statements=[*before, *settled(new), *self.statements[last + 1 :]])
 
-    def rewritten(self, rule: str, old: Sequence[Statement], new: Sequence[Statement]) -> "Graph":
+    def rewritten(
+        self, rule: str, old: Sequence[Statement], new: Sequence[Statement], gain: Gain = Gain.IN_A_LOOP
+    ) -> "Graph":
         """The same, with a record that the rule has solved the old ones."""
-        return replace(self.replaced(old, new), rewrites=[*self.rewrites, Rewrite(rule, old)])
+        return replace(self.replaced(old, new), rewrites=[*self.rewrites, Rewrite(rule, old, gain)])
 
     def with_values(self, values: Mapping[Variable, Callable[..., Term]]) -> "Graph":
         """With a term in place of each draw of these variables. Each function gets the draw's indices."""
@@ -304,18 +324,22 @@ def with_values(root: Term, values: Mapping[Variable, Callable[..., Term]]) -> T
 
 def variable_of(name: str, dist: Term) -> Variable:
     """A new variable, which knows what its distribution says of its values."""
-    variable, family = Variable(name), family_of(dist)
-    if family and not family.limits:
-        variable.is_integer = family.kind is Kind.INT
-        variable.is_nonnegative = bool(family.support and family.support.low >= 0)
-        variable.is_positive = variable.is_nonnegative and family.kind is Kind.FLOAT
-    low = {"uniform-continuous": dist.operands[:1], "truncated": dist.operands[1:2]}.get(dist.op or "")
-    if low and (number := number_in(low[0])) is not None and number >= 0:
-        inner = family_of(dist.operands[0]) if dist.op == "truncated" else family
-        variable.is_nonnegative, variable.is_positive = True, bool(inner and inner.kind is Kind.FLOAT)
-    if dist.op == "uniform-discrete" and dist.operands:
-        variable.is_nonnegative = is_nonnegative(linear(dist.operands[0]))
+    variable = Variable(name)
+    family = family_of(dist.operands[0] if parameters_of(dist, "truncated") else dist)
+    variable.bounds = _support(dist)
+    variable.is_integer = bool(family and family.kind is Kind.INT and family is family_of(dist))
+    variable.is_positive = bool(family and family.kind is Kind.FLOAT and variable.bounds[0] >= 0)
     return variable
+
+
+def _support(dist: Term) -> Bounds:
+    family = family_of(dist)
+    if parameters_of(dist, "uniform-continuous", "uniform-discrete", "truncated"):
+        low, high = dist.operands[-2:]
+        return bounds_of(low)[0], bounds_of(high)[1]
+    if parameters_of(dist, "dirichlet"):
+        return 0.0, 1.0
+    return (family.support.low, family.support.high) if family and family.support and not family.limits else ANY_NUMBER
 
 
 def within(context: Context, term: Term) -> Term:
@@ -344,6 +368,19 @@ def settled(statements: Iterable[Statement]) -> list[Statement]:
     return kept
 
 
+def guarded(tests: Sequence[Term], then: Term, otherwise: Term) -> Term:
+    """`then` where all the tests hold."""
+    for test in reversed(tests):
+        then = branch(test, then, otherwise)
+    return then
+
+
+def unless_empty(rows: Term, term: Term) -> Term:
+    """A number that is taken out of a loop, and must not fail if the loop has no rows, as a mean of them would."""
+    may_fail = any(part.is_data and part.free and isinstance(part, Call) for part in walk(term))
+    return branch(call("zero?", size_of(rows)), ONE, term) if may_fail else term
+
+
 def collected(context: Context, body: Term) -> Term:
     """The sequence of `body` for each time that the context is entered."""
     if not context:
@@ -356,9 +393,8 @@ def collected(context: Context, body: Term) -> Term:
     if plates_in(inner):
         parts = each(level.iteration, level.size, collected(inner, body))
         return Call(standard("apply"), [standard("concat"), parts])
-    test: Term = TRUE
-    for guard in reversed(tests_in(inner)):
-        test = guard if test == TRUE else branch(guard, test, FALSE)
+    *outer, last = tests_in(inner)
+    test = guarded(outer, last, FALSE)
     kept, index = call("indices-where", each(level.iteration, level.size, test)), Index("i")
     row = call("ppc/item", kept.named("kept"), index)
     return each(index, call("count", kept), substitute(within(context, body), {level.iteration: row}))

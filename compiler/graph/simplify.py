@@ -526,11 +526,12 @@ def _get(coll: Term, key: Term, default: Term = NIL) -> Term | None:
         rest = [key] if default == NIL else [key, default]
         return branch(coll.test, call("get", coll.then, *rest), call("get", coll.otherwise, *rest))
     if coll.op == "hash-map" and all(isinstance(each, Constant) for each in (key, *coll.operands[::2])):
-        is_plain = not any(isinstance(getattr(each, "value", None), Seq | Keyed) for each in coll.operands[::2])
+        keys = (key, *coll.operands[::2])  # collections and floats may be equal without being spelt alike
+        is_plain = not any(isinstance(getattr(each, "value", None), Seq | Keyed | float) for each in keys)
         entries = dict(zip(coll.operands[::2], coll.operands[1::2], strict=False))
         return entries.get(key, default) if is_plain else None
-    keys = coll.operands[0] if coll.op == "positions" else None
-    if keys and keys.op == "distinct" and key.op == ITEM and key.operands[0] == keys:
+    listed = coll.operands[0] if coll.op == "positions" else None
+    if listed and listed.op == "distinct" and key.op == ITEM and key.operands[0] == listed:
         return key.operands[1]
     return _lookup(coll, key, default) if is_vector(coll) else None
 

@@ -4,6 +4,7 @@ Terms are immutable, and equal if they have the same structure. Build them throu
 """
 
 import copy
+import math
 from collections.abc import Iterator, Sequence
 from enum import Flag, auto
 from typing import NamedTuple, Self
@@ -17,6 +18,9 @@ from ppc.runtime.stages import Unsupported
 
 # Terms are compared and rewritten as trees, by recursion. Hand-written formulas are far below both limits.
 MAX_NODES, MAX_DEPTH = 20_000, 200
+
+Bounds = tuple[float, float]
+ANY_NUMBER: Bounds = (-math.inf, math.inf)
 
 
 class Effect(Flag):
@@ -145,8 +149,8 @@ class Variable(Symbol):
 
     plural: str | None = None  # the user's name for all its values together
     is_integer = False
-    is_nonnegative = False
     is_positive = False
+    bounds = ANY_NUMBER  # of each entry, if it is a vector
 
 
 class Draw(Term):
@@ -226,10 +230,15 @@ def standard(name: str) -> Global:
 
 
 def family_of(term: Term) -> Family | None:
-    """The family whose constructor a term calls."""
+    """The family whose constructor a term calls, if that has the right number of arguments."""
     function = term.function if isinstance(term, Call) else None
     family = getattr(function.target, "run", None) if isinstance(function, Global) else None
     return family if isinstance(family, Family) and len(family.parameters) == len(term.operands) else None
+
+
+def parameters_of(dist: Term, *names: str) -> Sequence[Term]:
+    """Those of a distribution from one of the named families, or else none."""
+    return dist.operands if dist.op in names and family_of(dist) else ()
 
 
 def number_in(term: Term) -> int | float | None:

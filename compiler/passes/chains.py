@@ -6,8 +6,8 @@ from dataclasses import replace
 from ppc.compiler.graph.integers import is_nonnegative, linear
 from ppc.compiler.graph.loops import carried_in
 from ppc.compiler.graph.model import Graph, Plate, Sample, variable_of, with_values
-from ppc.compiler.graph.simplify import ITEM, branch, call, substitute
-from ppc.compiler.graph.terms import UNNAMED, ZERO, Draw, If, Term, Variable, walk
+from ppc.compiler.graph.simplify import branch, call, replaced, substitute
+from ppc.compiler.graph.terms import NIL, UNNAMED, ZERO, Draw, If, Index, Symbol, Term, Variable, walk
 from ppc.compiler.passes.normalise import merged
 
 
@@ -48,15 +48,20 @@ def with_first_state(graph: Graph, chain: Sample) -> tuple[Graph, Sample] | None
 
 
 def lengthened(graph: Graph, chain: Sample) -> tuple[Graph, Sample]:
-    """With as many steps as the loop that reads the states has iterations, if the further steps need no more data."""
+    """With as many steps as the loop that reads the states has iterations, if the further steps are like the others."""
     index, size = chain.plates[0]
     readers = [user.plates[0].size for user in graph.weighing_users([chain.variable]) if user.plates]
     longer = [each for each in readers if each != size and is_nonnegative(linear(each) - linear(size))]
     steps = [sample for sample in graph.samples.values() if sample.context == chain.context]
     own = {step.variable for step in steps}
     terms = [term for term in walk(*(step.dist for step in steps)) if index in term.free]
-    has_lookups = any(term.op in ("nth", ITEM) and index in term.operands[1].free for term in terms)
-    if not longer or has_lookups or any(isinstance(term, Draw) and term.variable not in own for term in terms):
+    earlier: dict[Term, Term] = {term: NIL for term in terms if isinstance(term, Draw) and term.variable in own}
+    starts = {term: Symbol("start") for term in terms if term.op in ("zero?", "<") and _is_counted(term)}
+    if not longer or any(index in replaced(step.dist, {**earlier, **starts}).free for step in steps):
         return graph, chain
     graph = graph.replaced(steps, [replace(step, context=(Plate(index, longer[0]),)) for step in steps])
     return graph, graph.samples[chain.variable]
+
+
+def _is_counted(test: Term) -> bool:
+    return all(isinstance(atom, Index) for side in test.operands for atom in linear(side).atoms)

@@ -12,12 +12,13 @@ from ppc.compiler.graph.model import (
     Sample,
     Statement,
     aligned,
+    guarded,
     plates_in,
     tests_in,
     variable_of,
 )
 from ppc.compiler.graph.simplify import branch, call, replaced
-from ppc.compiler.graph.terms import ONE, Constant, Draw, Lambda, Symbol, Term, family_of, number_in
+from ppc.compiler.graph.terms import ONE, Constant, Draw, Lambda, Symbol, Term, Variable, draws_in, family_of, number_in
 from ppc.compiler.passes.affine import at_one, degree, power
 from ppc.compiler.passes.setting import Setting, exhaustively
 from ppc.grammar.values import Value, vector
@@ -26,6 +27,7 @@ from ppc.runtime.delayed.priors import as_prior
 from ppc.runtime.delayed.rules import RULES_BY_LIKELIHOOD, Rule
 from ppc.runtime.distributions import Dist
 from ppc.runtime.distributions.continuous import beta, gamma, normal
+from ppc.runtime.distributions.discrete import flip
 from ppc.runtime.distributions.multivariate import dirichlet, multinomial
 from ppc.runtime.ops import Kind, Num, Unknown, Varying
 from ppc.runtime.stages import Unsupported
@@ -84,9 +86,7 @@ class _Match(NamedTuple):
         found = []
         for param, gain in zip(params, gains[::-1] if self.is_flipped else gains, strict=True):
             after = call("add" if self.rule.prior is dirichlet else "+", param, call("*", self.observe.times, gain))
-            for test in reversed(tests_in(self.observe.context[depth:])):
-                after = branch(test, after, param)
-            found.append(after)
+            found.append(guarded(tests_in(self.observe.context[depth:]), after, param))
         return found
 
 
@@ -99,9 +99,19 @@ def conjugacy(graph: Graph, setting: Setting) -> Graph:
 
 def _is_hidden(graph: Graph, sample: Sample) -> bool:
     """Delayed sampling cannot see into a repeated observation. That is no loss if a factor needs the draw anyway."""
-    users = graph.users([sample.variable])
-    is_repeated = any(isinstance(user, Observe) and user.is_pooled and user.times != ONE for user in users)
-    return is_repeated and bool(_prior_of(sample)) and not any(isinstance(user, Factor) for user in users)
+    users, prior = graph.users([sample.variable]), _prior_of(sample)
+    if not prior or any(isinstance(user, Factor) for user in users):
+        return False
+    repeated = [user for user in users if isinstance(user, Observe) and user.is_pooled and user.times != ONE]
+    return any(_may_take(user.dist, sample.variable, prior[0], prior[2]) for user in repeated)
+
+
+def _may_take(dist: Term, variable: Variable, prior: str, exponent: float) -> bool:
+    """Whether a rule takes the observation, if the variable is the only unknown in it."""
+    family, draws = family_of(dist), [draw for draw in draws_in(dist) if draw.variable is variable]
+    rules = [rule for rule in RULES_BY_LIKELIHOOD.get(family, ()) if rule.prior.name == prior] if family else []
+    degrees = [(degree(dist.operands[rule.position], draw), rule) for rule in rules for draw in draws]
+    return any(found in (None, rule.exponent * exponent) for found, rule in degrees)
 
 
 def _prior_of(sample: Sample) -> tuple[str, list[Term], float] | None:
@@ -156,7 +166,8 @@ def _matched(user: Statement, sample: Sample, prior: str, exponent: float) -> _M
     param = others.pop(rule.position)
     if any(sample.variable in term.free for term in (*others, *observe.terms) if term is not observe.dist):
         return None
-    if not (observe.value.is_data or observe.is_pooled or family is normal):
+    is_certain = all(term.is_data for term in (observe.value, *tests_in(observe.context)))
+    if not (is_certain or observe.is_pooled or family is normal or (family is flip and observe.value.is_data)):
         return None  # in some runs it may be outside the support, where the posterior is no distribution
     if rule.allows_scale:
         is_power = degree(param, draw) == rule.exponent * exponent

@@ -47,7 +47,8 @@ from ppc.compiler.passes.chains import is_chain, previous_state, with_first_stat
 from ppc.compiler.passes.setting import Setting, exhaustively
 
 MIXTURE, ENUMERATION, FORWARD = "a mixture", "enumeration", "the forward algorithm"
-_FEW_OUTCOMES = ("flip", "bernoulli", "discrete", "categorical")  # each outcome is written in the program or the data
+_COINS = ("flip", "bernoulli", "flip-logit", "bernoulli-logit")
+_FEW_OUTCOMES = (*_COINS, "discrete", "categorical")  # each outcome is written in the program or the data
 _MAX_WRITTEN_OUT = 3  # of a mixture's parts
 _MAX_NESTING = 3  # the work is the product of the numbers of outcomes
 
@@ -141,9 +142,11 @@ def _mixture(graph: Graph, sample: Sample, weights: Sequence[Observe | Factor]) 
     if any(isinstance(part, If) for part in walk(sample.dist)):
         return None  # an outcome may be ruled out because its distribution is not valid
     chance = sample.dist.operands[0]
-    if sample.dist.op in ("flip", "bernoulli"):
-        outcomes = (TRUE, FALSE) if sample.dist.op == "flip" else (ONE, ZERO)
-        chance, dists = call("vector", chance, call("-", ONE, chance)), call("vector", *map(given, outcomes))
+    if sample.dist.op in _COINS:
+        dists = call("vector", *map(given, (ONE, ZERO) if variable.is_integer else (TRUE, FALSE)))
+        if sample.dist.op.endswith("-logit"):
+            return replace(observe, dist=call("mixture-logit", call("vector", chance, ZERO), dists))
+        chance = call("vector", chance, call("-", ONE, chance))
     elif sample.dist.op != "discrete":
         return None
     elif isinstance(count := size_of(chance), Constant) and count.value <= _MAX_WRITTEN_OUT:

@@ -6,11 +6,23 @@ from typing import NamedTuple
 
 from ppc.compiler.graph.model import Graph, Opaque, Sample, variable_of
 from ppc.compiler.graph.simplify import call, each, item, size_of
-from ppc.compiler.graph.terms import ZERO, Effect, Input, Term, family_of
+from ppc.compiler.graph.terms import (
+    NIL,
+    ZERO,
+    Constant,
+    Effect,
+    Input,
+    Term,
+    Variable,
+    family_of,
+    parameters_of,
+    standard,
+)
 from ppc.compiler.passes.setting import Setting
 from ppc.grammar import ir
 from ppc.runtime.ops import Kind
 
+DRAWN = "what the forecast needs"  # the label of that prediction
 _MAX_NUMBERS = 1_000  # in one draw of what the forecast needs
 
 
@@ -22,7 +34,7 @@ class Table(NamedTuple):
 
 
 class Split(NamedTuple):
-    """The model's result has one entry for each table."""
+    """The model's result has what it can work out of the query's. It predicts a vector with an entry for each table."""
 
     model: Graph
     forecast: Graph
@@ -38,30 +50,42 @@ def split(graph: Graph, setting: Setting) -> Split | None:
         return None
     used = graph.result.free.union(*(statement.free for statement in later))
     needed = [each for each in earlier if isinstance(each, Sample) and each.variable in used]
-    sizes = [_size(sample, setting) for sample in needed]
-    if not needed or 0 in sizes or sum(size or 1 for size in sizes) > _MAX_NUMBERS:
+    tables = [table for sample in needed if (table := _table_of(sample, setting))]
+    if not needed or len(tables) < len(needed) or sum(table.width or 1 for table in tables) > _MAX_NUMBERS:
         return None
-    tables = [Table(Input(ir.Var(sample.variable.name)), size) for sample, size in zip(needed, sizes, strict=True)]
     rows = call("uniform-discrete", ZERO, size_of(tables[0].symbol))
     row = Sample(later[0].site, (), variable_of("draw", rows), rows)
     forecast = Graph([*graph.inputs, *(table.symbol for table in tables)], [row, *later], graph.result)
     for sample, table in zip(needed, tables, strict=True):
         forecast = _reading(forecast, sample, item(table.symbol, row.draw))
     wholes = [each(*sample.plates[0], sample.draw) if sample.plates else sample.draw for sample in needed]
-    return Split(replace(graph, statements=earlier, result=call("vector", *wholes)), forecast, tables)
+    handed_on = [Constant(DRAWN), call("vector", *wholes)]
+    prediction = Opaque(later[0].site, (), Variable("nothing"), standard("predict"), handed_on, Effect.STATE)
+    result = _without(graph.result, {statement.defined for statement in later})
+    return Split(replace(graph, statements=[*earlier, prediction], result=result), forecast, tables)
+
+
+def _without(result: Term, variables: set[Variable | None]) -> Term:
+    """With nil for each entry that needs one of the variables."""
+    if result.free.isdisjoint(variables):
+        return result
+    if result.op == "vector" or (result.op == "hash-map" and all(key.is_data for key in result.operands[::2])):
+        return call(result.op, *(_without(part, variables) for part in result.operands))
+    return NIL
 
 
 def _reading(graph: Graph, sample: Sample, drawn: Term) -> Graph:
     return graph.with_values({sample.variable: lambda *at: call("nth", drawn, *at) if at else drawn})
 
 
-def _size(sample: Sample, setting: Setting) -> int | None:
-    """How many numbers it has: None if it is one, and 0 if they do not make a flat vector of a known size."""
+def _table_of(sample: Sample, setting: Setting) -> Table | None:
+    """If its values are one number, or a flat vector of a known size."""
     family, sizes = family_of(sample.dist), [plate.size for plate in sample.plates]
-    if sample.dist.op in ("mvn", "dirichlet") and family:
-        sizes.append(size_of(sample.dist.operands[0]))
+    if vector := parameters_of(sample.dist, "mvn", "dirichlet"):
+        sizes.append(size_of(vector[0]))
     elif not family or family.kind is Kind.ANY:
-        return 0
+        return None
     if len(sample.context) > len(sample.plates) or len(sizes) > 1:
-        return 0
-    return setting.data.size(sizes[0]) or 0 if sizes else None
+        return None
+    width = setting.data.size(sizes[0]) if sizes else None
+    return Table(Input(ir.Var(sample.variable.name)), width) if width or not sizes else None

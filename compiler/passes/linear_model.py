@@ -11,6 +11,7 @@ from ppc.compiler.graph.model import (
     collected,
     terms_in,
     tests_in,
+    unless_empty,
     with_values,
 )
 from ppc.compiler.graph.simplify import (
@@ -74,6 +75,11 @@ class Response(NamedTuple):
     def cut(self) -> Cut | None:
         """If a random point decides which rows are observed."""
         return None if _has_known_rows(self.observe) else cut_of(self.observe)
+
+    @property
+    def noise(self) -> Term:
+        """`sd`, outside the loop."""
+        return unless_empty(self.column(self.value), self.sd) if self.sd.is_data else self.sd
 
     def column(self, term: Term) -> Term:
         return collected((self.cut.plate,) if self.cut else self.observe.context, term)

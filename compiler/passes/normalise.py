@@ -1,10 +1,12 @@
 """Gives a model one form, however it is spelt, so that each later pass has one case to know."""
 
 from dataclasses import replace
+from types import MappingProxyType
 
 from ppc.compiler.graph.integers import Linear, is_integer, is_nonnegative, linear
 from ppc.compiler.graph.loops import moment_of
 from ppc.compiler.graph.model import (
+    Gain,
     Graph,
     Guard,
     Observe,
@@ -36,19 +38,23 @@ from ppc.compiler.graph.terms import (
     Term,
     family_of,
     number_in,
+    parameters_of,
+    walk,
 )
-from ppc.compiler.passes.affine import is_positive, minus, separated
+from ppc.compiler.passes.affine import expanded, is_positive, minus, separated
 from ppc.compiler.passes.setting import Setting, exhaustively
 from ppc.compiler.passes.shapes import is_number, with_shapes
 from ppc.runtime.ops import Kind
 
 RULE, RESIDUAL = "observing what it must equal", "observing the datum in a residual"
+THRESHOLD = "the chance of passing a threshold"
+_COMPARISONS = MappingProxyType({">": 1, ">=": 1, "<": -1, "<=": -1})  # 1 if the larger comes first
 
 
 def normalise(graph: Graph, _: Setting) -> Graph:
     sized = graph.mapped(lambda term: with_shapes(term, graph))
     distributions = (_one_family, _coin, _survival, _residual, _independent_entries)
-    return exhaustively(sized, *distributions, _exclusive, _drawn_once, _compared, _by_rows, _to_the_end)
+    return exhaustively(sized, *distributions, _exclusive, _drawn_once, _thresholded, _compared, _by_rows, _to_the_end)
 
 
 # Distributions.
@@ -112,7 +118,8 @@ def _residual(graph: Graph, statement: Statement) -> Graph | None:
         mean, value = value, mean
     else:
         mean, value = call("-", mean, value), ZERO
-    return graph.rewritten(RESIDUAL, [statement], [replace(statement, dist=call("normal", mean, sd), value=value)])
+    swapped = replace(statement, dist=call("normal", mean, sd), value=value)
+    return graph.rewritten(RESIDUAL, [statement], [swapped], Gain.FOR_A_RUN)
 
 
 def _independent_entries(graph: Graph, statement: Statement) -> Graph | None:
@@ -161,6 +168,44 @@ def _drawn_once(graph: Graph, statement: Statement) -> Graph | None:
                 once = replace(statement, context=())
                 return graph.replaced([statement], [once]).with_values({once.variable: lambda *_: once.draw})
     return None
+
+
+def _thresholded(graph: Graph, sample: Statement) -> Graph | None:
+    """A normal draw that is only compared with a threshold is a coin."""
+    if not isinstance(sample, Sample) or not (params := parameters_of(sample.dist, "normal")):
+        return None
+    variable, draw, users = sample.variable, sample.draw, graph.users([sample.variable])
+    if variable not in graph.weighed or variable in graph.result.free or sample in users:
+        return None
+    terms = [term for user in users for term in user.terms]
+    tests = [term for term in walk(*terms) if term.op in _COMPARISONS and variable in term.free]
+    if (
+        len(tests) != 1
+        or len(tests[0].operands) != 2
+        or any(variable in replaced(x, {tests[0]: NIL}).free for x in terms)
+    ):
+        return None
+    larger, smaller = tests[0].operands[:: _COMPARISONS[str(tests[0].op)]]
+    gap = call("-", larger, smaller)
+    own = [each for each in expanded(gap, lambda term: variable not in term.free) if each.factors]
+    if len(own) != 1 or own[0].factors != (draw,) or own[0].guard != TRUE or own[0].over:
+        return None
+    slope = next((each for each in (own[0].coefficient, minus(own[0].coefficient)) if is_positive(each)), None)
+    if slope is None or not _is_known_at(graph, sample, replaced(gap, {draw: NIL})):
+        return None
+    dist = call("flip-logit", call("normal-log-odds", replaced(gap, {draw: params[0]}), call("*", slope, params[1])))
+    coin = replace(sample, variable=variable_of(tests[0].note.name or "above", dist), dist=dist)
+    graph = graph.rewritten(THRESHOLD, [sample], [coin])
+    return graph.mapped(lambda term: replaced(term, {tests[0]: coin.draw}))
+
+
+def _is_known_at(graph: Graph, sample: Sample, term: Term) -> bool:
+    """Whether a draw can depend on the term, which its users work out inside its own context."""
+    users, later = graph.users([sample.variable]), graph.descendants([sample.variable])
+    if any(user.context[: len(sample.context)] != sample.context for user in users):
+        return False
+    has_own_indices = all(symbol in sample.indices for symbol in term.free if isinstance(symbol, Index))
+    return has_own_indices and term.free.isdisjoint(later) and graph.are_unguarded(term)
 
 
 def _compared(graph: Graph, statement: Statement) -> Graph | None:

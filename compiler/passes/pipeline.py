@@ -7,18 +7,18 @@ from typing import NamedTuple
 
 from ppc.compiler.graph.data import Data, with_scalars
 from ppc.compiler.graph.emitter import emit
-from ppc.compiler.graph.memos import AS_PLATE
 from ppc.compiler.graph.model import Graph, Rewrite, Statement, faults
 from ppc.compiler.graph.terms import Input
 from ppc.compiler.graph.tracer import trace
 from ppc.compiler.passes.conjugacy import conjugacy
 from ppc.compiler.passes.eliminate import ENUMERATION, FORWARD, MIXTURE, eliminate
 from ppc.compiler.passes.kalman import kalman
-from ppc.compiler.passes.normalise import RESIDUAL, normalise
+from ppc.compiler.passes.normalise import normalise
 from ppc.compiler.passes.pool import pool
 from ppc.compiler.passes.regression import regression
 from ppc.compiler.passes.setting import Setting
 from ppc.compiler.passes.slicing import slicing
+from ppc.compiler.passes.stabilise import stabilise
 from ppc.compiler.passes.vector_kalman import vector_kalman
 from ppc.compiler.static.tidy import tidy
 from ppc.grammar import ir
@@ -33,6 +33,8 @@ _EXPANDED_FOR_A_RUN = ("sample-hidden-markov", "sample-kalman-smoother")
 
 
 class Pass(NamedTuple):
+    """If it raises `Unsupported`, the work of all the passes is dropped."""
+
     name: str
     run: Callable[[Graph, Setting], Graph]
     needs_a_loop: bool = True  # the specialiser does better with a program that has none
@@ -51,6 +53,7 @@ PASSES = (
     Pass("regression", regression),
     Pass("pool", pool),
     Pass("conjugacy", conjugacy),
+    Pass("stabilise", stabilise, needs_a_loop=False),
     Pass("eliminate", eliminate),
     Pass("slice", slicing),
 )
@@ -68,7 +71,7 @@ class Solution:
     @property
     def is_gain(self) -> bool:
         """Whether a pass has done something that the source would not get from the later stages."""
-        return self.uses_stand_ins or any(_is_gain(rewrite, self.setting.is_printed) for rewrite in self.rewrites)
+        return self.uses_stand_ins or any(each.is_gain(self.setting.is_printed) for each in self.rewrites)
 
     @property
     def graph(self) -> Graph:
@@ -123,7 +126,7 @@ class Template:
 
     def __init__(self, query: ir.Query) -> None:
         self.query = query
-        self._graphs: dict[bool, Graph | None] = {}
+        self._graphs: dict[bool, Graph | str] = {}
         library = standard_library()
         self._stand_ins = {library[name]: library[f"ppc/naive-{name}"] for name in _EXPANDED_FOR_A_RUN}
 
@@ -132,30 +135,33 @@ class Template:
         nodes = ir.walk_program(self.query.body)
         return any(isinstance(node, ir.Global) and node.target in self._stand_ins for node in nodes)
 
-    def graph(self, is_printed: bool) -> Graph | None:
+    def graph(self, is_printed: bool) -> Graph | str:
+        """Or why there is none."""
         uses_stand_ins = self._has_stand_ins and not is_printed
         if uses_stand_ins not in self._graphs:
             try:
                 self._graphs[uses_stand_ins] = trace(self.query, self._stand_ins if uses_stand_ins else {})
-            except Unsupported:
-                self._graphs[uses_stand_ins] = None
+            except Unsupported as reason:
+                self._graphs[uses_stand_ins] = str(reason)
         return self._graphs[uses_stand_ins]
 
     def solve(
         self, values: Mapping[ir.Var, Value], context: Context, *, is_printed: bool, passes: Sequence[Pass] = PASSES
-    ) -> Solution | None:
-        """None if there is no graph. A fault in the data is left for the source to report."""
+    ) -> Solution | str:
+        """Or why the source stays as it is. A fault in the data is left for the source to report."""
         graph, uses_stand_ins = self.graph(is_printed), self._has_stand_ins and not is_printed
-        if graph is None:
-            return None
+        if isinstance(graph, str):
+            return graph
         inputs = {each: values[each.var] for each in graph.inputs if each.var in values}
         setting = Setting(Data(inputs, context, self.query.span), is_printed)
         try:
             stages = [("trace", graph), *_stages(graph, setting, passes)]
             solution = Solution(self.query, setting, stages, uses_stand_ins)
             _ = solution.query if solution.is_gain else None
-        except (Error, Unsupported):
-            return None
+        except Unsupported as reason:
+            return str(reason)
+        except Error as fault:
+            return fault.message
         return solution
 
 
@@ -168,8 +174,3 @@ def _stages(graph: Graph, setting: Setting, passes: Sequence[Pass]) -> Iterator[
         if fault := next(faults(graph), None):
             raise AssertionError(f"after the pass {name}, {fault}")
         yield name, graph
-
-
-def _is_gain(rewrite: Rewrite, is_printed: bool) -> bool:
-    is_quicker = rewrite.rule in (AS_PLATE, RESIDUAL) and not is_printed
-    return is_quicker or (rewrite.rule != RESIDUAL and any(statement.plates for statement in rewrite.statements))

@@ -1,9 +1,11 @@
 """Replaces the observations of a plate by one, of their sufficient statistics."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from ppc.compiler.graph.intervals import bounds_of
 from ppc.compiler.graph.model import (
     Context,
     Factor,
@@ -15,6 +17,7 @@ from ppc.compiler.graph.model import (
     collected,
     indices_in,
     terms_in,
+    unless_empty,
 )
 from ppc.compiler.graph.simplify import (
     ITEM,
@@ -36,6 +39,7 @@ from ppc.compiler.passes.shapes import with_shapes
 from ppc.runtime.distributions import Family
 from ppc.runtime.distributions.continuous import gamma, normal
 from ppc.runtime.distributions.discrete import discrete
+from ppc.runtime.domains import Interval
 from ppc.runtime.library.statistics import POOLINGS
 from ppc.runtime.ops import Kind
 
@@ -60,15 +64,21 @@ class _Rows(NamedTuple):
 
     def arguments(self, context: Context) -> list[Term]:
         """Those that every function of statistics takes."""
-        indices = indices_in(context)
-        columns = [each if each.free.isdisjoint(indices) else collected(context, each) for each in self.columns]
-        return [self.observe.dist.args[0], collected(context, self.observe.value), *columns]
+        indices, values = indices_in(context), collected(context, self.observe.value)
+        is_kept = self.family is discrete  # its column is the number of categories, which shapes the statistics
+        columns = [
+            collected(context, each) if each.free & set(indices) else each if is_kept else unless_empty(values, each)
+            for each in self.columns
+        ]
+        return [self.observe.dist.args[0], values, *columns]
 
     def pooled(self, context: Context, statistics: Term, unknown: Term) -> list[Statement]:
         size, amount = field(statistics, "size"), field(statistics, "total")
+        if self.has_spread or not _is_valid(unknown, self.family):
+            context = (*context, Guard(call("pos?", size)))  # with no rows, the source never checks it
         observed = partial(Observe, self.observe.site, context, is_pooled=True)
         if self.has_spread:
-            return self._with_spread((*context, Guard(call("pos?", size))), statistics, unknown)
+            return self._with_spread(context, statistics, unknown)
         if self.family is discrete:
             return [observed(call("multinomial", size, unknown), amount)]
         pooling = POOLINGS[self.family]
@@ -90,6 +100,16 @@ class _Rows(NamedTuple):
     def with_weight(self, context: Context, statistics: Term) -> list[Statement]:
         weight = Factor(self.observe.site, context, field(statistics, "log-weight"))
         return [weight, *self.pooled(context, statistics, self.unknown)]
+
+
+def _is_valid(unknown: Term, family: Family) -> bool:
+    """Whether it is surely in the domain of the family's last parameter."""
+    domain, (low, high) = family.parameters[-1].domain, bounds_of(unknown)
+    if not isinstance(domain, Interval):
+        return isinstance(unknown, Draw) and low >= 0
+    if domain.high == math.inf and is_positive(unknown):
+        return True
+    return math.isfinite(high) and bool(domain.contains(low) and domain.contains(high))
 
 
 def pool(graph: Graph, _: Setting) -> Graph:
@@ -152,10 +172,7 @@ def _up_to_a_point(_: Graph, rows: _Rows) -> list[Statement] | None:
     cut = cut_of(rows.observe)
     if cut is None or rows.has_spread or cut.plate.iteration in rows.unknown.free or not _are_known(rows, (cut.plate,)):
         return None
-    statistics = cut.statistics("statistics", *rows.arguments((cut.plate,)))
-    if cut.point.variables.isdisjoint(rows.unknown.variables):
-        return rows.with_weight((), statistics)
-    return rows.with_weight((Guard(call("pos?", field(statistics, "size"))),), statistics)  # with no rows, it may fail
+    return rows.with_weight((), cut.statistics("statistics", *rows.arguments((cut.plate,))))
 
 
 def _by_group(graph: Graph, rows: _Rows) -> list[Statement] | None:

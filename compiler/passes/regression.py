@@ -249,10 +249,10 @@ def _arguments(model: LinearModel, shared: Sequence[Block], grouping: Grouping |
         columns = [added([entry.monomial.weight for entry in main.entries[block]]) for block in own]
         tables = [main.column(index), main.column(call("vector", *columns)), main.design(shared), *main.data]
         statistics = call("multilevel-statistics", own[0].size or ONE, *tables).named("statistics")
-        arguments += [call("vector", *(_prior(model, block) for block in own)), statistics, main.sd]
+        arguments += [call("vector", *(_prior(model, block) for block in own)), statistics, main.noise]
     for response in model.responses:
         if not grouping or response is not grouping.response:
-            arguments += [response.statistics(shared), response.sd]
+            arguments += [response.statistics(shared), response.noise]
     return arguments
 
 

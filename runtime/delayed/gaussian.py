@@ -19,7 +19,7 @@ from typing import Protocol
 
 from ppc.runtime import ops
 from ppc.runtime.delayed.graph import Gaussian, Graph, Variable
-from ppc.runtime.linear import is_zero, minus, plus, times
+from ppc.runtime.linear import MAX_CANCELLATION, is_zero, lost_digits, minus, plus, times
 from ppc.runtime.ops import Hint, Num, Varying
 
 Slopes = Mapping[Variable, Num]
@@ -167,6 +167,7 @@ class Gaussians(Graph):
         super().__init__()
         self._machine = machine
         self._uncounted = 0
+        self._least_noise = math.inf  # the variance of the most precise observation so far
         self.allowance = math.inf  # of coefficients
 
     def _spend(self, coefficients: int) -> None:
@@ -280,10 +281,18 @@ class Gaussians(Graph):
         order = self.ancestry(distribution.slopes)
         if sum(len(each.distribution.slopes) for each in order) <= _DENSE * len(order):
             order = self.expose(distribution.slopes, order)
+        if value is not None and type(noise := distribution.variance) is float and noise > 0:
+            self._least_noise = min(self._least_noise, noise)
+        largest = largest_part(distribution) if len(distribution.slopes) > 1 else 0.0
         for parent in reversed(order):
             if parent in distribution.slopes:
                 distribution = self._reverse(parent, distribution, value)
         self._machine.check_sound(distribution)
+        if (
+            type(total := distribution.variance) is float
+            and largest > MAX_CANCELLATION * max(total, self._least_noise) ** 0.5
+        ):
+            raise lost_digits()
         return distribution
 
     def marginal(self, distribution: Gaussian) -> Gaussian:

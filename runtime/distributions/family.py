@@ -75,6 +75,7 @@ class Family:
     has_heavy_tails: bool = False
     far_tails: FarTails | None = None
     simpler: Callable[..., "Dist | None"] | None = None  # the same distribution in other terms, to be used instead
+    unlinked: Callable[..., "Dist"] | None = None  # the same with a chance or a rate for its log, to be drawn from
     point: Callable[..., tuple[Num, Num]] | None = None  # whether a shape of zero leaves only one value, and which
 
     def __call__(self, *args: Value) -> "Dist":

@@ -109,7 +109,7 @@ def far_beta_below(a: Num, b: Num, x: Num, rest: Num) -> Num:
 
 # The tails themselves, which are SciPy's wherever those are right.
 
-normal_below, normal_quantile = Special("ndtr", "ndtr"), Special("ndtri", "ndtri")
+normal_below, normal_quantile = Special("ppc/normal-below", "ndtr"), Special("ndtri", "ndtri")
 t_below, t_quantile = Special("stdtr", "stdtr"), Special("stdtrit", "stdtrit")
 gammainc, gammaincinv = Special("gammainc", "gammainc"), Special("gammaincinv", "gammaincinv")
 gamma_above, gamma_from_above = Special("gammaincc", "gammaincc"), Special("gammainccinv", "gammainccinv")

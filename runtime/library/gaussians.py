@@ -162,9 +162,31 @@ def _noise(sd: Value) -> Num:
     return normal(0, sd).params[1]
 
 
+def _require_digits(triangle: Matrix, prior: _Independent, rows: Matrix, noise: Num, count: Num) -> None:
+    """A column's rounding error, times the sd that its coefficient is left with, must be well below the noise.
+
+    What the rows leave unexplained stands in for a noise that is not known.
+    """
+    if len(triangle) < 2 or not all(
+        map(linear.is_constant, (triangle, rows, prior.loadings, [[*prior.offsets, count]]))
+    ):
+        return
+    if isinstance(noise, ops.Varying):
+        noise = abs(rows[-1][-1]) / math.sqrt(count) if count and rows and not any(rows[-1][:-1]) else 0.0
+    if noise > 0:
+        design = np.array(_absorbed(triangle, _data_rows(prior, rows, noise))[0], float)[:, :-1]
+        with np.errstate(all="ignore"):
+            scaled = design / np.hypot.reduce(design)
+            smallest = np.linalg.svd(scaled, compute_uv=False)[-1] if np.isfinite(scaled).all() else 1.0
+        if smallest * linear.MAX_CANCELLATION < 1:
+            raise linear.lost_digits()
+
+
 def _informed(state: Value, priors: Value, statistics: Value, sd: Value) -> Map:
     (triangle, log_weight, misfit, size), noise, count = _opened(state), _noise(sd), _field(statistics, "size")
-    triangle, more = _absorbed(triangle, _data_rows(_independent(priors), _matrix(_field(statistics, "rows")), noise))
+    prior, rows = _independent(priors), _matrix(_field(statistics, "rows"))
+    _require_digits(triangle, prior, rows, noise, count)
+    triangle, more = _absorbed(triangle, _data_rows(prior, rows, noise))
     log_weight = plus(log_weight, minus(real(_field(statistics, "log-weight")), times(count, ops.log(noise))))
     return _state(triangle, log_weight, plus(misfit, more), size + count)
 

@@ -27,12 +27,35 @@
 
 (defn dirac [value] (categorical [[value 1]]))
 
-(defn mixture [weights dists]
-  (when-not (= (count weights) (count dists)) (ppc/fail "a mixture needs one weight for each distribution"))
-  (let [choice (discrete weights)]
-    {:method/sample* (fn [_] (sample (nth dists (sample choice))))
-     :method/observe* (fn [_ x]
-                        (ppc/log-total (map-indexed (fn [k dist] (+ (observe* choice k) (log-density dist x))) dists)))}))
+(defn ppc/mixture [choice size dists]
+  (when-not (= size (count dists)) (ppc/fail "a mixture needs one weight for each distribution"))
+  {:method/sample* (fn [_] (sample (nth dists (sample choice))))
+   :method/observe* (fn [_ x]
+                      (ppc/log-total (map-indexed (fn [k dist] (+ (observe* choice k) (log-density dist x))) dists)))})
+
+(defn mixture [weights dists] (ppc/mixture (discrete weights) (count weights) dists))
+
+;; Weights in logs
+
+(defn softmax [logs]
+  (let [top (reduce max logs)
+        weights (mapv (fn [x] (exp (- x top))) logs)
+        total (reduce + weights)]
+    (mapv (fn [weight] (/ weight total)) weights)))
+
+(defn discrete-logit [logs]
+  (let [logs (mapv double logs)
+        top (reduce max logs)
+        total (log (reduce + (map (fn [x] (exp (- x top))) logs)))
+        indices (uniform-discrete 0 (count logs))]
+    {:method/sample* (fn [_] (sample (discrete (softmax logs))))
+     :method/observe* (fn [_ k] (if (> (observe* indices k) ##-Inf) (- (nth logs (long k)) top total) ##-Inf))}))
+
+(defn mixture-logit [logs dists] (ppc/mixture (discrete-logit logs) (count logs) dists))
+
+(defn normal-log-odds [mean sd]
+  (normal mean sd)
+  (ppc/normal-log-odds (/ mean sd)))
 
 ;; Finite variables
 

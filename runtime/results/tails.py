@@ -12,7 +12,7 @@ from ppc.runtime.population import Array
 
 HEAVY = 0.7
 LONGEST_TAIL, _SHORTEST_TAIL, _FARTHEST = 1_000, 20, 32
-_GRID = 40
+_GRID, _FEWEST_LEVELS = 40, 5
 # An index of 1/2 means an infinite variance. That of a lognormal whose sd a sample can measure is about 0.4.
 _WILD_INDEX, _WILD_FAR_OUT = 0.45, 0.3
 
@@ -48,11 +48,13 @@ def hides_variance(distances: Array, rivals: int) -> bool:
     """
     distances = distances[distances > 0]
     size = int(min(len(distances) / 10, 2 * math.sqrt(len(distances))))
-    if len(distinct(distances[len(distances) - size :])) < _SHORTEST_TAIL:
+    if (levels := len(distinct(distances[len(distances) - size :]))) < _FEWEST_LEVELS:
         return False
     doubt = 0.4 * math.sqrt(2 * math.log(max(1, rivals / 3)) / size)
     if not _index(distances, size) > _WILD_INDEX + doubt:
         return False
+    if levels < _SHORTEST_TAIL:  # too few for a fit, as for the powers of a count
+        return _index(distances, size // 4) > _WILD_FAR_OUT
     shape = pareto_shape(distances, tail_size(len(distances)))
     return min(shape, _index(distinct(distances), min(size // 4, _FARTHEST))) > _WILD_FAR_OUT
 

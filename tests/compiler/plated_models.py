@@ -36,6 +36,7 @@ NOISE = "s (sample (uniform-continuous 0.7 1.5))"
 LINE = "a (sample (normal 0.5 1)) b (sample (normal 0 1))"
 REGRESSION, KALMAN, POOL = "linear regression", "Kalman smoother", "sufficient statistics"
 
+LOGS = "working in logs"
 MODELS = {
     "line": Plated(f"(let [{LINE} {NOISE}] {each('x y', 'xs ys', '(observe (normal (+ a (* b (- x 1))) s) y)')} [a b s])", REGRESSION),
     "residuals": Plated(f"(let [{LINE}] {each('x y', 'xs ys', '(observe (normal 0 1) (- y a (/ (* b x) 2)))')} [a b])", REGRESSION),
@@ -85,5 +86,9 @@ MODELS = {
     "unequal spreads": Plated(f"(let [m (vec (repeatedly 3 #(sample (normal 1 1)))) s (vec (repeatedly 3 #(sample (uniform-continuous 0.7 1.5))))] {each('g y', 'groups ys', '(observe (normal (m g) (s g)) y)')} [m s])", POOL),
     "an unknown shape": Plated("(let [a (sample (half-normal 3)) b (sample (half-normal 3))] (doseq [y ys] (observe (gamma a b) y)) [a b])", POOL),
     "repeated counts": Plated("(let [r (sample (gamma 4 1)) p (sample (beta 4 2))] (doseq [g groups] (observe (negative-binomial r p) g)) [r p])", POOL),
+    "a logistic link": Plated(f"(let [{LINE}] {each('x c', 'xs coins', '(observe (flip (/ 1 (+ 1 (exp (- (+ a (* b x))))))) c)')} [a b])", LOGS),
+    "a log link": Plated(f"(let [[a b] (repeatedly 2 #(sample (normal 0 1)))] {each('x y k', 'xs ys counts', '(observe (poisson (* y (exp (+ a (* b x))))) k)')} [a b])", LOGS),
+    "a threshold": Plated(f"(let [{LINE}] {each('x c', 'xs coins', '(observe (flip 1.0) (= c (< 0.2 (+ a (* -2 (sample (normal (* b x) 0.7)))))))')} [a b])", "observing what it must equal"),
+    "occupancy": Plated(f"(let [{LINE}] {each('x k', 'xs counts', '(observe (binomial 3 (if (sample (flip (inv-logit (+ a (* b x))))) 0.6 0)) k)')} [a b])", "a mixture"),
     "beside opaque code": Plated(f"(let [n ((fn go [] (if (sample (flip 0.5)) 0 (inc (go))))) {LINE}] (observe (poisson (inc n)) 2) (predict :n n) {each('x y', 'xs ys', '(observe (normal (+ a (* b x)) 1) y)')} [a n])", REGRESSION),
 }  # fmt: skip

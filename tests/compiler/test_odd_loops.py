@@ -72,6 +72,26 @@ BODIES = {
         (observe (normal (if k x 0) 2) (nth ys i)) (if k (nth ys i) 0))) 0 (range (count ys)))""",
     "a constant key in a loop that sees no rows": f"""(let [{M} v (mem (fn [j] (sample (normal 0 1))))]
         (doseq [[k y] (map vector ks ys)] (when (> y 10) (observe (normal (+ m (- (v k) (v :base))) 1) y))) [m (map v ks)])""",
+    "a float that counts up to its limit": """(let [p (sample (beta 1 1))]
+        (loop [t 0.3] (when (<= t 2.3) (observe (flip p) true) (recur (+ t 1)))) p)""",
+    "a float that counts up past its limit": """(let [p (sample (beta 1 1))]
+        (loop [t 1.2] (when (< t 2.2) (observe (flip p) true) (recur (inc t)))) p)""",
+    "a float that counts down": """(let [p (sample (beta 1 1))]
+        (loop [t (last ys)] (when (pos? t) (observe (flip p) true) (recur (dec t)))) p)""",
+    "a datum that only one part of a mixture can give": """(let [w (sample (beta 1 1))]
+        [w (mapv (fn [y] (let [r (sample (gamma 1 1)) z (sample (flip w))]
+          (if z (observe (exponential r) y) (observe (normal 0 3) y)) z)) [-5.0 1.0 2.0])])""",
+    "a chain with no noise for a further step": f"""(let [{S} sds [1 2 1]
+          xs (reductions (fn [x i] (sample (normal x (get sds i)))) (sample (normal 0 1)) (range 3))]
+        (doseq [[x y] (map vector xs [1.0 0.5 0.0 1.0])] (observe (normal x s) y)) [s (last xs)])""",
+    "a group with no rows and no valid chance": """(let [a (mapv (fn [m] (sample (uniform-continuous m (+ m 0.2)))) [0.5 -1 0.5])]
+        (doseq [k ks] (observe (flip (nth a (* 2 k))) true)) (nth a 0))""",
+    "a key that is never asked for": """(let [f (mem (fn [k] (sample (normal 0 (nth [1 1 0] k))))) k (sample (discrete [1 1 0]))]
+        (doseq [y (take 2 ys)] (observe (normal (f k) 1) y)) k)""",
+    "an sd that needs some rows": f"(let [{M}] (doseq [y none] (observe (normal m (/ 1 (count none))) y)) m)",
+    "an exposure that needs some rows": """(let [r (sample (gamma 2 1))]
+        (doseq [k none] (observe (gamma (/ 1 (count none)) r) k) (observe (poisson (* r (first none))) k)) r)""",
+    "a key that is minus zero": f"(let [{M}] (doseq [y ys] (observe (normal m 2) y)) (get {{0.0 m}} -0.0 7))",
     "missing rows": f"(let [{M} {S}] (doseq [y gaps] (when y (observe (normal m s) y))) [m s])",
 }  # fmt: skip
 

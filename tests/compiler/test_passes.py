@@ -53,7 +53,7 @@ def test_a_default_run_and_the_text_with_data_keep_the_answer(name):
 @pytest.mark.parametrize("step", PASSES, ids=lambda step: step.name)
 def test_a_pass_alone_keeps_the_answer(step):
     for name in MODELS:
-        if (solved := solution(name, passes=[step])) and solved.is_gain:
+        if not isinstance(solved := solution(name, passes=[step]), str) and solved.is_gain:
             assert_agree(sampled(print_query(solved.query, None), MODELS[name].data, 20_000), reference(name))
 
 
@@ -63,7 +63,7 @@ def test_every_pass_changes_some_model():
         f"(defquery q [on coins] (when on {MODELS['coin'].body}))", data={"on": True, "coins": [True]}
     )
     changing |= {line[3:] for line in with_a_switch.explain(passes=True).splitlines() if line.startswith(";; ")}
-    assert changing >= {step.name for step in PASSES}
+    assert changing >= {step.name for step in PASSES}, "add a model that needs it to plated_models.py"
 
 
 def test_the_checker_finds_a_variable_that_is_not_drawn():
@@ -195,3 +195,28 @@ def test_a_recursive_forecast_is_made_from_the_draws_of_a_model_that_has_gradien
     for name, estimate in wanted.values.items():
         assert_near(found[name].mean, math.hypot(found[name].mcse, estimate.mcse), estimate.mean, name)
     assert found.draws(100)["size"].min() == 1
+
+
+TREE = "((fn walk [x] (if (sample (flip 0.4)) x (+ (walk x) (if (sample (flip 0.2)) (walk 0) 1)))) m)"
+
+
+def test_a_forecast_leaves_the_other_values_as_they_were():
+    model = "(defquery q (let [m (sample (laplace 0 1))] (observe (laplace m 1) 0) {:m m :far (> m 5) %s}))"
+    found, wanted = (ppc.compile(model % more).run(seed=1) for more in (f":walk {TREE}", ""))
+    assert list(found.values) == ["m", "far", "walk"]
+    assert found["far"].probabilities["true"] == pytest.approx(wanted["far"].probabilities["true"], rel=1e-3)
+
+
+def test_a_forecast_does_not_hide_a_heavy_tail():
+    with pytest.raises(ppc.Unreliable, match="tail"):
+        ppc.compile(f"(defquery q (let [m (sample (cauchy 0 1))] [m {TREE}]))").run(seed=1, ess=300)
+
+
+def test_rows_are_pooled_under_a_gamma_prior_that_no_rule_takes():
+    text = "(defquery q [ys] (let [s (sample (gamma 2 1))] (doseq [y ys] (observe (exponential (/ 1 s)) y)) s))"
+    assert "sufficient-statistics" in ppc.compile(text).source
+
+
+def test_explain_says_why_the_passes_are_not_used():
+    text = "(defquery q [ys] (doseq [y ys] (observe (normal (param :m 0) 1) y)))"
+    assert "not used, as it has a `param`" in ppc.compile(text).explain(passes=True)

@@ -39,6 +39,10 @@ SCALAR = {
     "(poisson 2.5)": stats.poisson(2.5),
     "(poisson 14)": stats.poisson(14),
     "(poisson 3000)": stats.poisson(3000),
+    "(bernoulli-logit 0.4)": stats.bernoulli(special.expit(0.4)),
+    "(binomial-logit 12 -0.7)": stats.binom(12, special.expit(-0.7)),
+    "(poisson-log 1.5)": stats.poisson(math.exp(1.5)),
+    "(negative-binomial-logit 2.5 -1)": stats.nbinom(2.5, special.expit(-1)),
     "(geometric 0.2)": stats.geom(0.2, loc=-1),
     "(negative-binomial 2.5 0.3)": stats.nbinom(2.5, 0.3),
     "(uniform-discrete -2 5)": stats.randint(-2, 5),
@@ -68,7 +72,9 @@ def lisp(value):
 
 
 def test_every_family_has_a_row():
-    assert {text.split()[0][1:] for text in [*SCALAR, *VECTOR]} | {"flip"} == {family.name for family in FAMILIES}
+    assert {text.split()[0][1:] for text in [*SCALAR, *VECTOR]} | {"flip", "flip-logit"} == {
+        family.name for family in FAMILIES
+    }
 
 
 @pytest.mark.parametrize("text", [*SCALAR, *VECTOR])
@@ -98,8 +104,9 @@ def test_sampler_of_vectors(text, engine):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-def test_flip(engine):
-    heads, densities = draws("(let [x (sample (flip 0.3))] [(if x 1 0) (observe* (flip 0.3) x)])", engine)
+@pytest.mark.parametrize("coin", ["(flip 0.3)", "(flip-logit (logit 0.3))"])
+def test_flip(coin, engine):
+    heads, densities = draws(f"(let [x (sample {coin})] [(if x 1 0) (observe* {coin} x)])", engine)
     assert_follows(heads, stats.bernoulli(0.3))
     np.testing.assert_allclose(densities, stats.bernoulli.logpmf(heads, 0.3))
 

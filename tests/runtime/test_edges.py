@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from mpmath import log, loggamma, mpf
 from scipy import stats
+from scipy.special import expit
 from support import ENGINES, FALSE_ALARM_RATE, assert_right, draws, run
 from test_distributions import assert_follows
 from test_gradients import density as with_gradient
@@ -21,6 +22,7 @@ DIGITS = 250  # enough for terms near 1e200 to cancel
 SHAPES = [1e-200, 1e-8, 0.5, 1.0, 30.0, 9e4, 2e5, 1e9, 1e15]
 SCALES = [1e-100, 0.3, 1e100]
 CHANCES = [1e-200, 1e-12, 0.3, 1 - 1e-12]
+ODDS = [-1e4, -800.0, -40.0, -0.5, 0.0, 3.0, 40.0, 800.0]
 TRIALS = [1.0, 40.0, 9e4, 2e5, 1e9, 1e15]
 SCORES = [-30, -1, 0, 0.5, 6, 1e4]
 
@@ -55,6 +57,10 @@ def multinomial(counts, chances):
 
 def failures(x, size, chance):
     return loggamma(x + size) - loggamma(size) - loggamma(x + 1) + size * log(chance) + x * log(1 - chance)
+
+
+def log_sigmoid(z):
+    return -mpmath.log1p(mpmath.exp(-z))
 
 
 def wishart(x, nu):
@@ -97,6 +103,17 @@ DENSITIES = {
     "negative-binomial": ("(observe* (negative-binomial a b) x)", failures,
         [(x, r, p) for r, p in product([*SHAPES, 1e16], [*CHANCES, 1 - 4e-16])
          for x in counts_around(r * (1 - p) / p, (r * (1 - p)) ** 0.5 / p)]),
+    "flip-logit": ("(observe* (flip-logit a) (pos? x))", lambda x, z: log_sigmoid(z if x else -z), list(product([0.0, 1.0], ODDS))),
+    "bernoulli-logit": ("(observe* (bernoulli-logit a) (long x))", lambda x, z: log_sigmoid(z if x else -z), list(product([0.0, 1.0], ODDS))),
+    "binomial-logit": ("(observe* (binomial-logit a b) x)",
+        lambda x, n, z: loggamma(n + 1) - loggamma(x + 1) - loggamma(n - x + 1) + x * log_sigmoid(z) + (n - x) * log_sigmoid(-z),
+        [(x, n, z) for n, z in product(TRIALS[:-1], ODDS)
+         for x in {n, *counts_around(n * expit(z), (n * expit(z) * expit(-z)) ** 0.5)} if x <= n]),
+    "negative-binomial-logit": ("(observe* (negative-binomial-logit a b) x)",
+        lambda x, r, z: loggamma(x + r) - loggamma(r) - loggamma(x + 1) + r * log_sigmoid(z) + x * log_sigmoid(-z),
+        [(x, r, z) for r, z in product(SHAPES[:-1], ODDS) for x in (0.0, 1.0, 40.0, 2e5)]),
+    "poisson-log": ("(observe* (poisson-log a) x)", lambda x, z: x * z - mpmath.exp(z) - loggamma(x + 1),
+        [(x, z) for z in [-1e4, -800.0, -40.0, 0.0, 3.0, 12.5, 200.0] for x in counts_around(math.exp(z), math.exp(z / 2))]),
     "uniform-discrete": ("(observe* (uniform-discrete a b) x)", lambda x, a, b: -log(b - a),
         [(0.0, -n, n) for n in TRIALS]),
     "multinomial": ("(observe* (multinomial a [b (- 1 b)]) [x (- a x)])",

@@ -20,7 +20,8 @@ _ROUNDING_OF_DATA = 1e-5  # in the log evidence, as data near 1e6 may have noise
 _SHARE_WITH_LLVM = 0.02
 _FEW_POINTS = 31  # for the quantiles of formulas, which are not checked, and would take most of the time
 _OPTIONS = {"seed": 1, "threads": 1}
-_REFUSALS = ("has no exact answer", "too wide for exact inference", "cannot be integrated", "cannot be a native kernel")
+_REFUSALS = ("has no exact answer", "too wide for exact inference", "cannot be integrated", "cannot be a native kernel",
+             "rounding would decide the answer")  # fmt: skip
 
 
 @dataclass

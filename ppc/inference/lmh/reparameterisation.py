@@ -27,7 +27,7 @@ _WORK_PER_ENTRY = MappingProxyType({
     **dict.fromkeys(["gammaincinv", "gammainccinv", "betaincinv", "stdtrit"], 1_000),
     **dict.fromkeys(["gammainc", "gammaincc", "betainc", "stdtr"], 200),
     **dict.fromkeys([op.name for op in (ops.lgamma, ops.digamma, ops.erf, ops.power, *ops.C_FUNCTIONS)], 20),
-    **dict.fromkeys(["ndtr", "ndtri"], 30),
+    **dict.fromkeys(["ppc/normal-below", "ndtri"], 30),
 })  # fmt: skip
 
 

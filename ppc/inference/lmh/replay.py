@@ -167,6 +167,8 @@ class Replay(Addressing):
 
     def draw(self, dist: Dist) -> Value:
         family, params = dist.family, dist.params
+        if family.unlinked:
+            return self.draw(family.unlinked(*params))
         if family is normal:
             return self._choice(Normal(self._stacked(params)), family, Kind.FLOAT)
         if family is mvn and params[1].is_definite is False:
