@@ -13,17 +13,17 @@ from ppc.inputs.binding import Bound
 from ppc.runtime.stages import INTERNAL_ERROR, optional_stage
 
 if TYPE_CHECKING:
-    from ppc.compiler.passes.pipeline import Solution, Template
+    from ppc.compiler.passes.pipeline import Solution, TracedQuery
 
 
 class Compilation:
-    """Each part is made when it is first needed. `template` is None if no closed forms are wanted."""
+    """Each part is made when it is first needed. `traced` is None if no closed forms are wanted."""
 
     def __init__(
-        self, bound: Bound, template: Callable[[], "Template"] | None, recipe: Callable[[], Planner] | None
+        self, bound: Bound, traced: Callable[[], "TracedQuery"] | None, recipe: Callable[[], Planner] | None
     ) -> None:
         self.source, self.context = bound.query, bound.context
-        self._values, self._template, self._recipe = bound.values, template, recipe
+        self._values, self._traced, self._recipe = bound.values, traced, recipe
 
     @cached_property
     def _has_params(self) -> bool:
@@ -31,12 +31,12 @@ class Compilation:
 
     def _solved(self, *, is_printed: bool) -> "Solution | str":
         """Or why the graph is not used."""
-        if not self._template or self._values is None:
+        if not self._traced or self._values is None:
             return "its data are not values of its parameters"
         if self._has_params:
             return "it has a `param`"
         with optional_stage("solving the model graph"):
-            return self._template().solve(self._values, self.context, is_printed=is_printed)
+            return self._traced().solve(self._values, self.context, is_printed=is_printed)
         return INTERNAL_ERROR
 
     @cached_property

@@ -14,7 +14,7 @@ from ppc.compiler.fitting.evidence import END_CASE, NoClosedForm, trace_evidence
 from ppc.compiler.llvm import jit
 from ppc.compiler.native.density import Density
 from ppc.compiler.tracing.gradient import gradient
-from ppc.compiler.tracing.terms import Input, Scope
+from ppc.compiler.tracing.terms import Coordinate, Scope
 from ppc.compiler.tracing.tracer import is_param
 from ppc.grammar import ir
 from ppc.grammar.errors import Error, Source, Span
@@ -176,7 +176,7 @@ class _Parameters:
         if key.name not in self._offsets:
             self._admit(key.name)
         if (root, key.name) not in known:
-            inputs = (Input.at(root, index) for index in count(self._offsets[key.name]))
+            inputs = (Coordinate.at(root, index) for index in count(self._offsets[key.name]))
             known[root, key.name] = _filled(self._literals[key.name][0], inputs, vector)
         return known[root, key.name]
 

@@ -30,7 +30,7 @@ from ppc.runtime.library.catalogue import standard_library
 from ppc.runtime.values import locate
 
 if TYPE_CHECKING:
-    from ppc.compiler.passes.pipeline import Template
+    from ppc.compiler.passes.pipeline import TracedQuery
 
 
 class Program(Model):
@@ -50,7 +50,7 @@ class Program(Model):
         self.opt, self._unbound = opt, partial(Program, source, query=query, opt=opt)
         self._program = select_query(source, skim(source), standard_library(), query)
         self._keywords = keywords_of(self._program.query)
-        self._template = cache(partial(_template_of, self._program.query))
+        self._traced = cache(partial(_traced_query, self._program.query))
         self._bind({}, data, value, began)
 
     def _bind(self, earlier: Mapping[str, Value], data: Sequence[Data], value: str | None, began: float) -> None:
@@ -66,8 +66,8 @@ class Program(Model):
         self._data, self.notes, self._value = {**earlier, **binder.values}, binder.notes, value
         bound = bind(self._program, self._data, value)
         self._query, self._context = bound.query, bound.context
-        template = self._template if self._is_static else None
-        self._compilation = Compilation(bound, template, partial(_planner_of, self._recipe()))
+        traced = self._traced if self._is_static else None
+        self._compilation = Compilation(bound, traced, partial(_planner_of, self._recipe()))
         self._seconds_to_read = time.perf_counter() - began
 
     def _rebind(self, data: Sequence[Data]) -> None:
@@ -168,10 +168,10 @@ def _narrowed(result: Result, only: Collection[str]) -> Result:
     return replace(result, values={key: result[key] for key in _selected(only, result.values)}) if only else result
 
 
-def _template_of(query: ir.Query) -> "Template":
-    from ppc.compiler.passes.pipeline import Template
+def _traced_query(query: ir.Query) -> "TracedQuery":
+    from ppc.compiler.passes.pipeline import TracedQuery
 
-    return Template(query)
+    return TracedQuery(query)
 
 
 def _bound(unbound: Callable[[], Program], data: Mapping[str, Value], value: str | None) -> Program:

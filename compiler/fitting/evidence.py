@@ -19,7 +19,7 @@ from ppc.runtime.ops import Unknown
 from ppc.runtime.stages import Unsupported
 from ppc.runtime.values import Primitive, State
 
-Parameters = Callable[[Scope, Value], Value]  # the value, made of `Input` terms, that has a name
+Parameters = Callable[[Scope, Value], Value]  # the value, made of `Coordinate` terms, that has a name
 
 _MAX_TERMS = 100_000
 _SHORT = 400  # terms of a loop that is not worth rolling

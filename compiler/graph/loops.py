@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from ppc.compiler.graph.integers import is_integer, is_nonnegative, linear
 from ppc.compiler.graph.model import (
-    Context,
     Guard,
+    Nest,
     Plate,
     Sample,
     Statement,
@@ -60,7 +60,7 @@ from ppc.runtime.stages import Unsupported
 class Body(NamedTuple):
     """The statements of one iteration, each inside `outer` and `plate`."""
 
-    outer: Context
+    outer: Nest
     plate: Plate
     statements: Sequence[Statement]
 
@@ -68,7 +68,7 @@ class Body(NamedTuple):
 class Continuation(NamedTuple):
     """A `recur`, or a function's call of itself."""
 
-    context: Context
+    context: Nest
     args: Sequence[Term]
 
 

@@ -65,22 +65,22 @@ class Guard(NamedTuple):
     test: Term
 
 
-Context = tuple[Plate | Guard, ...]
+Nest = tuple[Plate | Guard, ...]  # the loops and branches around a statement, outermost first
 
 
-def plates_in(context: Context) -> list[Plate]:
+def plates_in(context: Nest) -> list[Plate]:
     return [level for level in context if isinstance(level, Plate)]
 
 
-def tests_in(context: Context) -> list[Term]:
+def tests_in(context: Nest) -> list[Term]:
     return [level.test for level in context if isinstance(level, Guard)]
 
 
-def indices_in(context: Context) -> tuple[Index, ...]:
+def indices_in(context: Nest) -> tuple[Index, ...]:
     return tuple(plate.iteration for plate in plates_in(context))
 
 
-def terms_in(context: Context) -> list[Term]:
+def terms_in(context: Nest) -> list[Term]:
     return [level.size if isinstance(level, Plate) else level.test for level in context]
 
 
@@ -89,7 +89,7 @@ class Statement:
     """It runs once for each iteration of its plates in which its guards hold. `site` is the user's code."""
 
     site: ir.Node
-    context: Context
+    context: Nest
 
     @property
     def operands(self) -> Sequence[Term]:
@@ -342,12 +342,12 @@ def _support(dist: Term) -> Bounds:
     return (family.support.low, family.support.high) if family and family.support and not family.limits else ANY_NUMBER
 
 
-def within(context: Context, term: Term) -> Term:
+def within(context: Nest, term: Term) -> Term:
     """The term, with the branches that its context decides taken."""
     return simplified(term, _facts(context), tests_in(context))
 
 
-def _facts(context: Context) -> list[Linear]:
+def _facts(context: Nest) -> list[Linear]:
     found = [bounds(*level) if isinstance(level, Plate) else facts_of(level.test) for level in context]
     return [fact for facts in found for fact in facts]
 
@@ -356,7 +356,7 @@ def settled(statements: Iterable[Statement]) -> list[Statement]:
     """Each simplified in its own context, without the guards that always hold. One that never runs is left out."""
     kept: list[Statement] = []
     for statement in statements:
-        context: Context = ()
+        context: Nest = ()
         for level in statement.context:
             if isinstance(level, Plate):
                 context += (Plate(level.iteration, within(context, level.size)),)
@@ -381,7 +381,7 @@ def unless_empty(rows: Term, term: Term) -> Term:
     return branch(call("zero?", size_of(rows)), ONE, term) if may_fail else term
 
 
-def collected(context: Context, body: Term) -> Term:
+def collected(context: Nest, body: Term) -> Term:
     """The sequence of `body` for each time that the context is entered."""
     if not context:
         return call("vector", body)

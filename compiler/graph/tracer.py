@@ -12,10 +12,10 @@ from types import MappingProxyType
 from ppc.compiler.graph import loops, memos
 from ppc.compiler.graph.effects import MEMOISERS, Effects, memoised_function
 from ppc.compiler.graph.model import (
-    Context,
     Factor,
     Graph,
     Guard,
+    Nest,
     Observe,
     Opaque,
     Plate,
@@ -61,7 +61,7 @@ from ppc.compiler.graph.terms import (
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.grammar.values import Keyed, Keyword
-from ppc.runtime.context import Context as Definitions
+from ppc.runtime.context import Context
 from ppc.runtime.stages import Unsupported
 from ppc.runtime.values import Primitive, is_data
 
@@ -100,9 +100,9 @@ class Tracer:
     def __init__(self, site: ir.Node, stand_ins: Mapping[ir.Definition, ir.Definition]) -> None:
         self.site, self.stand_ins = site, stand_ins
         self.statements: list[Statement] = []
-        self.context: Context = ()
+        self.context: Nest = ()
         self.memos: dict[Symbol, memos.Memo] = {}
-        self._effects, self._definitions = Effects(), Definitions()
+        self._effects, self._definitions = Effects(), Context()
         self._globals: dict[ir.Builtin | ir.Definition, Term] = {}
         self._frames: list[_Frame] = []
         self._active: list[ir.Node] = []  # the bodies of the functions that are being traced
@@ -228,7 +228,7 @@ class Tracer:
         return self._carried(loops.close_scan, first, steps, lambda state, _: self.apply(function, [state]))
 
     def _attempt(self, tracing: Callable[[], Term]) -> Term | None:
-        """Nothing is left of an attempt that fails."""
+        """An attempt that fails leaves no statement behind."""
         mark, calls = len(self.statements), [len(frame.calls) for frame in self._frames]
         try:
             return tracing()

@@ -7,7 +7,20 @@ from functools import cached_property
 from ppc.compiler.native.arms import expensive_arms
 from ppc.compiler.tracing.liveness import Liveness, loops_left, statements_in
 from ppc.compiler.tracing.simplify import made_by
-from ppc.compiler.tracing.terms import Add, Draw, Input, LoopCarried, Pause, Pick, Read, Row, Scope, Store, Term, Weigh
+from ppc.compiler.tracing.terms import (
+    Add,
+    Coordinate,
+    LoopCarried,
+    Pause,
+    Pick,
+    Read,
+    Row,
+    Scope,
+    StandardDraw,
+    Store,
+    Term,
+    Weigh,
+)
 from ppc.runtime import ops
 from ppc.runtime.distributions.special import normal_below, normal_quantile
 from ppc.runtime.ops import Num
@@ -23,7 +36,7 @@ _COST_OF_PAUSE, _COST_OF_LIBRARY_CALL = 20, 100
 
 
 def _cost(term: Term) -> int:
-    if not isinstance(term, Draw) and not isinstance(term.op, ops.Op):
+    if not isinstance(term, StandardDraw) and not isinstance(term.op, ops.Op):
         return 1
     is_call = term.op in ops.C_FUNCTIONS or isinstance(term.op, ops.Special)
     return _COSTS.get(term.op, _COST_OF_LIBRARY_CALL if is_call else 1)
@@ -63,7 +76,7 @@ class Analysis:
     def coins(self) -> set[int]:
         """The uniform draws that are only compared with a half, so that one bit will do for each."""
         tests = (made_by(ops.lt, term) for term in self.live.terms.values())
-        halved = (parts[0] for parts in tests if parts and isinstance(parts[0], Draw) and parts[1] == 0.5)
+        halved = (parts[0] for parts in tests if parts and isinstance(parts[0], StandardDraw) and parts[1] == 0.5)
         return {draw.number for draw in halved if draw.op == "uniform" and self.live.uses[draw.number] == 1}
 
     def varies(self, number: Num, seen_from: Scope) -> bool:
@@ -92,7 +105,7 @@ class Analysis:
                 if isinstance(term, Read) and shares_columns:
                     is_own = term.op.number in self._varying
                 else:
-                    is_own = isinstance(term, Draw | Input | Row | Pick | Read)
+                    is_own = isinstance(term, StandardDraw | Coordinate | Row | Pick | Read)
                 if is_own or any(self.varies(arg, at) for at, arg in term.inputs()):
                     self._varying.add(term.number)
             for scope, write in writes:

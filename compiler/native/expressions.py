@@ -11,7 +11,18 @@ from ppc.compiler.native.module import Frame, Module
 from ppc.compiler.native.regions import Home, Segment, Segments, Stretch
 from ppc.compiler.tracing.bounds import bounds_of
 from ppc.compiler.tracing.simplify import made_by
-from ppc.compiler.tracing.terms import Draw, Input, Lookup, LoopCarried, Pick, Read, Row, Scope, Term, in_order
+from ppc.compiler.tracing.terms import (
+    Coordinate,
+    Lookup,
+    LoopCarried,
+    Pick,
+    Read,
+    Row,
+    Scope,
+    StandardDraw,
+    Term,
+    in_order,
+)
 from ppc.runtime import ops
 from ppc.runtime.ops import Kind, Num, Op, where
 
@@ -99,9 +110,9 @@ class Expressions:
     def compute(self, term: Term, args: Sequence[Num], region: Region) -> Num:
         code = self.code
         match term:
-            case Draw() if term.number in self.analysis.coins:
+            case StandardDraw() if term.number in self.analysis.coins:
                 return where(region.stretch.coin(code), 0.25, 0.75)  # LLVM folds this into its comparison
-            case Draw():
+            case StandardDraw():
                 return region.stretch.draw(code, term.op)
             case Lookup():
                 place = self.table_places.setdefault(id(term.op), len(self.module.tables))
@@ -116,7 +127,7 @@ class Expressions:
             case Read():
                 address = self.item_address(term.op, args[0], region)
                 return code.load(address, element_of(term), self.analysis.varies(term, term.scope))
-            case Input():
+            case Coordinate():
                 return code.load(self.point_address(self.frame.points, args[0], region), REAL, True)
         op: Op = term.op
         first = term.args[0]

@@ -84,7 +84,7 @@ class Kernel:
         return Sample(place, outcome, space.weights[: layout.size], top, starts, work, bool(report[1]), sums)
 
     def outcome_at(self, points: Array, seed: np.random.SeedSequence) -> tuple[Population, Value]:
-        """For a trace with no weights, given a row for each `Input`. It is valid until this thread's next call."""
+        """For a trace with no weights, given a row for each `Coordinate`. It is valid until this thread's next call."""
         space, _, _ = self._run(Layout(points.shape[1]), seed, ctypes.c_int64(0), self._capacity, points)
         space.weights[:] = 1.0
         return space.batch.place, space.read(self._outcome)

@@ -121,7 +121,7 @@ class Solution:
         )
 
 
-class Template:
+class TracedQuery:
     """A query without its data. It is traced once, and each set of data goes through the passes."""
 
     def __init__(self, query: ir.Query) -> None:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from ppc.compiler.graph.intervals import bounds_of
 from ppc.compiler.graph.model import (
-    Context,
     Factor,
     Graph,
     Guard,
+    Nest,
     Observe,
     Plate,
     Statement,
@@ -62,7 +62,7 @@ class _Rows(NamedTuple):
     def has_spread(self) -> bool:
         return self.unknown is self.observe.dist
 
-    def arguments(self, context: Context) -> list[Term]:
+    def arguments(self, context: Nest) -> list[Term]:
         """Those that every function of statistics takes."""
         indices, values = indices_in(context), collected(context, self.observe.value)
         is_kept = self.family is discrete  # its column is the number of categories, which shapes the statistics
@@ -72,7 +72,7 @@ class _Rows(NamedTuple):
         ]
         return [self.observe.dist.args[0], values, *columns]
 
-    def pooled(self, context: Context, statistics: Term, unknown: Term) -> list[Statement]:
+    def pooled(self, context: Nest, statistics: Term, unknown: Term) -> list[Statement]:
         size, amount = field(statistics, "size"), field(statistics, "total")
         if self.has_spread or not _is_valid(unknown, self.family):
             context = (*context, Guard(call("pos?", size)))  # with no rows, the source never checks it
@@ -88,7 +88,7 @@ class _Rows(NamedTuple):
         args = [call("*", size, unknown)] if pooling.has_scale else [size, unknown]
         return [observed(call(pooling.pooled.name, *args), amount)]
 
-    def _with_spread(self, context: Context, statistics: Term, dist: Term) -> list[Statement]:
+    def _with_spread(self, context: Nest, statistics: Term, dist: Term) -> list[Statement]:
         site, (first, second) = self.observe.site, dist.operands
         size, mean, spread = (field(statistics, key) for key in ("size", "mean", "spread"))
         observed = partial(Observe, site, context, is_pooled=True)
@@ -97,7 +97,7 @@ class _Rows(NamedTuple):
         of_mean = call("normal", first, call("/", second, call("sqrt", size)))
         return [observed(of_mean, mean), observed(call("normal", ZERO, second), spread, call("dec", size))]
 
-    def with_weight(self, context: Context, statistics: Term) -> list[Statement]:
+    def with_weight(self, context: Nest, statistics: Term) -> list[Statement]:
         weight = Factor(self.observe.site, context, field(statistics, "log-weight"))
         return [weight, *self.pooled(context, statistics, self.unknown)]
 
@@ -150,7 +150,7 @@ def _rows_of(graph: Graph, observe: Observe) -> _Rows | None:
     return _Rows(observe, family, unknown, columns)
 
 
-def _are_known(rows: _Rows, context: Context) -> bool:
+def _are_known(rows: _Rows, context: Nest) -> bool:
     """Whether the data alone give the statistics of these levels."""
     is_ragged = rows.family is discrete and not rows.columns[0].free.isdisjoint(indices_in(context))
     return not is_ragged and all(term.is_data for term in (*terms_in(context), *rows.columns))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from ppc.compiler.tracing.derivatives import STEPS
 from ppc.compiler.tracing.liveness import loops_left, statements_in
-from ppc.compiler.tracing.terms import Input, LoopCarried, Read, Scope, Statement, Store, Term, Weigh, in_order
+from ppc.compiler.tracing.terms import Coordinate, LoopCarried, Read, Scope, Statement, Store, Term, Weigh, in_order
 from ppc.runtime.ops import Kind, Num, Op
 
 Use = tuple[Scope, Num]
@@ -67,7 +67,7 @@ class Activity:
                         users[source.number].append(term)
                         waiting.append(source)
         active: dict[int, Term] = {}
-        waiting = [term for term in useful.values() if isinstance(term, Input) or term.number in self._inputs]
+        waiting = [term for term in useful.values() if isinstance(term, Coordinate) or term.number in self._inputs]
         while waiting:
             term = waiting.pop()
             if term.number not in active:

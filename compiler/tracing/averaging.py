@@ -9,7 +9,7 @@ from operator import add, or_
 from ppc.compiler.tracing.liveness import Liveness, loops_in, statements_in
 from ppc.compiler.tracing.rewriting import reopened, substituted
 from ppc.compiler.tracing.simplify import made_by
-from ppc.compiler.tracing.terms import Draw, Pause, Scope, Store, Term, Weigh
+from ppc.compiler.tracing.terms import Pause, Scope, StandardDraw, Store, Term, Weigh
 from ppc.runtime import ops
 from ppc.runtime.ops import Num
 
@@ -53,7 +53,7 @@ def _unseen_coins(root: Scope, outputs: Sequence[Num]) -> tuple[dict[int, Term],
 
     def is_coin(term: Term) -> bool:
         draw = (made_by(ops.lt, term) or [None])[0]
-        return isinstance(draw, Draw) and draw.op == "uniform" and live.uses[draw.number] == 1
+        return isinstance(draw, StandardDraw) and draw.op == "uniform" and live.uses[draw.number] == 1
 
     coins = {number: term for number, term in live.terms.items() if is_coin(term)}
     seen = Liveness(root, lasting, (), lambda each: not isinstance(each, Weigh | Pause)).terms if coins else {}

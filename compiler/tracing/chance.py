@@ -3,10 +3,10 @@
 from collections import defaultdict
 
 from ppc.compiler.tracing.liveness import Liveness, loops_in, statements_in
-from ppc.compiler.tracing.terms import Draw, Pause, Read, Scope, Statement, Store, Term, Weigh
+from ppc.compiler.tracing.terms import Pause, Read, Scope, StandardDraw, Statement, Store, Term, Weigh
 
 
-def remove_chance(root: Scope) -> tuple[Draw, Weigh] | None:
+def remove_chance(root: Scope) -> tuple[StandardDraw, Weigh] | None:
     """Drop the statements that depend on a draw. If a weight does, change nothing, and give the two."""
     origins = _origins(root)
     for _, statement in statements_in(root):
@@ -17,7 +17,7 @@ def remove_chance(root: Scope) -> tuple[Draw, Weigh] | None:
     return None
 
 
-def _origins(root: Scope) -> dict[int | Statement, Draw]:
+def _origins(root: Scope) -> dict[int | Statement, StandardDraw]:
     """A draw that each statement, or term by its number, depends on. All in a loop depends on the loop's iterations."""
     terms = Liveness(root, (), (), lambda each: not isinstance(each, Pause)).terms
     users: defaultdict[int | Statement, list[int | Statement]] = defaultdict(list)
@@ -33,10 +33,10 @@ def _origins(root: Scope) -> dict[int | Statement, Draw]:
                 users[source.number].append(statement)
         if isinstance(statement, Store):
             users[statement].append(statement.column.number)
-    origins: dict[int | Statement, Draw] = {}
+    origins: dict[int | Statement, StandardDraw] = {}
     for draw in [terms[number] for number in sorted(terms)]:
         waiting: list[int | Statement] = [draw.number]
-        while waiting and isinstance(draw, Draw):
+        while waiting and isinstance(draw, StandardDraw):
             if (reached := waiting.pop()) not in origins:
                 origins[reached] = draw
                 waiting += users[reached]

@@ -18,7 +18,19 @@ from ppc.compiler.tracing.liveness import loops_in
 from ppc.compiler.tracing.reverse_loop import ReverseLoop
 from ppc.compiler.tracing.rewriting import is_inside, new_carried, reopened
 from ppc.compiler.tracing.simplify import made_by
-from ppc.compiler.tracing.terms import Add, Input, LoopCarried, Pick, Read, Row, Scope, Statement, Store, Term, Weigh
+from ppc.compiler.tracing.terms import (
+    Add,
+    Coordinate,
+    LoopCarried,
+    Pick,
+    Read,
+    Row,
+    Scope,
+    Statement,
+    Store,
+    Term,
+    Weigh,
+)
 from ppc.runtime import ops
 from ppc.runtime.ops import Kind, Num, Op, kind_of, where
 from ppc.runtime.rare import Rare
@@ -30,7 +42,7 @@ _POLYNOMIAL = (ops.add, ops.sub, ops.mul, ops.neg, ops.minimum, ops.maximum, ops
 def gradient(root: Scope, inputs: Sequence[Term] = ()) -> list[Num]:
     """The derivatives of the log weight by `inputs`, which are outside all loops, and are taken to be independent.
 
-    The derivative by any other `Input` is added to the gradient that the host gets.
+    The derivative by any other `Coordinate` is added to the gradient that the host gets.
     """
     shortcuts = hoist_and_simplify(root)
     activity = Activity(root, inputs)
@@ -123,7 +135,7 @@ class _Sweep:
         adjoint = self.take(term)
         if adjoint == 0:
             return
-        if isinstance(term, Input):
+        if isinstance(term, Coordinate):
             self.scope.statements.append(Add(True, None, self.of(term.args[0]), adjoint))
         elif isinstance(term, Read):
             self.scope.statements.append(Add(True, self.shadows[term.op.number], self.of(term.args[0]), adjoint))

@@ -12,7 +12,7 @@ import numpy as np
 
 from ppc.compiler.tracing.bounds import Bounds, bounds_of, bounds_of_entries, hull
 from ppc.compiler.tracing.labels import Label
-from ppc.compiler.tracing.terms import Input, Lookup, Pick, Read, Row, Scope, Term
+from ppc.compiler.tracing.terms import Coordinate, Lookup, Pick, Read, Row, Scope, Term
 from ppc.grammar.values import Keyword, Map, Seq, Value, seq
 from ppc.runtime import ops, shapes
 from ppc.runtime.merging import Merger
@@ -78,7 +78,7 @@ class ColumnTable(Merger[Sequence[int]]):
         if isinstance(column.op, np.ndarray):
             return Lookup.of(column.kind, column.op, [index], column.bounds)
         if isinstance(column.op, range):
-            return Input.at(self.scope, ops.clamp(index, 0, len(column.op) - 1) * column.op.step + column.op.start)
+            return Coordinate.at(self.scope, ops.clamp(index, 0, len(column.op) - 1) * column.op.step + column.op.start)
         return Pick.of(column.kind, Pick, [Row.of(column.kind, Row, column.op), index], column.bounds)
 
     def merge(self, home: Sequence[int], places: Sequence[Sequence[int]], values: Sequence[Value]) -> Value:
@@ -141,7 +141,9 @@ class ColumnTable(Merger[Sequence[int]]):
             entries[row] = value
         if not any(isinstance(value, Varying) for value in values):
             return self._column(np.array(entries, float), kind)
-        if all(type(each) is Input and type(each.args[0]) is int for each in entries):  # they are in memory already
+        if all(
+            type(each) is Coordinate and type(each.args[0]) is int for each in entries
+        ):  # they are in memory already
             places = [each.args[0] for each in entries]
             evenly = range(places[0], places[-1] + 1, max(1, places[1] - places[0]))
             if places == list(evenly):
@@ -211,7 +213,7 @@ class KeyedTable(ColumnTable):
             elif isinstance(first, Read):
                 found.append(Read.of(column.kind, first.op, [place, *first.args[1:]], first.bounds))
             else:
-                found.append(Input.at(self.scope, place) if key else place)
+                found.append(Coordinate.at(self.scope, place) if key else place)
             found[-1].is_random |= getattr(first, "is_random", False)
         number = Lookup.of(Kind.INT, which, [index], (0, len(found) - 1))
         return ByCondition().numbers(True, [ops.eq(number, at) for at in range(len(found))], found, column.kind)
@@ -219,9 +221,9 @@ class KeyedTable(ColumnTable):
 
 def _memory_of(number: Num) -> object:
     """What it is read from, if that is at a constant place."""
-    if type(number) not in (Read, Input) or type(number.args[0]) is not int:
+    if type(number) not in (Read, Coordinate) or type(number.args[0]) is not int:
         return None
-    return Input if type(number) is Input else (number.op.number, *(each.number for each in number.args[1:]))
+    return Coordinate if type(number) is Coordinate else (number.op.number, *(each.number for each in number.args[1:]))
 
 
 def is_in_memory(number: Num) -> bool:

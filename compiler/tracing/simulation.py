@@ -11,7 +11,7 @@ from ppc.compiler.tracing.carrying import Buffer, HandsOn
 from ppc.compiler.tracing.grouping import Grouping
 from ppc.compiler.tracing.joins import is_in_memory
 from ppc.compiler.tracing.labels import StoredMap
-from ppc.compiler.tracing.terms import Draw, Pause, Scope, Term
+from ppc.compiler.tracing.terms import Pause, Scope, StandardDraw, Term
 from ppc.compiler.tracing.tracer import Exhausted
 from ppc.grammar import ir
 from ppc.grammar.namespace import Library
@@ -204,7 +204,7 @@ class Simulation(Grouping):
         return ops.to_int(self._call("ppc/binomial", floating(trials), floating(chance)))
 
     def noise(self, name: str, low: float, high: float) -> Term:
-        draw = Draw(self.scope, Kind.FLOAT, name, bounds=(low, high))
+        draw = StandardDraw(self.scope, Kind.FLOAT, name, bounds=(low, high))
         self.last_draw = draw.number
         return draw
 

@@ -141,7 +141,7 @@ class Term(Varying):
         return bounds is not None and low <= bounds[0] and bounds[1] <= high
 
 
-class Draw(Term):
+class StandardDraw(Term):
     """A standard draw; `op` is "uniform" or "normal"."""
 
     __slots__ = ()
@@ -193,7 +193,7 @@ class Read(Term):
     __slots__ = ()
 
 
-class Input(Term):
+class Coordinate(Term):
     """The entry at the index `args[0]` of the point that the host gives each particle. It is finite."""
 
     __slots__ = ()

@@ -19,7 +19,7 @@ from ppc.compiler.tracing.derivatives import RULES, STEPS, partials
 from ppc.compiler.tracing.gradient import gradient
 from ppc.compiler.tracing.liveness import Liveness, statements_in
 from ppc.compiler.tracing.simulation import Simulation
-from ppc.compiler.tracing.terms import Input, Lookup, Scope
+from ppc.compiler.tracing.terms import Coordinate, Lookup, Scope
 from ppc.grammar.values import vector
 from ppc.runtime import ops
 from ppc.runtime.delayed.machine import always, never
@@ -38,7 +38,7 @@ SIZE = 6
 def traced(body):
     program = ppc.compile(f"(defquery q [ys ks groups] (let [[a b c d e f :as w] (param :w 0)] {body}))", data=DATA)
     return trace_evidence(
-        program._query.body, program._context, lambda root, _: vector(Input.at(root, at) for at in range(SIZE))
+        program._query.body, program._context, lambda root, _: vector(Coordinate.at(root, at) for at in range(SIZE))
     )
 
 
@@ -173,8 +173,8 @@ def test_a_fault_rejects_its_point_or_is_raised():
 
 def test_inputs_by_index_and_outputs():
     root = traced("(factor (* a b))")
-    first = Input.at(root, 0)
-    picked = Input.at(root, ops.to_int(3 * first))
+    first = Coordinate.at(root, 0)
+    picked = Coordinate.at(root, ops.to_int(3 * first))
     root.statements[-1].log_weight += picked * picked
     gradient(root)
     points = np.random.default_rng(4).uniform(0.1, 1.9, (SIZE, 40))

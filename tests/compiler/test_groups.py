@@ -16,7 +16,7 @@ from ppc.compiler.native.particles import trace
 from ppc.compiler.tracing.gradient import gradient
 from ppc.compiler.tracing.liveness import Liveness
 from ppc.compiler.tracing.simulation import Simulation, trace_with
-from ppc.compiler.tracing.terms import Input
+from ppc.compiler.tracing.terms import Coordinate
 from ppc.grammar.values import Keyword, Map, Seq, identity
 from ppc.runtime import shapes
 from ppc.runtime.delayed.machine import never
@@ -114,7 +114,7 @@ class FromInputs(Simulation):
         at = self.state.get(self.used, 0)
         self.state = self.state.assoc(self.used, at + 1)
         centre, spread = dist.params if len(dist.params) == 2 else (1.0, 0.1)
-        return centre + spread * Input.at(self.root, at)
+        return centre + spread * Coordinate.at(self.root, at)
 
 
 def traced(model):

@@ -12,7 +12,7 @@ import ppc
 from ppc.compiler.graph.model import faults
 from ppc.compiler.graph.terms import walk
 from ppc.compiler.graph.tracer import trace
-from ppc.compiler.passes.pipeline import PASSES, Template
+from ppc.compiler.passes.pipeline import PASSES, TracedQuery
 from ppc.grammar.printer import print_query
 from ppc.runtime.context import Context
 
@@ -23,7 +23,7 @@ def reference(name):
 
 
 def solution(name, passes=PASSES):
-    return Template(ppc.compile(MODELS[name].text)._query).solve({}, Context(), is_printed=True, passes=passes)
+    return TracedQuery(ppc.compile(MODELS[name].text)._query).solve({}, Context(), is_printed=True, passes=passes)
 
 
 @cache

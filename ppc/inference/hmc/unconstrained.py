@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ppc.compiler.native.folding import Folding
 from ppc.compiler.tracing.liveness import Liveness, statements_in
-from ppc.compiler.tracing.terms import Add, Input, LoopCarried, Read, Statement, Store, Term, Weigh
+from ppc.compiler.tracing.terms import Add, Coordinate, LoopCarried, Read, Statement, Store, Term, Weigh
 from ppc.grammar import ir
 from ppc.grammar.values import Value
 from ppc.inference.hmc.bijectors import bijector_of
@@ -59,8 +59,8 @@ class Unconstrained(Folding):
         self._drawing: ir.Node | None = None
         self._is_reporting = False
         self._inverse_power, self._wants_roles = (
-            Input.at(self.root, INVERSE_POWER),
-            Input.at(self.root, WANTS_ROLES) > 0,
+            Coordinate.at(self.root, INVERSE_POWER),
+            Coordinate.at(self.root, WANTS_ROLES) > 0,
         )
 
     def whole_query(self, body: ir.Node) -> Steps:
@@ -109,12 +109,12 @@ class Unconstrained(Folding):
         row = self.state.get(_ROWS_USED)
         self.state = self.state.assoc(_ROWS_USED, row + 2)
         self.least_rows = max(self.least_rows, row + 2 if type(row) is int else 0)
-        coordinate = Input.at(self.root, row)
+        coordinate = Coordinate.at(self.root, row)
         coordinate.is_random, self._coordinates[coordinate.number] = True, site
         unconstrained, standard = centre + spread * coordinate, coordinate
         is_centrable = any(getattr(each, "is_random", False) for each in (centre, spread))
         if is_centrable := is_centrable and not any(each.is_random for each in (*self.facts, *self.place)):
-            is_centred = Input.at(self.root, row + 1) > 0
+            is_centred = Coordinate.at(self.root, row + 1) > 0
             unconstrained = ops.where(is_centred, coordinate, unconstrained)
             standard = ops.where(is_centred, (coordinate - centre) / spread, coordinate)
             first_distribution = ops.where(is_centred, -0.5 * (standard * standard) - ops.log(spread), 0.0)
