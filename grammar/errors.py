@@ -1,7 +1,7 @@
 """Places in source text, and errors that point at them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from ppc.grammar.escaping import escaped, escaped_lines
 
@@ -60,6 +60,12 @@ class Error(Exception):
         super().__init__(message)
         self.message = message
         self.span = span
+        self.is_numerical = False
+
+    def numerical(self, is_so: bool = True) -> Self:
+        """Marked as one that overflow or underflow could have caused, at an extreme draw."""
+        self.is_numerical = is_so
+        return self
 
     def __str__(self) -> str:
         message = f"error: {escaped_lines(self.message)}"

@@ -13,7 +13,7 @@ import numpy as np
 from ppc.compilation import Compilation
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
-from ppc.inference.auto import METHODS, Escalation
+from ppc.inference import auto
 from ppc.inference.diagnostics import besides_tails, with_closed_forms, with_sds_checked
 from ppc.inference.planner import UNCOMPILED, summation_of
 from ppc.inference.request import DEFAULT_ESS, Request
@@ -65,7 +65,7 @@ class Answerer:
         if not posterior and not solved and (in_two_runs := self._with_a_forecast(request)):
             return in_two_runs
         if not posterior or (not posterior.reliable and request.method == "auto" and not request.wants_map):
-            sampled, chosen = Escalation(planner, self.opt, request).answer()
+            sampled, chosen = auto.answer(planner, self.opt, request)
             posterior, plan = (posterior, plan) if posterior and not sampled.reliable else (sampled, chosen.name)
             posterior = with_closed_forms(posterior, solved.values) if solved else posterior
         if posterior.source is None and not request.wants_map:
@@ -102,7 +102,7 @@ class Answerer:
                 return graph.draws(count, generator)
             seed, ess = int(generator.integers(2**63)), max(count, DEFAULT_ESS)
             request = Request("importance" if is_exact else "auto", request.engine, None, ess, seed, request.threads)
-            found = Escalation(planner, "static" if self._is_static else "none", request).answer().posterior
+            found = auto.answer(planner, "static" if self._is_static else "none", request).posterior
             if doubts := besides_tails(found):
                 if is_exact:  # the evidence is too strong for independent draws
                     return self._fresh_draws(request, False, count, generator)
@@ -113,7 +113,7 @@ class Answerer:
     def _closed(self, request: Request) -> "Closed | None":
         """The query as a factor graph, if the method wants one. Only "auto" can do without."""
         need = "--map" if request.wants_map else f"--method {request.method}"
-        if request.method in METHODS and request.method != "auto":
+        if request.method in auto.METHODS and request.method != "auto":
             if request.wants_map:
                 raise Error(f"--map sums over finite variables, so it does not go with --method {request.method}")
             return None

@@ -86,6 +86,7 @@ class Model(ABC):
         data: Data | Sequence[Data] | None = None,
         particles: float | None = None,
         ess: float | None = None,
+        effort: float = 1,
         seed: int | None = None,
         method: str = "auto",
         engine: str = "auto",
@@ -101,7 +102,7 @@ class Model(ABC):
 
         `scheduler` is the address of a Dask cluster, or a `Client` of one.
         """
-        request = request_of(particles, ess, seed, method, engine, threads, map, progress)
+        request = request_of(particles, ess, effort, seed, method, engine, threads, map, progress)
         check_outputs(draws, plot)
         model = self if data is None else self.with_data(data)
         for output in (each for each in (draws, plot) if each and is_among(each, model._files)):

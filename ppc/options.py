@@ -17,6 +17,7 @@ _POINTERS = dict.fromkeys(["bamc", "siman"], "--map for finite variables, or `pp
 PICTURES = ("model", "factors", "circuit")
 MAX_PARTICLES = 10**13
 MAX_THREADS = 1024
+MAX_EFFORT = 10**6
 
 
 def check_choice(option: str, value: str, choices: Collection[str]) -> None:
@@ -52,6 +53,7 @@ def method_named(name: str) -> str:
 def request_of(
     particles: float | None,
     ess: float | None,
+    effort: float,
     seed: int | None,
     method: str,
     engine: str,
@@ -69,8 +71,10 @@ def request_of(
         ("seed", seed, 0, 2**128),
     ):
         check_range(option, number, low, high)
+    if not 0 < effort <= MAX_EFFORT:
+        raise Error(f"effort must be above 0 and at most {MAX_EFFORT:,}, but is {effort}")
     if particles and ess:
         raise Error("give either particles or ess, not both")
     seed = int.from_bytes(os.urandom(4)) if seed is None else int(seed)
     size, threads = int(particles) if particles else None, int(threads or usable_cores())
-    return Request(method, engine, size, ess, seed, threads, map, progress)
+    return Request(method, engine, size, ess, seed, threads, map, progress, effort)

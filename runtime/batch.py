@@ -23,7 +23,7 @@ _STEPS_BETWEEN_LOOKS = 64
 
 
 def bad_weight(log_weight: Num) -> Error:
-    return Error(f"the log weight is {describe(log_weight)}; it must be finite, or ##-Inf")
+    return Error(f"the log weight is {describe(log_weight)}; it must be finite, or ##-Inf").numerical()
 
 
 class Stopped(Exception):
@@ -49,6 +49,7 @@ class Batch(BaseBatch):
         self.is_wary = False  # some particles have been weighed without the others
         self.last_fatal: Error | None = None  # for the latest code that left particles without weight
         self.goes_on: Callable[[], bool] = lambda: False
+        self.propose: Callable[[Dist], Value] | None = None  # makes each draw instead, and adds any weight
         self.on_weight: Callable[[Array | float], None] | None = None
 
     def out_of_steps(self) -> None:
@@ -63,7 +64,7 @@ class Batch(BaseBatch):
 
     def draw(self, dist: Dist) -> Value:
         self.consider_resampling()
-        return dist.draw(self)
+        return self.propose(dist) if self.propose else dist.draw(self)
 
     def branch(self, test: Varying, node: ir.If, env: dict[ir.Var, Value]) -> Steps:
         self.consider_resampling()  # the arms may draw, and there it is too late

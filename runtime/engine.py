@@ -1,5 +1,6 @@
 """What an inference method needs of an engine, and the interpreter as one."""
 
+import copy
 import ctypes
 import gc
 import math
@@ -18,12 +19,14 @@ from ppc.grammar.values import Value
 from ppc.runtime.batch import Batch, Stopped
 from ppc.runtime.delayed.gaussian import TooMuchAlgebra
 from ppc.runtime.delayed.ledger import Ledger
-from ppc.runtime.delayed.machine import Delays
+from ppc.runtime.delayed.machine import Delays, never
 from ppc.runtime.delayed.reporting import outcome
+from ppc.runtime.distributions.discrete import CountTooLarge
 from ppc.runtime.evaluator import Context, NoLiveParticles
 from ppc.runtime.islands import Layout
 from ppc.runtime.ops import Kind, Num
 from ppc.runtime.population import Array, Column, Indices, Population
+from ppc.runtime.widening import Widening
 
 MAX_HELD_NUMBERS = 2**24  # by one batch
 _MAX_BATCH = 2**14  # columns of this size stay in the cache
@@ -114,6 +117,41 @@ class Interpreter:
         self.delays = delays
         self.ledger, self.has_parted = Ledger(), False  # in the latest probe
         self.context = context
+        self._is_widened, self._max_work = False, math.inf
+
+    def widened(self) -> "Interpreter":
+        """One that draws rare outcomes more often."""
+        other = copy.copy(self)
+        other._is_widened = True
+        return other
+
+    def within(self, max_work: float) -> "Interpreter":
+        """One whose batch is `Stopped` once it has taken so much work."""
+        other = copy.copy(self)
+        other._max_work = max_work
+        return other
+
+    def has_rare_outcomes(self, size: int, max_work: float) -> bool:
+        """As far as the start of a small run shows."""
+        machine = Batch(self.context, Layout(size), np.random.default_rng(0), self.delays)
+        machine.propose = widening = Widening(machine)
+        machine.goes_on, machine.max_steps = lambda: not widening.count and _work_of(machine) < max_work, 0
+        with suppress(Stopped):
+            self._run(machine)
+        return widening.count > 0
+
+    def fails_in_range(self) -> bool:
+        """Whether a short run fails before any number has overflowed or underflowed."""
+        machine, signals = Batch(self.context, Layout(_MAX_BATCH // 8), np.random.default_rng(0), never), []
+        machine.max_steps = 4 * _BLAMING_STEPS
+        try:
+            with np.errstate(all="call", invalid="ignore", call=lambda kind, _: signals.append(kind)):
+                machine.run(outcome(machine, machine.execute(self.body, {})))
+        except (Stopped, NoLiveParticles):
+            return False
+        except Error as fault:
+            return not fault.is_numerical or not (signals or isinstance(fault, CountTooLarge))
+        return False
 
     def try_probe(self, max_steps: float, max_algebra: float = math.inf) -> Probe | None:
         machine = _Probing(self.context, self.delays, max_steps)
@@ -137,7 +175,7 @@ class Interpreter:
         return probe
 
     def batch_size(self, particles: int) -> int:
-        if particles <= _PROBE_SIZE:
+        if particles <= _PROBE_SIZE or self._max_work < math.inf:  # a probe might take longer than is allowed
             return particles
         fitting = max(1, int(2 * MAX_HELD_NUMBERS / (1 + self.probe.held_per_particle)))
         return min(_MAX_BATCH, 1 << fitting.bit_length() - 1)
@@ -145,14 +183,13 @@ class Interpreter:
     def simulate(self, layout: Layout, seed: np.random.SeedSequence, stop: ctypes.c_int64) -> Sample:
         gc.collect(1)  # the last batch's machine is in a cycle with its columns
         machine = Batch(self.context, layout, np.random.Generator(np.random.SFC64(seed)), self.delays)
-        machine.goes_on, machine.max_steps = lambda: not stop.value, 0
+        machine.goes_on, machine.max_steps = lambda: not stop.value and _work_of(machine) < self._max_work, 0
+        machine.propose = Widening(machine) if self._is_widened else None
         value = self._run(machine)
         top = float(machine.log_weights.max())
         place = None if value is None or top == -math.inf else machine.place
         weights = np.exp(machine.log_weights - (top if place else 0))
-        work = machine.steps * WORK_PER_STEP + machine.operations * WORK_PER_COLUMN + machine.entries * WORK_PER_ENTRY
-        work += machine.merged * _WORK_PER_MERGE
-        return Sample(place, value, weights, top, machine.group_starts, work, machine.has_resampled)
+        return Sample(place, value, weights, top, machine.group_starts, _work_of(machine), machine.has_resampled)
 
     def impossibility(self) -> Error:
         """Where the last of a few particles lose their weight."""
@@ -209,6 +246,11 @@ class _Probing(Batch):
             self.parted_steps[self.place.size] += 1
             self.max_steps -= _WORK_OF_PARTING - 1
         super().count_step()
+
+
+def _work_of(machine: Batch) -> float:
+    overhead = machine.steps * WORK_PER_STEP + machine.operations * WORK_PER_COLUMN + machine.merged * _WORK_PER_MERGE
+    return overhead + machine.entries * WORK_PER_ENTRY
 
 
 def _cost(log_weights: Array) -> float:

@@ -64,9 +64,11 @@ def test_the_answer_comes_without_a_stage_that_breaks(broken, caplog, target, st
     assert_near(result["result"].mean, result["result"].mcse, 0.5)
 
 
-def test_tempering_that_breaks_leaves_a_poor_answer_that_says_so(broken, caplog):
+def test_tempering_that_breaks_leaves_the_answer_to_moves_on_traces(broken, caplog):
     broken("inference.hmc.target:Hamiltonian.__init__")
-    assert not run(SHARP, particles=1_000).reliable
+    result = run(SHARP, particles=1_000)
+    assert result.method == "lmh"
+    assert_near(result["result"].mean, result["result"].mcse, 0.5)
     assert "internal error in tempering" in caplog.text
 
 

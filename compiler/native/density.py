@@ -32,7 +32,7 @@ class Evaluation(NamedTuple):
 
 
 class Density:
-    """For a trace that reads `Coordinate` terms and draws nothing. Its gradient is zero unless `gradient` has been applied.
+    """For a trace that reads `Coordinate` terms and draws nothing. Its gradient is zero until `gradient` is applied.
 
     Fewer `lanes` than the processor's suit few points. Several threads can call it at once.
     """

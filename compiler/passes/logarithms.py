@@ -50,7 +50,8 @@ def logarithm(term: Term) -> Term | None:
             parts = summands(term)
             return _log_sum(parts) if all(map(is_at_least_zero, parts)) and any(map(logarithm, parts)) else None
         case "-", [first, second]:
-            return _of_difference(_sigmoid(first), _sigmoid(second))
+            upper, lower = _sigmoid(first), _sigmoid(second)  # as for one of several ordered categories
+            return call("log-inv-logit-diff", upper, lower) if upper and lower else None
         case "pow", [base, power] if _is_never_zero(base) and (log := logarithm(base)):
             return call("*", power, log)
         case "reduce", [function, start, Each() as items] if function == standard("+") and start == ZERO:
@@ -129,14 +130,6 @@ def _is_root_of_two(term: Term) -> bool:
     return term.op == "sqrt" and [number_in(part) for part in term.operands] == [2]
 
 
-def _of_difference(upper: Term | None, lower: Term | None) -> Term | None:
-    """Of two sigmoids with these log odds, as for one of several ordered categories."""
-    if upper is None or lower is None:
-        return None
-    gap = call("log1m-exp", _less(lower, upper))
-    return call("+", call("log-inv-logit", upper), call("log-inv-logit", minus(lower)), gap)
-
-
 # Products, and their complements.
 
 
@@ -169,7 +162,7 @@ def _log_complement(chance: Term) -> Term | None:
     """The log of one minus it."""
     if odds := _sigmoid(chance):
         return call("log-inv-logit", minus(odds))
-    if (log := logarithm(chance)) is None:
+    if not is_at_least_zero(chance) or (log := logarithm(chance)) is None:
         return None
     parts = _complement(chance)
     return _log_sum(parts) if parts else call("log1m-exp", log)

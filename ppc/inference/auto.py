@@ -1,147 +1,128 @@
-"""The methods for what the optimiser leaves, and the order in which `auto` tries them."""
+"""`auto`: one ordered table of steps, each of which may answer, or check the best answer so far."""
 
 import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
 from types import MappingProxyType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from ppc.compiler.static.optimiser import Optimiser
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
+from ppc.inference import model_choice, rare_outcomes
+from ppc.inference.comparison import Answer, better
 from ppc.inference.diagnostics import besides_tails, judged, sampling_fault
 from ppc.inference.importance import METHODS as SAMPLERS
-from ppc.inference.importance import PILOT, falls_short, infer
-from ppc.inference.model_choice import checked
-from ppc.inference.planner import UNCOMPILED, Plan, Planner, recipe_of
+from ppc.inference.importance import PILOT
+from ppc.inference.methods import Methods
+from ppc.inference.planner import UNCOMPILED, Planner
 from ppc.inference.request import DEFAULT_ESS, Request
-from ppc.inference.runner import Runner
-from ppc.inference.tempering import WORK_BUDGET, Target, tempered
+from ppc.inference.tempering import WORK_BUDGET, Target
+from ppc.runtime.delayed.machine import never
 from ppc.runtime.islands import GROUPS
 from ppc.runtime.results.posterior import Posterior
-from ppc.runtime.stages import Unsupported, optional_stage
-
-if TYPE_CHECKING:
-    from ppc.inference.hmc.target import Hamiltonian
+from ppc.runtime.stages import optional_stage
 
 _BRIEF_WORK, _LONG_WORK = 5e8, 4e10  # beyond which sampling from the prior gives way to gradients, and to trace moves
 _GOOD_SHARE, _HOPELESS_SHARE = 0.1, 0.005
 _GRADIENT_BUDGET, _TRACE_BUDGET = 2 * WORK_BUDGET, WORK_BUDGET / 30  # for moves on a population of a given size
-_ESS_OF_A_CHECK = 400
-_WORTH_OF_A_SUM = 4  # trace moves leave a sum to sampling if it makes a run so many times more expensive
+_ESS_OF_A_CHECK, _FEW_OPERATIONS = 400, 300
 _FAIR_ESS, _TELLING_ESS = 1_000, 30
 _WALKERS_FOR_A_SAMPLE = 2  # about what an effective sample costs by trace moves
 
 
-class Answer(NamedTuple):
-    posterior: Posterior
-    plan: Plan
+def answer(planner: Planner, opt: str, request: Request) -> Answer:
+    return _answered(Auto(planner, opt, request))
 
 
-def _is_better(moved: Posterior, sampled: Posterior) -> bool:
-    if moved.log_evidence == -math.inf or (sampled.reliable and falls_short(moved, sampled)):
-        return False
-    if moved.symptoms.missed:
-        return sampled.log_evidence - moved.log_evidence < moved.symptoms.missed / 2
-    return (moved.reliable, moved.ess or 0) > (sampled.reliable, sampled.ess or 0)
+def _answered(auto: "Auto") -> Answer:
+    try:
+        found = METHODS[auto.request.method](auto)
+    except Error as fault:
+        if auto.request.method not in ("auto", "tempered"):
+            raise
+        found = auto.past(fault)
+    if found.posterior.log_evidence == -math.inf:
+        error = found.plan.engines.interpreter.impossibility()
+        hint = f"none of {found.posterior.particles:,} did, so if it is only rare, try more --particles"
+        raise Error(f"{error.message}; {hint}", error.span)
+    return found
 
 
-class Escalation:
+class Auto(Methods):
+    """If it `is_a_check`, only the evidence is wanted, for one option of a choice between models."""
+
     def __init__(self, planner: Planner, opt: str, request: Request, is_a_check: bool = False) -> None:
-        self.planner, self.opt, self.request, self.is_a_check = planner, opt, request, is_a_check
+        super().__init__(planner, opt, request)
+        self.is_a_check = is_a_check
+        self.best: Answer | None = None
+        self.has_moved = False
 
-    def answer(self) -> Answer:
-        posterior, plan = METHODS[self.request.method](self)
-        if posterior.log_evidence == -math.inf:
-            error = plan.engines.interpreter.impossibility()
-            hint = f"none of {posterior.particles:,} did, so if it is only rare, try more --particles"
-            raise Error(f"{error.message}; {hint}", error.span)
-        return Answer(replace(posterior, log_evidence=posterior.log_evidence + plan.engines.query.log_evidence), plan)
+    def run(self) -> Answer:
+        for step in STEPS:
+            if step.is_needed:
+                self._take(step)
+                continue
+            with optional_stage(step.name):
+                self._take(step)
+        assert self.best
+        found, plan = self.best
+        if found.method in SAMPLERS and sampling_fault(found, self.request.ess) and not found.symptoms.missed:
+            return Answer(judged(found, self.request.ess, plan.engines.interpreter), plan)
+        return self.best
 
-    def auto(self) -> Answer:
-        request = self.request
-        with optional_stage("quadrature"):
-            may_integrate = not request.particles and request.engine != "native"
-            if may_integrate and isinstance(integral := self._integral(), Answer):
-                return integral
-        moved = None
-        with optional_stage("tempering"):
-            if not request.particles and self._is_plainly_hard():
-                moved = self._checked(self._by_gradients())
-        if moved and (moved.posterior.reliable or self._is_enough(moved)):
-            return moved
-        sampled = self.from_the_prior(gradients_remain=not moved)
-        if not moved:
-            if self._is_enough(sampled) or sampled.posterior.log_evidence == -math.inf:
-                return sampled
-            with optional_stage("tempering"):
-                if (larger := self._enlarged(sampled)) and larger.posterior.reliable:
-                    return larger
-                moved = self._by_any_moves(sampled.posterior)
-            if moved and moved.posterior.symptoms.missed:
-                sampled = self.from_the_prior(gradients_remain=False)
-        if moved and _is_better(moved.posterior, sampled.posterior):
-            return moved
-        if sampled.posterior.reliable:
-            return sampled
-        return sampled._replace(posterior=judged(sampled.posterior, request.ess, sampled.plan.engines.interpreter))
+    def _take(self, step: "Step") -> None:
+        if step.applies(self):
+            self.best = step.run(self) or self.best
 
-    def _is_enough(self, answer: Answer) -> bool:
-        request = self.request
-        wanted = (
-            min(_FAIR_ESS, _GOOD_SHARE * request.particles) if request.particles else request.ess or DEFAULT_ESS / 2
-        )
-        found = answer.posterior
+    # What is known so far.
+
+    @property
+    def _found(self) -> Posterior:
+        assert self.best
+        return self.best.posterior
+
+    @property
+    def _is_enough(self) -> bool:
+        """Whether the answer has most of its effective samples, and no fault that another method could mend."""
+        size, found = self.request.particles, self._found
+        wanted = min(_FAIR_ESS, _GOOD_SHARE * size) if size else self.request.ess or DEFAULT_ESS / 2
         has_only_tails = not besides_tails(found) and not sampling_fault(found)
         return (found.reliable or has_only_tails) and (found.ess or 0) >= wanted
 
-    def _by_any_moves(self, sampled: Posterior) -> Answer | None:
-        """Trace moves are slow, so they are tried only on a poor sample."""
-        if self._smooth and self._affords(self._smooth[0], _GRADIENT_BUDGET):
-            return self._checked(self._by_gradients())
-        is_poor = not sampled.reliable or (not self.request.particles and (sampled.ess or 0) < _FAIR_ESS / 2)
-        if is_poor and self._affords(self._traces[0], _TRACE_BUDGET):
-            return self._checked(self._by_trace_moves())
-        return None
+    def is_open(self) -> bool:
+        """Whether to try another method."""
+        if self.best is None:
+            return True
+        return not self._is_enough and (self._found.method in SAMPLERS or not self._found.reliable)
 
-    def _enlarged(self, sampled: Answer) -> Answer | None:
-        """A poor sampler that still does better than trace moves would gets some of their budget."""
-        found, ess = sampled.posterior, sampled.posterior.ess or 0
-        if self.request.particles or self.request.ess or self._smooth or not _TELLING_ESS <= ess < _FAIR_ESS / 2:
-            return None
-        growth = min(_FAIR_ESS / ess, WORK_BUDGET / 3 / found.work)
-        if growth < 2 or found.work / ess > _WALKERS_FOR_A_SAMPLE * self._traces[0].work_per_walker:
-            return None
-        larger = SAMPLERS[found.method](self._runner(sampled.plan), math.ceil(growth * found.particles))
-        return sampled._replace(posterior=judged(larger))
+    def needs_moves(self) -> bool:
+        return self.is_open() and not self.has_moved and self._found.log_evidence > -math.inf
 
-    def _checked(self, moved: Answer) -> Answer:
-        if self.is_a_check:
-            return moved
-        optimiser, solved = self.planner.optimiser, moved.plan.engines.query.log_evidence
-        found = checked(moved.posterior, solved, optimiser.source, optimiser.context, self._option)
-        return moved._replace(posterior=found)
+    def has_a_sample(self) -> bool:
+        return self._found.method in SAMPLERS and not self.is_a_check
 
-    def _option(self, query: ir.Query, in_full: bool) -> Posterior | None:
-        """In full, it delays nothing, so that it can give joint draws."""
-        planner = Planner(Optimiser(query, self.planner.optimiser.context, keeps_params=False))
-        request = self.request if in_full else replace(self.request, particles=None, ess=_ESS_OF_A_CHECK)
-        opt = self.opt if not in_full else "none" if self.opt in UNCOMPILED else "static"
-        with suppress(Error):
-            solved = None if in_full or opt in UNCOMPILED else planner.optimiser.exact
-            found = solved or Escalation(planner, opt, request, not in_full).answer().posterior
-            if found.reliable and math.isfinite(found.log_evidence) and (found.source or not in_full):
-                return found
-        return None
+    def trusts_a_sampler(self) -> bool:
+        return self.has_a_sample() and not besides_tails(self._found)
 
     def _affords(self, target: Target, budget: float) -> bool:
         size = self.request.particles
-        return not size or (size >= GROUPS and size * target.work_per_walker < budget)
+        return not size or (size >= GROUPS and size * target.work_per_walker < budget * self.request.effort)
 
-    def _is_plainly_hard(self) -> bool:
+    # The steps that answer.
+
+    def may_integrate(self) -> bool:
+        return not self.request.particles and self.request.engine != "native"
+
+    def integrated(self) -> Answer | None:
+        found = self.integral()
+        return None if isinstance(found, str) else found
+
+    def is_plainly_hard(self) -> bool:
         """Whether gradients are sure to win: a first few particles fail, and no filter could resample on the way."""
+        if self.best or self.request.particles:
+            return False
         plan = self.planner.plainest(self.opt)
         if plan.engines.is_short and (plan.engines.first_share or 0) > _HOPELESS_SHARE:
             return False
@@ -151,105 +132,140 @@ class Escalation:
         is_poor = (smoothest.engines.first_share or 1) < _GOOD_SHARE
         return is_poor and (plan.engines.is_short or not smooth.target.may_fail)
 
-    # Each method.
+    def sampled(self) -> Answer:
+        return better(self.from_the_prior(self._is_worth), self.best)
 
-    def from_the_prior(self, gradients_remain: bool = True) -> Answer:
-        request = self.request
-        if self.opt != "none":
-            with optional_stage("the planned run"):
-                plan, _ = self.planner.choose(
-                    self.opt, request.method, request.engine, request.particles, request.threads
-                )
-                return self._sampled(plan, gradients_remain)
-        return self._sampled(self.planner.plainest("none"), gradients_remain)
-
-    def _sampled(self, plan: Plan, gradients_remain: bool) -> Answer:
-        request = self.request
-        is_worth = partial(self._is_worth, gradients_remain)
-        found = infer(self._runner(plan), request.method, request.particles, request.ess, is_worth)
-        return Answer(judged(found, request.ess, None if request.method == "auto" else plan.engines.interpreter), plan)
-
-    def _runner(self, plan: Plan) -> Runner:
-        request = self.request
-        engines = partial(plan.engines.candidates, request.engine)
-        recipe = recipe_of(self.planner, plan, request.engine)
-        return Runner(engines, request.seed, request.threads, request.progress, request.pool, recipe)
-
-    def _is_worth(self, gradients_remain: bool, posterior: Posterior, work: float) -> bool:
-        """Whether to go on with a sampler that would take this much work for each default target."""
-        if self.request.method != "auto" or work < _BRIEF_WORK or (posterior.has_resampled and work < _LONG_WORK / 8):
+    def _is_worth(self, posterior: Posterior, work: float) -> bool:
+        if work < _BRIEF_WORK or (posterior.has_resampled and work < _LONG_WORK / 8):
             return True
-        if gradients_remain and self.planner.smoothest(self.opt, self.request.engine):
+        if not self.has_moved and self.planner.smoothest(self.opt, self.request.engine):
             return False
         return work < _LONG_WORK or posterior.particles <= PILOT  # a small run says little, and may have no kernel
 
-    def quadrature(self) -> Answer:
-        if isinstance(found := self._integral(), str):
-            raise Error(
-                f"this query cannot be integrated: {found}; use --method auto", self.planner.optimiser.source.span
-            )
-        return found
+    def grown(self) -> Answer | None:
+        """A poor sampler that still does better than trace moves would gets some of their budget."""
+        found, ess = self._found, self._found.ess or 0
+        if self.request.particles or self.request.ess or self.smooth or not _TELLING_ESS <= ess < _FAIR_ESS / 2:
+            return None
+        growth = min(_FAIR_ESS / ess, self.request.effort * WORK_BUDGET / 3 / found.work)
+        if growth < 2 or found.work / ess > _WALKERS_FOR_A_SAMPLE * self.traces[0].work_per_walker:
+            return None
+        assert self.best
+        larger = self.enlarged(self.best, growth)
+        self.has_moved = larger.posterior.reliable  # it has had their budget
+        return larger if larger.posterior.reliable else None
 
-    def _integral(self) -> Answer | str:
-        from ppc.inference.quadrature.method import integrate
+    def moved_by_gradients(self) -> Answer | None:
+        if not self.smooth:
+            return None
+        size = self.request.particles or 0
+        if size > PILOT and not self._affords(self.smooth[0], _GRADIENT_BUDGET):
+            self.request = replace(self.request, particles=None)  # so that a large size is no worse than none
+        return self._moved(self.by_gradients) if self._affords(self.smooth[0], _GRADIENT_BUDGET) else None
 
-        plan = self.planner.stages(self.opt)[0]
-        if self.request.method == "auto" and plan.engines.why_not_integrated:
-            return plan.engines.why_not_integrated
-        try:
-            return Answer(integrate(plan.engines, self.request, may_delay=self.opt != "none"), plan)
-        except Unsupported as reason:
-            plan.engines.why_not_integrated = str(reason)
-            return str(reason)
+    def needs_trace_moves(self) -> bool:
+        """They are slow, so they are tried only on a poor sample."""
+        is_poor = not self._found.reliable or (not self.request.particles and (self._found.ess or 0) < _FAIR_ESS / 2)
+        return self.needs_moves() and is_poor
 
-    def tempered(self) -> Answer:
-        if self._smooth:
-            if self._smooth[0].may_fail:
-                self._smooth[1].engines.forward_run()
-            return self._by_gradients()
-        if self.request.engine == "native":
-            reason = self.planner.stages(self.opt)[-1].engines.smooth
-            raise Error(
-                f"this program has no native moves: {reason}; use --engine auto", self.planner.optimiser.source.span
-            )
-        return self._by_trace_moves()
+    def moved_on_traces(self) -> Answer | None:
+        return self._moved(self.by_trace_moves) if self._affords(self.traces[0], _TRACE_BUDGET) else None
 
-    def lmh(self) -> Answer:
-        if self.request.engine == "native":
-            raise Error("moves on traces run on the interpreter; use --engine auto", self.planner.optimiser.source.span)
-        return self._by_trace_moves()
+    def _moved(self, method: Callable[[], Answer]) -> Answer:
+        self.has_moved = True
+        return better(self._with_every_option(method()), self.best)
 
-    @cached_property
-    def _smooth(self) -> "tuple[Hamiltonian, Plan] | None":
-        plan = self.planner.smoothest(self.opt, self.request.engine)
-        return (plan.engines.smooth.target, plan) if plan and not isinstance(plan.engines.smooth, str) else None
+    def moves_missed_mass(self) -> bool:
+        return self._found.method not in SAMPLERS and bool(self._found.symptoms.missed)
 
-    def _by_gradients(self) -> Answer:
-        assert self._smooth
-        target, plan = self._smooth
-        with target.own_threads():
-            return Answer(tempered(target, self.request, target.usual_size), plan)
+    # The steps that check.
 
-    @cached_property
-    def _traces(self) -> tuple[Target, Plan]:
-        from ppc.inference.lmh.walkers import TraceTarget
+    def with_rare_outcomes(self) -> Answer | None:
+        assert self.best
+        plan, pilot = self.best.plan, self.best.plan.engines.widened_pilot
+        if pilot is None or not rare_outcomes.disagree(self._found, Answer.of(pilot, plan).posterior):
+            return None
+        doubted = self.best.doubted("outcomes that the prior seldom gives change the answer, and too few were drawn")
+        with suppress(Error):
+            return better(self.widened(plan), doubted)
+        return doubted
 
-        plans = [plan for plan in self.planner.stages(self.opt) if self.opt != "auto" or plan.engines.is_affordable]
-        plans = plans or [self.planner.plainest(self.opt)]
-        targets = [TraceTarget(plan.engines.query.body, plan.engines.context, plan.delays) for plan in plans]
-        if len(plans) > 1 and targets[0].work_per_walker > _WORTH_OF_A_SUM * targets[1].work_per_walker:
-            return targets[1], plans[1]
-        return targets[0], plans[0]
+    def may_search(self) -> bool:
+        """With a given size, a tiny program is spared the time that its gradient would take to compile."""
+        assert self.best
+        engines = self.best.plan.engines
+        is_spared = self.request.particles and engines.is_short and engines.interpreter.probe.columns < _FEW_OPERATIONS
+        return self.trusts_a_sampler() and not is_spared
 
-    def _by_trace_moves(self) -> Answer:
-        return Answer(replace(tempered(self._traces[0], self.request), method="lmh"), self._traces[1])
+    def searched(self) -> Answer | None:
+        assert self.best
+        smoothest = self.planner.smoothest(self.opt, self.request.engine)
+        if not smoothest or isinstance(smooth := smoothest.engines.smooth, str):
+            return None
+        is_plain = self._found.method == "importance" and self.best.plan.delays is never
+        log_evidence = self._found.log_evidence - smoothest.engines.query.log_evidence
+        missed = smooth.log_missed(log_evidence, self._found.particles if is_plain else None)
+        share = -math.expm1(-missed)
+        return (
+            self.best.doubted(f"the particles missed a peak with {share:.0%} of the posterior", missed)
+            if missed
+            else None
+        )
+
+    def with_hard_options(self) -> Answer | None:
+        assert self.best
+        return self._with_every_option(self.best) if self.planner.has_a_hard_option else None
+
+    def _with_every_option(self, found: Answer) -> Answer:
+        if self.is_a_check:
+            return found
+        optimiser = self.planner.optimiser
+        return found._replace(
+            posterior=model_choice.checked(found.posterior, optimiser.source, optimiser.context, self._option)
+        )
+
+    def _option(self, query: ir.Query, in_full: bool) -> Posterior | None:
+        """In full, it delays nothing, so that it can give joint draws."""
+        planner = Planner(Optimiser(query, self.planner.optimiser.context, keeps_params=False))
+        request = self.request if in_full else replace(self.request, particles=None, ess=_ESS_OF_A_CHECK)
+        opt = self.opt if not in_full else "none" if self.opt in UNCOMPILED else "static"
+        with suppress(Error):
+            solved = None if in_full or opt in UNCOMPILED else planner.optimiser.exact
+            found = solved or _answered(Auto(planner, opt, request, not in_full)).posterior
+            if found.reliable and math.isfinite(found.log_evidence) and (found.source or not in_full):
+                return found
+        return None
 
 
-METHODS: MappingProxyType[str, Callable[[Escalation], Answer]] = MappingProxyType({
-    "auto": Escalation.auto,
-    "quadrature": Escalation.quadrature,
-    "importance": Escalation.from_the_prior,
-    "smc": Escalation.from_the_prior,
-    "tempered": Escalation.tempered,
-    "lmh": Escalation.lmh,
+class Step(NamedTuple):
+    """`when` says in words what `applies` tests. Unless it `is_needed`, a fault of its own costs no answer."""
+
+    name: str
+    when: str
+    applies: Callable[[Auto], bool]
+    run: Callable[[Auto], Answer | None]
+    is_needed: bool = False
+
+
+_TRUSTED = "the sample looks reliable"
+STEPS = (
+    Step("quadrature", "no --particles are given", Auto.may_integrate, Auto.integrated),
+    Step("tempering", "a few particles from the prior all but fail", Auto.is_plainly_hard, Auto.moved_by_gradients),
+    Step("importance sampling or SMC", "there is no good answer yet", Auto.is_open, Auto.sampled, is_needed=True),
+    Step("a larger sample", "the sample is poor, but cheaper than moves", Auto.needs_moves, Auto.grown),
+    Step("a check of rare outcomes", "there is a sample", Auto.has_a_sample, Auto.with_rare_outcomes),
+    Step("a check of each model", _TRUSTED, Auto.trusts_a_sampler, Auto.with_hard_options),
+    Step("a search for modes", _TRUSTED, Auto.may_search, Auto.searched),
+    Step("tempering", "there is no good answer yet", Auto.needs_moves, Auto.moved_by_gradients),
+    Step("moves on traces", "it is poor, and has no gradient", Auto.needs_trace_moves, Auto.moved_on_traces),
+    Step("importance sampling or SMC", "the moves missed some mass", Auto.moves_missed_mass, Auto.sampled),
+)  # fmt: skip
+
+METHODS: MappingProxyType[str, Callable[[Auto], Answer]] = MappingProxyType({
+    "auto": Auto.run,
+    "quadrature": Auto.quadrature,
+    "importance": Auto.from_the_prior,
+    "smc": Auto.from_the_prior,
+    "tempered": Auto.tempered,
+    "lmh": Auto.lmh,
 })  # fmt: skip

@@ -9,6 +9,7 @@ from ppc.compiler.native.particles import trace
 from ppc.compiler.tracing.simulation import Trace
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
+from ppc.inference.rare_outcomes import widened_pilot
 from ppc.inference.runner import Runner
 from ppc.inference.tempering import kept_share
 from ppc.runtime.delayed.ledger import Ledger
@@ -106,6 +107,10 @@ class Engines:
             return kept_share(logs) if logs.max() > -math.inf else None
         found = self.forward_run("auto" if self._is_ragged else "interpreter")
         return (found.ess or 1) / _FIRST_FEW if found.log_evidence > -math.inf else None
+
+    @cached_property
+    def widened_pilot(self) -> Posterior | None:
+        return widened_pilot(self.interpreter)
 
     def forward_run(self, choice: str = "auto") -> Posterior:
         """A fault that this meets is the user's, where one at a proposed point is only a rejection."""

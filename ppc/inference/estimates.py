@@ -2,12 +2,17 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from ppc.compiler.factor_graphs.factors import Beliefs
+from ppc.inference.diagnostics import heavy_tails
 from ppc.runtime.population import Array
-from ppc.runtime.results.posterior import Estimate, Posterior
+from ppc.runtime.results.posterior import Estimate, Posterior, Symptoms
+from ppc.runtime.results.tails import hides_variance
+
+_USUAL_SD = 0.5  # of the range from the 5% quantile to the 95% one; that of a normal distribution is 0.3
 
 
 def averaged(beliefs: Beliefs, by_group: Array) -> tuple[Array, Array]:
@@ -40,7 +45,7 @@ def effective_size(variances: Array | float, errors: Array | float) -> float:
 
 def posterior(beliefs: Beliefs, values: Mapping[str, Estimate]) -> Posterior:
     ess = min([beliefs.particles, *(value.ess for value in values.values())]) if beliefs.particles else None
-    return Posterior(
+    found = Posterior(
         beliefs.method,
         "native",
         values,
@@ -52,3 +57,19 @@ def posterior(beliefs: Beliefs, values: Mapping[str, Estimate]) -> Posterior:
         warnings=beliefs.warnings,
         is_approximate=not beliefs.is_exact and not beliefs.particles,
     )
+    if not beliefs.particles:
+        return found
+    found = replace(found, symptoms=Symptoms(wild_sds=_wild_sds(values)))
+    return replace(found, warnings=[*found.warnings, *heavy_tails(found)])
+
+
+def _wild_sds(values: Mapping[str, Estimate]) -> list[str]:
+    """Only a value whose sd is large beside the range of its quantiles can have such a tail."""
+    distances = {
+        name: np.sort(np.abs(each.sketch() - each.quantiles[0.5]))
+        for name, each in values.items()
+        if each.sketch
+        and each.sd
+        and each.sd > _USUAL_SD * (max(each.quantiles.values()) - min(each.quantiles.values()))
+    }
+    return [name for name, each in distances.items() if hides_variance(each, len(distances))]

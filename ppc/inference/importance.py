@@ -5,7 +5,7 @@ from collections.abc import Callable
 from types import MappingProxyType
 
 from ppc.inference.diagnostics import heavy_tails
-from ppc.inference.request import DEFAULT_ESS
+from ppc.inference.request import DEFAULT_ESS, Request
 from ppc.inference.runner import Runner
 from ppc.inference.smc import smc
 from ppc.runtime.results.posterior import MIN_ESS, MIN_GROUPS, Posterior
@@ -26,23 +26,22 @@ def importance(runner: Runner, particles: int) -> Posterior:
 METHODS: MappingProxyType[str, Method] = MappingProxyType({"importance": importance, "smc": smc})
 
 
-def infer(
-    runner: Runner, method: str, particles: int | None, ess: float | None, is_worth: Callable[[Posterior, float], bool]
-) -> Posterior:
-    """Run `particles`, or else as many as give `ess` effective samples, within the work budget.
+def infer(runner: Runner, request: Request, is_worth: Callable[[Posterior, float], bool]) -> Posterior:
+    """Run the particles asked for, or else as many as give the effective samples, within the work budget.
 
     It stops early unless going on `is_worth` the work that the default target would take.
     """
+    method, particles, ess = request.method, request.particles, request.ess
     size = min(particles or PILOT, PILOT)
     posterior = pilot(runner, method, size if method == "auto" else particles or size)
     if particles:
         return posterior if posterior.particles == particles else _larger(runner, method, posterior, particles)
     target, spent_before = ess or DEFAULT_ESS, 0.0
-    budget = _WORK_BUDGET * max(1, target / DEFAULT_ESS)
+    budget = _WORK_BUDGET * request.effort * max(1, target / DEFAULT_ESS)
     while (posterior.ess or 0) < (wanted := target * (_MORE_FOR_A_TAIL if heavy_tails(posterior) else 1)):
         left = (budget if posterior.ess else budget / 20) - runner.spent  # with no survivor, there may be none to find
         growth = min(
-            max(2, 1.3 * wanted / max(posterior.ess or 0, 1)), _MAX_GROWTH, left / (runner.spent - spent_before)
+            max(2, 1.3 * wanted / max(posterior.ess or 0, 1)), _MAX_GROWTH, left / max(runner.spent - spent_before, 1)
         )
         if growth < 1.5 or (posterior.ess and not is_worth(posterior, posterior.work * DEFAULT_ESS / posterior.ess)):
             break

@@ -1,7 +1,7 @@
-"""Draws that choose between a few whole models. Tempering can follow the one that fits soonest, and lose the rest."""
+"""Draws that choose between a few whole models. A sampler can follow the one that fits soonest, and lose the rest."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -15,30 +15,40 @@ from ppc.grammar.errors import Error
 from ppc.grammar.text import pr_str
 from ppc.grammar.values import Value, identity, vector
 from ppc.inference.alternatives import combined
+from ppc.inference.runner import Runner
+from ppc.runtime.batch import Stopped
 from ppc.runtime.context import Context
+from ppc.runtime.delayed.machine import never
 from ppc.runtime.distributions.family import Dist, Family
 from ppc.runtime.distributions.finite import as_finite
+from ppc.runtime.engine import Interpreter
 from ppc.runtime.library.catalogue import standard_library
 from ppc.runtime.results.posterior import Posterior
 
 Path = tuple[ir.Node, ...]
 
 _MAX_OPTIONS, _MOST_SWITCHES, _PROBES = 8, 4, 4
+_PILOT, _TELLING_ESS, _WORK_OF_A_PILOT = 1_024, 5, 5e7
 _NEGLIGIBLE = 1e-9
 _LOST_EVIDENCE = 0.02  # in its log, beyond what the errors allow
 
 
 class Switch(NamedTuple):
-    """`path` leads from the query's body to the draw, which every run makes once."""
+    """`path` leads from the query's body to a draw or a weight that every run meets once.
+
+    Each of the `options` is code to stand in its place, with a label. Their evidences add up to the query's.
+    """
 
     path: Path
-    options: list[Value]
+    options: Mapping[str, ir.Node]
 
-    def set_to(self, query: ir.Query, option: Value) -> ir.Query:
-        """The query with the draw observed, so that the evidences of all the options add up to the query's."""
-        value = ir.Const(self.path[-1].span, option)
-        observed = standard_call(self.path[-1], "observe", [_distribution(self.path), value])
-        return replace(query, body=_with_end(self.path, ir.Let(value.span, [(None, observed)], value)))
+    def queries(self, query: ir.Query) -> list[ir.Query]:
+        return [replace(query, body=_with_end(self.path, code)) for code in self.options.values()]
+
+
+def _observed(path: Path, option: Value) -> ir.Node:
+    value = ir.Const(path[-1].span, option)
+    return ir.Let(value.span, [(None, standard_call(path[-1], "observe", [_distribution(path), value]))], value)
 
 
 def _distribution(path: Path) -> ir.Node:
@@ -55,34 +65,43 @@ def _with_end(path: Path, new: ir.Node) -> ir.Node:
 
 def checked(
     found: Posterior,
-    solved: float,
     query: ir.Query,
     context: Context,
     run: Callable[[ir.Query, bool], Posterior | None],
 ) -> Posterior:
-    """If a switch's options, run one at a time, have more evidence than was `solved` and `found`, they give the answer.
+    """If a switch's options, run one at a time, have more evidence than was `found`, they give the answer.
 
     `run` gives a query's posterior, in full or just for its evidence, or None if it cannot be vouched for.
     """
     for switch in islice(_switches(query, context), _MOST_SWITCHES * math.isfinite(found.log_evidence)):
-        queries = [switch.set_to(query, option) for option in switch.options]
+        queries = switch.queries(query)
         trials = [run(each, False) for each in queries]
         logs, errors = np.array([(x.log_evidence, x.log_evidence_se) if x else (-math.inf, 0.0) for x in trials]).T
-        missed = float(np.logaddexp.reduce(logs - 3 * errors)) - found.log_evidence - solved
+        missed = float(np.logaddexp.reduce(logs - 3 * errors)) - found.log_evidence
         if missed > _LOST_EVIDENCE + 4 * found.log_evidence_se:
             shares, span = np.exp(logs - np.logaddexp.reduce(logs)), switch.path[-1].span
             likely = [each for each, share in zip(queries, shares, strict=True) if share > _NEGLIGIBLE]
             parts = [run(each, True) for each in likely] if all(trials) else [None]
             if all(parts):
-                whole = combined([each for each in parts if each])
-                return replace(whole, log_evidence=whole.log_evidence - solved)
-            listed = ", ".join(f"{pr_str(a)} {b:.3g}" for a, b in zip(switch.options, shares, strict=True))
+                return combined([each for each in parts if each])
+            listed = ", ".join(f"{a} {b:.3g}" for a, b in zip(switch.options, shares, strict=True))
             warning = (
                 f"the particles lost an option of {span.text} on line {span.line}, whose probabilities are about "
                 f"{listed}; run each option as a query of its own"
             )
             return replace(found, warnings=[warning, *found.warnings], symptoms=replace(found.symptoms, missed=missed))
     return found
+
+
+def has_a_hard_option(query: ir.Query, context: Context) -> bool:
+    """Whether draws from the prior all but fail for some option, which they may then have lost."""
+    for switch in islice(_switches(query, context), _MOST_SWITCHES):
+        for each in switch.queries(query):
+            engine = Interpreter(each.body, context, never).within(_WORK_OF_A_PILOT)
+            with suppress(Error, Stopped):
+                if (Runner.of(engine).run(_PILOT, None).ess or 0) < _TELLING_ESS:
+                    return True
+    return False
 
 
 def _switches(query: ir.Query, context: Context) -> Iterator[Switch]:
@@ -92,7 +111,10 @@ def _switches(query: ir.Query, context: Context) -> Iterator[Switch]:
         node = (path := waiting.pop())[-1]
         if isinstance(node, ir.Call) and ir.callee(node) == "sample" and len(node.args) == 1:
             if 1 < len(options := _options(path, context)) <= _MAX_OPTIONS:
-                yield Switch(path, options)
+                yield Switch(path, {pr_str(each): _observed(path, each) for each in options})
+        elif 1 < len(parts := _parts_of_a_mixture(node)) <= _MAX_OPTIONS:
+            weights = [standard_call(node, "factor", [part]) for part in parts]
+            yield Switch(path, {f"part {at + 1}": weight for at, weight in enumerate(weights)})
         elif isinstance(node, ir.Let | ir.If | ir.Call):
             called = node.function if isinstance(node, ir.Call) and not ir.callee(node) else None
             if (
@@ -103,8 +125,16 @@ def _switches(query: ir.Query, context: Context) -> Iterator[Switch]:
                 entered.add(called.target)
                 if isinstance(code := called.target.node, ir.Fn) and len(code.arities) == 1 and not code.itself:
                     waiting.append((*path, called, code, code.arities[0].body))
-            parts = ir.children(node) if isinstance(node, ir.Let) else node.operands
-            waiting += [(*path, each) for each in reversed(parts)]
+            inner = ir.children(node) if isinstance(node, ir.Let) else node.operands
+            waiting += [(*path, each) for each in reversed(inner)]
+
+
+def _parts_of_a_mixture(node: ir.Node) -> Sequence[ir.Node]:
+    """Their logs, if it is `(factor (log-sum-exp ...))` of formulas."""
+    total = node.args[0] if isinstance(node, ir.Call) and ir.callee(node) == "factor" and node.args else None
+    if not isinstance(total, ir.Call) or ir.callee(total) != "log-sum-exp":
+        return ()
+    return () if any(ir.callee(part) in ("observe", "factor") for part in ir.walk_program(total)) else total.args
 
 
 def _options(path: Path, context: Context) -> list[Value]:

@@ -17,6 +17,7 @@ from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.inference.engines import Engines
 from ppc.inference.importance import PILOT, pilot
+from ppc.inference.model_choice import has_a_hard_option
 from ppc.inference.request import DEFAULT_ESS
 from ppc.inference.runner import Candidates, Runner
 from ppc.runtime.context import Context
@@ -119,6 +120,10 @@ class Planner:
         unsolved = summation_of(self.optimiser.source, self.optimiser.context)
         found = unsolved.summed(False) if unsolved else None
         return replace(found, loses_rules=True) if found else None
+
+    @cached_property
+    def has_a_hard_option(self) -> bool:
+        return has_a_hard_option(self.optimiser.source, self.optimiser.context)
 
     def choose(
         self, opt: str, method: str, engine: str, particles: int | None, threads: int

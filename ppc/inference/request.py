@@ -19,4 +19,5 @@ class Request:
     threads: int = 1
     wants_map: bool = False  # the most probable explanation, in place of the posterior
     progress: Progress | None = None
+    effort: float = 1.0  # it multiplies each budget of work
     pool: Pool | None = None  # other processes, for work that is long enough

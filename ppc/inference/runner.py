@@ -90,6 +90,10 @@ class Runner:
     def __post_init__(self) -> None:
         self._rebuild = partial(_Rebuilt, self.recipe) if self.recipe else None
 
+    @staticmethod
+    def of(engine: Engine, seed: int = 0) -> "Runner":
+        return Runner(lambda *_: [engine], seed, 1)
+
     def run(self, particles: int, islands: int | None) -> Posterior:
         number, method = next(self._runs), "smc" if islands else "importance"
         for rank, engine in enumerate(self.engines(particles, islands is not None)):

@@ -79,6 +79,9 @@ class Walkers(Protocol):
     def log_missed_mass(self) -> float:
         """Of what a search finds above every particle's density, on the scale of the evidence."""
 
+    def is_near_a_fault(self) -> bool:
+        """Whether the program fails at points that lie among those of the posterior."""
+
     def doubts(self) -> Sequence[str]:
         """Why the draws so far cannot be trusted, with the remedy."""
 
@@ -104,7 +107,7 @@ def tempered(target: Target, request: Request, usual_size: int = USUAL_SIZE) -> 
     if request.particles and request.particles < GROUPS:
         raise Error(f"moves are tuned from the population, so they need --particles {GROUPS} or more")
     wanted = request.ess or DEFAULT_ESS
-    left = WORK_BUDGET * max(1, wanted / DEFAULT_ESS)
+    left = WORK_BUDGET * request.effort * max(1, wanted / DEFAULT_ESS)
     affordable = left / 4 / target.work_per_walker
     size = request.particles or (GROUPS if affordable < _LEAST_WITH_LINEAGES else _rounded(min(affordable, usual_size)))
     for attempt in count():
@@ -381,6 +384,8 @@ class _Run:
         # Both err low: the rises when moves lag, and the bridge when a mode was lost on the way.
         if not self.has_lineages or estimate > found.log_evidence - 3 * math.hypot(error, found.log_evidence_se):
             found = replace(found, log_evidence=estimate, log_evidence_se=error)
+        if found.rejected and self.walkers.is_near_a_fault():
+            found = replace(found, symptoms=replace(found.symptoms, is_near_a_fault=True))
         missed = self.walkers.log_missed_mass() - found.log_evidence
         if missed > math.log(_MAX_MISSED_SHARE + _MISSED_BY_LUCK / self.size):
             found = replace(found, symptoms=replace(found.symptoms, missed=float(np.logaddexp(0, missed))))
@@ -393,7 +398,7 @@ class _Run:
             name = min(found.values, key=lambda name: found.values[name].ess, default="the result")
             warnings.append(
                 f"the chains disagree about {name}, which has {found.ess:.0f} effective samples where {needed} are "
-                "needed; it may have several modes, so try a larger --ess, which allows more work"
+                "needed; it may have several modes, so try a larger --effort"
             )
         elif (found.ess or 0) < (self.request.ess or 0):
             warnings.append(

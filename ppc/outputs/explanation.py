@@ -10,6 +10,7 @@ from ppc.compiler.static.optimiser import Optimised
 from ppc.compiler.summing.record import Record
 from ppc.grammar import ir
 from ppc.grammar.errors import Span, counted, listed
+from ppc.inference.auto import STEPS
 from ppc.inference.circuits import pictures
 from ppc.inference.circuits.circuit import Circuit, TooWide
 from ppc.inference.engines import Engines
@@ -202,6 +203,9 @@ class Explanation:
                 )
             kernel = _engine_text(self.plan.engines)
             yield f"The plan is {self.plan.name}. {kernel}\nIf it must be tempered, {self.moves}."
+            yield aligned(
+                [["a run takes these steps", "if"], *([step.name, step.when] for step in STEPS)], numeric_from=2
+            )
 
 
 def explained(query: ir.Query, planner: Planner, opt: str, is_static: bool, particles: int | None) -> Explanation:

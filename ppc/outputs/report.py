@@ -74,7 +74,8 @@ class Result(Posterior):
     def to_json(self) -> str:
         names = "query method engine plan exact reliable warnings particles seed ess log_evidence log_evidence_se"
         document = {name: _strict(getattr(self, name)) for name in names.split()}
-        document |= {**({"rejected": self.rejected} if self.rejected else {}), "seconds": self.seconds}
+        rejections = {"rejected": self.rejected, "rejected_for": self.rejected_for}
+        document |= {**{key: value for key, value in rejections.items() if value}, "seconds": self.seconds}
         values = {name: _described(estimate) for name, estimate in self.values.items()}
         if len(values) <= _MAX_INDENTED:
             return json.dumps({**document, "values": _strict(values)}, indent=2, allow_nan=False)
@@ -153,7 +154,8 @@ class Result(Posterior):
         )
 
     def _rejections(self) -> str:
-        return f"; {counted(self.rejected, 'point')} rejected for a fault" if self.rejected else ""
+        example = f"\nfor example, on {escaped(self.rejected_for)}" if self.rejected_for else ""
+        return f"; {counted(self.rejected, 'point')} rejected for a fault{example}" if self.rejected else ""
 
 
 @dataclass(frozen=True)

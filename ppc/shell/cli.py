@@ -233,6 +233,12 @@ def _write_or_check(model: str, digits: int | None, write: bool, options: dict[s
 @click.option(
     "--ess", type=arguments.count, metavar="N", help="Or how many effective samples to aim for.  [default: 4000]"
 )
+@click.option(
+    "--effort",
+    type=click.FloatRange(0, min_open=True),
+    metavar="N",
+    help="Multiplies the budget of work.  [default: 1]",
+)
 @click.option("--seed", type=arguments.seed, metavar="S", help="Drawn and reported if not given.")
 @click.option("--method", type=arguments.Method(), help="auto is exact where it can be.  [default: auto]")
 @click.option(

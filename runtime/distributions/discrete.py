@@ -30,9 +30,13 @@ _SCANNED_WEIGHTS = 16  # more than this are searched by halving
 COUNT_LIMIT = INT_LIMIT // 2  # on a mean, so that any draw around it is exact
 
 
+class CountTooLarge(Error):
+    """The overflow of a count."""
+
+
 def _require_drawable(size: Num) -> None:
     def complaint(size: Num) -> Error:
-        return Error(f"cannot draw a count near {describe(size)}; the limit is {COUNT_LIMIT:.1e}")
+        return CountTooLarge(f"cannot draw a count near {describe(size)}; the limit is {COUNT_LIMIT:.1e}").numerical()
 
     ops.require(abs(size) < COUNT_LIMIT, complaint, size)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 from ppc.grammar.errors import Error, counted
 from ppc.grammar.text import pr_str
-from ppc.grammar.values import Value
+from ppc.grammar.values import Seq, Value
 from ppc.runtime import ops
 from ppc.runtime.coercion import is_number, real, reject
 from ppc.runtime.domains import Domain, Interval
@@ -104,7 +104,7 @@ class Family:
     def complaint(self, position: int, value: Value) -> Error:
         _, noun, domain = self.parameters[position]
         message = f"{self.name} needs {domain.wording.format(noun)}, but got {describe(value)}"
-        return BadArgument(self.name, position, message)
+        return BadArgument(self.name, position, message).numerical(_is_at_a_limit(value))
 
 
 class Dist(Composite):
@@ -132,7 +132,7 @@ class Dist(Composite):
         if not is_number(value):
             return -math.inf
         x = real(value)
-        ops.require(ops.eq(x, x), lambda: Error("the value is NaN, so it has no density"))
+        ops.require(ops.eq(x, x), lambda: Error("the value is NaN, so it has no density").numerical())
         inside = (support.low == -math.inf and not support.is_integer) or support.contains(x)
         return -math.inf if inside is False else ops.where(inside, self.family.log_density(x, *self.params), -math.inf)
 
@@ -185,6 +185,13 @@ class Dist(Composite):
 
     def __str__(self) -> str:
         return f"({' '.join([self.family.name, *map(pr_str, self.args)])})"
+
+
+def _is_at_a_limit(value: Value) -> bool:
+    """Whether it is, or holds, a float that overflow or underflow leaves."""
+    if isinstance(value, Seq):
+        return any(map(_is_at_a_limit, value))
+    return type(value) is float and not 0 < abs(value) < math.inf
 
 
 def distribution(value: Value) -> Dist:

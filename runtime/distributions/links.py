@@ -34,6 +34,11 @@ def log1m_exp(x: Num) -> Num:
     return log(-ops.expm1(where(x < _ROUNDING, ops.minimum(x, 0.0), x)))
 
 
+def log_inv_logit_diff(upper: Num, lower: Num) -> Num:
+    gap = where(ops.eq(upper, lower), 0.0, lower - upper)
+    return log_inv_logit(upper) + log_inv_logit(-lower) + log1m_exp(gap)
+
+
 far_normal_odds = Rare("ppc/far-normal-odds", lambda z: z > _FAR_SCORE, lambda z: -special.far_normal_below(-z))
 
 

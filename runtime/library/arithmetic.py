@@ -259,6 +259,7 @@ TABLE = primitives({
     "logit": _on_reals(lambda chance: ops.log(chance) - ops.log1p(-chance)),
     "inv-logit": _on_reals(links.inv_logit),
     "log-inv-logit": _on_reals(links.log_inv_logit),
+    "log-inv-logit-diff": _on_reals(links.log_inv_logit_diff, 2),
     "log1m-exp": _on_reals(links.log1m_exp),
     "ppc/normal-log-odds": _on_reals(links.normal_log_odds),
     "log1p": _on_reals(ops.log1p),

@@ -34,6 +34,7 @@ Machine = Evaluator[Any]
 OBSERVED_NIL = "cannot observe nil; to skip a missing value, write (when y (observe dist y))"
 _NOT_LAZY = "; lazy-seq is eager here, so it must end: for an endless sequence, use iterate, repeatedly or range"
 _WEIGHER = Cell()  # in an inner query, the function that takes its weights
+_CHOOSER = Cell()  # and the one that makes its draws, while its runs are being listed
 
 
 def _calling(machine: Machine, function: Value, *args: Value) -> Steps:
@@ -52,6 +53,8 @@ def _drawn(machine: Machine, dist: Value) -> Value:
     """The draws inside a `sample*` method are the run's own, so every method of inference can work on them."""
     if is_defined_by_program(dist):
         raise Delegated(_calling(machine, method_of(dist, SAMPLE), dist))
+    if chooser := machine.state.get(_CHOOSER):
+        raise Delegated(_calling(machine, chooser, distribution(dist)))
     return machine.sample(distribution(dist))
 
 
@@ -105,9 +108,9 @@ def only_interpreted(machine: Machine) -> None:
 
 
 @primitive("ppc/isolate", effectful=True)
-def isolate(machine: Machine, weigher: Value) -> State:
+def isolate(machine: Machine, weigher: Value, chooser: Value = None) -> State:
     """Begin an inner query, which remembers nothing of the run. The result is for `ppc/restore`."""
-    outer, machine.state = without_graph(machine.state), State([(_WEIGHER, weigher)])
+    outer, machine.state = without_graph(machine.state), State([(_WEIGHER, weigher), (_CHOOSER, chooser)])
     return outer
 
 
@@ -200,4 +203,10 @@ TABLE = primitives({
     "ppc/recurring-through": lambda f, itself: Closure(f.code, f.captured, itself) if isinstance(f, Closure) else f,
 })  # fmt: skip
 
-CONSTANTS = {"ppc/store": STORE, "ppc/predictions": PREDICTIONS, "ppc/weight": Cell(), "ppc/observed-nil": OBSERVED_NIL}
+CONSTANTS = {
+    "ppc/store": STORE,
+    "ppc/predictions": PREDICTIONS,
+    "ppc/weight": Cell(),
+    "ppc/choices": Cell(),
+    "ppc/observed-nil": OBSERVED_NIL,
+}

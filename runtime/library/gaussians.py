@@ -182,8 +182,10 @@ def _require_digits(triangle: Matrix, prior: _Independent, rows: Matrix, noise: 
             raise linear.lost_digits()
 
 
-def _informed(state: Value, priors: Value, statistics: Value, sd: Value) -> Map:
-    (triangle, log_weight, misfit, size), noise, count = _opened(state), _noise(sd), _field(statistics, "size")
+def _informed(state: Value, priors: Value, statistics: Value, sd: Value) -> Value:
+    if is_zero(count := _field(statistics, "size")):
+        return state  # the source never meets its sd
+    (triangle, log_weight, misfit, size), noise = _opened(state), _noise(sd)
     prior, rows = _independent(priors), _matrix(_field(statistics, "rows"))
     _require_digits(triangle, prior, rows, noise, count)
     triangle, more = _absorbed(triangle, _data_rows(prior, rows, noise))
@@ -197,7 +199,8 @@ def _with_group(shared: Matrix, priors: Value, own_priors: Value, rows: Value, s
     joint = [*([*row[:-1], *[0.0] * width, row[-1]] for row in own), *([*[0.0] * len(own), *row] for row in shared)]
     count = len(_independent(own_priors).offsets)
     statistics = [[*row[count:-1], *row[:count], row[-1]] for row in _matrix(rows)]
-    return own, *_absorbed(joint, _data_rows(_independent(vector([priors, own_priors])), statistics, _noise(sd)))
+    noise = 1.0 if all(is_zero(number) for row in statistics for number in row) else _noise(sd)
+    return own, *_absorbed(joint, _data_rows(_independent(vector([priors, own_priors])), statistics, noise))
 
 
 def _group_eliminated(state: Value, priors: Value, own_priors: Value, rows: Value, sd: Value) -> Map:

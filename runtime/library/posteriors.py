@@ -16,6 +16,8 @@ from ppc.runtime.library.sequences import allowed
 from ppc.runtime.ops import Num, Unknown, Varying
 from ppc.runtime.values import Primitive
 
+_FEW_OUTCOMES = 1_000
+
 
 def _outcomes(dist: Dist) -> list[Value]:
     if dist.family.options:
@@ -39,6 +41,14 @@ def _all_outcomes(dists: Value) -> Value:
         possible = (each for each in _outcomes(dist) if (dist.log_density(each) > -math.inf) is not False)
         found.update({identity(each): each for each in possible})
     return vector(found.values())
+
+
+def _few_outcomes(dist: Value) -> Value:
+    """Each with its log chance. Nil if they are many, or are not known yet."""
+    finite = as_finite(distribution(dist))
+    if not finite or len(finite.outcomes) > _FEW_OUTCOMES:
+        return None
+    return vector(vector([finite.value(each), finite.dist.log_density(each)]) for each in finite.outcomes)
 
 
 def _top(logs: list[Num]) -> Num:
@@ -77,6 +87,7 @@ beta_binomial = Primitive("ppc/beta-binomial-density", True, _beta_binomial, is_
 
 TABLE = primitives({
     "ppc/outcomes": _all_outcomes,
+    "ppc/few-outcomes": _few_outcomes,
     "ppc/log-total": _log_total,
     "ppc/relative": _relative,
     "ppc/typical": _typical,

@@ -342,7 +342,7 @@
 
 (defn empirical-kurtosis [pairs] (ppc/empirical-standard-moment 4 pairs))
 
-;; Queries inside queries. Draws are by rejection, so they are exact if no weight is above the bound.
+;; Queries inside queries. Their runs are listed, or else drawn by rejection, which is exact if no weight is above the bound.
 
 (defn ppc/weigh-alone [log-weight is-mass]
   (let [[total all-masses] (ppc/read ppc/weight)]
@@ -359,13 +359,45 @@
     (ppc/restore outer)
     (conj weight result)))
 
-(defn ppc/weight-bound [q value]
-  (let [trial (fn [] (ppc/run-alone q value (fn [_] nil)))
-        [log-weight all-masses] (trial)]
-    (if (and all-masses (or (> log-weight -5) (== log-weight ##-Inf)))
-      0.0
-      (let [top (reduce (fn [top _] (max top (first (trial)))) log-weight (range 1000))]
-        (if (== top ##-Inf) 0.0 (+ top 1.5))))))
+(defn ppc/is-likely [q value]
+  (let [[log-weight all-masses] (ppc/run-alone q value (fn [_] nil))]
+    (and all-masses (or (> log-weight -5) (== log-weight ##-Inf)))))
+
+(defn ppc/trial-bound [q value]
+  (let [top (reduce (fn [top _] (max top (first (ppc/run-alone q value (fn [_] nil))))) ##-Inf (range 1000))]
+    (if (== top ##-Inf) 0.0 (+ top 1.5))))
+
+(defn ppc/weight-bound [q value] (if (ppc/is-likely q value) 0.0 (ppc/trial-bound q value)))
+
+;; A run follows a plan of choices, and then takes first outcomes. It notes each choice, and how many there were.
+(defn ppc/choose [plan dist]
+  (let [outcomes (ppc/few-outcomes dist)
+        made (ppc/read ppc/choices)
+        at (get plan (count made) 0)]
+    (when (or (nil? outcomes) (> (count made) 100)) (throw :ppc/impossible (ppc/write ppc/choices nil)))
+    (ppc/write ppc/choices (conj made [at (count outcomes)]))
+    (ppc/weigh-alone (second (nth outcomes at)) true)
+    (first (nth outcomes at))))
+
+(defn ppc/next-plan [made]
+  (let [[at size] (peek made)]
+    (cond (empty? made) nil
+          (< (inc at) size) (conj (mapv first (pop made)) (inc at))
+          :else (recur (pop made)))))
+
+;; Each result with its log weight, or nil if a draw is not finite or the runs are many.
+(defn ppc/every-run [q value]
+  (loop [plan [] runs [] left 1000]
+    (let [outer (ppc/isolate ppc/weigh-alone (partial ppc/choose plan))
+          _ (ppc/write ppc/weight [0.0 true])
+          _ (ppc/write ppc/choices [])
+          result (catch :ppc/impossible (q value))
+          [log-weight] (ppc/read ppc/weight)
+          made (ppc/read ppc/choices)
+          _ (ppc/restore outer)
+          runs (if (> log-weight ##-Inf) (conj runs [result log-weight]) runs)]
+      (when (and made (pos? left))
+        (if-let [plan (ppc/next-plan made)] (recur plan runs (dec left)) runs)))))
 
 (defn ppc/accepted [q value bound finish]
   (loop [tries 0]
@@ -380,8 +412,11 @@
 (defn conditional [q]
   (ppc/only-interpreted)
   (fn [& value]
-    (let [bound (ppc/weight-bound q value)]
-      {:method/sample* (fn [_] (ppc/accepted q value bound identity))
+    (let [is-likely (ppc/is-likely q value)
+          runs (when-not is-likely (seq (ppc/every-run q value)))
+          choice (when runs (discrete (ppc/relative (map second runs))))
+          bound (if (or is-likely runs) 0.0 (ppc/trial-bound q value))]
+      {:method/sample* (fn [_] (if runs (first (nth runs (sample choice))) (ppc/accepted q value bound identity)))
        :method/observe* (fn [_ _] (ppc/fail "a conditional can be sampled, but not observed"))})))
 
 (defn ppc/as-run [result]

@@ -255,7 +255,7 @@ def _running_statistics(direction: int, rows: Value, values: Value, scales: Valu
     sizes, log_weights = np.arange(len(factors)), 0.0 - np.append(0.0, np.log(sds[::direction]).cumsum())
     columns = [
         _column(sizes[::direction]),
-        vector(map(_rows, factors[::direction])),
+        vector(map(_rows, factors[::direction] if len(sds) else factors[:, :0])),
         all_of(Numbers(log_weights[::direction])),
     ]
     return all_of(RowMaps(["size", "rows", "log-weight"], columns, len(factors)))

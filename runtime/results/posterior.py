@@ -73,6 +73,7 @@ class Symptoms:
     distinct: int | None = None  # how many different floats it takes, if most draws of it are copies
     group_means: tuple[float, float] | None = None  # its lowest and highest, among the groups that count
     missed: float = 0.0  # what a peak that the sample lacks would add to the log evidence
+    is_near_a_fault: bool = False  # the program fails at some points among those of the posterior
     wild_sds: Sequence[str] = ()  # values whose variance is infinite, or lies further out than the draws
 
 
@@ -90,6 +91,7 @@ class Posterior:
     has_resampled: bool = False
     warnings: Sequence[str] = ()
     rejected: int = 0  # proposed or probed points at which the program failed
+    rejected_for: str | None = None  # one such fault and its line, if runs from the prior met it
     is_approximate: bool = False  # for a reason other than sampling
     symptoms: Symptoms = field(default_factory=Symptoms)
     source: Source | None = field(default=None, repr=False, compare=False)
@@ -142,4 +144,4 @@ def check_range(option: str, value: float | None, low: int, high: float) -> None
 
 
 def not_a_number(name: str) -> Error:
-    return Error(f"the value {name} is NaN; look for the root or log of a negative number, or for 0/0")
+    return Error(f"the value {name} is NaN; look for the root or log of a negative number, or for 0/0").numerical()

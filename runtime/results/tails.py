@@ -27,10 +27,16 @@ def distinct(rising: Array) -> Array:
     return np.concatenate([rising[:1], rising[1:][rising[1:] != rising[:-1]]])
 
 
+def _apart(rising: Array) -> Array:
+    """Those that differ by more than rounding."""
+    rising = distinct(rising)
+    return np.concatenate([rising[:1], rising[1:][np.diff(rising) > 1e-9 * np.abs(rising[1:])]])
+
+
 def pareto_shape(rising: Array, size: int) -> float:
     """Of the last `size`, by Zhang and Stephens's estimate (2009). It is 0 if they are few, or mostly ties."""
-    excess = distinct(rising[-size - 1 :])
-    excess = excess[1:][np.diff(excess) > 1e-9 * np.abs(excess[1:])] - excess[:1]
+    tail = _apart(rising[-size - 1 :])
+    excess = tail[1:] - tail[:1]
     if len(excess) < max(_SHORTEST_TAIL, size / 4) or not math.isfinite(excess[-1]):
         return 0.0
     excess = np.maximum(excess / excess[-1], 1e-200)
@@ -48,7 +54,7 @@ def hides_variance(distances: Array, rivals: int) -> bool:
     """
     distances = distances[distances > 0]
     size = int(min(len(distances) / 10, 2 * math.sqrt(len(distances))))
-    if (levels := len(distinct(distances[len(distances) - size :]))) < _FEWEST_LEVELS:
+    if (levels := len(_apart(distances[len(distances) - size :]))) < _FEWEST_LEVELS:
         return False
     doubt = 0.4 * math.sqrt(2 * math.log(max(1, rivals / 3)) / size)
     if not _index(distances, size) > _WILD_INDEX + doubt:

@@ -91,6 +91,9 @@ BODIES = {
     "an sd that needs some rows": f"(let [{M}] (doseq [y none] (observe (normal m (/ 1 (count none))) y)) m)",
     "an exposure that needs some rows": """(let [r (sample (gamma 2 1))]
         (doseq [k none] (observe (gamma (/ 1 (count none)) r) k) (observe (poisson (* r (first none))) k)) r)""",
+    "a change of level with no rows": f"""(let [{M} k (sample (uniform-discrete 0 2)) b (sample (normal 0 1))]
+        (dotimes [t (count none)] (observe (normal (if (< t k) m b) 0) (nth none t))) [k m])""",
+    "an sd of zero with no rows": f"(let [{M}] (doseq [y none] (observe (normal m 0) y)) m)",
     "a key that is minus zero": f"(let [{M}] (doseq [y ys] (observe (normal m 2) y)) (get {{0.0 m}} -0.0 7))",
     "missing rows": f"(let [{M} {S}] (doseq [y gaps] (when y (observe (normal m s) y))) [m s])",
 }  # fmt: skip

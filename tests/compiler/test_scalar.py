@@ -87,7 +87,9 @@ def test_each_shortcut_does_what_its_primitive_does_or_leaves_the_call_to_it(mon
             if getattr(expected, "is_endless", False):
                 continue
             # Of two equal keys, a table may keep either. The interpreter's keep one NaN, if it is the same object.
-            is_alike = isinstance(expected, Keyed) and (equal(answer, expected) or pr_str(answer).count("NaN") > 1)
+            is_reordered = sorted(pr_str(answer)) == sorted(pr_str(expected)) and "NaN" in pr_str(answer)
+            has_nans = is_reordered or pr_str(answer).count("NaN") > 1
+            is_alike = isinstance(expected, Keyed) and (equal(answer, expected) or has_nans)
             if not is_alike and rounded(answer) != rounded(expected):
                 wrong.append((primitive.name, [VALUES[at] for at in case], pr_str(answer), pr_str(expected)))
     assert not wrong

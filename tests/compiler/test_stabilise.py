@@ -50,6 +50,9 @@ WEIGHTS = {
     f"(observe (mixture [{S} (- 1 {S})] [(dirac 0) (poisson 1)]) 1)": lambda z: log(logistic(-z)) - 1,
     f"(factor (log (- 1 {S})))": lambda z: log(logistic(-z)),
     f"(factor (log (* (pow {S} 2) (pow (- 1 {S}) 3))))": lambda z: log(logistic(z) ** 2 * logistic(-z) ** 3),
+    f"(factor (log (- 1 (* -0.5 {S}))))": lambda z: log(1 + logistic(z) / 2),
+    f"(observe (flip (* 0.5 (- 1 (- {OTHER} {S})))) true)": lambda z: log((1 - logistic(z - 1) + logistic(z)) / 2),
+    "(observe (flip (- (inv-logit (+ z (log 0))) (inv-logit (+ z -1 (log 0))))) false)": lambda z: 0,
     "(factor (- (log1p (exp z))))": lambda z: log(logistic(-z)),
     "(factor (log (+ (* w (exp (observe* (normal z 1) 0))) (* (- 1 w) (exp (observe* (normal z 1) 1))))))":
         lambda z: log(mpmath.npdf(z) / 4 + 3 * mpmath.npdf(z - 1) / 4),

@@ -8,7 +8,7 @@ from support import assert_near, assert_right, run
 
 import ppc
 from ppc.compiler.static.optimiser import Optimiser
-from ppc.inference.auto import Escalation
+from ppc.inference import auto
 from ppc.inference.hmc import bridge_sampling
 from ppc.inference.model_choice import _switches
 from ppc.inference.planner import Planner
@@ -307,9 +307,9 @@ def test_a_switch_is_found_inside_a_function_and_after_others():
               (defquery q (let [p (sample (beta 2 2)) coin (sample (flip p))] [coin (pick p)]))"""
     program = ppc.compile(text)
     found = list(_switches(program._query, program._context))
-    assert [sorted(each.options) for each in found] == [[False, True], [0, 1, 2]]
-    pinned = Optimiser(found[1].set_to(program._query, 2), program._context, keeps_params=False)
-    result = Escalation(Planner(pinned), "auto", Request("quadrature")).answer().posterior
+    assert [sorted(each.options) for each in found] == [["false", "true"], ["0", "1", "2"]]
+    pinned = Optimiser(found[1].queries(program._query)[2], program._context, keeps_params=False)
+    result = auto.answer(Planner(pinned), "auto", Request("quadrature")).posterior
     assert np.exp(result.log_evidence) == pytest.approx(stats.beta(2, 2).expect(lambda p: 1 / (1 + 2 * p)))
 
 
@@ -346,7 +346,7 @@ def test_moves_refuse_a_handful_of_particles(method):
 
 def test_a_sampler_that_beats_trace_moves_is_grown_instead(monkeypatch):
     monkeypatch.setattr("ppc.inference.importance._WORK_BUDGET", 0)
-    monkeypatch.delattr(Escalation, "_by_trace_moves")
+    monkeypatch.delattr(auto.Methods, "by_trace_moves")
     body = """(let [n (sample (geometric 0.3))]
                 (observe (normal (reduce + (repeatedly n #(sample (normal 0 1)))) 0.1) 1.5) n)"""
     result, counts = run(body, opt="none", particles=None), np.arange(200)

@@ -136,7 +136,7 @@ class _Sampler:
         if GROUPS * max(self.sites.cells, len(self.sites.base)) > 2 * MAX_STORED:
             raise Error(f"too many probabilities for Gibbs sampling: the limit is {2 * MAX_STORED // GROUPS:,}")
         self.spans = np.minimum(self.sites.spans(), _MAX_SPAN)
-        self.budget = _WORK_BUDGET * max(1, (request.ess or 0) / DEFAULT_ESS)
+        self.budget = _WORK_BUDGET * request.effort * max(1, (request.ess or 0) / DEFAULT_ESS)
         self.most_sweeps = max(16, int(0.75 * self.budget / (_FEWEST_CHAINS * self.sites.sweep_work)))
         self.runs = 0
         sweeps()
@@ -303,7 +303,7 @@ def _effective(beliefs: Beliefs) -> tuple[float, float]:
 
 
 def _judged(beliefs: Beliefs, wanted_ess: float | None = None) -> Beliefs:
-    (ess, groups), remedy = _effective(beliefs), "try a larger --ess, which also raises the work budget"
+    (ess, groups), remedy = _effective(beliefs), "try a larger --effort"
     if not groups:
         warning = _NO_STATE
     elif groups < MIN_GROUPS:

@@ -64,6 +64,10 @@ def _between(low: Num, high: Num, centre: Num, spread: Num) -> Bijector:
     def value(y: Num) -> tuple[Num, Num]:
         small = ops.exp(-abs(y))
         near = width * (small / (1 + small))
-        return ops.where(y < 0, low + near, high - near), ops.log(width) - abs(y) - 2 * ops.log1p(small)
+        value = ops.where(y < 0, low + near, high - near)
+        if not isinstance(low, Varying) and not isinstance(high, Varying) and low < 0 < high:
+            middle = 0.5 * (low + high) + 0.5 * width * ops.tanh(0.5 * y)  # it keeps the digits of a value near zero
+            value = ops.where(abs(y) < 1, middle, value)
+        return value, ops.log(width) - abs(y) - 2 * ops.log1p(small)
 
     return Bijector(ops.log(place / (1 - place)), ops.minimum(1.6 * share / (place * (1 - place)), _LOGISTIC_SD), value)

@@ -11,8 +11,8 @@ from ppc.inference.hmc import bridge_sampling, mode_search
 from ppc.inference.hmc.independence import IndependenceProposals
 from ppc.inference.hmc.log_density import LogDensity
 from ppc.inference.hmc.potential import DensityValues, Potential
+from ppc.inference.hmc.smooth import MAX_SEARCHED
 from ppc.inference.hmc.trajectories import Trajectories
-from ppc.inference.student_mixture import Fit
 from ppc.inference.tempering import Outcomes
 from ppc.runtime.population import Array, Indices
 
@@ -21,6 +21,7 @@ _MOST_FROM_ONE = 1.5  # of that curvature, from any one particle
 _PARTICLES_TO_TRUST = 400  # fewer are averaged over several sweeps
 _POINTS_OF_A_BRIDGE = 4_096
 _SWEEPS_TO_FILL_MODES = 20
+_PART_OF_A_GAP = 0.3
 
 
 class Chains:
@@ -32,12 +33,13 @@ class Chains:
             Trajectories(self.density, generator),
             IndependenceProposals(self.density, generator),
         )
-        self._modes: Fit | None = None  # if the search has found one that the chains lacked
-        self._has_sought_modes = potential.dimensions > mode_search.MAX_DIMENSIONS
+        self._modes: mode_search.Modes | None = None
+        self._has_sought_modes = potential.dimensions > MAX_SEARCHED
         self._log_curvatures = np.zeros(potential.dimensions)
         self._recent: deque[tuple[Array, Array]] = deque()
         self._evidence: tuple[float, float] | None = None  # from those recent draws
         self.power, self.here = 1.0, self.density.at(generator.standard_normal((potential.dimensions, size)))
+        self._first_rejected = int(self.here.is_rejected.sum())
 
     @property
     def positions(self) -> Array:
@@ -53,7 +55,7 @@ class Chains:
 
     @property
     def rejected(self) -> int:
-        return self.trajectories.rejected
+        return self._first_rejected + self.trajectories.rejected
 
     def select(self, ancestors: Indices) -> None:
         self._recent.clear()
@@ -74,13 +76,11 @@ class Chains:
         self.here = self.trajectories.advance(self.independence.propose(here, self.power), self.power, tunes)
 
     def _seek_modes(self) -> None:
-        self._modes, self._has_sought_modes = (
-            mode_search.mixture_at_modes(self.here, self.density, self.generator),
-            True,
-        )
+        self._modes = mode_search.separate_modes(self.here, self.density, self.generator)
+        self._has_sought_modes = True
         if self._modes:
-            self.independence.keep_to(self._modes)
-            for _ in range(_SWEEPS_TO_FILL_MODES):
+            self.independence.keep_to(self._modes.mixture)
+            for _ in range(_SWEEPS_TO_FILL_MODES if self._modes.is_lacking else 0):
                 self._sweep(self.here, False)
 
     def _warmed(self, power: float) -> DensityValues:
@@ -128,18 +128,29 @@ class Chains:
     def log_evidence(self) -> tuple[float, float]:
         if self._recent and not self._evidence:
             points, logs = (np.stack(each, -1) for each in zip(*self._recent, strict=True))
-            estimate = partial(bridge_sampling.bridged_to, self._modes) if self._modes else bridge_sampling.bridged
+            estimate = (
+                partial(bridge_sampling.bridged_to, self._modes.mixture) if self._modes else bridge_sampling.bridged
+            )
             with np.errstate(all="ignore"):
                 self._evidence = estimate(points, logs, self._log_density, self.generator)
         return self._evidence or (math.nan, math.nan)
 
     def log_missed_mass(self) -> float:
-        if self.potential.dimensions > mode_search.MAX_DIMENSIONS:
+        if self.potential.dimensions > MAX_SEARCHED:
             return -math.inf
         with np.errstate(all="ignore"):
             return mode_search.log_mass_above(self.positions, self.here.logs, self._log_density, self.generator)
 
+    def is_near_a_fault(self) -> bool:
+        """Each chain is moved by a part of the gap between two others, which widens the population a little."""
+        points = self.positions
+        first, second = (self.generator.permutation(points, axis=1) for _ in range(2))
+        with np.errstate(all="ignore"):
+            return bool(self.density.at(points + _PART_OF_A_GAP * (first - second)).is_rejected.any())
+
     def doubts(self) -> Sequence[str]:
-        if self._modes and math.isnan(self.log_evidence()[0]):
+        if self._modes and self._modes.may_have_more:
+            return ["there are more separate modes than could be found; if parts are exchangeable, put them in order"]
+        if self._modes and self._modes.is_lacking and math.isnan(self.log_evidence()[0]):
             return ["there are separate modes whose weights could not be settled; try more --particles"]
         return [] if self._modes else self.trajectories.doubts()  # one step suits one mode

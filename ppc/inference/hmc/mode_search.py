@@ -1,104 +1,168 @@
-"""Searches for modes that tempering starves or passes by.
+"""Searches for modes that a population starves or passes by.
 
-A narrow one has little of the mass until the power is nearly 1.
+In tempering, a narrow one has little of the mass until the power is nearly 1.
 """
 
 from collections.abc import Callable
-from contextlib import suppress
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from ppc.inference.hmc import starts
 from ppc.inference.hmc.log_density import LogDensity
+from ppc.inference.hmc.newton import Climbers
 from ppc.inference.hmc.potential import DensityValues
 from ppc.inference.student_mixture import Fit, mixture_of
 from ppc.runtime.population import Array
 
-MAX_DIMENSIONS = 40
-_WORK_OF_SCREENING, _LEAST_SCREENED, _MOST_SCREENED = 2e7, 2_048, 16_384
-_ODD_STARTS, _OTHER_STARTS, _CLIMBS, _FIRST_STEP = 32, 16, 22, 0.15
-_MOST_MODES, _NUDGE, _SHARPEST = 4, 1e-9, 1e-10  # across a corner, a nudge shows a curvature of about its inverse
-_LEAST_SHARE, _LEAST_PROPOSED = 0.005, 0.15
+LEAST_SHARE = 0.005  # of the posterior, for a mode to matter
+_WORK_OF_SCREENING, _LEAST_SCREENED, _MOST_SCREENED = 1e7, 2_048, 8_192
+_WORK_OF_LINES = 1e9
+_MEMBERS, _STEPS, _ROUNDS = 8, 30, 6
+_MOST_MODES, _TRIAL_DRAWS, _LEAST_PROPOSED = 24, 16, 0.3  # the last is of an equal share
 
-Measure = Callable[[Array], DensityValues]
-
-_POINTS, _BEST, _ROUNDS, _WIDER = 128, 24, 40, 1.25  # of the cross-entropy method
+_POINTS, _BEST, _ROUNDS_OF_CLOSING_IN, _WIDER = 128, 24, 40, 1.25  # of the cross-entropy method
 _MARGIN, _FLAT = 2.0, 0.02  # in log density
 
 
-class _Mode(NamedTuple):
+@dataclass
+class Mode:
+    """A normal approximation, by Laplace's method. `visits` counts the climbs that led to it."""
+
     place: Array
     curvature: Array
-    log_mass: float
+    top: float
+    visits: int = 1
+
+    @property
+    def log_mass(self) -> float:
+        return self.top - 0.5 * float(np.linalg.slogdet(self.curvature)[1])
+
+    @property
+    def reach(self) -> float:
+        """About the effective samples of it that one draw from the prior gives."""
+        log_likelihood = self.top + 0.5 * float((self.place * self.place).sum())
+        return float(np.exp(min(self.log_mass - log_likelihood + 0.5 * len(self.place) * np.log(2), 0.0)))
+
+    def distances(self, points: Array) -> Array:
+        gaps = points - self.place
+        return np.asarray(np.einsum("dn,dn->n", gaps, self.curvature @ gaps))
+
+    def holds(self, points: Array) -> Array:
+        return self.distances(points) < 2 * len(points) + 16
 
 
-def mixture_at_modes(here: DensityValues, density: LogDensity, generator: np.random.Generator) -> Fit | None:
-    """A mixture with a part at each mode, if the population holds too little of one of them."""
-    points, logs, measure = here.points, here.logs, density.at
-    count = int(np.clip(_WORK_OF_SCREENING / density.potential.work, _LEAST_SCREENED, _MOST_SCREENED))
-    starts = _screened(generator.standard_normal((len(points), count)), points, measure)
-    modes = _modes(*_climbed(starts, measure), logs, measure)
-    if len(modes) < 2:
+class Modes(NamedTuple):
+    """Several modes that matter, as a mixture to propose from."""
+
+    mixture: Fit
+    is_lacking: bool  # the population holds too little of one
+    may_have_more: bool
+
+
+def separate_modes(here: DensityValues, density: LogDensity, generator: np.random.Generator) -> Modes | None:
+    modes, may_have_more = search(here, density, generator)
+    rest = _unexplained(here, modes)
+    parts = [*modes, *rest]
+    if len(parts) < 2:
         return None
-    masses = np.array([each.log_mass for each in modes])
-    shares = np.exp(masses - np.logaddexp.reduce(masses))
-    owners = np.argmin([_distances(each, points) for each in modes], 0)
-    held = np.bincount(owners, minlength=len(modes)) / len(owners)
-    if not ((shares > _LEAST_SHARE) & (held < shares / 2)).any():
+    shares = _shares(parts)
+    owners = np.argmax([each.top - 0.5 * each.distances(here.points) for each in parts], 0)
+    held = np.bincount(owners, minlength=len(parts)) / len(owners)
+    matters = shares[: len(modes)] > LEAST_SHARE
+    is_lacking = bool((matters & (held < shares / 2)[: len(modes)]).any())
+    if not is_lacking and matters.sum() < 2:
         return None
-    covariances = [np.linalg.inv(each.curvature) for each in modes]
-    return mixture_of([each.place for each in modes], covariances, np.maximum(shares, _LEAST_PROPOSED))
+    kept = np.flatnonzero((shares > LEAST_SHARE / 10) | (held > LEAST_SHARE))
+    covariances = [_inverse(parts[at].curvature) for at in kept]
+    proposed = np.maximum(shares[kept], _LEAST_PROPOSED / len(kept))
+    return Modes(mixture_of([parts[at].place for at in kept], covariances, proposed), is_lacking, may_have_more)
 
 
-def _screened(starts: Array, points: Array, measure: Measure) -> Array:
-    """Those whose slopes lead least toward the population, and a few others."""
-    slopes, gaps = measure(starts).gradients, points.mean(1, keepdims=True) - starts
-    expected = np.linalg.pinv(np.atleast_2d(np.cov(points)), hermitian=True) @ gaps
-    cosines = (slopes * expected).sum(0) / np.sqrt((slopes * slopes).sum(0) * (expected * expected).sum(0))
-    return np.hstack([starts[:, cosines.argsort()[:_ODD_STARTS]], starts[:, :_OTHER_STARTS]])
+def search(here: DensityValues, density: LogDensity, generator: np.random.Generator) -> tuple[list[Mode], bool]:
+    """The modes with the most mass, and whether more may matter.
+
+    More are likely while one of several has been met only once (Good, 1953).
+    """
+    work, modes = density.potential.work, list[Mode]()
+    screened = int(np.clip(_WORK_OF_SCREENING / work, _LEAST_SCREENED, _MOST_SCREENED))
+    for _ in range(_ROUNDS):
+        places = [
+            here.points[:, generator.integers(len(here.logs), size=_MEMBERS)],
+            starts.from_the_prior(screened, here.points, density.at, generator),
+            starts.on_lines(int(_WORK_OF_LINES / work), here, density.at, generator),
+        ]
+        _climb(np.hstack(places), modes, float(np.median(here.logs)), density, generator)
+        modes.sort(key=lambda mode: -mode.log_mass)
+        mattering = [mode for mode, share in zip(modes, _shares(modes), strict=True) if share > LEAST_SHARE]
+        if len(mattering) < 3 or all(mode.visits > 1 for mode in mattering):
+            return modes[:_MOST_MODES], len(mattering) > _MOST_MODES
+    return modes[:_MOST_MODES], True
 
 
-def _climbed(points: Array, measure: Measure) -> tuple[Array, Array]:
-    """Each coordinate's step grows while its slope keeps its sign, so no scale need be known."""
-    steps, earlier = np.full(points.shape, _FIRST_STEP), np.zeros(points.shape)
-    best, best_logs = points, np.full(points.shape[1], -np.inf)
-    for _ in range(_CLIMBS):
-        values = measure(points)
-        best, best_logs = np.where(values.logs > best_logs, points, best), np.maximum(values.logs, best_logs)
-        signs = np.sign(values.gradients)
-        steps *= np.where(signs * earlier < 0, 0.45, 1.2)
-        earlier = np.where(signs * earlier < 0, 0.0, signs)
-        points = points + steps * signs
-    return best, best_logs
-
-
-def _modes(ends: Array, end_logs: Array, logs: Array, measure: Measure) -> list[_Mode]:
-    """Normal approximations at the highest ends of the climbs that lie apart, and about as high as the population."""
-    size, modes = len(ends), list[_Mode]()
-    is_open = end_logs > np.median(logs) - 2 * size
-    for _ in range(_MOST_MODES):
-        if not is_open.any():
-            break
-        at = int(np.where(is_open, end_logs, -np.inf).argmax())
-        is_open[at], start = False, ends[:, at, None]
-        slopes = measure(start + _NUDGE * np.eye(size, size + 1)).gradients
-        change = (slopes[:, -1:] - slopes[:, :-1]) / _NUDGE
-        with suppress(np.linalg.LinAlgError):
-            root = np.linalg.cholesky(curvature := (change + change.T) / 2)
-            shift = np.linalg.solve(curvature, slopes[:, -1:])
-            top, gain = float(measure(start + shift).logs[0]), 0.5 * float((shift * slopes[:, -1:]).sum())
-            if not abs(top - end_logs[at] - gain) < 1 + 0.2 * gain or curvature.max() * _NUDGE**2 > _SHARPEST:
-                continue  # it has a corner, or is far from normal
-            mode = _Mode(start + shift, curvature, top - float(np.log(root.diagonal()).sum()))
-            is_open &= _distances(mode, ends) > 6 * size + 20
-            if all(_distances(each, mode.place)[0] > 2 * size + 16 for each in modes):
+def _climb(places: Array, modes: list[Mode], level: float, density: LogDensity, generator: np.random.Generator) -> None:
+    """Add the tops that are new, and about as high as the population's `level`."""
+    climbers = Climbers.at(places)
+    for _ in range(_STEPS):
+        climbers = climbers.stepped(density.at)
+        is_going = ~climbers.has_ended
+        is_new = climbers.is_at_a_top & (climbers.logs > level - 2 * len(places) - 10)
+        for mode in modes:
+            is_there = _arrivals(mode, climbers) & (is_going | is_new)
+            mode.visits += int(is_there.sum())
+            is_going, is_new = is_going & ~is_there, is_new & ~is_there
+        while is_new.any():
+            at = int(np.where(is_new, climbers.logs, -np.inf).argmax())
+            mode = Mode(climbers.points[:, at, None], climbers.curvatures[at], float(climbers.logs[at]))
+            is_there = _arrivals(mode, climbers) & (is_going | is_new)
+            mode.visits, is_going, is_new = int(is_there.sum()), is_going & ~is_there, is_new & ~is_there
+            is_new[at] = False
+            if _is_roughly_normal(mode, density, generator):
                 modes.append(mode)
-    return modes
+        if not is_going.any():
+            return
+        climbers = climbers.where(is_going)
 
 
-def _distances(mode: _Mode, points: Array) -> Array:
-    gaps = points - mode.place
-    return np.asarray(np.einsum("dn,dn->n", gaps, mode.curvature @ gaps))
+def _arrivals(mode: Mode, climbers: Climbers) -> Array:
+    """One that is higher than the mode is on its way to another."""
+    return np.asarray(mode.holds(climbers.points) & (climbers.logs < mode.top + 1))
+
+
+def _is_roughly_normal(mode: Mode, density: LogDensity, generator: np.random.Generator) -> bool:
+    """At a corner or in the neck of a funnel, the density falls far faster than its curvature says."""
+    try:
+        root = np.linalg.cholesky(_inverse(mode.curvature))
+    except np.linalg.LinAlgError:
+        return False
+    noise = generator.standard_normal((len(root), _TRIAL_DRAWS))
+    falls = mode.top - density.at(mode.place + root @ noise).logs
+    return bool(np.median(falls) < 2 * len(root) + 1)
+
+
+def _unexplained(here: DensityValues, modes: list[Mode]) -> list[Mode]:
+    """The members that lie at none of the modes, as on a plateau, if they are enough to show their shape."""
+    is_left = ~np.any([np.zeros(len(here.logs), bool), *(mode.holds(here.points) for mode in modes)], 0)
+    points = here.points[:, is_left]
+    if points.shape[1] < max(len(here.logs) / 4, 4 * len(points)) or not np.ptp(points, axis=1).all():
+        return []
+    covariance = np.atleast_2d(np.cov(points))
+    rest = Mode(points.mean(1, keepdims=True), _inverse(covariance + 1e-6 * np.diag(covariance.diagonal())), 0.0)
+    rest.top = float(np.median(here.logs[is_left] + 0.5 * rest.distances(points)))
+    return [rest]
+
+
+def _shares(modes: list[Mode]) -> Array:
+    masses = np.array([mode.log_mass for mode in modes])
+    return np.asarray(np.exp(masses - np.logaddexp.reduce(masses)))
+
+
+def _inverse(matrix: Array) -> Array:
+    """Of a positive definite one, whose rows may differ widely in scale."""
+    scales = np.outer(*[matrix.diagonal() ** -0.5] * 2)
+    inverse = np.linalg.inv(matrix * scales) * scales
+    return np.asarray(0.5 * (inverse + inverse.T))
 
 
 def log_mass_above(
@@ -110,7 +174,7 @@ def log_mass_above(
     Those seldom come out far too high, and the highest is passed over.
     """
     level, masses = logs.max() + _MARGIN, [-np.inf] * 2
-    for _ in range(_ROUNDS):
+    for _ in range(_ROUNDS_OF_CLOSING_IN):
         order = logs.argsort()[-_BEST:]
         if not np.ptp(logs[order]) > _FLAT:
             break

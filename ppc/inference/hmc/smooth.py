@@ -22,6 +22,7 @@ from ppc.runtime.stages import Unsupported
 if TYPE_CHECKING:
     from ppc.inference.hmc.target import Hamiltonian
 
+MAX_SEARCHED = 40  # dimensions, for modes
 _USUAL_ITERATIONS = 100
 
 
@@ -59,6 +60,10 @@ class Smooth:
         work = 500 + sum(size * count(scope) for scope, size in self._analysis.sizes.items())
         compiling = len(self._analysis.live.terms) ** 2 / 2  # slight for a small kernel, and far from linear
         return int(dimensions), float(work * dimensions**0.75 + compiling)
+
+    def log_missed(self, log_evidence: float, draws: int | None) -> float:
+        """What the modes that a sampler lacks would add to its log evidence. It made so many `draws` from the prior."""
+        return self.target.log_missed(log_evidence, draws) if self.dimensions <= MAX_SEARCHED else 0.0
 
     @cached_property
     def target(self) -> "Hamiltonian":

@@ -1,17 +1,21 @@
 """A smooth density as a target for tempering: what it would cost, and how many chains suit it."""
 
+import math
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from ppc.inference.hmc import mode_search
 from ppc.inference.hmc.chains import Chains
+from ppc.inference.hmc.log_density import LogDensity
 from ppc.inference.hmc.potential import DensityValues, Potential
 from ppc.inference.tempering import USUAL_SIZE
 from ppc.runtime.host import serial_blas
 
 _EXPENSIVE_GRADIENT, _SMALL_SPACE = 4_000, 30
+_ERROR_OF_LAPLACE, _FEW_DRAWS = 1.0, 10
 _PILOT_WORK, _DIMENSIONS_OF_SERIAL_BLAS = 1e7, 16
 
 
@@ -43,6 +47,27 @@ class Hamiltonian:
     @property
     def may_fail(self) -> bool:
         return bool(self.first.is_rejected.any())
+
+    @cached_property
+    def _modes(self) -> list[mode_search.Mode]:
+        """From the first points, resampled by their likelihoods."""
+        generator, logs = np.random.default_rng(0), self.first.log_likelihoods
+        if logs.max() == -math.inf:
+            return []
+        weights = np.exp(logs - logs.max())
+        population = self.first.at(generator.choice(len(logs), len(logs), p=weights / weights.sum()))
+        with np.errstate(all="ignore"), self.own_threads():
+            return mode_search.search(population, LogDensity(self.potential, 1), generator)[0]
+
+    def log_missed(self, log_evidence: float, draws: int | None) -> float:
+        """A sampler lacks a mode that has more than all its evidence, or that too few of its draws can have reached."""
+        shares = [
+            mode.log_mass - log_evidence
+            for mode in self._modes
+            if mode.log_mass > log_evidence + _ERROR_OF_LAPLACE or (draws and draws * mode.reach < _FEW_DRAWS)
+        ]
+        missed = float(np.logaddexp.reduce([0.0, *shares]))
+        return missed if missed > mode_search.LEAST_SHARE else 0.0
 
     def own_threads(self) -> AbstractContextManager[object]:
         """BLAS starts threads for larger matrices, and they would fight the chains' for the cores."""

@@ -165,6 +165,9 @@ class TraceWalkers:
     def log_missed_mass(self) -> float:
         return -math.inf
 
+    def is_near_a_fault(self) -> bool:
+        return True  # for all that is known
+
     def doubts(self) -> Sequence[str]:
         rows = self.addresses.rows
         stuck = ((self.sweeps > _TELLING_SWEEPS) & (self.changes == 0)).nonzero()[0].tolist()

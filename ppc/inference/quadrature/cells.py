@@ -1,5 +1,6 @@
 """Boxes of the space, and the integrals over each of the weight and of the results."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -21,7 +22,7 @@ from ppc.runtime.stages import Unsupported
 Quantity = tuple[Path, str | None] | None
 
 _WORK_PER_INTEGRAND_ENTRY, _WORK_PER_BATCH = 6, 1e6
-_RARE_FAULT = 1e-9  # a forward run would not meet it
+_RARE = 1e-9  # a forward run would not meet it
 
 
 class Boxes(NamedTuple):
@@ -57,6 +58,7 @@ class Cells:
     densities: Array  # by cell and node, in the same units
     headroom: Array  # of the log density, by cell and axis
     doubts: Array
+    has_faults: Array
     readings: dict[Path, Reading]
     quantities: list[Quantity]
     origins: Array  # by quantity and cell: what its moments are about
@@ -101,16 +103,19 @@ class Surveyor:
         if machine.is_faulty.any():
             self.rejected += int(machine.is_faulty.sum())
             chances = np.where(machine.is_faulty, np.exp(machine.log_priors), 0).reshape(-1, rule.size)
-            if not chances @ rule.weights @ np.exp(log_volumes) < _RARE_FAULT:
+            if not chances @ rule.weights @ np.exp(log_volumes) < _RARE:
                 raise Unsupported("the program fails in some runs")
         logs = np.fmax(machine.log_weights + machine.log_priors, -np.inf).reshape(-1, rule.size)
         tops = logs.max(axis=1)
+        is_likely = machine.log_priors.reshape(logs.shape).max(axis=1) + log_volumes > math.log(_RARE)
+        doubts = lookout.doubts | (lookout.skipped_steps & is_likely[:, None])
         densities = np.exp(logs - np.nan_to_num(tops)[:, None])
         quantities, origins, integrands = _integrands(readings, densities)
         self.work += _WORK_PER_INTEGRAND_ENTRY * (integrands.size + 4 * logs.size) * rule.dimensions
         self._costs = machine.overhead, (self.work - began - machine.overhead - _WORK_PER_BATCH) / logs.size
+        has_faults = np.asarray(machine.is_faulty.reshape(logs.shape).any(axis=1))
         return Cells(
-            boxes, np.ones(len(tops), bool), tops + log_volumes, densities, rule.headroom(logs), lookout.doubts,
+            boxes, np.ones(len(tops), bool), tops + log_volumes, densities, rule.headroom(logs), doubts, has_faults,
             readings, quantities, origins, integrands @ rule.weights, rule.errors(integrands),
             _rims(rule, boxes, integrands),
         )  # fmt: skip

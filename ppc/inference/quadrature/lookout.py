@@ -1,7 +1,8 @@
 """Looks inside a run for features that fall between the nodes and leave no trace in the weights.
 
 A narrow part of a mixture is lost in a sum of exponentials, and a narrow window fails its tests at
-every node. But the exponent, and the margin of each test, are smooth, and show where to look.
+every node. But the exponent, and the margin of each test, are smooth, and show where to look. So is a number
+that is rounded, and any of its steps may be such a window.
 """
 
 import math
@@ -15,6 +16,7 @@ from ppc.runtime.ops import Kind, Num, Op, Varying, kind_of
 from ppc.runtime.population import Array, Column, Population
 
 _UNSEEN, _SEEN = -10.0, -5.0  # exponents
+_ROUNDINGS = (ops.to_int, ops.floor, ops.ceil, ops.rint)
 _WORK_PER_LOOK = 50_000  # nominal nanoseconds
 _APART = 1e-9  # of two crossings, as a share of the gap between nodes
 
@@ -23,6 +25,7 @@ class Lookout:
     def __init__(self, rule: Rule, cells: int) -> None:
         self.rule = rule
         self.doubts = np.zeros((cells, rule.dimensions), bool)  # along which axes each cell may hide something
+        self.skipped_steps = np.zeros_like(self.doubts)  # and along which a rounded number passes over a value
         self.entries = 0  # looked at so far
         self.overhead = 0
         self._crossings = np.full((rule.dimensions, cells, rule.size // rule.side, rule.side - 1), np.nan)
@@ -30,6 +33,8 @@ class Lookout:
     def see(self, op: Op, args: Sequence[Num], place: Population) -> None:
         if op is ops.exp:
             self._exponent(self._by_cell(args[0].over(place), place))
+        elif op in _ROUNDINGS and args[0].kind is Kind.FLOAT:
+            self._steps(self._by_cell(op.on_arrays(args[0].over(place)), place))
         elif (op is ops.lt or op is ops.le) and Kind.FLOAT in map(kind_of, args):
             constants = [arg for arg in args if not isinstance(arg, Varying)]
             if all(map(math.isfinite, constants)):
@@ -56,6 +61,11 @@ class Lookout:
     def _exponent(self, values: Array) -> None:
         cells = (np.fmax.reduce(values, axis=1) < _UNSEEN).nonzero()[0]
         self._headroom(cells, values[cells], _SEEN)
+
+    def _steps(self, values: Array) -> None:
+        for axis in range(self.rule.dimensions):
+            jumps = np.abs(np.diff(self.rule.lines(values, axis)))
+            self.skipped_steps[:, axis] |= (jumps > 1).any(axis=(1, 2))
 
     def _test(self, margins: Array) -> None:
         least, most = np.fmin.reduce(margins, axis=1), np.fmax.reduce(margins, axis=1)

@@ -30,7 +30,7 @@ _BATCH_POINTS, _MAX_HELD_NUMBERS = 2**15, 2**26
 def integrate(engines: Engines, request: Request, *, may_delay: bool) -> Posterior:
     """The posterior, without the query's own `log_evidence`. It raises `Unsupported` unless it can vouch for it."""
     is_auto = request.method == "auto"
-    budget = _AUTO_BUDGET if is_auto else _NAMED_BUDGET
+    budget = request.effort * (_AUTO_BUDGET if is_auto else _NAMED_BUDGET)
     surveyor = Surveyor(engines.query.body, engines.context, Space(may_delay), budget)
 
     def report() -> None:
@@ -75,7 +75,7 @@ def _refined(surveyor: Surveyor, report: Callable[[], None]) -> Totals:
         held = (points + sum(batch.densities.size for batch in batches)) * 8 * len(totals.quantities)
         is_affordable = surveyor.work + surveyor.forecast(points) < (_POLISHING if is_acceptable else budget)
         if not points or not is_affordable or held > _MAX_HELD_NUMBERS:
-            if is_acceptable:
+            if is_acceptable and not totals.is_near_a_fault:
                 return totals
             raise Unsupported(_complaint(totals))
         boxes, start = totals.boxes.where(is_cut).cut(pieces[is_cut]), 0
@@ -105,6 +105,8 @@ def _pieces(totals: Totals, aim: float) -> Array:
 def _complaint(totals: Totals) -> str:
     if not totals.has_mass:
         return "no point that it tried has any weight"
+    if totals.is_near_a_fault:
+        return "the program fails in some runs"
     if totals.doubts.any():
         return "it could not rule out a narrow peak"
     return f"its error would not fall below {totals.error:.1g} of a standard deviation"

@@ -14,6 +14,7 @@ FINEST = 1e-13  # radius of a cell
 _NEGLIGIBLE = 1e-12
 _FAINT, _NOTHING = 1e-100, 1e-200  # a cell's share of the mass
 _ROUNDING = 1e-14
+_CLEAR_OF_FAULTS = 1e-6  # the density beside a point that fails, as a share of the highest
 _POLE = 1e-4
 _WORK_PER_ENTRY = 100  # nominal nanoseconds
 
@@ -28,14 +29,16 @@ class Totals:
             for quantity in batch.quantities:
                 self.quantities.setdefault(quantity, len(self.quantities))
         self.boxes = joined(batch.boxes.where(batch.is_current) for batch in batches)
-        log_scales, headroom, doubts = (
+        log_scales, headroom, doubts, has_faults = (
             np.concatenate([getattr(batch, name)[batch.is_current] for batch in batches])
-            for name in ("log_scales", "headroom", "doubts")
+            for name in ("log_scales", "headroom", "doubts", "has_faults")
         )
         moments, top = self._gathered("moments"), float(log_scales.max())
         self.work = _WORK_PER_ENTRY * moments.size * headroom.shape[1]
         self.has_mass = top > -math.inf
         self.log_evidence = top + math.log(np.exp(log_scales - top) @ moments[0, 0]) if self.has_mass else top
+        heights = log_scales - np.log(self.boxes.radii).sum(axis=1)
+        self.is_near_a_fault = bool((has_faults & (heights > heights.max() + math.log(_CLEAR_OF_FAULTS))).any())
         self.can_be_cut = self.boxes.radii > FINEST
         rise = headroom.sum(axis=1)
         floor = self.log_evidence + math.log(_NEGLIGIBLE)
