@@ -20,6 +20,7 @@ LEAST_SHARE = 0.005  # of the posterior, for a mode to matter
 _WORK_OF_SCREENING, _LEAST_SCREENED, _MOST_SCREENED = 1e7, 2_048, 8_192
 _WORK_OF_LINES = 1e9
 _MEMBERS, _STEPS, _ROUNDS = 8, 30, 6
+_FAR_ABOVE = 5.0  # in log density
 _MOST_MODES, _TRIAL_DRAWS, _LEAST_PROPOSED = 24, 16, 0.3  # the last is of an equal share
 
 _POINTS, _BEST, _ROUNDS_OF_CLOSING_IN, _WIDER = 128, 24, 40, 1.25  # of the cross-entropy method
@@ -93,7 +94,9 @@ def search(here: DensityValues, density: LogDensity, generator: np.random.Genera
             starts.from_the_prior(screened, here.points, density.at, generator),
             starts.on_lines(int(_WORK_OF_LINES / work), here, density.at, generator),
         ]
-        _climb(np.hstack(places), modes, float(np.median(here.logs)), density, generator)
+        highest = _climb(np.hstack(places), modes, float(np.median(here.logs)), density, generator)
+        if highest.logs[0] > max([here.logs.max() + len(here.points), *(mode.top for mode in modes)]) + _FAR_ABOVE:
+            modes += _smoothed(highest, density, generator)
         modes.sort(key=lambda mode: -mode.log_mass)
         mattering = [mode for mode, share in zip(modes, _shares(modes), strict=True) if share > LEAST_SHARE]
         if len(mattering) < 3 or all(mode.visits > 1 for mode in mattering):
@@ -101,11 +104,15 @@ def search(here: DensityValues, density: LogDensity, generator: np.random.Genera
     return modes[:_MOST_MODES], True
 
 
-def _climb(places: Array, modes: list[Mode], level: float, density: LogDensity, generator: np.random.Generator) -> None:
-    """Add the tops that are new, and about as high as the population's `level`."""
-    climbers = Climbers.at(places)
+def _climb(
+    places: Array, modes: list[Mode], level: float, density: LogDensity, generator: np.random.Generator
+) -> Climbers:
+    """Add the tops that are new, and about as high as the population's `level`. It gives the one that got highest."""
+    climbers = highest = Climbers.at(places)
     for _ in range(_STEPS):
         climbers = climbers.stepped(density.at)
+        if climbers.logs.max() >= highest.logs.max():
+            highest = climbers.where(np.argmax(climbers.logs, keepdims=True))
         is_going = ~climbers.has_ended
         is_new = climbers.is_at_a_top & (climbers.logs > level - 2 * len(places) - 10)
         for mode in modes:
@@ -121,8 +128,29 @@ def _climb(places: Array, modes: list[Mode], level: float, density: LogDensity, 
             if _is_roughly_normal(mode, density, generator):
                 modes.append(mode)
         if not is_going.any():
-            return
+            break
         climbers = climbers.where(is_going)
+    return highest
+
+
+def _smoothed(climber: Climbers, density: LogDensity, generator: np.random.Generator) -> list[Mode]:
+    """For a top with a corner: Newton steps on the mean gradient under a normal fit (Opper and Archambeau, 2009)."""
+    place, root, size = climber.points, np.diag(climber.sds[:, 0]), len(climber.points)
+    for _ in range(_STEPS):
+        half = generator.standard_normal((size, 4 * size + _TRIAL_DRAWS))
+        noise = np.hstack([half, -half])
+        found = density.at(place + root @ noise)
+        ratios, slopes = found.logs + 0.5 * (noise * noise).sum(0), root.T @ found.gradients
+        fitted = place, root
+        changes = np.linalg.lstsq(noise.T, -slopes.T, rcond=None)[0]
+        values, axes = np.linalg.eigh(0.5 * (changes + changes.T))
+        narrowing = axes * np.clip(values, 0.25, 1e4) ** -0.25  # half of the way, in logs
+        step = narrowing @ narrowing.T @ slopes.mean(1, keepdims=True)
+        place, root = place + root @ step / max(1, np.abs(step).max() / 3), root @ narrowing
+    if not np.quantile(ratios, 0.75) - np.quantile(ratios, 0.25) < size + 2:
+        return []
+    top = float(np.logaddexp.reduce(ratios) - np.log(len(ratios)))
+    return [Mode(fitted[0], _inverse(fitted[1] @ fitted[1].T), top)]
 
 
 def _arrivals(mode: Mode, climbers: Climbers) -> Array:
