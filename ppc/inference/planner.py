@@ -171,12 +171,13 @@ class Planner:
             plans.append(self.plainest(opt))
             if not self.summed and optimised.ledger.absorbed:
                 plans.append(self._plan("source", ()))
-        costs = [
-            (smooth.cost * _WORTH_OF_A_CLOSED_FORM**rank, rank)
-            for rank, plan in enumerate(plans)
-            if not isinstance(smooth := plan.engines.smooth, str)
-        ]
-        return plans[min(costs)[1]] if costs else None
+        smooths = {rank: each for rank, plan in enumerate(plans) if not isinstance(each := plan.engines.smooth, str)}
+        fewest = max(1, min((each.dimensions for each in smooths.values()), default=1))
+        costs = {  # one or two variables make no funnel
+            rank: each.cost * min(_WORTH_OF_A_CLOSED_FORM**rank, (each.dimensions / fewest) ** 2)
+            for rank, each in smooths.items()
+        }
+        return plans[min(costs, key=costs.__getitem__)] if costs else None
 
     def _candidates(self, engine: str) -> Iterator[Plan]:
         plans = list(self._delaying("solved"))

@@ -27,7 +27,7 @@ def inv_logit(odds: Num) -> Num:
 
 
 def log_inv_logit(odds: Num) -> Num:
-    return _log_chance_of(1, 0, odds)
+    return where(odds < 0, odds, 0.0) - ops.log1p(exp(-abs(odds)))
 
 
 def log1m_exp(x: Num) -> Num:
@@ -58,7 +58,8 @@ def _log_chance_of(hits: Num, misses: Num, odds: Num) -> Num:
 def _flip_log_density(x: Value, odds: Num) -> Num:
     if not is_boolean(decided(x)):
         return -math.inf
-    return ops.minimum(where(x, odds, -odds), 0.0) - ops.log1p(exp(-abs(odds)))
+    against = where(odds < 0, where(x, odds, 0.0), where(x, 0.0, -odds))
+    return against - log(1 + exp(-abs(odds)))  # a kernel multiplies what is under a log, but not a log1p
 
 
 def _bernoulli_log_density(x: Value, odds: Num) -> Num:

@@ -20,6 +20,7 @@ LEAST_SHARE = 0.005  # of the posterior, for a mode to matter
 _WORK_OF_SCREENING, _LEAST_SCREENED, _MOST_SCREENED = 1e7, 2_048, 8_192
 _WORK_OF_LINES = 1e9
 _MEMBERS, _STEPS, _ROUNDS = 8, 30, 6
+_LEAST_SLOPE = 0.1  # as a share of the mean slope on the way
 _FAR_ABOVE = 5.0  # in log density
 _MOST_MODES, _TRIAL_DRAWS, _LEAST_PROPOSED = 24, 16, 0.3  # the last is of an equal share
 
@@ -94,14 +95,28 @@ def search(here: DensityValues, density: LogDensity, generator: np.random.Genera
             starts.from_the_prior(screened, here.points, density.at, generator),
             starts.on_lines(int(_WORK_OF_LINES / work), here, density.at, generator),
         ]
-        highest = _climb(np.hstack(places), modes, float(np.median(here.logs)), density, generator)
+        found = density.at(np.hstack(places))
+        is_odd = _leads_elsewhere(found, here.at(np.argmax(here.logs, keepdims=True)))
+        if not modes and not is_odd.any():
+            return [], False
+        is_odd[: _MEMBERS // 2] = True  # these find the population's own mode
+        highest = _climb(
+            found.points[:, is_odd | (len(modes) > 1)], modes, float(np.median(here.logs)), density, generator
+        )
         if highest.logs[0] > max([here.logs.max() + len(here.points), *(mode.top for mode in modes)]) + _FAR_ABOVE:
             modes += _smoothed(highest, density, generator)
         modes.sort(key=lambda mode: -mode.log_mass)
         mattering = [mode for mode, share in zip(modes, _shares(modes), strict=True) if share > LEAST_SHARE]
-        if len(mattering) < 3 or all(mode.visits > 1 for mode in mattering):
+        if len(mattering) < 2 or all(mode.visits > 1 for mode in mattering):
             return modes[:_MOST_MODES], len(mattering) > _MOST_MODES
     return modes[:_MOST_MODES], True
+
+
+def _leads_elsewhere(found: DensityValues, best: DensityValues) -> Array:
+    """Whether each point is well above the best member, or its slope toward it is far less than concavity asks."""
+    rises, slopes = best.logs - found.logs, (found.gradients * (best.points - found.points)).sum(0)
+    is_above = rises < -len(best.points) - _FAR_ABOVE
+    return np.asarray((found.logs > -np.inf) & (is_above | (slopes < np.minimum(_LEAST_SLOPE * rises, rises) - 1)))
 
 
 def _climb(
