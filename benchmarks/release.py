@@ -1,5 +1,6 @@
 """Whole processes on tables of data, beside the first release, which is taken from git."""
 
+import compileall
 import io
 import os
 import subprocess
@@ -17,7 +18,7 @@ from benchmarks.wide.cases import CASES
 
 RELEASE = "17f6da2"
 ROOT = PROGRAMS.parent
-_LIMIT, _REPEATS, _WIDE_SCALE = 20, 3, 10
+_LIMIT, _REPEATS, _WIDE_SCALE = 10, 3, 10
 _UNRELIABLE = 3
 
 _ROW = "(observe (normal (+ a (* b {})) sd) {})"
@@ -100,6 +101,7 @@ def main() -> None:
         archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=True).stdout
         with tarfile.open(fileobj=io.BytesIO(archive)) as files:
             files.extractall(release, filter="data")
+        compileall.compile_dir(release, quiet=1)
         trees = [ROOT, release]
         heads = ["A regression", "200 rows", "200,000 rows", "0.1.0, 200 rows", "0.1.0, 200,000 rows"]
         table(heads, *_regressions(trees, folder))

@@ -50,16 +50,16 @@ def normal_log_odds(z: Num) -> Num:
 
 
 def _log_chance_of(hits: Num, misses: Num, odds: Num) -> Num:
-    """Of so many hits and misses, in a given order."""
+    """Of so many hits and misses, in a given order. A kernel multiplies what is under a log, but not under a log1p."""
     against = where(odds < 0, hits, misses)
-    return where(against > 0, -(against * abs(odds)), 0.0) - (hits + misses) * ops.log1p(exp(-abs(odds)))
+    return where(against > 0, -(against * abs(odds)), 0.0) - (hits + misses) * log(1 + exp(-abs(odds)))
 
 
 def _flip_log_density(x: Value, odds: Num) -> Num:
     if not is_boolean(decided(x)):
         return -math.inf
     against = where(odds < 0, where(x, odds, 0.0), where(x, 0.0, -odds))
-    return against - log(1 + exp(-abs(odds)))  # a kernel multiplies what is under a log, but not a log1p
+    return against - log(1 + exp(-abs(odds)))
 
 
 def _bernoulli_log_density(x: Value, odds: Num) -> Num:
