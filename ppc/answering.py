@@ -46,6 +46,7 @@ class Answerer:
         return self.opt not in UNCOMPILED
 
     def answer(self, request: Request) -> Result:
+        self.compilation.context.effort = request.effort
         began, planner = time.perf_counter(), self.compilation.planner
         is_solving = self._is_static and request.method in ("auto", "exact")
         is_solving &= not request.wants_map or summation_of(self._query, self.compilation.context) is None

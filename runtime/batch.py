@@ -12,7 +12,7 @@ from ppc.runtime import ops
 from ppc.runtime.base_batch import BaseBatch
 from ppc.runtime.delayed.machine import Delays, never
 from ppc.runtime.distributions import Dist
-from ppc.runtime.evaluator import Context, NoLiveParticles, Steps
+from ppc.runtime.evaluator import Context, NoLiveParticles, Steps, too_much_work
 from ppc.runtime.islands import Layout, resample
 from ppc.runtime.ops import Kind, Num, Varying
 from ppc.runtime.population import Array, Column, Population
@@ -20,6 +20,7 @@ from ppc.runtime.values import describe, locate
 
 NUMPY_POISSON_LIMIT = 1e11  # its test of a draw loses digits with the rate: at 2e15 the sd is 7% too large
 _STEPS_BETWEEN_LOOKS = 64
+_STEPS_PER_ITERATION = 15  # in all of a batch, for each iteration that one loop may take: about a minute
 
 
 def bad_weight(log_weight: Num) -> Error:
@@ -40,6 +41,7 @@ class Batch(BaseBatch):
         self, context: Context, layout: Layout, generator: np.random.Generator, delays: Delays = never
     ) -> None:
         super().__init__(context, layout.size, delays)
+        self._step_limit = _STEPS_PER_ITERATION * context.max_iterations
         self.layout = layout
         self.generator = generator
         self.log_weights = np.zeros(layout.size)
@@ -51,6 +53,13 @@ class Batch(BaseBatch):
         self.goes_on: Callable[[], bool] = lambda: False
         self.propose: Callable[[Dist], Value] | None = None  # makes each draw instead, and adds any weight
         self.on_weight: Callable[[Array | float], None] | None = None
+
+    def count_step(self) -> None:
+        self.steps += 1
+        if self.steps > self.max_steps:
+            self.out_of_steps()
+        if self.steps > self._step_limit:
+            raise too_much_work()
 
     def out_of_steps(self) -> None:
         if not self.goes_on():

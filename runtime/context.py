@@ -20,13 +20,14 @@ class Context:
 
     def __init__(self, data_size: int = 0) -> None:
         self.data_size = data_size
+        self.effort = 1.0  # that of the latest request
         self.values: dict[ir.Definition, Value] = {}
         self._begun: set[ir.Definition] = set()
         self._lock = RLock()
 
     @property
     def max_iterations(self) -> int:
-        return MAX_ITERATIONS + 2 * self.data_size
+        return int(max(1.0, self.effort) * (MAX_ITERATIONS + 2 * self.data_size))
 
     def value(self, definition: ir.Definition) -> Value:
         if definition not in self.values:

@@ -74,6 +74,10 @@ def too_many_iterations(limit: int) -> Error:
     return PastLimit(f"this has not ended after {limit:,} iterations, which is the limit")
 
 
+def too_much_work() -> Error:
+    return PastLimit("one batch of runs has used up the budget of work here; if it does end, try a larger --effort")
+
+
 def nested_too_deeply() -> Error:
     return PastLimit(f"calls are nested more than {MAX_DEPTH:,} deep, which is the limit")
 

@@ -126,5 +126,19 @@ def contents(root: Value) -> Iterator[Value]:
             waiting.extend(reversed(inner))
 
 
+def unfolded_size(root: Value) -> int:
+    """How many values it holds, where one that is shared counts each time."""
+    sizes: dict[int, int] = {}
+    waiting, opened = [root], dict[int, Sequence[Value]]()
+    while waiting:
+        if id(value := waiting[-1]) not in opened:
+            opened[id(value)] = inner = () if type(value) in _ATOMS else _inner(value)
+            waiting += [part for part in inner if type(part) not in _ATOMS and not is_leaf(part)]
+        else:
+            inner, own = opened[id(waiting.pop())], value.size if type(value) is Seq else 1
+            sizes.setdefault(id(value), sum(sizes.get(id(part), 1) for part in inner) if inner else own)
+    return sizes[id(root)]
+
+
 def leaves(root: Value) -> Iterator[Any]:
     return filter(is_leaf, contents(root))

@@ -12,15 +12,18 @@ from ppc.compiler.native.module import FINISHED, NEEDS_CAPACITY, POINTER_ARGUMEN
 from ppc.compiler.native.regions import Extent, Home
 from ppc.compiler.native.weights import summands
 from ppc.compiler.tracing.bounds import bounds_of
+from ppc.compiler.tracing.liveness import loops_in
 from ppc.compiler.tracing.terms import Add, Check, LoopCarried, Pause, Row, Scope, Store, Term, Weigh
 from ppc.runtime import ops
 from ppc.runtime.batch import bad_weight
-from ppc.runtime.evaluator import too_many_iterations
+from ppc.runtime.evaluator import too_many_iterations, too_much_work
 from ppc.runtime.library.sequences import MAX_ITEMS
 from ppc.runtime.ops import Kind, Num, Op, kind_of, where
 
 _ITERATIONS_BETWEEN_POLLS = 1024
 _MAX_INLINED = 8  # with more, inlining doubles the time to compile, and gains nothing
+# A batch's budget of work, for each particle and each iteration that one loop may take: about a minute for a usual one.
+_WORK_PER_ITERATION, _USUAL_BATCH = 10, 4_096
 
 
 def lower(
@@ -199,13 +202,19 @@ class _Lowering(Expressions):
         assert loop.site
         self.module.faults.append((Check(True, partial(too_many_iterations, limit), (), loop.site), ()))
         fault = len(self.module.faults)
+        self.module.faults.append((Check(True, too_much_work, (), loop.site), ()))
+        is_deep = any(inner.depth > loop.depth + 1 for inner in loops_in(loop))  # its few iterations may each be long
 
         def count() -> None:
             iterations.set(iterations.get() + 1)
             vectors = code.convert("sitofp", self.frame.size, REAL) / code.lanes if loop in self.analysis.outer else 1
             self.work.set(self.work.get() + vectors * self.analysis.sizes[loop])
-            with code.when(ops.eq(code.binary("and", iterations.get(), _ITERATIONS_BETWEEN_POLLS - 1), 0), rarely=True):
+            between = 1 if is_deep else _ITERATIONS_BETWEEN_POLLS
+            with code.when(ops.eq(code.binary("and", iterations.get(), between - 1), 0), rarely=True):
                 code.poll(self.frame.stop, STOPPED)
+                size, most = (code.convert("sitofp", x, REAL) for x in (self.frame.size, self.frame.max_iterations))
+                with code.when(self.work.get() > most * (size + _USUAL_BATCH) * _WORK_PER_ITERATION):
+                    code.finish(code.word(fault + 1))
                 with code.when(iterations.get() > (MAX_ITEMS if loop.is_bounded else self.frame.max_iterations)):
                     region, is_ragged = self.regions[loop], self.analysis.varies(loop.again, loop)
                     with code.when(not is_ragged or self.reject(region, region.stretch.mask, fault)):

@@ -282,9 +282,11 @@ class Recipe:
     groups: tuple[int, ...] | None
     choice: str
     log_evidence: float
+    effort: float
 
     def __call__(self) -> Candidates:
         planner = self.planner()
+        planner.optimiser.context.effort = self.effort
         _ = planner.optimiser.exact if self.solves_first else None
         delayed = [site for at in self.groups or () for site in planner.groups(self.stage)[at]]
         sites = None if self.groups is None else frozenset(delayed)
@@ -302,4 +304,5 @@ def recipe_of(planner: Planner, plan: Plan, choice: str) -> Recipe | None:
     numbers = None if sites is None else tuple(at for at, group in groups if group.issubset(sites))
     # Seeking an exact answer moves the specialiser on, which may change the order of what it leaves.
     solves_first = next((name for name in vars(planner.optimiser) if name in ("exact", "optimised")), "") == "exact"
-    return Recipe(planner.recipe, solves_first, stage, numbers, choice, plan.engines.query.log_evidence)
+    log_evidence, effort = plan.engines.query.log_evidence, planner.optimiser.context.effort
+    return Recipe(planner.recipe, solves_first, stage, numbers, choice, log_evidence, effort)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from ppc.grammar.errors import Error
 from ppc.grammar.values import Seq, Value, vector
 from ppc.runtime import ops, shapes
 from ppc.runtime.coercion import floating
@@ -15,6 +16,7 @@ from ppc.runtime.distributions import Dist
 from ppc.runtime.distributions.continuous import beta, normal, student_t
 from ppc.runtime.distributions.multivariate import wishart
 from ppc.runtime.evaluator import Place, Steps
+from ppc.runtime.library.sequences import MAX_ITEMS
 from ppc.runtime.ops import Num, Unknown, kind_of
 from ppc.runtime.values import ABSENT, PREDICTIONS, Choice, Composite
 
@@ -94,7 +96,10 @@ def _gaussian_marginal(machine: Delaying[Place], distribution: Gaussian) -> Valu
 
 
 def with_predictions(machine: Delaying[Place], result: Value) -> Value:
-    return vector([result, machine.state.get(PREDICTIONS, ABSENT)])
+    value = vector([result, machine.state.get(PREDICTIONS, ABSENT)])
+    if (size := shapes.unfolded_size(value)) > 2 * MAX_ITEMS:
+        raise Error(f"the result has {size:,} values, which is past the limit of {2 * MAX_ITEMS:,}")
+    return value
 
 
 def outcome(machine: Delaying[Place], result: Value, report: Report | None = None) -> Steps:
