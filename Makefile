@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test thorough soundness gallery cluster bench programs
+.PHONY: demo test thorough soundness sweep gallery cluster bench programs
 
 demo: .venv/with-base
 	$(BIN)/ppc compile programs/static.clj
@@ -21,6 +21,9 @@ thorough: .venv/with-dev
 
 soundness: .venv/with-dev
 	cd tests && ../$(BIN)/python -m soundness 50000
+
+sweep: .venv/with-dev
+	cd tests && ../$(BIN)/python -m sweep
 
 gallery: .venv/with-dev
 	$(BIN)/pytest -q -m gallery tests/test_gallery.py

@@ -41,7 +41,7 @@ def infer(runner: Runner, request: Request, is_worth: Callable[[Posterior, float
     while (posterior.ess or 0) < (wanted := target * (_MORE_FOR_A_TAIL if heavy_tails(posterior) else 1)):
         left = (budget if posterior.ess else budget / 20) - runner.spent  # with no survivor, there may be none to find
         growth = min(
-            max(2, 1.3 * wanted / max(posterior.ess or 0, 1)), _MAX_GROWTH, left / max(runner.spent - spent_before, 1)
+            max(2, 1.3 * wanted / max(posterior.ess or 0, 1)), _MAX_GROWTH, left / (runner.spent - spent_before)
         )
         if growth < 1.5 or (posterior.ess and not is_worth(posterior, posterior.work * DEFAULT_ESS / posterior.ess)):
             break

@@ -29,6 +29,7 @@ Batch = tuple[int, Layout]
 _FEWEST_STRETCHES, _MOST_STRETCHES = 2**8, 2**13
 _MOST_IN_A_JOB = 256  # batches
 _TRIAL_SIZE = 256
+_WORK_OF_NOTHING = 1_000  # for a particle of a program that takes no step, so that a budget still runs out
 
 
 class _Run(NamedTuple):
@@ -104,7 +105,7 @@ class Runner:
                 summary = self._merged(engine, run, method)
             if summary is None:
                 continue
-            self.spent += summary.work
+            self.spent += summary.work or _WORK_OF_NOTHING * particles
             self.can_resample = summary.has_resampled if islands else self.can_resample
             return from_summary(summary, method, engine.name, self.threads)
         raise AssertionError("the last engine runs every program")

@@ -144,7 +144,8 @@ def _drift(before: Array, after: Array) -> float:
     """The rise of the mean log likelihood, in standard errors. At equilibrium, moves leave it as it is."""
     floor = np.sort(before)[len(before) // 50]
     before, after = np.maximum(before, floor), np.maximum(after, floor)
-    spread = max(before.std(), after.std())
+    with np.errstate(over="ignore"):  # a vague prior's first log likelihoods can be near the largest float
+        spread = max(before.std(), after.std())
     return float((after.mean() - before.mean()) / spread * math.sqrt(len(before) / 3)) if spread > 0 else 0.0
 
 

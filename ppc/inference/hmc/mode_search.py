@@ -20,6 +20,7 @@ LEAST_SHARE = 0.005  # of the posterior, for a mode to matter
 _WORK_OF_SCREENING, _LEAST_SCREENED, _MOST_SCREENED = 1e7, 2_048, 8_192
 _WORK_OF_LINES = 1e9
 _MEMBERS, _STEPS, _ROUNDS = 8, 30, 6
+_MOST_UNKNOWN = 0.05
 _LEAST_SLOPE = 0.1  # as a share of the mean slope on the way
 _FAR_ABOVE = 5.0  # in log density
 _MOST_MODES, _TRIAL_DRAWS, _LEAST_PROPOSED = 24, 16, 0.3  # the last is of an equal share
@@ -85,7 +86,7 @@ def separate_modes(here: DensityValues, density: LogDensity, generator: np.rando
 def search(here: DensityValues, density: LogDensity, generator: np.random.Generator) -> tuple[list[Mode], bool]:
     """The modes with the most mass, and whether more may matter.
 
-    More are likely while one of several has been met only once (Good, 1953).
+    The share of those that were met only once stands for the share of those that were not met (Good, 1953).
     """
     work, modes = density.potential.work, list[Mode]()
     screened = int(np.clip(_WORK_OF_SCREENING / work, _LEAST_SCREENED, _MOST_SCREENED))
@@ -97,6 +98,7 @@ def search(here: DensityValues, density: LogDensity, generator: np.random.Genera
         ]
         found = density.at(np.hstack(places))
         is_odd = _leads_elsewhere(found, here.at(np.argmax(here.logs, keepdims=True)))
+        is_odd[len(is_odd) - places[-1].shape[1] :] = True  # a valley parts these from a member
         if not modes and not is_odd.any():
             return [], False
         is_odd[: _MEMBERS // 2] = True  # these find the population's own mode
@@ -106,10 +108,11 @@ def search(here: DensityValues, density: LogDensity, generator: np.random.Genera
         if highest.logs[0] > max([here.logs.max() + len(here.points), *(mode.top for mode in modes)]) + _FAR_ABOVE:
             modes += _smoothed(highest, density, generator)
         modes.sort(key=lambda mode: -mode.log_mass)
-        mattering = [mode for mode, share in zip(modes, _shares(modes), strict=True) if share > LEAST_SHARE]
-        if len(mattering) < 2 or all(mode.visits > 1 for mode in mattering):
-            return modes[:_MOST_MODES], len(mattering) > _MOST_MODES
-    return modes[:_MOST_MODES], True
+        shares = _shares(modes)
+        met_once = sum(share for mode, share in zip(modes[1:], shares[1:], strict=True) if mode.visits == 1)
+        if (unknown := max(met_once, shares[_MOST_MODES:].sum())) < LEAST_SHARE or unknown > met_once:
+            break
+    return modes[:_MOST_MODES], bool(unknown > _MOST_UNKNOWN)
 
 
 def _leads_elsewhere(found: DensityValues, best: DensityValues) -> Array:
