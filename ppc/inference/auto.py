@@ -106,8 +106,7 @@ class Auto(Methods):
     def trusts_a_sampler(self) -> bool:
         return self.has_a_sample() and not besides_tails(self._found)
 
-    def _affords(self, target: Target, budget: float) -> bool:
-        size = self.request.particles
+    def _affords(self, target: Target, size: int | None, budget: float) -> bool:
         return not size or (size >= GROUPS and size * target.work_per_walker < budget * self.request.effort)
 
     # The steps that answer.
@@ -158,10 +157,12 @@ class Auto(Methods):
     def moved_by_gradients(self) -> Answer | None:
         if not self.smooth:
             return None
-        size = self.request.particles or 0
-        if size > PILOT and not self._affords(self.smooth[0], _GRADIENT_BUDGET):
-            self.request = replace(self.request, particles=None)  # so that a large size is no worse than none
-        return self._moved(self.by_gradients) if self._affords(self.smooth[0], _GRADIENT_BUDGET) else None
+        target, size = self.smooth[0], self.request.particles
+        if not self._affords(target, size, _GRADIENT_BUDGET):
+            if not (size and size > PILOT and self._affords(target, PILOT, _GRADIENT_BUDGET)):
+                return None
+            self.request = replace(self.request, particles=None)  # so that a large size is no worse than a small one
+        return self._moved(self.by_gradients)
 
     def needs_trace_moves(self) -> bool:
         """They are slow, so they are tried only on a poor sample."""
@@ -169,7 +170,8 @@ class Auto(Methods):
         return self.needs_moves() and is_poor
 
     def moved_on_traces(self) -> Answer | None:
-        return self._moved(self.by_trace_moves) if self._affords(self.traces[0], _TRACE_BUDGET) else None
+        is_affordable = self._affords(self.traces[0], self.request.particles, _TRACE_BUDGET)
+        return self._moved(self.by_trace_moves) if is_affordable else None
 
     def _moved(self, method: Callable[[], Answer]) -> Answer:
         self.has_moved = True
