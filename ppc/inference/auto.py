@@ -142,12 +142,14 @@ class Auto(Methods):
         return work < _LONG_WORK or posterior.particles <= PILOT  # a small run says little, and may have no kernel
 
     def grown(self) -> Answer | None:
-        """A poor sampler that still does better than trace moves would gets some of their budget."""
+        """A small sample that is reliable, or that does better than trace moves would, gets some of their budget."""
         found, ess = self._found, self._found.ess or 0
         if self.request.particles or self.request.ess or self.smooth or not _TELLING_ESS <= ess < _FAIR_ESS / 2:
             return None
         growth = min(_FAIR_ESS / ess, self.request.effort * WORK_BUDGET / 3 / found.work)
-        if growth < 2 or found.work / ess > _WALKERS_FOR_A_SAMPLE * self.traces[0].work_per_walker:
+        if growth < 2 or not (
+            found.reliable or found.work / ess < _WALKERS_FOR_A_SAMPLE * self.traces[0].work_per_walker
+        ):
             return None
         assert self.best
         larger = self.enlarged(self.best, growth)

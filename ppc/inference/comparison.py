@@ -1,8 +1,10 @@
 """The one rule between two answers to a query: one that found less evidence than the other is not reliable."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
+from ppc.inference.diagnostics import differ
 from ppc.inference.importance import falls_short
 from ppc.inference.planner import Plan
 from ppc.runtime.results.posterior import Posterior
@@ -40,6 +42,8 @@ def better(new: Answer, old: Answer | None) -> Answer:
 
 
 def _lacks_evidence(one: Posterior, other: Posterior) -> bool:
+    if math.isnan(one.log_evidence):  # chains that agree with one another may still share a poor mode
+        return other.reliable and math.isfinite(other.log_evidence) and differ(one, other)
     if other.symptoms.missed:
         return one.log_evidence < other.log_evidence + other.symptoms.missed / 2
     return falls_short(one, other if other.reliable else replace(other, log_evidence=other.log_evidence - _MORE_LUCK))

@@ -12,6 +12,7 @@ from ppc.runtime.results.tails import HEAVY
 
 _REMEDY = "try --method tempered, or more --particles"
 _MAX_NAMED, _MAX_QUOTED = 3, 50
+MAX_GAP = 5.0  # between two estimates of one number, in standard errors
 _LEAST_SD = 1e-150
 
 
@@ -56,6 +57,17 @@ def _disagreement(posterior: Posterior) -> str:
         return f"resampling has collapsed {symptoms.weakest} to {count}, and the islands disagree"
     reach = " (their means run from {:.4g} to {:.4g})".format(*symptoms.group_means) if symptoms.group_means else ""
     return f"the islands disagree about {symptoms.weakest}{reach}, so some may have lost a mode"
+
+
+def differ(one: Posterior, other: Posterior) -> bool:
+    """Whether some value's two means are further apart than their errors allow."""
+    for name, first in one.values.items():
+        second = other.values.get(name)
+        if second and first.mean is not None and second.mean is not None:
+            error = MAX_GAP * math.hypot(first.mcse or 0.0, second.mcse or 0.0) + 1e-9 * abs(first.mean)
+            if abs(first.mean - second.mean) > error:
+                return True
+    return False
 
 
 def heavy_tails(posterior: Posterior) -> list[str]:

@@ -3,10 +3,9 @@
 import math
 from contextlib import suppress
 
-import numpy as np
-
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
+from ppc.inference.diagnostics import MAX_GAP, differ
 from ppc.inference.importance import PILOT, falls_short
 from ppc.inference.runner import Runner
 from ppc.runtime.batch import Stopped
@@ -17,7 +16,7 @@ from ppc.runtime.results.posterior import MIN_ESS, Estimate, Posterior
 
 _WORK_TO_LOOK, _WORK_OF_A_PILOT = 2e7, 3e8  # in nominal nanoseconds
 _LOOKERS = 64
-_MAX_GAP, _MAX_WIDENING = 5.0, 1.5  # in standard errors, and as a factor of an sd
+_MAX_WIDENING = 1.5  # as a factor of an sd
 
 
 def widened_pilot(plain: Interpreter) -> Posterior | None:
@@ -40,15 +39,13 @@ def disagree(sampled: Posterior, widened: Posterior) -> bool:
     gain = widened.log_evidence - sampled.log_evidence
     if (widened.ess or 0) < MIN_ESS:
         return falls_short(sampled, widened)
-    if gain > _MAX_GAP * math.hypot(sampled.log_evidence_se, widened.log_evidence_se) + 1e-9:
+    if gain > MAX_GAP * math.hypot(sampled.log_evidence_se, widened.log_evidence_se) + 1e-9:
         return True
-    return any(_differs(each, widened.values[name]) for name, each in sampled.values.items() if name in widened.values)
+    return differ(sampled, widened) or any(
+        _is_wider(widened.values.get(name), each) for name, each in sampled.values.items()
+    )
 
 
-def _differs(sampled: Estimate, widened: Estimate) -> bool:
-    """In its mean or its sd. A label's chance is right to within its error either way."""
-    if sampled.mean is None or widened.mean is None:
-        return False
-    error = _MAX_GAP * np.hypot(sampled.mcse or 0.0, widened.mcse or 0.0) + 1e-9 * abs(sampled.mean)
-    is_wider = (widened.sd or 0.0) > _MAX_WIDENING * (sampled.sd or 0.0) + 1e-9 * abs(sampled.mean)
-    return bool(abs(widened.mean - sampled.mean) > error or is_wider)
+def _is_wider(widened: Estimate | None, sampled: Estimate) -> bool:
+    least = _MAX_WIDENING * (sampled.sd or 0.0) + 1e-9 * abs(sampled.mean or 0.0)
+    return bool(widened and sampled.mean is not None and (widened.sd or 0.0) > least)

@@ -11,7 +11,7 @@ from support import assert_near, assert_right
 
 import ppc
 from ppc.inference.comparison import Answer, better
-from ppc.runtime.results.posterior import Posterior
+from ppc.runtime.results.posterior import Estimate, Posterior
 
 IDLE = (
     "(doseq [x (repeatedly 4 #(sample (laplace 0 1)))] (observe (laplace x 100) 0))"  # too many dimensions to integrate
@@ -188,6 +188,13 @@ def test_an_answer_with_less_evidence_than_another_is_not_reliable():
     assert better(Answer(low, None), Answer(high, None)).posterior is high
     doubted = Answer(replace(high, warnings=["the chains disagree"]), None)
     assert not better(Answer(low, None), doubted).posterior.reliable
+
+
+def test_chains_with_no_evidence_do_not_replace_a_sample_that_they_disagree_with():
+    sample = Posterior("smc", "native", {"x": Estimate(0.0, 1.0, 0.1)}, -10.0, 0.1, 1_000, 150)
+    for mean, method in ((0.1, "lmh"), (2.0, "smc")):
+        chains = Posterior("lmh", "native", {"x": Estimate(mean, 1.0, 0.02)}, math.nan, math.nan, 1_000, 2_500)
+        assert better(Answer(chains, None), Answer(sample, None)).posterior.method == method
 
 
 def test_effort_multiplies_the_budget():
