@@ -6,9 +6,10 @@ import gc
 import math
 import weakref
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Protocol
 
 import numpy as np
@@ -24,7 +25,7 @@ from ppc.runtime.delayed.reporting import outcome
 from ppc.runtime.distributions.discrete import CountTooLarge
 from ppc.runtime.evaluator import Context, NoLiveParticles
 from ppc.runtime.islands import Layout
-from ppc.runtime.ops import Kind, Num
+from ppc.runtime.ops import Kind, Num, Varying
 from ppc.runtime.population import Array, Column, Indices, Population
 from ppc.runtime.widening import Widening
 
@@ -117,28 +118,34 @@ class Interpreter:
         self.delays = delays
         self.ledger, self.has_parted = Ledger(), False  # in the latest probe
         self.context = context
-        self._is_widened, self._max_work = False, math.inf
+        self._proposal: Callable[[Batch], Widening] | None = None
+        self._max_work = math.inf
 
-    def widened(self) -> "Interpreter":
-        """One that draws rare outcomes more often."""
-        other = copy.copy(self)
-        other._is_widened = True
-        return other
+    def widened(self, size: int, max_work: float) -> "Interpreter | None":
+        """One that draws rare outcomes more often, if the start of a small run shows any, or an arm that none takes."""
+        machine = Batch(self.context, Layout(size), np.random.default_rng(0), self.delays)
+        machine.goes_on, machine.max_steps = lambda: _work_of(machine) < max_work, 0
+        taken: dict[ir.If, set[bool]] = defaultdict(set)
+
+        def note(test: Varying, node: ir.If) -> None:
+            if isinstance(test, Column) and test.kind is Kind.BOOL and not node.span.source.is_library:
+                holds = test.over(machine.place)
+                taken[node] |= {bool(holds.any()), bool(holds.all())}
+
+        machine.propose, machine.on_branch = (widening := Widening(machine)), note
+        try:
+            self._run(machine)
+        except Stopped:
+            taken.clear()
+        has_a_rare_arm, other = any(len(arms) == 1 for arms in taken.values()), copy.copy(self)
+        other._proposal = partial(Widening, is_thorough=has_a_rare_arm)
+        return other if has_a_rare_arm or widening.count else None
 
     def within(self, max_work: float) -> "Interpreter":
         """One whose batch is `Stopped` once it has taken so much work."""
         other = copy.copy(self)
         other._max_work = max_work
         return other
-
-    def has_rare_outcomes(self, size: int, max_work: float) -> bool:
-        """As far as the start of a small run shows."""
-        machine = Batch(self.context, Layout(size), np.random.default_rng(0), self.delays)
-        machine.propose = widening = Widening(machine)
-        machine.goes_on, machine.max_steps = lambda: not widening.count and _work_of(machine) < max_work, 0
-        with suppress(Stopped):
-            self._run(machine)
-        return widening.count > 0
 
     def fails_in_range(self) -> bool:
         """Whether a short run fails before any number has overflowed or underflowed."""
@@ -184,7 +191,7 @@ class Interpreter:
         gc.collect(1)  # the last batch's machine is in a cycle with its columns
         machine = Batch(self.context, layout, np.random.Generator(np.random.SFC64(seed)), self.delays)
         machine.goes_on, machine.max_steps = lambda: not stop.value and _work_of(machine) < self._max_work, 0
-        machine.propose = Widening(machine) if self._is_widened else None
+        machine.propose = self._proposal(machine) if self._proposal else None
         value = self._run(machine)
         top = float(machine.log_weights.max())
         place = None if value is None or top == -math.inf else machine.place

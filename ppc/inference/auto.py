@@ -186,12 +186,12 @@ class Auto(Methods):
 
     def with_rare_outcomes(self) -> Answer | None:
         assert self.best
-        plan, pilot = self.best.plan, self.best.plan.engines.widened_pilot
-        if pilot is None or not rare_outcomes.disagree(self._found, Answer.of(pilot, plan).posterior):
+        plan, wide = self.best.plan, self.best.plan.engines.widened
+        if wide is None or not rare_outcomes.disagree(self._found, Answer.of(wide.pilot, plan).posterior):
             return None
         doubted = self.best.doubted("outcomes that the prior seldom gives change the answer, and too few were drawn")
         with suppress(Error):
-            return better(self.widened(plan), doubted)
+            return better(self.widened(plan, wide.engine), doubted)
         return doubted
 
     def may_search(self) -> bool:

@@ -9,7 +9,7 @@ from ppc.compiler.native.particles import trace
 from ppc.compiler.tracing.simulation import Trace
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
-from ppc.inference.rare_outcomes import widened_pilot
+from ppc.inference.rare_outcomes import Widened, widened
 from ppc.inference.runner import Runner
 from ppc.inference.tempering import kept_share
 from ppc.runtime.delayed.ledger import Ledger
@@ -109,8 +109,8 @@ class Engines:
         return (found.ess or 1) / _FIRST_FEW if found.log_evidence > -math.inf else None
 
     @cached_property
-    def widened_pilot(self) -> Posterior | None:
-        return widened_pilot(self.interpreter)
+    def widened(self) -> Widened | None:
+        return widened(self.interpreter)
 
     def forward_run(self, choice: str = "auto") -> Posterior:
         """A fault that this meets is the user's, where one at a proposed point is only a rejection."""

@@ -15,6 +15,7 @@ from ppc.inference.planner import Plan, Planner, recipe_of
 from ppc.inference.request import DEFAULT_ESS, Request
 from ppc.inference.runner import Runner
 from ppc.inference.tempering import Target, tempered
+from ppc.runtime.engine import Engine
 from ppc.runtime.results.posterior import Posterior
 from ppc.runtime.stages import Unsupported, optional_stage
 
@@ -80,10 +81,10 @@ class Methods:
         found, plan = sampled
         return Answer.of(judged(SAMPLERS[found.method](self._runner(plan), math.ceil(growth * found.particles))), plan)
 
-    def widened(self, plan: Plan) -> Answer:
+    def widened(self, plan: Plan, engine: Engine) -> Answer:
         """By importance sampling that favours rare outcomes."""
         request = replace(self.request, method="importance")
-        runner = Runner.of(plan.engines.interpreter.widened(), request.seed)
+        runner = Runner.of(engine, request.seed)
         found = runner.run(max(request.particles or 0, _LEAST_WIDENED), None)
         if _TELLING_ESS < (found.ess or 0) < (request.ess or DEFAULT_ESS):
             found = max(

@@ -2,11 +2,12 @@
 
 import math
 from contextlib import suppress
+from typing import NamedTuple
 
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.inference.diagnostics import MAX_GAP, differ
-from ppc.inference.importance import PILOT, falls_short
+from ppc.inference.importance import falls_short
 from ppc.inference.runner import Runner
 from ppc.runtime.batch import Stopped
 from ppc.runtime.distributions import Family
@@ -15,24 +16,32 @@ from ppc.runtime.ops import Kind
 from ppc.runtime.results.posterior import MIN_ESS, Estimate, Posterior
 
 _WORK_TO_LOOK, _WORK_OF_A_PILOT = 2e7, 3e8  # in nominal nanoseconds
-_LOOKERS = 64
+_LOOKERS, _PILOT = 512, 8_192
 _MAX_WIDENING = 1.5  # as a factor of an sd
 
 
-def widened_pilot(plain: Interpreter) -> Posterior | None:
-    """A short run that favours rare outcomes. None if there are none, or if it would take long, or fails."""
-    if not any(map(_is_countable, ir.walk_program(plain.body))):
-        return None
-    with suppress(Error, Stopped):
-        if plain.has_rare_outcomes(_LOOKERS, _WORK_TO_LOOK):
-            return Runner.of(plain.widened().within(_WORK_OF_A_PILOT)).run(PILOT, None)
+class Widened(NamedTuple):
+    """An engine that favours rare outcomes, and a short run on it."""
+
+    engine: Interpreter
+    pilot: Posterior
+
+
+def widened(plain: Interpreter) -> Widened | None:
+    """None if there are no rare outcomes, or if the run would take long, or fails."""
+    if any(map(_may_be_rare, ir.walk_program(plain.body))):
+        with suppress(Error, Stopped):
+            if engine := plain.widened(_LOOKERS, _WORK_TO_LOOK):
+                return Widened(engine, Runner.of(engine.within(_WORK_OF_A_PILOT)).run(_PILOT, None))
     return None
 
 
-def _is_countable(node: ir.Node) -> bool:
-    """Whether it names a family of coins, counts or choices."""
+def _may_be_rare(node: ir.Node) -> bool:
+    """Whether it is a branch of the user's, or names a family of coins, counts or choices."""
     family = getattr(node.target, "run", None) if isinstance(node, ir.Global) else None
-    return isinstance(family, Family) and (family.kind in (Kind.BOOL, Kind.INT) or family.options is not None)
+    if isinstance(family, Family):
+        return family.kind in (Kind.BOOL, Kind.INT) or family.options is not None
+    return isinstance(node, ir.If) and not node.span.source.is_library
 
 
 def disagree(sampled: Posterior, widened: Posterior) -> bool:

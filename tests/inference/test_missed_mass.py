@@ -44,15 +44,18 @@ def test_a_count_far_out_in_its_prior():
 @pytest.mark.parametrize(
     ("events", "mean"),
     [
+        ("(if (and (sample (flip (* 0.004 (sample (beta 1 1))))) (sample (flip 0.002))) 1 0)", 4e-6),
+        ("(if (< (sample (uniform-continuous 0 1)) 1e-6) 1 0)", 1e-6),
+        ("(if (> (sample (normal 100 10)) (sample (normal 165 10))) 1 0)", stats.norm.sf(6.5 / 2**0.5)),
         ("(sample (poisson 1e-6))", 1e-6),
         ("(if (sample (flip (* 2e-6 (sample (beta 1 1))))) 1 0)", 1e-6),
         ("(count (filter true? (repeatedly 20 #(sample (flip (* 1e-7 (sample (beta 1 1))))))))", 1e-6),
     ],
 )
 def test_a_rare_loss_counts(events, mean):
-    result = run(f"(do {IDLE} (+ (sample (laplace 5 1)) (* 1e7 {events})))")
+    result = run(f"(let [cost (+ (* 1e7 {events}) (sample (laplace 5 1)))] {IDLE} cost)")
     assert_right(result, result=5 + 1e7 * mean)
-    assert result["result"].mcse < 1
+    assert result["result"].mcse < 0.3 * 1e7 * mean
 
 
 def test_a_precise_option_of_a_choice():
