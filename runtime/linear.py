@@ -15,6 +15,7 @@ Vector = Sequence[Num]
 Matrix = Sequence[Vector]
 
 _ROWS_OF_A_BLOCK = 64
+_CLEAR_OF_ROUNDING = 8  # a variance is real if it is so many times its rounding error
 _ROUNDING_OF_A_FACTOR = 16 * sys.float_info.epsilon  # dependent columns leave singular values of up to 2 epsilon
 # Terms that are this many times larger than their sum leave it with three digits.
 MAX_CANCELLATION = 1e-3 / sys.float_info.epsilon
@@ -104,7 +105,7 @@ def rounding_error(size: int) -> float:
 
 def is_definite(matrix: Matrix, lower: Matrix) -> Num:
     """Whether each pivot of the matrix's factor is clearly more than rounding error."""
-    least = 8 * rounding_error(len(matrix))
+    least = _CLEAR_OF_ROUNDING * rounding_error(len(matrix))
     result: Num = True
     for at, row in enumerate(lower):
         result &= row[-1] * (row[-1] / as_divisor(matrix[at][at])) - least > 0
@@ -122,13 +123,29 @@ def semidefinite_cholesky(matrix: Matrix) -> list[list[Num]]:
         raised = [list(row) for row in matrix]
         for at, row in enumerate(raised):
             row[at] = times(row[at], 1 + rounding_error(size))
-        return cholesky(raised)
+        return _without_rounding(matrix, cholesky(raised))
     lower = cholesky(matrix)
     if is_definite(matrix, lower):
         return lower
     triangle = np.asarray(np.linalg.qr(_eigen_root(np.array(matrix, float)).T, mode="r"))
     rows = (triangle.T * np.where(triangle.diagonal() < 0, -1, 1)).tolist()
     return [row[: at + 1] for at, row in enumerate(rows)]
+
+
+def _without_rounding(matrix: Matrix, lower: list[list[Num]]) -> list[list[Num]]:
+    """A column that holds nothing but rounding error becomes zero, or precise readings would take it for noise."""
+    least = [_CLEAR_OF_ROUNDING * rounding_error(len(matrix)) * row[at] for at, row in enumerate(matrix)]
+    cleaned = [list(row) for row in lower]
+    for column, pivot_row in enumerate(lower):
+        if all(map(is_zero, pivot_row[:-1])):  # nothing has cancelled in this pivot
+            continue
+        entries = {row: lower[row][column] for row in range(column, len(lower)) if not is_zero(lower[row][column])}
+        is_rounding: Num = True
+        for row, entry in entries.items():
+            is_rounding &= entry * entry <= least[row]
+        for row, entry in entries.items():
+            cleaned[row][column] = where(is_rounding, 0.0, entry)
+    return cleaned
 
 
 def _eigen_root(matrix: NDArray[np.float64]) -> NDArray[np.float64]:

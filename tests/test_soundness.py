@@ -81,6 +81,16 @@ def test_a_semidefinite_covariance_with_a_random_scale(covariance, opt, engine):
     assert_near(result["result"].mean, result["result"].mcse, evidences @ [0.5, 0.8] / evidences.sum())
 
 
+@pytest.mark.parametrize("scale", ["given", "(if (sample (flip 0.5)) 1.0 4.0)"])
+def test_precise_readings_of_entries_that_a_random_covariance_ties(scale):
+    text = f"""(defquery q [given] (let [s {scale} [a b] (sample (mvn [0 0] [[s s] [s s]]))]
+                 (observe (normal a 1e-7) 1)
+                 (observe (normal b 1e-7) 2)
+                 a))"""
+    for result in both_ways(text, data={"given": 3.0}):
+        assert moments(result) == pytest.approx([1.5, 1e-7 / 2**0.5])
+
+
 def test_a_covariance_of_rank_one_ties_its_entries_exactly():
     for result in both_ways("(let [[x y] (sample (mvn [0 1] [[1 2] [2 4]]))] [x (- y (* 2 x))])"):
         assert moments(result) == pytest.approx([0, 1, 1, 0], abs=1e-14)
