@@ -50,6 +50,8 @@ def disagree(sampled: Posterior, widened: Posterior) -> bool:
         return falls_short(sampled, widened)
     if gain > MAX_GAP * math.hypot(sampled.log_evidence_se, widened.log_evidence_se) + 1e-9:
         return True
+    if (sampled.ess or 0) < MIN_ESS:  # so few draws may differ by luck, and are not trusted anyway
+        return False
     return differ(sampled, widened) or any(
         _is_wider(widened.values.get(name), each) for name, each in sampled.values.items()
     )
