@@ -14,9 +14,9 @@ from ppc.compilation import Compilation
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.inference import auto
-from ppc.inference.diagnostics import besides_tails, with_closed_forms, with_sds_checked
+from ppc.inference.diagnostics import besides_tails, with_closed_forms, with_sds_checked, with_shortfall
 from ppc.inference.planner import UNCOMPILED, summation_of
-from ppc.inference.request import DEFAULT_ESS, Request
+from ppc.inference.request import DEFAULT_ESS, Account, Request
 from ppc.inputs.binding import Bound
 from ppc.outputs.report import Result, result_of
 from ppc.runtime.delayed.machine import never
@@ -46,6 +46,7 @@ class Answerer:
         return self.opt not in UNCOMPILED
 
     def answer(self, request: Request) -> Result:
+        request = replace(request, account=Account())  # one request may serve many rows
         self.compilation.context.effort = request.effort
         began, planner = time.perf_counter(), self.compilation.planner
         is_solving = self._is_static and request.method in ("auto", "exact")
@@ -72,7 +73,8 @@ class Answerer:
         if posterior.source is None and not request.wants_map:
             posterior = replace(posterior, source=partial(self._fresh_draws, request, posterior.exact))
         seconds = {"compile": compiled - began, "run": time.perf_counter() - compiled}
-        return result_of(with_sds_checked(posterior), self._query.name, request.seed, plan, seconds)
+        posterior = with_shortfall(with_sds_checked(posterior), request)
+        return result_of(posterior, self._query.name, request.seed, plan, seconds)
 
     def _with_a_forecast(self, request: Request) -> Result | None:
         """If only code that no weight depends on keeps the query from a vector kernel and its gradients."""

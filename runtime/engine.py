@@ -99,6 +99,7 @@ class Probe:
     entries: int
     parted_steps: Counter[int]  # of particles that have gone their own ways, by how many took each together
     held_per_particle: float
+    has_died: bool  # all lost their weight, so the rest of the program is not counted
 
     def work(self, particles: int) -> float:
         """The fewer that take a step together, the more such steps a larger batch will take."""
@@ -165,14 +166,13 @@ class Interpreter:
         machine.graph.allowance = max_algebra
         self.ledger = machine.ledger
         try:
-            self._run(machine)
+            has_died = self._run(machine) is None and machine.log_weights.max() == -math.inf
         except (Stopped, TooMuchAlgebra):
             return None
         finally:
             self.has_parted = bool(machine.parted_steps)
-        self.probe = Probe(
-            machine.steps, machine.operations, machine.entries, machine.parted_steps, machine.most_held / _PROBE_SIZE
-        )
+        held = machine.most_held / _PROBE_SIZE
+        self.probe = Probe(machine.steps, machine.operations, machine.entries, machine.parted_steps, held, has_died)
         return self.probe
 
     @cached_property

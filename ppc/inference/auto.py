@@ -17,8 +17,8 @@ from ppc.inference.importance import METHODS as SAMPLERS
 from ppc.inference.importance import PILOT
 from ppc.inference.methods import Methods
 from ppc.inference.planner import UNCOMPILED, Planner
-from ppc.inference.request import DEFAULT_ESS, Request
-from ppc.inference.tempering import WORK_BUDGET, Target
+from ppc.inference.request import DEFAULT_ESS, WORK_BUDGET, Request
+from ppc.inference.tempering import Target
 from ppc.runtime.delayed.machine import never
 from ppc.runtime.islands import GROUPS
 from ppc.runtime.results.posterior import Posterior
@@ -135,18 +135,19 @@ class Auto(Methods):
         return better(self.from_the_prior(self._is_worth), self.best)
 
     def _is_worth(self, posterior: Posterior, work: float) -> bool:
-        if work < _BRIEF_WORK or (posterior.has_resampled and work < _LONG_WORK / 8):
+        long_work = _LONG_WORK * self.request.effort
+        if work < _BRIEF_WORK or (posterior.has_resampled and work < long_work / 8):
             return True
         if not self.has_moved and self.planner.smoothest(self.opt, self.request.engine):
             return False
-        return work < _LONG_WORK or posterior.particles <= PILOT  # a small run says little, and may have no kernel
+        return work < long_work or posterior.particles <= PILOT  # a small run says little, and may have no kernel
 
     def grown(self) -> Answer | None:
         """A small sample that is reliable, or that does better than trace moves would, gets some of their budget."""
         found, ess = self._found, self._found.ess or 0
         if self.request.particles or self.request.ess or self.smooth or not _TELLING_ESS <= ess < _FAIR_ESS / 2:
             return None
-        growth = min(_FAIR_ESS / ess, self.request.effort * WORK_BUDGET / 3 / found.work)
+        growth = min(_FAIR_ESS / ess, self.request.allowance(1 / 3) / found.work)
         if growth < 2 or not (
             found.reliable or found.work / ess < _WALKERS_FOR_A_SAMPLE * self.traces[0].work_per_walker
         ):

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from ppc.grammar.errors import listed
+from ppc.inference.request import DEFAULT_ESS, Request
 from ppc.runtime.engine import Interpreter
 from ppc.runtime.islands import GROUPS
 from ppc.runtime.results.posterior import MIN_ESS, MIN_GROUPS, Estimate, Posterior
@@ -103,6 +104,13 @@ def with_sds_checked(posterior: Posterior) -> Posterior:
         fault = f"the sd and mcse of {listed(lost, _MAX_NAMED)} cannot be trusted, as its square is out of range"
         return replace(posterior, warnings=[*posterior.warnings, f"{fault}; return its log, or change its unit"])
     return posterior
+
+
+def with_shortfall(posterior: Posterior, request: Request) -> Posterior:
+    """A sample of under half the size aimed for may still be reliable, but the user should know."""
+    target = request.ess or DEFAULT_ESS
+    is_sampled_freely = posterior.particles and not request.particles and posterior.ess is not None
+    return replace(posterior, short_of=target) if is_sampled_freely and (posterior.ess or 0) < target / 2 else posterior
 
 
 def besides_tails(posterior: Posterior) -> list[str]:

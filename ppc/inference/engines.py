@@ -124,6 +124,8 @@ class Engines:
     def candidates(self, choice: str, particles: int, resamples: bool) -> Iterator[Engine]:
         work = self._probe.work(particles) * (1 + resamples) if self._probe else math.inf
         saved = {"auto": work - _WORK_TO_START_LLVM, "native": math.inf, "interpreter": 0}[choice]
+        if saved > 0 and resamples and self._probe and self._probe.has_died:
+            saved = math.inf  # a filter keeps its particles alive, through work that the probe never saw
         if saved > 0 and (isinstance(traced := self.traced, str) or saved > _WORK_PER_TERM * traced.size):
             if isinstance(traced, Trace) and not isinstance(kernel := self._kernel(traced, resamples), str):
                 yield kernel

@@ -11,7 +11,7 @@ from ppc.inference.smc import smc
 from ppc.runtime.results.posterior import MIN_ESS, MIN_GROUPS, Posterior
 
 PILOT = 4_096
-_WORK_BUDGET = 1e10  # for a run with no fixed size, in nominal nanoseconds
+_SHARE_OF_BUDGET = 1 / 6  # for a run with no fixed size
 _MAX_GROWTH = 30
 _MORE_FOR_A_TAIL = 50  # a tail that looks heavy in a small run may end in a larger one
 _MAX_LUCK = 3  # an estimate of the evidence is e^3 times too large less than one time in twenty
@@ -32,20 +32,21 @@ def infer(runner: Runner, request: Request, is_worth: Callable[[Posterior, float
     It stops early unless going on `is_worth` the work that the default target would take.
     """
     method, particles, ess = request.method, request.particles, request.ess
-    size = min(particles or PILOT, PILOT)
+    size, budget = min(particles or PILOT, PILOT), request.allowance(_SHARE_OF_BUDGET)
+    account, began = runner.account, runner.account.spent
     posterior = pilot(runner, method, size if method == "auto" else particles or size)
     if particles:
         return posterior if posterior.particles == particles else _larger(runner, method, posterior, particles)
-    target, spent_before = ess or DEFAULT_ESS, 0.0
-    budget = _WORK_BUDGET * request.effort * max(1, target / DEFAULT_ESS)
+    target, spent_before = ess or DEFAULT_ESS, began
     while (posterior.ess or 0) < (wanted := target * (_MORE_FOR_A_TAIL if heavy_tails(posterior) else 1)):
-        left = (budget if posterior.ess else budget / 20) - runner.spent  # with no survivor, there may be none to find
+        most = budget if posterior.ess else budget / 20  # with no survivor, there may be none to find
+        left = most - (account.spent - began)
         growth = min(
-            max(2, 1.3 * wanted / max(posterior.ess or 0, 1)), _MAX_GROWTH, left / (runner.spent - spent_before)
+            max(2, 1.3 * wanted / max(posterior.ess or 0, 1)), _MAX_GROWTH, left / (account.spent - spent_before)
         )
         if growth < 1.5 or (posterior.ess and not is_worth(posterior, posterior.work * DEFAULT_ESS / posterior.ess)):
             break
-        spent_before = runner.spent
+        spent_before = account.spent
         posterior = _larger(runner, method, posterior, math.ceil(posterior.particles * growth))
     return posterior
 

@@ -84,7 +84,7 @@ class Methods:
     def widened(self, plan: Plan, engine: Engine) -> Answer:
         """By importance sampling that favours rare outcomes."""
         request = replace(self.request, method="importance")
-        runner = Runner.of(engine, request.seed)
+        runner = replace(Runner.of(engine, request.seed), account=request.account)
         found = runner.run(max(request.particles or 0, _LEAST_WIDENED), None)
         if _TELLING_ESS < (found.ess or 0) < (request.ess or DEFAULT_ESS):
             found = max(
@@ -96,7 +96,7 @@ class Methods:
         request = self.request
         engines = partial(plan.engines.candidates, request.engine)
         recipe = recipe_of(self.planner, plan, request.engine)
-        return Runner(engines, request.seed, request.threads, request.progress, request.pool, recipe)
+        return Runner(engines, request.seed, request.threads, request.progress, request.pool, recipe, request.account)
 
     # Moves.
 

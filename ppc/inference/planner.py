@@ -34,6 +34,7 @@ _MAX_GROUPS_TRIED = 4
 _MIN_TELLING_ESS = 5
 _WORTH_OF_A_CLOSED_FORM = 3
 _CHEAP_PILOT, _SMALLEST_PILOT = 1e8, 256  # in nominal nanoseconds, and in particles
+_LARGER_PILOT = 8 * PILOT
 _USUAL_PARTICLES = 4 * PILOT  # of a run whose size is not given
 
 
@@ -144,6 +145,9 @@ class Planner:
             except Error:
                 if not plan.summed:  # a summed plan's fault may be the program's own, which another plan words better
                     raise
+        if _needs_larger_pilots(trials, particles):
+            planned = particles or _LARGER_PILOT
+            trials = [self._trial(each.plan, method, engine, planned, _LARGER_PILOT, threads) for each in trials]
         return max(trials, key=lambda trial: trial.merit).plan, trials
 
     def stages(self, opt: str) -> list[Plan]:
@@ -244,6 +248,14 @@ class Planner:
             share, is_telling = ess / result.particles, ess >= _MIN_TELLING_ESS
             self._trials[key] = Trial(plan, result.method, result.engine, share, work, is_telling, evidence)
         return self._trials[key]
+
+
+def _needs_larger_pilots(trials: Sequence[Trial], particles: int | None) -> bool:
+    """A filter that collapses on a few particles may do well on more, and only then can plans be told apart."""
+    if any(trial.is_telling for trial in trials) or (particles or math.inf) < _LARGER_PILOT:
+        return False
+    is_cheap = PILOT * sum(trial.work for trial in trials) < _CHEAP_PILOT
+    return is_cheap and len(trials) > 1 and all(trial.method == "smc" for trial in trials)
 
 
 def _pilot_size(plan: Plan, earlier: Sequence[Trial], engine: str, particles: int | None) -> int:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppc.grammar.errors import Error
-from ppc.inference.request import Progress
+from ppc.inference.request import Account, Progress
 from ppc.runtime.engine import Engine, Interpreter
 from ppc.runtime.islands import Layout, Plan
 from ppc.runtime.jobs import AHEAD, Flag, Pool, in_threads
@@ -84,7 +84,7 @@ class Runner:
     progress: Progress | None = None
     pool: Pool | None = None
     recipe: Callable[[], Candidates] | None = None
-    spent: float = 0.0  # the work of all its runs
+    account: Account = field(default_factory=Account)
     can_resample: bool = True  # until a run shows that the program gives no occasion
     _runs: Iterator[int] = field(default_factory=count)
 
@@ -105,7 +105,7 @@ class Runner:
                 summary = self._merged(engine, run, method)
             if summary is None:
                 continue
-            self.spent += summary.work or _WORK_OF_NOTHING * particles
+            self.account.spent += summary.work or _WORK_OF_NOTHING * particles
             self.can_resample = summary.has_resampled if islands else self.can_resample
             return from_summary(summary, method, engine.name, self.threads)
         raise AssertionError("the last engine runs every program")

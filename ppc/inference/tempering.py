@@ -24,7 +24,6 @@ from ppc.runtime.results.estimation import from_summary
 from ppc.runtime.results.posterior import MIN_ESS, MIN_GROUPS, Posterior
 from ppc.runtime.results.summary import Summary, summarise
 
-WORK_BUDGET = 6e10  # in nominal nanoseconds
 USUAL_SIZE, _LEAST_WITH_LINEAGES, _MAX_SIZE = 1_024, 256, 2**18
 _ISLANDS_OF_CHAINS = 8
 _KEPT_BY_A_STEP, _KEPT_BY_A_STRIDE, _KEPT_IN_A_HURRY = 0.6, 0.35, 0.1  # of the effective size
@@ -36,7 +35,8 @@ _SWEEPS_AT_A_GIVEN_SIZE, _SWEEPS_TO_FORGET = 4, 30
 _SWEEPS_TO_BURN_IN, _FORGETTINGS_TO_BURN_IN, _SWEEPS_FOR_STRAGGLERS = 60, 3, 400
 _DIMENSIONS_TO_SHAPE = 200  # in more, the usual population is too small to show correlations
 _HOPELESS, _FAR_OUT = 50, 6  # in logs, and in interquartile ranges
-_MORE_FOR_A_TAIL = 6  # one that looks heavy in a small sample may end in a larger one
+_MOST_FOR_A_TAIL = 36  # times the draws; one that looks heavy in a small sample may end in a larger one
+_SHARE_FOR_TAILS = 0.03  # of the budget
 _MAX_MISSED_SHARE, _MISSED_BY_LUCK = 0.01, 15  # the second is in particles
 
 
@@ -107,7 +107,7 @@ def tempered(target: Target, request: Request, usual_size: int = USUAL_SIZE) -> 
     if request.particles and request.particles < GROUPS:
         raise Error(f"moves are tuned from the population, so they need --particles {GROUPS} or more")
     wanted = request.ess or DEFAULT_ESS
-    left = WORK_BUDGET * request.effort * max(1, wanted / DEFAULT_ESS)
+    left = request.allowance()
     affordable = left / 4 / target.work_per_walker
     size = request.particles or (GROUPS if affordable < _LEAST_WITH_LINEAGES else _rounded(min(affordable, usual_size)))
     for attempt in count():
@@ -118,10 +118,12 @@ def tempered(target: Target, request: Request, usual_size: int = USUAL_SIZE) -> 
         cost, may_grow = walkers.work, not request.particles and not run.is_chains
         most = min((left - cost) / max(3 * cost, 1), _MAX_SIZE / size) if may_grow else 0.0
         growth = run.growth_needed if is_alive else min(16.0, most)
+        request.account.spent += cost
         if not 1.9 < growth <= most:
             if not is_alive:
                 return Posterior("tempered", walkers.engine, {}, -math.inf, math.inf, size, 0.0, 0.0)
             found = run.sample(wanted)
+            request.account.spent += walkers.work - cost
             shortfall = wanted / max(found.ess or 0, 1)
             growth = min(max(2.0, 1.3 * shortfall), most, (left - walkers.work) / max(2 * cost, 1))
             if shortfall <= 1 or found.symptoms.missed or not run.has_lineages or growth < 1.9:
@@ -153,6 +155,17 @@ def _has_stragglers(positions: Array) -> bool:
     """Whether a few lie very far from the others, as when a chain has yet to leave a plateau."""
     least, low, high, greatest = np.quantile(positions, [0, 0.25, 0.75, 1], axis=1)
     return bool((np.maximum(low - least, greatest - high) > _FAR_OUT * (high - low)).any())
+
+
+def _draws_for_an_sd(found: Posterior) -> float:
+    """How many draws tell as much of the slowest value's sd as one tells of a normal's. That follows its kurtosis."""
+    if heavy_tails(found):
+        return _MOST_FOR_A_TAIL
+    value = found.values.get(found.symptoms.weakest or "")
+    if value is None or value.sketch is None or value.mean is None or not value.sd or value.sd == math.inf:
+        return 1.0
+    kurtosis = float(np.mean(((value.sketch() - value.mean) / value.sd) ** 4))
+    return min(max(1.0, (kurtosis - 1) / 2), _MOST_FOR_A_TAIL)
 
 
 def kept_share(log_weights: Array) -> float:
@@ -331,7 +344,7 @@ class _Run:
                 break
             walkers.move(1.0)
 
-    def sample(self, wanted: float) -> Posterior:
+    def sample(self, target: float) -> Posterior:
         walkers = self.walkers
         if not self.has_lineages:
             self._thin()
@@ -339,7 +352,7 @@ class _Run:
         if not self.has_lineages or self._has_collapsed:
             self._burn_in()
         summary, batches, began = Summary(), count(), walkers.work
-        most_wanted = wanted * _MORE_FOR_A_TAIL**2
+        wanted = target
         done, sweeps = 0, _SWEEPS_AT_A_GIVEN_SIZE if self.request.particles else math.ceil(wanted / self.size)
         if self._points and not self.request.particles:
             # Sds and quantiles need more draws than means do, and after a long way here those cost little.
@@ -354,13 +367,9 @@ class _Run:
             self._report(1000 + min(1000, round(1000 * ess / wanted)), 2000)
             if done == sweeps:
                 first = ess / done
-            if (
-                wanted <= ess
-                and wanted < most_wanted
-                and walkers.work - began < self.budget / 100
-                and heavy_tails(found)
-            ):
-                wanted *= _MORE_FOR_A_TAIL
+            if target <= ess:
+                is_cheap = walkers.work - began < self.budget * _SHARE_FOR_TAILS
+                wanted = target * _draws_for_an_sd(found) if is_cheap else target
             is_stalled = done >= 32 and ess < 2 * first * math.sqrt(sweeps) and ess < 2 * self.size
             is_stalled &= self.has_lineages or ess > 2 * _ESS_OF_AGREEING_CHAINS
             affordable = (self.budget - walkers.work) * done / max(walkers.work - began, 1)

@@ -74,8 +74,8 @@ class Result(Posterior):
     def to_json(self) -> str:
         names = "query method engine plan exact reliable warnings particles seed ess log_evidence log_evidence_se"
         document = {name: _strict(getattr(self, name)) for name in names.split()}
-        rejections = {"rejected": self.rejected, "rejected_for": self.rejected_for}
-        document |= {**{key: value for key, value in rejections.items() if value}, "seconds": self.seconds}
+        notes = {"rejected": self.rejected, "rejected_for": self.rejected_for, "short_of": self.short_of}
+        document |= {**{key: value for key, value in notes.items() if value}, "seconds": self.seconds}
         values = {name: _described(estimate) for name, estimate in self.values.items()}
         if len(values) <= _MAX_INDENTED:
             return json.dumps({**document, "values": _strict(values)}, indent=2, allow_nan=False)
@@ -150,8 +150,13 @@ class Result(Posterior):
         return (
             f"log evidence {evidence}\n"
             f"{self.method}, {self.engine}: {self.particles:,} particles, {self.ess:,.0f} effective; seed {self.seed}"
-            f"{self._rejections()}"
+            f"{self._rejections()}{self._shortfall()}"
         )
+
+    def _shortfall(self) -> str:
+        if not self.short_of:
+            return ""
+        return f"\nit stopped well short of {self.short_of:,.0f} effective samples; a larger --effort allows more work"
 
     def _rejections(self) -> str:
         example = f"\nfor example, on {escaped(self.rejected_for)}" if self.rejected_for else ""

@@ -92,6 +92,7 @@ class Posterior:
     warnings: Sequence[str] = ()
     rejected: int = 0  # proposed or probed points at which the program failed
     rejected_for: str | None = None  # one such fault and its line, if runs from the prior met it
+    short_of: float | None = None  # the effective samples aimed for, if it has under half of them
     is_approximate: bool = False  # for a reason other than sampling
     symptoms: Symptoms = field(default_factory=Symptoms)
     source: Source | None = field(default=None, repr=False, compare=False)

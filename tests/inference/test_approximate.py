@@ -12,7 +12,7 @@ from ppc.compiler.factor_graphs.factors import Definitions, FactorGraph, Factors
 from ppc.inference.circuits.circuit import Circuit, TooWide
 from ppc.inference.estimates import chances, posterior
 from ppc.inference.finite.methods import answer
-from ppc.inference.request import Request
+from ppc.inference.request import WORK_BUDGET, Request
 
 DIFFER = np.array([[[-np.inf, 0], [0, -np.inf]]])
 ODD_RING = FactorGraph(np.full(3, 2), [Factors(np.array([[0, 1], [1, 2], [2, 0]]), DIFFER)])
@@ -112,14 +112,14 @@ def test_finding_no_state_is_a_warning_and_no_proof(wants_map):
 
 
 def test_a_run_on_the_edge_of_reliability_is_pooled_with_more(monkeypatch):
-    monkeypatch.setattr("ppc.inference.gibbs.sampler._WORK_BUDGET", 2e7)
+    monkeypatch.setattr("ppc.inference.gibbs.sampler._SHARE_OF_BUDGET", 2e7 / WORK_BUDGET)
     monkeypatch.setattr("ppc.inference.gibbs.sampler.MIN_ESS", 400)
     graph = ising(6, 1.0, 0.01)
     assert assert_like_circuit(graph, singles(graph)).particles > 512 * 64
 
 
 def test_hurried_annealing_is_flagged(monkeypatch):
-    monkeypatch.setattr("ppc.inference.gibbs.sampler._WORK_BUDGET", 1e6)
+    monkeypatch.setattr("ppc.inference.gibbs.sampler._SHARE_OF_BUDGET", 1e6 / WORK_BUDGET)
     graph = ising(20, 1.0, 0.01)
     assert not posterior(answer(graph, singles(graph), Request("gibbs")), {}).reliable
 

@@ -345,7 +345,7 @@ def test_moves_refuse_a_handful_of_particles(method):
 
 
 def test_a_sampler_that_beats_trace_moves_is_grown_instead(monkeypatch):
-    monkeypatch.setattr("ppc.inference.importance._WORK_BUDGET", 0)
+    monkeypatch.setattr("ppc.inference.importance._SHARE_OF_BUDGET", 0)
     monkeypatch.delattr(auto.Methods, "by_trace_moves")
     body = """(let [n (sample (geometric 0.3))]
                 (observe (normal (reduce + (repeatedly n #(sample (normal 0 1)))) 0.1) 1.5) n)"""

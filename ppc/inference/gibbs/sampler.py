@@ -27,7 +27,7 @@ from ppc.runtime.population import Array, Indices, aligned
 from ppc.runtime.results.posterior import MIN_ESS, MIN_GROUPS
 
 Result = TypeVar("Result")
-_WORK_BUDGET = 8e9  # for a run with no fixed size, in nominal nanoseconds
+_SHARE_OF_BUDGET = 2 / 15  # for a run with no fixed size
 _FEWEST_CHAINS = GROUPS * LANES
 _OVERTIME = 2  # further runs, for an answer that is on the edge of being reliable
 _DRAWS = 64  # from each chain
@@ -136,7 +136,7 @@ class _Sampler:
         if GROUPS * max(self.sites.cells, len(self.sites.base)) > 2 * MAX_STORED:
             raise Error(f"too many probabilities for Gibbs sampling: the limit is {2 * MAX_STORED // GROUPS:,}")
         self.spans = np.minimum(self.sites.spans(), _MAX_SPAN)
-        self.budget = _WORK_BUDGET * request.effort * max(1, (request.ess or 0) / DEFAULT_ESS)
+        self.budget = request.allowance(_SHARE_OF_BUDGET)
         self.most_sweeps = max(16, int(0.75 * self.budget / (_FEWEST_CHAINS * self.sites.sweep_work)))
         self.runs = 0
         sweeps()

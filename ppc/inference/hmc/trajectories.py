@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,8 @@ _MAX_LEAPFROG_STEPS, _WIDEST_ANGLE, _AMPLE_ANGLE = 256, 1.9, 1.1
 _DIVERGENT_ERROR, _MAX_DIVERGENT_SHARE = 1_000.0, 0.02
 _CAUTIOUS_SHARE, _MOST_CAUTION = 0.1, 30  # these take steps up to that many times shorter, and so pass narrow places
 _POOR_MIXING = 0.15
+_UNSTABLE_ERROR, _STIFF_SHARE = 10.0, 0.01  # a step that suits the curvature never gives so large an error
+_REFINEMENT = 4
 
 
 class _Trajectory(NamedTuple):
@@ -28,7 +31,11 @@ class _Trajectory(NamedTuple):
 
 
 class Trajectories:
-    """Each half of the population moves by the other's metric, since one's own would bias the evidence."""
+    """Each half of the population moves by the other's metric, since one's own would bias the evidence.
+
+    A posterior is stiff if the tuned step is unstable in some part of it, such as a narrow ridge. Every other sweep
+    then goes as far in shorter steps. On mixing step sizes, see Neal, "MCMC using Hamiltonian dynamics" (2011).
+    """
 
     def __init__(self, density: LogDensity, generator: np.random.Generator) -> None:
         self.density, self.generator, dimensions = density, generator, density.potential.dimensions
@@ -36,6 +43,7 @@ class Trajectories:
         # The second is the share of the last tuned trajectories that hit a bound.
         self.rejected, self.share_at_bounds = 0, 0.0
         self.is_split = False  # whether trajectories at the posterior have left some chains far from the rest
+        self._is_stiff, self._alternation = False, cycle((True, False))
         self._metrics: list[Metric] = []
         self._divergent_shifts, self._divergent, self._counted = np.zeros(dimensions), 0, 0
 
@@ -52,6 +60,9 @@ class Trajectories:
             leapfrog_steps, self.duration = 1, min(self.duration, math.pi / 2)
         caution = np.maximum(0, 1 - generator.random(size) / _CAUTIOUS_SHARE)
         steps = self.step * generator.uniform(0.7, 1.3, size) * _MOST_CAUTION**-caution
+        is_fine = self._is_stiff and not tunes and next(self._alternation)
+        if is_fine:
+            steps, leapfrog_steps = steps / _REFINEMENT, leapfrog_steps * _REFINEMENT
         momenta, velocities = generator.standard_normal(here.points.shape), np.zeros(here.points.shape)
         before = here.logs - _kinetic(momenta)
 
@@ -77,9 +88,11 @@ class Trajectories:
         chances = np.fmax(np.exp(-np.maximum(errors, 0)), 0)
         self.rejected += int(np.count_nonzero(end.is_rejected))
         if tunes:
+            unstable = np.count_nonzero(~(errors < _UNSTABLE_ERROR) & ~hits_bound)
+            self._is_stiff = bool(unstable > max(2, _STIFF_SHARE * size))
             trajectory = _Trajectory(here.points, end, velocities, hits_bound, chances)
             self._tune(trajectory, _angle(steps) * leapfrog_steps, caution == 0, power)
-        else:
+        elif not is_fine:
             self._note_divergences(here.points, ~(errors < _DIVERGENT_ERROR) & ~hits_bound, steps < 0.85 * self.step)
         return here.changed(generator.random(size) < chances, end)
 
