@@ -206,6 +206,14 @@ def _conj(coll: Value, added: Value) -> Value:
     return coll.assoc(*listed(added))
 
 
+def _into(coll: Value, items: Value) -> Value:
+    added = listed(items)
+    if isinstance(coll, Seq) and coll.is_vector and coll.size <= added.size:  # a copy then costs less than appending
+        allowed(coll.size + added.size)
+        return vector([*coll, *added])
+    return reduce(_conj, added, coll)
+
+
 def _cons(first: Value, coll: Value) -> Value:
     items = sequence(coll)
     if isinstance(items, Seq):
@@ -367,7 +375,7 @@ TABLE = primitives({
     "peek": lambda coll: _last(coll) if _stack(coll).is_vector else item_or(sequence(coll), 0, None),
     "pop": _pop,
     "conj": lambda *args: reduce(_conj, args) if args else vector(()),
-    "into": lambda coll, items: reduce(_conj, listed(items), coll),
+    "into": _into,
     "cons": _cons,
     "concat": _concat,
     "range": _range,

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 MAX_SEARCHED = 40  # dimensions, for modes
 _USUAL_ITERATIONS = 100
+_MAX_DIMENSIONS = 200_000  # the fewest chains then hold about 3 GB
 
 
 class Smooth:
@@ -45,6 +46,8 @@ class Smooth:
             raise Unsupported("the number of its draws varies")
         self.is_sequential = machine.is_sequential(self._analysis.live.terms.values())
         self.dimensions, self.cost = self._sizes()
+        if self.dimensions > _MAX_DIMENSIONS:
+            raise Unsupported(f"it has over {_MAX_DIMENSIONS:,} dimensions, so the chains would not fit in memory")
 
     def _sizes(self) -> tuple[int, float]:
         """About how many coordinates it has, and the cost of a usual run, in no particular unit."""
