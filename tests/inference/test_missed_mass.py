@@ -206,3 +206,21 @@ def test_effort_multiplies_the_budget():
     assert sizes[1] > 3 * sizes[0]
     with pytest.raises(ppc.Error, match="effort must be above 0"):
         run(text, effort=0)
+
+
+def test_a_long_narrow_ridge_gets_more_draws():
+    """The data fix only the ratio of a saturating curve's two constants, once both are large."""
+    xs, ys = [0.1, 0.2, 0.4, 0.6, 0.8, 1.0], [0.1, 0.17, 0.3, 0.36, 0.46, 0.49]
+    text = f"""(let [k (sample (normal 0 3)) v (sample (normal 0 3))]
+                 (doseq [[x y] (map vector {lisp(xs)} {lisp(ys)})]
+                   (observe (normal (/ (* (exp v) x) (+ (exp k) x)) 0.05) y))
+                 v)"""
+    axes = np.linspace(-5, 14, 500), np.linspace(-3, 14, 1_500)
+    k, v = np.meshgrid(*axes, indexing="ij")
+    logs = stats.norm.logpdf(k, 0, 3) + stats.norm.logpdf(v, 0, 3)
+    for x, y in zip(xs, ys, strict=True):
+        logs += stats.norm.logpdf(y, np.exp(v) * x / (np.exp(k) + x), 0.05)
+    log_evidence, (_, mean) = on_a_grid(logs, *axes)
+    result = run(text, method="tempered")
+    assert_right(result, log_evidence, result=mean)
+    assert result.ess > 8_000
