@@ -365,3 +365,10 @@ def walk_program(root: Node) -> Iterator[Node]:
 def constants(root: Node) -> Iterator[Value]:
     """Those of `walk_program`, bound data included."""
     return (node.value for node in walk_program(root) if isinstance(node, Const))
+
+
+def observed_family(node: Node) -> Node | None:
+    """The name of the distribution in `(observe (name ...) value)`."""
+    is_observe = isinstance(node, Call) and callee(node) == "observe" and len(node.args) == 2
+    dist = node.args[0] if isinstance(node, Call) and is_observe else None
+    return dist.function if isinstance(dist, Call) and callee(dist) else None

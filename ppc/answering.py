@@ -13,7 +13,7 @@ import numpy as np
 from ppc.compilation import Compilation
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
-from ppc.inference import auto
+from ppc.inference import auto, rare_outcomes
 from ppc.inference.diagnostics import besides_tails, with_closed_forms, with_sds_checked, with_shortfall
 from ppc.inference.planner import UNCOMPILED, summation_of
 from ppc.inference.request import DEFAULT_ESS, Account, Request
@@ -62,12 +62,17 @@ class Answerer:
         if closed:
             with optional_stage("summing") if request.method == "auto" and not request.wants_map else nullcontext():
                 posterior = closed.answer(request)
+                request.account.spent += posterior.work
         if posterior and posterior.log_evidence == -math.inf and posterior.reliable:
             raise Interpreter(self._query.body, self.compilation.context, never).impossibility()
         if not posterior and not solved and (in_two_runs := self._with_a_forecast(request)):
             return in_two_runs
         if not posterior or (not posterior.reliable and request.method == "auto" and not request.wants_map):
             sampled, chosen = auto.answer(planner, self.opt, request)
+            is_checked = request.method == "auto" and sampled.particles
+            may_miss = is_checked and rare_outcomes.may_be_missed(sampled, chosen.engines.widened)
+            if may_miss and (in_two_runs := self._with_a_forecast(request, is_needed=True)):
+                return in_two_runs
             posterior, plan = (posterior, plan) if posterior and not sampled.reliable else (sampled, chosen.name)
             posterior = with_closed_forms(posterior, solved.values) if solved else posterior
         if posterior.source is None and not request.wants_map:
@@ -76,18 +81,24 @@ class Answerer:
         posterior = with_shortfall(with_sds_checked(posterior), request)
         return result_of(posterior, self._query.name, request.seed, plan, seconds)
 
-    def _with_a_forecast(self, request: Request) -> Result | None:
-        """If only code that no weight depends on keeps the query from a vector kernel and its gradients."""
+    def _with_a_forecast(self, request: Request, is_needed: bool = False) -> Result | None:
+        """If only code that no weight depends on keeps the query from a vector kernel and its gradients.
+
+        It `is_needed` for rare outcomes, which can be favoured in a run that has no observations to follow.
+        """
         solution = self.compilation.on_the_graph
         if not solution or request.method != "auto" or request.particles or request.wants_map or self.opt != "auto":
             return None
+        from ppc.compiler.graph.model import Opaque
         from ppc.compiler.passes.forecasts import split
         from ppc.forecasts import answer
 
         with optional_stage("slicing the forecast"):
+            if not is_needed and not any(isinstance(each, Opaque) for each in solution.graph.statements):
+                return None
             parts = split(solution.graph, solution.setting)
-            if parts and isinstance(self.compilation.planner.plainest(self.opt).engines.traced, str):
-                return answer(solution, parts, request, self._answer_of)
+            if parts and (is_needed or isinstance(self.compilation.planner.plainest(self.opt).engines.traced, str)):
+                return answer(solution, parts, request, self._answer_of, "auto" if is_needed else "importance")
         return None
 
     def _answer_of(self, query: ir.Query, request: Request) -> Result:
@@ -104,7 +115,8 @@ class Answerer:
             if is_exact and (summation := planner.summation) and summation.closed and (graph := summation.drawable()):
                 return graph.draws(count, generator)
             seed, ess = int(generator.integers(2**63)), max(count, DEFAULT_ESS)
-            request = Request("importance" if is_exact else "auto", request.engine, None, ess, seed, request.threads)
+            method = "importance" if is_exact else "auto"
+            request = Request(method, request.engine, None, ess, seed, request.threads, effort=request.effort)
             found = auto.answer(planner, "static" if self._is_static else "none", request).posterior
             if doubts := besides_tails(found):
                 if is_exact:  # the evidence is too strong for independent draws

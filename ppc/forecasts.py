@@ -24,9 +24,9 @@ _MAX_TABLE = 2**25
 
 
 def answer(
-    solution: Solution, parts: Split, request: Request, run: Callable[[ir.Query, Request], Result]
+    solution: Solution, parts: Split, request: Request, run: Callable[[ir.Query, Request], Result], method: str
 ) -> Result | None:
-    """None if a table of draws cannot stand for the posterior."""
+    """None if a table of draws cannot stand for the posterior. `method` is for the forecast."""
     wanted, width = request.ess or DEFAULT_ESS, sum(table.width or 1 for table in parts.tables)
     model = run(solution.query_of(parts.model), replace(request, ess=_OF_THE_MODEL * wanted))
     own = {name: estimate for name, estimate in model.values.items() if not name.startswith(DRAWN)}
@@ -39,7 +39,7 @@ def answer(
         return None
     tables = {table.symbol: _column(draws, at, table) for at, table in enumerate(parts.tables)}
     query = replace(solution.given(tables).query_of(parts.forecast), log_evidence=0.0)
-    forecast = run(query, replace(request, method="importance", ess=_OF_THE_FORECAST * wanted, seed=request.seed ^ 1))
+    forecast = run(query, replace(request, method=method, ess=_OF_THE_FORECAST * wanted, seed=request.seed ^ 1))
     inherited = 1 / count + 1 / min(draws.ess, model.ess or math.inf)  # the table's squared error, in variances
     values = {name: _widened(estimate, inherited) for name, estimate in forecast.values.items()}
     mended = with_closed_forms(replace(forecast, values=values), own)

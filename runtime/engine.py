@@ -121,6 +121,7 @@ class Interpreter:
         self.context = context
         self._proposal: Callable[[Batch], Widening] | None = None
         self._max_work = math.inf
+        self.favours_a_branch = False  # rather than just far counts, and choices that some draws make rare
 
     def widened(self, size: int, max_work: float) -> "Interpreter | None":
         """One that draws rare outcomes more often, if the start of a small run shows any, or an arm that none takes."""
@@ -140,6 +141,7 @@ class Interpreter:
             taken.clear()
         has_a_rare_arm, other = any(len(arms) == 1 for arms in taken.values()), copy.copy(self)
         other._proposal = partial(Widening, is_thorough=has_a_rare_arm)
+        other.favours_a_branch = has_a_rare_arm or widening.has_a_rare_choice
         return other if has_a_rare_arm or widening.count else None
 
     def within(self, max_work: float) -> "Interpreter":

@@ -30,12 +30,14 @@ class Widening:
 
     def __init__(self, batch: Batch, is_thorough: bool = False) -> None:
         self.batch, self.count, self.is_thorough = batch, 0, is_thorough
+        self.has_a_rare_choice = False  # whose small chance is a constant
 
     def __call__(self, dist: Dist) -> Value:
         batch, finite = self.batch, as_finite(dist)
         if finite and len(outcomes := finite.outcomes) <= _FEW_OUTCOMES:
             logs = [finite.dist.log_density(each) for each in outcomes]
             is_rare = reduce(or_, [(each < _LOG_RARE) & (each > -math.inf) for each in logs])
+            self.has_a_rare_choice |= is_rare is True
             if not self.is_thorough and not self._holds_anywhere(is_rare):
                 return dist.draw(batch)
             wide = item(vector(outcomes), ops.to_int(batch.uniform() * len(outcomes)))

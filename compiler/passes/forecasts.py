@@ -42,11 +42,11 @@ class Split(NamedTuple):
 
 
 def split(graph: Graph, setting: Setting) -> Split | None:
-    """None unless the forecast has code that cannot be traced, which would keep gradients from the model."""
+    """None if there is no forecast, or if the model has code that cannot be traced."""
     later = [each for each in graph.statements if not each.may_weigh and each.defined not in graph.weighed]
     earlier = [statement for statement in graph.statements if statement not in later]
     opaque = [statement for statement in graph.statements if isinstance(statement, Opaque)]
-    if not opaque or any(each not in later or Effect.STATE in each.effects for each in opaque):
+    if not later or any(each not in later or Effect.STATE in each.effects for each in opaque):
         return None
     used = graph.result.free.union(*(statement.free for statement in later))
     needed = [each for each in earlier if isinstance(each, Sample) and each.variable in used]

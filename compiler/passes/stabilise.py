@@ -109,10 +109,12 @@ def _log_weights(weights: Term) -> Term | None:
 def _all_logs(weights: Term) -> Term | None:
     """With no constant left out, and in the same kind of collection."""
     items = unconverted(weights)
-    log = logarithm(items.body) if isinstance(items, Each) else None
-    if log is None or not isinstance(items, Each):
+    if isinstance(items, Each) and (log := logarithm(items.body)):
+        logs = each(items.index, items.size, log)
+    elif items.op in ("vector", "list") and any(map(logarithm, items.operands)):
+        logs = call(items.op, *map(log_of, items.operands))
+    else:
         return None
-    logs = each(items.index, items.size, log)
     return call("vec", logs) if weights.op == "vec" else logs
 
 

@@ -57,7 +57,7 @@ class Auto(Methods):
         super().__init__(planner, opt, request)
         self.is_a_check = is_a_check
         self.best: Answer | None = None
-        self.has_moved = False
+        self.has_moved = self.have_moves_died = False
 
     def run(self) -> Answer:
         for step in STEPS:
@@ -102,6 +102,9 @@ class Auto(Methods):
 
     def has_a_sample(self) -> bool:
         return self._found.method in SAMPLERS and not self.is_a_check
+
+    def trusts_moves(self) -> bool:
+        return self.has_moved and self._found.method not in SAMPLERS and self._found.reliable and not self.is_a_check
 
     def trusts_a_sampler(self) -> bool:
         return self.has_a_sample() and not besides_tails(self._found)
@@ -178,10 +181,12 @@ class Auto(Methods):
 
     def _moved(self, method: Callable[[], Answer]) -> Answer:
         self.has_moved = True
-        return better(self._with_every_option(method()), self.best)
+        found = method()
+        self.have_moves_died = found.posterior.log_evidence == -math.inf
+        return better(self._with_every_option(found), self.best)
 
     def moves_missed_mass(self) -> bool:
-        return self._found.method not in SAMPLERS and bool(self._found.symptoms.missed)
+        return self.have_moves_died or (self._found.method not in SAMPLERS and bool(self._found.symptoms.missed))
 
     # The steps that check.
 
@@ -190,7 +195,9 @@ class Auto(Methods):
         plan, wide = self.best.plan, self.best.plan.engines.widened
         if wide is None or not rare_outcomes.disagree(self._found, Answer.of(wide.pilot, plan).posterior):
             return None
-        doubted = self.best.doubted("outcomes that the prior seldom gives change the answer, and too few were drawn")
+        doubted = self.best.doubted(rare_outcomes.DOUBT)
+        if self.request.engine == "native":  # only the interpreter can favour them
+            return doubted
         with suppress(Error):
             return better(self.widened(plan, wide.engine), doubted)
         return doubted
@@ -263,6 +270,7 @@ STEPS = (
     Step("a search for modes", _TRUSTED, Auto.may_search, Auto.searched),
     Step("tempering", "there is no good answer yet", Auto.needs_moves, Auto.moved_by_gradients),
     Step("moves on traces", "it is poor, and has no gradient", Auto.needs_trace_moves, Auto.moved_on_traces),
+    Step("a check of rare outcomes", "the moves look reliable", Auto.trusts_moves, Auto.with_rare_outcomes),
     Step("importance sampling or SMC", "the moves missed some mass", Auto.moves_missed_mass, Auto.sampled),
 )  # fmt: skip
 

@@ -32,6 +32,8 @@ class Answer(NamedTuple):
 def better(new: Answer, old: Answer | None) -> Answer:
     if old is None:
         return new
+    if -math.inf in (old.posterior.log_evidence, new.posterior.log_evidence):  # a run with no survivor says nothing
+        return old if new.posterior.log_evidence == -math.inf else new
     ranked = []
     for one, other in ((old, new), (new, old)):
         is_short = _lacks_evidence(one.posterior, other.posterior)

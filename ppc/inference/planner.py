@@ -45,7 +45,7 @@ def summation_of(
     waiting, seen = [query.body], set[object]()
     while waiting and not query.params:
         nodes = list(ir.walk(waiting.pop()))
-        observed = {_observed_family(node) for node in nodes}
+        observed = {ir.observed_family(node) for node in nodes}
         for target in [node.target for node in nodes if isinstance(node, ir.Global) and node not in observed]:
             if isinstance(target, ir.Definition) and target not in seen:
                 seen.add(target)
@@ -55,12 +55,6 @@ def summation_of(
 
                 return Summation(query, context, keeps_params=keeps_params, may_delay=may_delay)
     return None
-
-
-def _observed_family(node: ir.Node) -> ir.Node | None:
-    is_observe = isinstance(node, ir.Call) and ir.callee(node) == "observe" and len(node.args) == 2
-    dist = node.args[0] if isinstance(node, ir.Call) and is_observe else None
-    return dist.function if isinstance(dist, ir.Call) and ir.callee(dist) else None
 
 
 @dataclass(frozen=True)

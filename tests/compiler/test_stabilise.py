@@ -47,6 +47,7 @@ WEIGHTS = {
     "(let [es (map #(exp (* z %)) [1 2 3])] (observe (discrete (map #(/ % (reduce + es)) es)) 1))":
         lambda z: z - log(1 + exp(z) + exp(2 * z)),
     "(observe (discrete (cons 1 (map #(exp (* z %)) [1 2]))) 1)": lambda z: z - log(1 + exp(z) + exp(2 * z)),
+    "(observe (discrete (conj (mapv exp [z (* 2 z)]) 1.0)) 0)": lambda z: z - log(1 + exp(z) + exp(2 * z)),
     f"(observe (mixture [{S} (- 1 {S})] [(dirac 0) (poisson 1)]) 1)": lambda z: log(logistic(-z)) - 1,
     f"(factor (log (- 1 {S})))": lambda z: log(logistic(-z)),
     f"(factor (log (* (pow {S} 2) (pow (- 1 {S}) 3))))": lambda z: log(logistic(z) ** 2 * logistic(-z) ** 3),

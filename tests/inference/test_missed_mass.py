@@ -224,3 +224,32 @@ def test_a_long_narrow_ridge_gets_more_draws():
     result = run(text, method="tempered")
     assert_right(result, log_evidence, result=mean)
     assert result.ess > 8_000
+
+
+def beside_sharp_readings(body, noise=0.002):
+    """The readings are symmetric in a and b, so each has a mean of 1/2."""
+    return f"""(let [[a b c d] (repeatedly 4 #(sample (laplace 0 1))) z (sample (normal 0 1))]
+                 (observe (normal (+ a b) {noise}) 1)
+                 (observe (normal (+ c d) {noise}) 1)
+                 {body})"""
+
+
+@pytest.mark.parametrize(("test", "chance"), [("(sample (flip 1e-7))", 1e-7), ("(> z 5)", stats.norm.sf(5))])
+def test_a_rare_loss_in_a_model_that_needs_moves(test, chance):
+    result = run(beside_sharp_readings(f"(if {test} 1e9 a)"))
+    assert result.reliable
+    assert result["result"].mean == pytest.approx(0.5 + 1e9 * chance, rel=0.25)
+
+
+def test_moves_do_not_clear_a_doubt_about_a_rare_branch():
+    """Nearly all of the evidence is in the branch."""
+    branch = "(do (factor 26) (observe (normal (+ a c) 0.05) 1) (observe (normal (- b d) 0.1) 1))"
+    result = run(beside_sharp_readings(f"(when (> (+ z (* 0.01 a)) 5.5) {branch}) z", noise=3), effort=0.05)
+    assert not result.reliable or result["result"].mean > 5
+
+
+def test_a_run_with_no_survivor_loses_to_a_poor_sample():
+    poor = Answer(Posterior("importance", "native", {}, -12.0, 0.3, 10_000, 13.0, warnings=["few"]), None)
+    dead = Answer(Posterior("tempered", "native", {}, -math.inf, math.inf, 1_024, 0.0), None)
+    assert better(dead, poor) is poor
+    assert better(poor, dead) is poor
