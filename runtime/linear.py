@@ -134,7 +134,8 @@ def semidefinite_cholesky(matrix: Matrix) -> list[list[Num]]:
 
 def _without_rounding(matrix: Matrix, lower: list[list[Num]]) -> list[list[Num]]:
     """A column that holds nothing but rounding error becomes zero, or precise readings would take it for noise."""
-    least = [_CLEAR_OF_ROUNDING * rounding_error(len(matrix)) * row[at] for at, row in enumerate(matrix)]
+    least = _CLEAR_OF_ROUNDING * rounding_error(len(matrix))
+    variances = [as_divisor(row[at]) for at, row in enumerate(matrix)]
     cleaned = [list(row) for row in lower]
     for column, pivot_row in enumerate(lower):
         if all(map(is_zero, pivot_row[:-1])):  # nothing has cancelled in this pivot
@@ -142,7 +143,7 @@ def _without_rounding(matrix: Matrix, lower: list[list[Num]]) -> list[list[Num]]
         entries = {row: lower[row][column] for row in range(column, len(lower)) if not is_zero(lower[row][column])}
         is_rounding: Num = True
         for row, entry in entries.items():
-            is_rounding &= entry * entry <= least[row]
+            is_rounding &= entry * (entry / variances[row]) <= least  # in a ratio, a common random scale cancels
         for row, entry in entries.items():
             cleaned[row][column] = where(is_rounding, 0.0, entry)
     return cleaned

@@ -18,7 +18,7 @@ ONCE_WRONG = [3451, 9328, 9471, 13610, 19887, 14797, 5387]
 UNSOLVED = [151, 184, 324]  # a singular covariance, scaled by a gamma precision, has no closed form here
 
 
-@pytest.mark.parametrize("seed", [*mostly_later(range(400), 100), *ONCE_WRONG])
+@pytest.mark.parametrize("seed", mostly_later([*range(400), *ONCE_WRONG], 60))
 def test_generated_program(seed):
     assert bool(check(seed).answers) is (seed not in UNSOLVED)
 
@@ -286,8 +286,9 @@ def test_a_design_whose_first_columns_are_all_but_dependent(now, later):
     assert upper.T @ upper == pytest.approx(table.T @ table, abs=1e-9)
 
 
-@pytest.mark.parametrize(("iterations", "size"), [(40, 150), (70, 400)])  # the longer sums take aliases
+@pytest.mark.parametrize(("iterations", "size"), [(40, 150), pytest.param(70, 400, marks=pytest.mark.thorough)])
 def test_a_regression_on_the_states_of_a_singular_chain(iterations, size):
+    """The longer sums take aliases."""
     generator = np.random.default_rng(3)
     factors, moves = generator.normal(size=(3, 2)).round(1), np.outer(generator.normal(size=3), np.ones(3))
     moves *= 0.9 / np.linalg.norm(moves, 2)
