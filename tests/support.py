@@ -29,7 +29,8 @@ class FailOnInternalError(logging.Handler):
 def mostly_later(cases, quick):
     """Only the first few are in `make test`; `make thorough` runs the others."""
     return [
-        pytest.param(case, marks=[pytest.mark.thorough] * (at >= quick), id=str(at)) for at, case in enumerate(cases)
+        pytest.param(case, marks=[pytest.mark.thorough] * (at >= quick), id=str(case if isinstance(case, str) else at))
+        for at, case in enumerate(cases)
     ]
 
 

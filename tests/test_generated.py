@@ -7,7 +7,7 @@ from support import assert_agree, mostly_later, run
 import ppc
 
 
-@pytest.mark.parametrize("seed", mostly_later(range(30), 10))
+@pytest.mark.parametrize("seed", mostly_later(range(30), 5))
 def test_all_ways_agree(seed):
     generator = Generator(seed)
     text, data, method = generator.program(), generator.data(), ("importance", "smc")[seed % 2]

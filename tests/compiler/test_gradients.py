@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from generated import Generator
 from scipy import special, stats
+from support import mostly_later
 
 import ppc
 from ppc.compiler.fitting.evidence import trace_evidence
@@ -125,7 +126,7 @@ PROGRAMS = {
 }
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("name", mostly_later(PROGRAMS, 10))
 def test_gradient_matches_differences(name):
     points = np.random.default_rng(3).uniform(0.15, 0.85, (SIZE, 21))
     assert_matches_differences(density(PROGRAMS[name]), points)

@@ -7,7 +7,7 @@ import threading
 
 import numpy as np
 import pytest
-from support import assert_agree, assert_right, run
+from support import assert_agree, assert_right, mostly_later, run
 
 import ppc
 from ppc.compiler.llvm import jit
@@ -118,7 +118,7 @@ LOOPS = {
 
 
 @pytest.mark.parametrize("method", ["importance", "smc"])
-@pytest.mark.parametrize("name", LOOPS)
+@pytest.mark.parametrize("name", mostly_later(LOOPS, 8))
 def test_loop_agrees_with_the_interpreter(name, method):
     text = f"(defquery q [ys rows] {LOOPS[name]})"
     reference = run(text, data=DATA, opt="none", engine="interpreter", particles=10_000)

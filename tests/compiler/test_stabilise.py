@@ -3,7 +3,7 @@
 import mpmath
 import pytest
 from mpmath import erfc, exp, log, sqrt, tanh
-from support import ENGINES, assert_near, run
+from support import ENGINES, assert_near, mostly_later, run
 
 import ppc
 
@@ -60,7 +60,7 @@ WEIGHTS = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize("weight", WEIGHTS)
+@pytest.mark.parametrize("weight", mostly_later(WEIGHTS, 20))
 def test_a_weight_is_right_far_out(weight):
     text = ppc.compile(f"(defquery q (let [z (sample (cauchy 0 1)) w (sample (beta 1 1))] {weight} [z w]))").source
     for z in (-900, -45, -0.5, 2, 45, 900):

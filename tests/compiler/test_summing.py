@@ -8,7 +8,7 @@ import pytest
 from finite_programs import FiniteGenerator, every_run, marginals
 from scipy import stats
 from scipy.special import gammaln, logsumexp
-from support import ENGINES, assert_agree, assert_right, run
+from support import ENGINES, assert_agree, assert_right, mostly_later, run
 
 import ppc
 from ppc.compiler.summing import summer
@@ -64,7 +64,7 @@ def check_generated(seed, patch):
         assert_matches(ppc.compile(each).run(method="exact"), runs)
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", mostly_later(range(25), 8))
 def test_generated_programs_match_every_run(seed, monkeypatch):
     check_generated(seed, monkeypatch)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import sympy
 from scipy import stats
-from support import run
+from support import mostly_later, run
 
 import ppc
 from ppc.runtime.delayed.gaussian import reversal
@@ -56,7 +56,7 @@ def linear_program(seed):
     return text, evidence, centres + gain @ gap, (rows - gain @ seen) @ rows.T
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", mostly_later(range(60), 20))
 def test_against_dense_algebra(seed):
     text, evidence, means, covariance = linear_program(seed)
     compiled = ppc.compile(text).source

@@ -58,7 +58,7 @@ def checks(name):
     return found
 
 
-@pytest.mark.parametrize("names", mostly_later([NAMES[start::16] for start in range(16)], 4))
+@pytest.mark.parametrize("names", mostly_later([NAMES[start::16] for start in range(16)], 1))
 def test_varying_arguments(names):
     tested = 0
     for name in names:

@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from support import run
+from support import mostly_later, run
 
 from ppc.grammar.values import Keyword, Map, identity, vector
 from ppc.inputs.conversion import from_python
@@ -54,7 +54,7 @@ def test_a_row_of_a_table_can_lose_a_key():
     assert result["result[0]"].mean == 3 and result["result[1]"].probabilities == {"false": 1}
 
 
-@pytest.mark.parametrize("name", TABLES)
+@pytest.mark.parametrize("name", mostly_later(TABLES, 1))
 def test_a_kernel_sees_what_the_interpreter_sees_in_plain_data(name):
     text = f"""{TOTAL} (defquery q [rows ys]
                  (let [unit (if (sample (flip 1)) 1.0 0.0)]
