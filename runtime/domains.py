@@ -72,6 +72,11 @@ class Covariance:
         return linear.semidefinite_cholesky(self.rows)
 
     @cached_property
+    def root(self) -> linear.Matrix:
+        """For sums of independent normals. A chain of normals divides by its pivots, so it needs those of `lower`."""
+        return self.lower if linear.is_constant(self.rows) else linear.without_rounding(self.rows, self.lower)
+
+    @cached_property
     def is_definite(self) -> Num:
         return linear.is_definite(self.rows, self.lower)
 

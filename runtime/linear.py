@@ -26,6 +26,11 @@ def is_zero(number: Num) -> bool:
     return not isinstance(number, Varying) and bool(number == 0)
 
 
+def is_surely_zero(number: Num) -> bool:
+    """Also if it varies in name only, as a random multiple of zero does."""
+    return number.is_surely_between(0, 0) if isinstance(number, Varying) else bool(number == 0)
+
+
 def times(a: Num, b: Num) -> Num:
     if type(a) is float and type(b) is float:  # most of the Gaussian graph's time is spent here
         return a * b if a and b else 0.0
@@ -123,7 +128,7 @@ def semidefinite_cholesky(matrix: Matrix) -> list[list[Num]]:
         raised = [list(row) for row in matrix]
         for at, row in enumerate(raised):
             row[at] = times(row[at], 1 + rounding_error(size))
-        return _without_rounding(matrix, cholesky(raised))
+        return cholesky(raised)
     lower = cholesky(matrix)
     if is_definite(matrix, lower):
         return lower
@@ -132,7 +137,7 @@ def semidefinite_cholesky(matrix: Matrix) -> list[list[Num]]:
     return [row[: at + 1] for at, row in enumerate(rows)]
 
 
-def _without_rounding(matrix: Matrix, lower: list[list[Num]]) -> list[list[Num]]:
+def without_rounding(matrix: Matrix, lower: Matrix) -> list[list[Num]]:
     """A column that holds nothing but rounding error becomes zero, or precise readings would take it for noise."""
     least = _CLEAR_OF_ROUNDING * rounding_error(len(matrix))
     variances = [as_divisor(row[at]) for at, row in enumerate(matrix)]

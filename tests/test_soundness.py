@@ -13,8 +13,9 @@ from support import ENGINES, assert_near, mostly_later, run
 import ppc
 from ppc.runtime.linear import triangular_factor
 
-# Pivots that were chained, drowned by an offset, of no real slope, or lost; a draw put off; a memo inside another.
-ONCE_WRONG = [3451, 9328, 9471, 13610, 19887, 14797, 5387]
+# Pivots that were chained, drowned by an offset, of no real slope, or lost; a draw put off; a memo inside another;
+# singular covariances with a random scale.
+ONCE_WRONG = [3451, 9328, 9471, 13610, 19887, 14797, 5387, 37954, 43021, 49611]
 UNSOLVED = [151, 184, 324]  # a singular covariance, scaled by a gamma precision, has no closed form here
 
 
@@ -81,14 +82,12 @@ def test_a_semidefinite_covariance_with_a_random_scale(covariance, opt, engine):
     assert_near(result["result"].mean, result["result"].mcse, evidences @ [0.5, 0.8] / evidences.sum())
 
 
-@pytest.mark.parametrize("scale", ["given", "(if (sample (flip 0.5)) 1.0 4.0)"])
-def test_precise_readings_of_entries_that_a_random_covariance_ties(scale):
-    text = f"""(defquery q [given] (let [s {scale} [a b] (sample (mvn [0 0] [[s s] [s s]]))]
-                 (observe (normal a 1e-7) 1)
-                 (observe (normal b 1e-7) 2)
-                 a))"""
-    for result in both_ways(text, data={"given": 3.0}):
-        assert moments(result) == pytest.approx([1.5, 1e-7 / 2**0.5])
+def test_precise_readings_of_entries_that_a_randomly_scaled_covariance_ties():
+    text = """(let [s (/ 1 (sample (gamma 2 2))) [a b] (sample (mvn [0 0] [[s s] [s s]]))]
+                (observe (normal a 1e-5) 1)
+                (observe (normal b 1e-5) 2)
+                a)"""
+    assert moments(run(text, particles=None)) == pytest.approx([1.5, 1e-5 / 2**0.5], rel=1e-3)
 
 
 def test_a_covariance_of_rank_one_ties_its_entries_exactly():

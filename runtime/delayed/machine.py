@@ -299,7 +299,8 @@ class Delaying(Evaluator[Place]):
         mean, covariance = self._with_known_spread(dist).params
         if is_wanted and len(mean) > _MAX_VARIABLES_DRAWN_SINGLY and linear.is_constant([mean, *covariance.rows]):
             return self._mixed_from_standard(mean, covariance)
-        if covariance.is_definite is False:
+        variances = [row[at] for at, row in enumerate(covariance.rows)]
+        if any(map(linear.is_surely_zero, [covariance.is_definite, *variances])):  # each link of a chain needs noise
             return from_standard([self.sample(Dist(normal, (0, 1))) for _ in mean], mean, covariance)
         return vector(normal_chain(lambda _, each: self.sample(each), mean, covariance))
 

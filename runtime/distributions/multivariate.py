@@ -56,7 +56,7 @@ def normal_chain(step: Callable[[int, Dist], Num], mean: Vector, covariance: Cov
 
 def from_standard(steps: Vector, mean: Vector, covariance: Covariance) -> Seq:
     """A multivariate normal is also a sum of standard normal `steps`. That needs no division, so any rank will do."""
-    return vector(floating(m + linear.dot(row, steps)) for m, row in zip(mean, covariance.lower, strict=True))
+    return vector(floating(m + linear.dot(row, steps)) for m, row in zip(mean, covariance.root, strict=True))
 
 
 def no_density() -> Error:

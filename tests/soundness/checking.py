@@ -108,12 +108,14 @@ def assert_true(result, truth):
     slack = _ROUNDING_OF_DATA + Z * result.log_evidence_se
     assert_near("the log evidence", result.log_evidence, truth.log_evidence, unit, slack)
     assert result.values.keys() == truth.values.keys()
+    means = [abs(each.mean) for each in truth.values.values() if isinstance(each, Moments)]
+    largest = max(means, default=0.0)  # terms of this size may cancel in another value, and leave their rounding
     for name, wanted in truth.values.items():
         found = result[name]
         if is_sampled and name in truth.unrelated:
             continue
         if isinstance(wanted, Moments):
-            slack = wanted.slack + 1e-13 * abs(wanted.mean)
+            slack = wanted.slack + 1e-13 * abs(wanted.mean) + 1e-14 * largest
             assert_near(f"the mean of {name}", found.mean, wanted.mean, wanted.sd, slack)
             assert_near(f"the sd of {name}", found.sd, wanted.sd, wanted.sd, slack)
         else:
