@@ -14,6 +14,7 @@ from ppc.compilation import Compilation
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.inference import auto, rare_outcomes
+from ppc.inference.comparison import Answer
 from ppc.inference.diagnostics import besides_tails, with_closed_forms, with_sds_checked, with_shortfall
 from ppc.inference.planner import UNCOMPILED, summation_of
 from ppc.inference.request import DEFAULT_ESS, Account, Request
@@ -69,9 +70,7 @@ class Answerer:
             return in_two_runs
         if not posterior or (not posterior.reliable and request.method == "auto" and not request.wants_map):
             sampled, chosen = auto.answer(planner, self.opt, request)
-            is_checked = request.method == "auto" and sampled.particles
-            may_miss = is_checked and rare_outcomes.may_be_missed(sampled, chosen.engines.widened)
-            if may_miss and (in_two_runs := self._with_a_forecast(request, is_needed=True)):
+            if sampled.particles and (in_two_runs := self._with_a_forecast(request, Answer(sampled, chosen))):
                 return in_two_runs
             posterior, plan = (posterior, plan) if posterior and not sampled.reliable else (sampled, chosen.name)
             posterior = with_closed_forms(posterior, solved.values) if solved else posterior
@@ -81,10 +80,10 @@ class Answerer:
         posterior = with_shortfall(with_sds_checked(posterior), request)
         return result_of(posterior, self._query.name, request.seed, plan, seconds)
 
-    def _with_a_forecast(self, request: Request, is_needed: bool = False) -> Result | None:
+    def _with_a_forecast(self, request: Request, sampled: Answer | None = None) -> Result | None:
         """If only code that no weight depends on keeps the query from a vector kernel and its gradients.
 
-        It `is_needed` for rare outcomes, which can be favoured in a run that has no observations to follow.
+        Or if the `sampled` answer may lack rare outcomes, which a run with no observations to follow can favour.
         """
         solution = self.compilation.on_the_graph
         if not solution or request.method != "auto" or request.particles or request.wants_map or self.opt != "auto":
@@ -94,11 +93,13 @@ class Answerer:
         from ppc.forecasts import answer
 
         with optional_stage("slicing the forecast"):
-            if not is_needed and not any(isinstance(each, Opaque) for each in solution.graph.statements):
-                return None
-            parts = split(solution.graph, solution.setting)
-            if parts and (is_needed or isinstance(self.compilation.planner.plainest(self.opt).engines.traced, str)):
-                return answer(solution, parts, request, self._answer_of, "auto" if is_needed else "importance")
+            if sampled:
+                may_help = rare_outcomes.may_be_missed(sampled.posterior, sampled.plan.engines.widened)
+            else:
+                may_help = any(isinstance(each, Opaque) for each in solution.graph.statements)
+            parts = split(solution.graph, solution.setting) if may_help else None
+            if parts and (sampled or isinstance(self.compilation.planner.plainest(self.opt).engines.traced, str)):
+                return answer(solution, parts, request, self._answer_of, "auto" if sampled else "importance")
         return None
 
     def _answer_of(self, query: ir.Query, request: Request) -> Result:

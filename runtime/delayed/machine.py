@@ -165,7 +165,7 @@ class Delaying(Evaluator[Place]):
     def make_safe(self, parent: Variable, slope: Num, noise: Num) -> bool:
         """A parent that is drawn has no arcs left to reverse. Its ancestors go first, which reverses none either."""
         is_unsafe = ops.eq(noise, 0) & (abs(slope) > 0) & (abs(slope) < LEAST_DIVISOR)
-        if is_unsafe is True or (is_unsafe is not False and not is_unsafe.is_surely_between(0, 0)):
+        if not linear.is_surely_zero(is_unsafe):
             for variable in self.graph.ancestry([parent]):
                 self._draw_gaussian(variable)
         return True
