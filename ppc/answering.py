@@ -17,7 +17,7 @@ from ppc.inference import auto, rare_outcomes
 from ppc.inference.comparison import Answer
 from ppc.inference.diagnostics import besides_tails, with_closed_forms, with_sds_checked, with_shortfall
 from ppc.inference.planner import UNCOMPILED, summation_of
-from ppc.inference.request import DEFAULT_ESS, Account, Request
+from ppc.inference.request import DEFAULT_ESS, Request
 from ppc.inputs.binding import Bound
 from ppc.outputs.report import Result, result_of
 from ppc.runtime.delayed.machine import never
@@ -47,7 +47,6 @@ class Answerer:
         return self.opt not in UNCOMPILED
 
     def answer(self, request: Request) -> Result:
-        request = replace(request, account=Account())  # one request may serve many rows
         self.compilation.context.effort = request.effort
         began, planner = time.perf_counter(), self.compilation.planner
         is_solving = self._is_static and request.method in ("auto", "exact")

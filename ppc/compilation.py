@@ -25,6 +25,9 @@ class Compilation:
         self.source, self.context = bound.query, bound.context
         self._values, self._traced, self._recipe = bound.values, traced, recipe
 
+    def afresh(self) -> "Compilation":
+        return Compilation(Bound(self.source, self.context, self._values), self._traced, self._recipe)
+
     @cached_property
     def _has_params(self) -> bool:
         return any(map(is_param, ir.walk_program(self.source.body)))

@@ -89,12 +89,17 @@ class Program(Model):
 
     def _run(self, request: Request, only: Collection[str]) -> Result:
         self._require_data()
+        request = request.opened()  # one request may serve many rows
         try:
-            result = Answerer(self._compilation, self.opt, self._lock).answer(request)
+            with self._context.within(request.account.limits):
+                result = Answerer(self._compilation, self.opt, self._lock).answer(request)
         except Lost:
             raise
         except Error as error:  # what has no place of its own is a fault of the query's result
             raise locate(error, ir.tails(self._query.body)[-1]) from None
+        finally:
+            if request.account.limits.are_passed:  # a stage that was cut short may have kept a verdict
+                self._compilation = self._compilation.afresh()
         return _narrowed(replace(result, seconds={"read": self._seconds_to_read, **result.seconds}), only)
 
     def _rows(self, table: DataTable, request: Request, only: Collection[str]) -> Answers:

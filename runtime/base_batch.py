@@ -9,7 +9,7 @@ from ppc.grammar.values import Seq, Value, identity
 from ppc.runtime import ops, shapes
 from ppc.runtime.delayed.joining import Joining
 from ppc.runtime.delayed.machine import Delays, never
-from ppc.runtime.evaluator import Context, Piece
+from ppc.runtime.evaluator import WORK_PER_COLUMN, WORK_PER_ENTRY, Context, Piece
 from ppc.runtime.merging import Merger
 from ppc.runtime.ops import Kind, Num, Varying
 from ppc.runtime.population import Array, Column, Population
@@ -17,6 +17,7 @@ from ppc.runtime.values import Choice, Memo, Primitive
 
 # Past this many parts, tables of `mem` with different keys stay apart, or each key would cost a whole column.
 _MAX_UNITED_TABLES = 64
+_WORK_PER_MERGE = 4_000
 
 
 class BaseBatch(Joining[Population], Merger[Population]):
@@ -27,6 +28,11 @@ class BaseBatch(Joining[Population], Merger[Population]):
         self.operations = 0  # columns made so far
         self.merged = 0  # values, in all joins so far
         self.entries = 0  # and the numbers in them, with more for those that were expensive
+
+    @property
+    def work(self) -> float:
+        overhead = super().work + self.operations * WORK_PER_COLUMN + self.merged * _WORK_PER_MERGE
+        return overhead + self.entries * WORK_PER_ENTRY
 
     def column(self, data: Array, kind: Kind, population: Population | None = None) -> Num:
         """A lone particle gets a Python number, which is many times faster to work with."""

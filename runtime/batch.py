@@ -56,9 +56,7 @@ class Batch(BaseBatch):
         self.on_weight: Callable[[Array | float], None] | None = None
 
     def count_step(self) -> None:
-        self.steps += 1
-        if self.steps > self.max_steps:
-            self.out_of_steps()
+        super().count_step()
         if self.steps > self._step_limit:
             raise too_much_work()
 

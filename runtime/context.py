@@ -1,5 +1,7 @@
 """What all runs of one program share: the values of its top-level definitions, and its limits."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from threading import RLock
 
 import numpy as np
@@ -12,6 +14,7 @@ from ppc.runtime import shapes
 from ppc.runtime.batch import Batch
 from ppc.runtime.evaluator import MAX_ITERATIONS, NoLiveParticles
 from ppc.runtime.islands import Layout
+from ppc.runtime.limits import Limits
 from ppc.runtime.values import Closure, Window
 
 
@@ -21,6 +24,7 @@ class Context:
     def __init__(self, data_size: int = 0) -> None:
         self.data_size = data_size
         self.effort = 1.0  # that of the latest request
+        self.limits = Limits()
         self.values: dict[ir.Definition, Value] = {}
         self._begun: set[ir.Definition] = set()
         self._lock = RLock()
@@ -28,6 +32,14 @@ class Context:
     @property
     def max_iterations(self) -> int:
         return int(max(1.0, self.effort) * (MAX_ITERATIONS + 2 * self.data_size))
+
+    @contextmanager
+    def within(self, limits: Limits) -> Iterator[None]:
+        outer, self.limits = self.limits, limits
+        try:
+            yield
+        finally:
+            self.limits = outer
 
     def value(self, definition: ir.Definition) -> Value:
         if definition not in self.values:

@@ -6,11 +6,11 @@ none of Python's. A subclass says what a draw and a weight are, and how particle
 
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from ppc.grammar import ir
 from ppc.grammar.errors import Error, counted, is_arity_fault
-from ppc.grammar.values import Value, seq
+from ppc.grammar.values import Seq, Value, seq
 from ppc.runtime import shapes
 from ppc.runtime.coercion import equal, truth
 from ppc.runtime.distributions import Dist
@@ -19,8 +19,15 @@ from ppc.runtime.library.sequences import MAX_ITEMS
 from ppc.runtime.ops import Num, Undecided, Unknown, Varying
 from ppc.runtime.values import Again, Choice, Closure, Primitive, State, describe, locate
 
+if TYPE_CHECKING:
+    from ppc.runtime.limits import Limits
+
 MAX_DEPTH = 200_000  # expressions that wait for a value; a call that is not a tail call adds one or two
 MAX_ITERATIONS = 1_000_000
+
+# Counted work is in nominal nanoseconds, so that engines can be compared, and runs ended, without a clock.
+WORK_PER_STEP, WORK_PER_COLUMN, WORK_PER_ENTRY = 10_000, 5_000, 3
+_STEPS_BETWEEN_CHARGES, _LONG_SEQUENCE = 64, 4_096
 
 Steps: TypeAlias = Generator["Steps", Value, Value]
 Env = dict[ir.Var, Value]
@@ -32,6 +39,7 @@ CALLER = ir.Var("caller")
 
 class Context(Protocol):
     data_size: int
+    limits: "Limits"
 
     @property
     def max_iterations(self) -> int: ...
@@ -70,12 +78,16 @@ class PastLimit(Error):
     """The program seems not to end."""
 
 
+class OverBudget(PastLimit):
+    """The run has used up its work or its memory. That is no fault of the particles that were running."""
+
+
 def too_many_iterations(limit: int) -> Error:
     return PastLimit(f"this has not ended after {limit:,} iterations, which is the limit")
 
 
 def too_much_work() -> Error:
-    return PastLimit("one batch of runs has used up the budget of work here; if it does end, try a larger --effort")
+    return OverBudget("the run has used up its budget of work here; if it does end, try a larger --effort")
 
 
 def nested_too_deeply() -> Error:
@@ -95,6 +107,12 @@ class Evaluator(Generic[Place]):
         self.steps = 0  # calls and loop iterations so far
         self.max_steps = float("inf")
         self.max_depth = MAX_DEPTH
+        self._charged = 0.0
+
+    @property
+    def work(self) -> float:
+        """So far."""
+        return self.steps * WORK_PER_STEP
 
     # What differs between running and compiling.
 
@@ -262,12 +280,18 @@ class Evaluator(Generic[Place]):
 
     def count_step(self) -> None:
         self.steps += 1
+        if not self.steps % _STEPS_BETWEEN_CHARGES:
+            self.charge_the_run()
         if self.steps > self.max_steps:
             self.out_of_steps()
 
+    def charge_the_run(self) -> None:
+        before, self._charged = self._charged, self.work
+        self.context.limits.charge(self._charged - before)
+
     def primitive(self, primitive: Primitive, args: Sequence[Value]) -> Value:
         try:
-            return primitive.run(self, *args) if primitive.is_effectful else primitive.run(*args)
+            result = primitive.run(self, *args) if primitive.is_effectful else primitive.run(*args)
         except Unknown as unknown:
             blocker = unknown.value
         except Delegated as delegated:
@@ -276,6 +300,10 @@ class Evaluator(Generic[Place]):
             if not is_arity_fault(fault):
                 raise
             raise Error(f"{primitive.name} cannot take {counted(len(args), 'argument')}") from None
+        else:
+            if type(result) is Seq and result.size >= _LONG_SEQUENCE and _is_fresh(result, args):
+                self.context.limits.charge(result.size * WORK_PER_ENTRY)
+            return result
         return self.decide(primitive, args, blocker)
 
     def decide(self, primitive: Primitive, args: Sequence[Value], blocker: Value) -> Value:
@@ -322,6 +350,8 @@ class Evaluator(Generic[Place]):
             value = yield steps
         except NoLiveParticles:
             return []
+        except OverBudget:
+            raise
         except Error as error:
             self.fail(error)
             return []
@@ -391,6 +421,13 @@ def bind(env: Env, var: ir.Var, value: Value) -> None:
     env[var] = value
     if var.is_named and isinstance(value, Varying) and type(value.name) is not str:
         value.name = var.name
+
+
+def _is_fresh(result: Seq, args: Sequence[Value]) -> bool:
+    """Whether its items were copied from the arguments, which one step may do for millions."""
+    sources = [arg for arg in args if type(arg) is Seq]
+    is_shared = any(source.store is result.store for source in sources)
+    return type(result.store) is list and not is_shared and 2 * sum(source.size for source in sources) >= result.size
 
 
 def _selector(args: Sequence[Value], blocker: Value) -> Num:

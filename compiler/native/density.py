@@ -11,7 +11,7 @@ from ppc.compiler.llvm import jit
 from ppc.compiler.native.analysis import WORK_PER_TERM, Analysis
 from ppc.compiler.native.code import Code
 from ppc.compiler.native.lowering import lower
-from ppc.compiler.native.module import NEEDS_CAPACITY, STOPPED
+from ppc.compiler.native.module import NEEDS_CAPACITY, STOPPED, max_terms
 from ppc.compiler.native.workspace import FIRST_CAPACITY, new_buffers, padded
 from ppc.compiler.tracing.terms import Scope
 from ppc.runtime.batch import Stopped
@@ -67,7 +67,8 @@ class Density:
             status = self._code.run(
                 *[each.ctypes.data for each in (weights, outputs, buffers)], 0, self._code.tables.ctypes.data, 0, 0,
                 report.ctypes.data, ctypes.addressof(stop), *[each.ctypes.data for each in (given, slopes, rejections)],
-                size, 0, width, lanes, 0, len(buffers), self._max_iterations, dimensions, rejects,
+                size, 0, width, lanes, 0, len(buffers), self._max_iterations, max_terms(size, self._max_iterations),
+                dimensions, rejects,
             )  # fmt: skip
             if status != NEEDS_CAPACITY:
                 break

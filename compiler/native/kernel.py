@@ -12,7 +12,7 @@ from ppc.compiler.llvm.services import services
 from ppc.compiler.native.analysis import WORK_PER_TERM, Analysis
 from ppc.compiler.native.code import Code
 from ppc.compiler.native.lowering import lower
-from ppc.compiler.native.module import NEEDS_CAPACITY, STOPPED
+from ppc.compiler.native.module import NEEDS_CAPACITY, STOPPED, max_terms
 from ppc.compiler.native.workspace import FIRST_CAPACITY, Workspace
 from ppc.compiler.tracing.carrying import buffers_in
 from ppc.compiler.tracing.simulation import Trace
@@ -131,6 +131,8 @@ class Kernel:
         strides = [space.outputs.shape[1], space.buffers.shape[2], space.rows.shape[1]]
         given = np.zeros((0 if points is None else len(points), strides[0]))
         given[:, : layout.size] = 0 if points is None else points
+        limits, max_iterations, status = self._context.limits, self._context.max_iterations, 0
+        terms_left = limits.work_left / (WORK_PER_TERM * self._module.lanes)
         for island, size in enumerate(layout.island_sizes.tolist()):
             skip = _WORD * int(layout.island_starts[island])
             own = [weights + skip, outputs + skip, buffers + skip * self._module.keeps_buffers]
@@ -146,12 +148,17 @@ class Kernel:
                 groups,
                 *strides,
                 space.capacity,
-                self._context.max_iterations,
+                max_iterations,
+                int(min(max_terms(size, max_iterations), terms_left + 1)),
                 len(given),
                 0,
             )
-            if status == NEEDS_CAPACITY:
-                return self._run(layout, seed, stop, 2 * space.capacity, points)
             if status:
-                raise Stopped if status == STOPPED else self._code.fault(status, report)
+                break
+        if status == NEEDS_CAPACITY:
+            return self._run(layout, seed, stop, 2 * space.capacity, points)
+        if status:
+            limits.count(self._work_of(layout, report))
+            raise Stopped if status == STOPPED else self._code.fault(status, report)
+        limits.charge(self._work_of(layout, report))
         return space, starts + offsets, report

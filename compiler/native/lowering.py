@@ -22,8 +22,6 @@ from ppc.runtime.ops import Kind, Num, Op, kind_of, where
 
 _ITERATIONS_BETWEEN_POLLS = 1024
 _MAX_INLINED = 8  # with more, inlining doubles the time to compile, and gains nothing
-# A batch's budget of work, for each particle and each iteration that one loop may take: about a minute for a usual one.
-_WORK_PER_ITERATION, _USUAL_BATCH = 10, 4_096
 
 
 def lower(
@@ -212,8 +210,8 @@ class _Lowering(Expressions):
             between = 1 if is_deep else _ITERATIONS_BETWEEN_POLLS
             with code.when(ops.eq(code.binary("and", iterations.get(), between - 1), 0), rarely=True):
                 code.poll(self.frame.stop, STOPPED)
-                size, most = (code.convert("sitofp", x, REAL) for x in (self.frame.size, self.frame.max_iterations))
-                with code.when(self.work.get() > most * (size + _USUAL_BATCH) * _WORK_PER_ITERATION):
+                with code.when(self.work.get() > code.convert("sitofp", self.frame.max_terms, REAL)):
+                    code.store(self.frame.report, self.work.get())
                     code.finish(code.word(fault + 1))
                 with code.when(iterations.get() > (MAX_ITEMS if loop.is_bounded else self.frame.max_iterations)):
                     region, is_ragged = self.regions[loop], self.analysis.varies(loop.again, loop)

@@ -11,6 +11,13 @@ from ppc.runtime.population import Array
 # What a kernel returns. A positive number is a fault: one more than its place in `Module.faults`.
 FINISHED, STOPPED, NEEDS_CAPACITY = 0, -1, -2
 
+# A batch's limit, for each particle and each iteration that one loop may take: about a minute for a usual one.
+_TERMS_PER_ITERATION, _USUAL_BATCH = 10, 4_096
+
+
+def max_terms(size: int, max_iterations: int) -> int:
+    return min(max_iterations * (size + _USUAL_BATCH) * _TERMS_PER_ITERATION, 2**62)
+
 
 class Frame(NamedTuple):
     """A kernel's arguments. It runs one island. Strides are in words."""
@@ -34,6 +41,7 @@ class Frame(NamedTuple):
     row_stride: Register
     capacity: Register  # of each buffer, in items
     max_iterations: Register
+    max_terms: Register  # that loops may compute, a vector at a time
     dimensions: Register  # of a point
     rejects: Register  # whether a fault only takes its particle's weight away
 

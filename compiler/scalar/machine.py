@@ -84,7 +84,7 @@ class Machine:
         self.atoms.keep_first(len(self.image.translation.constants.atoms.values))
         self.interpreter, self.stop = Batch(self.context, Layout(1), generator), stop
         self.calls = self.host_calls = 0
-        self.max_work = max_work
+        self.max_work, self._charged = max_work, 0.0
         self.served: dict[tuple[str, ir.Node], None] = {}  # the primitives that the host has run, and where
         self._pauses_once_weighed = pauses_once_weighed
         self._fault: BaseException | None = None
@@ -135,6 +135,8 @@ class Machine:
     def _check(self, reached: int) -> None:
         if self._fault:
             raise self._fault
+        before, self._charged = self._charged, self.work
+        self.context.limits.charge(self._charged - before)
         if self.stop.value or self.work > self.max_work:
             raise Stopped
         if reached == FAULT:

@@ -32,6 +32,7 @@ Path = tuple[Term, ...]  # the conditions that hold here, within the innermost r
 _MAX_PATH, _MAX_SPLITS_OF_A_SITE = 300, 32  # conditions, and those of them that one place in the code makes
 _PRODUCTS = (ops.mul, ops.div, ops.neg, ops.absolute, ops.sqrt)
 _MAX_CASES = 128
+_WORK_TO_TRACE_A_TERM = 20_000
 _MAX_SELECTS = 4  # picking among more items than this goes through memory
 _MAX_UNROLLED_EXITS = 16
 _MAX_WIDENINGS = 15
@@ -81,6 +82,10 @@ class Tracer(Joining[Path]):
         self.traced_definitions: dict[ir.Definition, Value] = {}
         self._open_splits: Counter[ir.Node] = Counter()
         self._tables: dict[tuple[int, ...], ColumnTable] = {}
+
+    @property
+    def work(self) -> float:
+        return super().work + self.count * _WORK_TO_TRACE_A_TERM
 
     def next_number(self) -> int:
         self.count += 1

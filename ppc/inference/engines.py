@@ -14,8 +14,8 @@ from ppc.inference.runner import Runner
 from ppc.inference.tempering import kept_share
 from ppc.runtime.delayed.ledger import Ledger
 from ppc.runtime.delayed.machine import Delays, never
-from ppc.runtime.engine import WORK_PER_STEP, Engine, Interpreter, Probe
-from ppc.runtime.evaluator import Context
+from ppc.runtime.engine import Engine, Interpreter, Probe
+from ppc.runtime.evaluator import WORK_PER_STEP, Context
 from ppc.runtime.results.posterior import Posterior
 from ppc.runtime.stages import INTERNAL_ERROR, Unsupported, optional_stage
 
@@ -152,6 +152,7 @@ class Engines:
         from ppc.compiler.native.kernel import Kernel  # LLVM is slow to load
 
         if resamples not in self._kernels:
+            self.context.limits.charge(_WORK_TO_START_LLVM + _WORK_PER_TERM * traced.size)
             self._kernels[resamples] = _or_reason("the vector kernel", lambda: Kernel(traced, resamples, self.context))
         return self._kernels[resamples]
 

@@ -208,9 +208,10 @@ def _conj(coll: Value, added: Value) -> Value:
 
 def _into(coll: Value, items: Value) -> Value:
     added = listed(items)
-    if isinstance(coll, Seq) and coll.is_vector and coll.size <= added.size:  # a copy then costs less than appending
+    if isinstance(coll, Seq):
         allowed(coll.size + added.size)
-        return vector([*coll, *added])
+        if coll.is_vector and coll.size <= added.size:  # a copy then costs less than appending
+            return vector([*coll, *added])
     return reduce(_conj, added, coll)
 
 

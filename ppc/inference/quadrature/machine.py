@@ -142,7 +142,7 @@ class Machine(Batch):
             return self.value_of(number)
 
     def count_step(self) -> None:
-        self.steps += 1
+        super().count_step()
         self._check_work()
 
     def column(self, data: Array, kind: Kind, population: Population | None = None) -> Num:
