@@ -13,9 +13,10 @@ import numpy as np
 from ppc.compilation import Compilation
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
-from ppc.inference import auto, rare_outcomes
+from ppc.inference import auto
 from ppc.inference.comparison import Answer
 from ppc.inference.diagnostics import besides_tails, with_closed_forms, with_sds_checked, with_shortfall
+from ppc.inference.importance import PILOT
 from ppc.inference.planner import UNCOMPILED, summation_of
 from ppc.inference.request import DEFAULT_ESS, Request
 from ppc.inputs.binding import Bound
@@ -85,7 +86,9 @@ class Answerer:
         Or if the `sampled` answer may lack rare outcomes, which a run with no observations to follow can favour.
         """
         solution = self.compilation.on_the_graph
-        if not solution or request.method != "auto" or request.particles or request.wants_map or self.opt != "auto":
+        if not solution or request.method != "auto" or request.wants_map or self.opt != "auto":
+            return None
+        if request.particles and (not sampled or request.particles < PILOT):
             return None
         from ppc.compiler.graph.model import Opaque
         from ppc.compiler.passes.forecasts import split
@@ -93,11 +96,13 @@ class Answerer:
 
         with optional_stage("slicing the forecast"):
             if sampled:
-                may_help = rare_outcomes.may_be_missed(sampled.posterior, sampled.plan.engines.widened)
+                wide = sampled.plan.engines.widened
+                may_help = sampled.posterior.symptoms.lacks_rare_outcomes or bool(wide and wide.is_inconclusive)
             else:
                 may_help = any(isinstance(each, Opaque) for each in solution.graph.statements)
             parts = split(solution.graph, solution.setting) if may_help else None
             if parts and (sampled or isinstance(self.compilation.planner.plainest(self.opt).engines.traced, str)):
+                request = replace(request, particles=None)
                 return answer(solution, parts, request, self._answer_of, "auto" if sampled else "importance")
         return None
 

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -25,9 +25,8 @@ from ppc.runtime.delayed.reporting import outcome
 from ppc.runtime.distributions.discrete import CountTooLarge
 from ppc.runtime.evaluator import Context, NoLiveParticles
 from ppc.runtime.islands import Layout
-from ppc.runtime.ops import Kind, Num, Varying
+from ppc.runtime.ops import Kind, Num
 from ppc.runtime.population import Array, Column, Indices, Population
-from ppc.runtime.widening import Widening
 
 MAX_HELD_NUMBERS = 2**24  # by one batch
 _MAX_BATCH = 2**14  # columns of this size stay in the cache
@@ -39,6 +38,8 @@ _BLAMING_SIZE, _BLAMING_STEPS = 256, 4_000
 
 # Counted work is in nominal nanoseconds, so that engines can be compared without a clock.
 WORK_PER_STEP, WORK_PER_COLUMN, WORK_PER_ENTRY = 10_000, 5_000, 3
+
+MakeBatch = Callable[[Context, Layout, np.random.Generator, Delays], Batch]
 
 
 class Sums:
@@ -113,36 +114,14 @@ class Interpreter:
     name = "interpreter"
     is_parallel = False
 
-    def __init__(self, body: ir.Node, context: Context, delays: Delays) -> None:
+    def __init__(self, body: ir.Node, context: Context, delays: Delays, batch: MakeBatch = Batch) -> None:
         np.empty(2**21)  # once glibc has freed a block this large, it stops handing each column's pages back
         self.body = body
         self.delays = delays
         self.ledger, self.has_parted = Ledger(), False  # in the latest probe
         self.context = context
-        self._proposal: Callable[[Batch], Widening] | None = None
+        self._batch = batch
         self._max_work = math.inf
-        self.favours_a_branch = False  # rather than just far counts, and choices that some draws make rare
-
-    def widened(self, size: int, max_work: float) -> "Interpreter | None":
-        """One that draws rare outcomes more often, if the start of a small run shows any, or an arm that none takes."""
-        machine = Batch(self.context, Layout(size), np.random.default_rng(0), self.delays)
-        machine.goes_on, machine.max_steps = lambda: _work_of(machine) < max_work, 0
-        taken: dict[ir.If, set[bool]] = defaultdict(set)
-
-        def note(test: Varying, node: ir.If) -> None:
-            if isinstance(test, Column) and test.kind is Kind.BOOL and not node.span.source.is_library:
-                holds = test.over(machine.place)
-                taken[node] |= {bool(holds.any()), bool(holds.all())}
-
-        machine.propose, machine.on_branch = (widening := Widening(machine)), note
-        try:
-            self._run(machine)
-        except Stopped:
-            taken.clear()
-        has_a_rare_arm, other = any(len(arms) == 1 for arms in taken.values()), copy.copy(self)
-        other._proposal = partial(Widening, is_thorough=has_a_rare_arm)
-        other.favours_a_branch = has_a_rare_arm or widening.has_a_rare_choice
-        return other if has_a_rare_arm or widening.count else None
 
     def within(self, max_work: float) -> "Interpreter":
         """One whose batch is `Stopped` once it has taken so much work."""
@@ -168,7 +147,7 @@ class Interpreter:
         machine.graph.allowance = max_algebra
         self.ledger = machine.ledger
         try:
-            has_died = self._run(machine) is None and machine.log_weights.max() == -math.inf
+            has_died = finish(machine, self.body) is None and machine.log_weights.max() == -math.inf
         except (Stopped, TooMuchAlgebra):
             return None
         finally:
@@ -191,19 +170,18 @@ class Interpreter:
 
     def simulate(self, layout: Layout, seed: np.random.SeedSequence, stop: ctypes.c_int64) -> Sample:
         gc.collect(1)  # the last batch's machine is in a cycle with its columns
-        machine = Batch(self.context, layout, np.random.Generator(np.random.SFC64(seed)), self.delays)
-        machine.goes_on, machine.max_steps = lambda: not stop.value and _work_of(machine) < self._max_work, 0
-        machine.propose = self._proposal(machine) if self._proposal else None
-        value = self._run(machine)
+        machine = self._batch(self.context, layout, np.random.Generator(np.random.SFC64(seed)), self.delays)
+        machine.goes_on, machine.max_steps = lambda: not stop.value and work_of(machine) < self._max_work, 0
+        value = finish(machine, self.body)
         top = float(machine.log_weights.max())
         place = None if value is None or top == -math.inf else machine.place
         weights = np.exp(machine.log_weights - (top if place else 0))
-        return Sample(place, value, weights, top, machine.group_starts, _work_of(machine), machine.has_resampled)
+        return Sample(place, value, weights, top, machine.group_starts, work_of(machine), machine.has_resampled)
 
     def impossibility(self) -> Error:
         """Where the last of a few particles lose their weight."""
         machine = Batch(self.context, Layout(8 * _PROBE_SIZE), np.random.default_rng(0), self.delays)
-        self._run(machine)
+        finish(machine, self.body)
         return machine.last_fatal or Error("no run survives this query")
 
     def costliest_observe(self) -> Span | None:
@@ -216,16 +194,18 @@ class Interpreter:
 
         machine.on_weight, machine.max_steps = record, _BLAMING_STEPS
         with suppress(Stopped, Error):
-            self._run(machine)
+            finish(machine, self.body)
         costs = {span: _cost(log_weights) for span, log_weights in by_site.items()}
         return max((span for span in costs if costs[span] > 1e-9), key=costs.__getitem__, default=None)
 
-    def _run(self, machine: Batch) -> Value:
-        try:
-            with np.errstate(all="ignore"):
-                return machine.run(outcome(machine, machine.execute(self.body, {})))
-        except NoLiveParticles:
-            return None
+
+def finish(machine: Batch, body: ir.Node) -> Value:
+    """The outcome of running a query to its end, or None if no particle gets there."""
+    try:
+        with np.errstate(all="ignore"):
+            return machine.run(outcome(machine, machine.execute(body, {})))
+    except NoLiveParticles:
+        return None
 
 
 class _Probing(Batch):
@@ -257,7 +237,7 @@ class _Probing(Batch):
         super().count_step()
 
 
-def _work_of(machine: Batch) -> float:
+def work_of(machine: Batch) -> float:
     overhead = machine.steps * WORK_PER_STEP + machine.operations * WORK_PER_COLUMN + machine.merged * _WORK_PER_MERGE
     return overhead + machine.entries * WORK_PER_ENTRY
 

@@ -15,20 +15,19 @@ from ppc.inference.comparison import Answer, better
 from ppc.inference.diagnostics import besides_tails, judged, sampling_fault
 from ppc.inference.importance import METHODS as SAMPLERS
 from ppc.inference.importance import PILOT
-from ppc.inference.methods import Methods
+from ppc.inference.methods import GRADIENT_BUDGET, TRACE_BUDGET, Methods
 from ppc.inference.planner import UNCOMPILED, Planner
-from ppc.inference.request import DEFAULT_ESS, WORK_BUDGET, Request
-from ppc.inference.tempering import Target
+from ppc.inference.request import DEFAULT_ESS, Request
 from ppc.runtime.delayed.machine import never
-from ppc.runtime.islands import GROUPS
 from ppc.runtime.results.posterior import Posterior
 from ppc.runtime.stages import optional_stage
 
 _BRIEF_WORK, _LONG_WORK = 5e8, 4e10  # beyond which sampling from the prior gives way to gradients, and to trace moves
 _GOOD_SHARE, _HOPELESS_SHARE = 0.1, 0.005
-_GRADIENT_BUDGET, _TRACE_BUDGET = 2 * WORK_BUDGET, WORK_BUDGET / 30  # for moves on a population of a given size
 _ESS_OF_A_CHECK, _FEW_OPERATIONS = 400, 300
 _FAIR_ESS, _TELLING_ESS = 1_000, 30
+_MOVES = ("tempered", "lmh")
+_RARE = "outcomes that the prior seldom gives change the answer, and too few were drawn"
 _WALKERS_FOR_A_SAMPLE = 2  # about what an effective sample costs by trace moves
 
 
@@ -57,7 +56,9 @@ class Auto(Methods):
         super().__init__(planner, opt, request)
         self.is_a_check = is_a_check
         self.best: Answer | None = None
-        self.has_moved = self.have_moves_died = False
+        self.may_move = True  # until the moves' share of the budget is spent
+        self.have_moves_died = False
+        self._widened: dict[int, Answer] = {}  # by plan
 
     def run(self) -> Answer:
         for step in STEPS:
@@ -68,7 +69,8 @@ class Auto(Methods):
                 self._take(step)
         assert self.best
         found, plan = self.best
-        if found.method in SAMPLERS and sampling_fault(found, self.request.ess) and not found.symptoms.missed:
+        is_explained = found.symptoms.missed or found.symptoms.lacks_rare_outcomes
+        if found.method in SAMPLERS and sampling_fault(found, self.request.ess) and not is_explained:
             return Answer(judged(found, self.request.ess, plan.engines.interpreter), plan)
         return self.best
 
@@ -98,19 +100,17 @@ class Auto(Methods):
         return not self._is_enough and (self._found.method in SAMPLERS or not self._found.reliable)
 
     def needs_moves(self) -> bool:
-        return self.is_open() and not self.has_moved and self._found.log_evidence > -math.inf
+        return self.is_open() and self.may_move and self._found.log_evidence > -math.inf
 
     def has_a_sample(self) -> bool:
-        return self._found.method in SAMPLERS and not self.is_a_check
+        """A check of one option makes no checks of its own, unless it has nothing else to go on."""
+        return self._found.method in SAMPLERS and (not self.is_a_check or self._found.log_evidence == -math.inf)
 
     def trusts_moves(self) -> bool:
-        return self.has_moved and self._found.method not in SAMPLERS and self._found.reliable and not self.is_a_check
+        return self._found.method in _MOVES and self._found.reliable and not self.is_a_check
 
     def trusts_a_sampler(self) -> bool:
-        return self.has_a_sample() and not besides_tails(self._found)
-
-    def _affords(self, target: Target, size: int | None, budget: float) -> bool:
-        return not size or (size >= GROUPS and size * target.work_per_walker < budget * self.request.effort)
+        return self.has_a_sample() and not self.is_a_check and not besides_tails(self._found)
 
     # The steps that answer.
 
@@ -141,7 +141,7 @@ class Auto(Methods):
         long_work = _LONG_WORK * self.request.effort
         if work < _BRIEF_WORK or (posterior.has_resampled and work < long_work / 8):
             return True
-        if not self.has_moved and self.planner.smoothest(self.opt, self.request.engine):
+        if self.may_move and self.planner.smoothest(self.opt, self.request.engine):
             return False
         return work < long_work or posterior.particles <= PILOT  # a small run says little, and may have no kernel
 
@@ -157,18 +157,12 @@ class Auto(Methods):
             return None
         assert self.best
         larger = self.enlarged(self.best, growth)
-        self.has_moved = larger.posterior.reliable  # it has had their budget
+        self.may_move = not larger.posterior.reliable
         return larger if larger.posterior.reliable else None
 
     def moved_by_gradients(self) -> Answer | None:
-        if not self.smooth:
-            return None
-        target, size = self.smooth[0], self.request.particles
-        if not self._affords(target, size, _GRADIENT_BUDGET):
-            if not (size and size > PILOT and self._affords(target, PILOT, _GRADIENT_BUDGET)):
-                return None
-            self.request = replace(self.request, particles=None)  # so that a large size is no worse than a small one
-        return self._moved(self.by_gradients)
+        request = self.smooth and self.sized_for(self.smooth[0], GRADIENT_BUDGET)
+        return self._moved(self.by_gradients(request)) if request else None
 
     def needs_trace_moves(self) -> bool:
         """They are slow, so they are tried only on a poor sample."""
@@ -176,12 +170,11 @@ class Auto(Methods):
         return self.needs_moves() and is_poor
 
     def moved_on_traces(self) -> Answer | None:
-        is_affordable = self._affords(self.traces[0], self.request.particles, _TRACE_BUDGET)
-        return self._moved(self.by_trace_moves) if is_affordable else None
+        request = self.sized_for(self.traces[0], TRACE_BUDGET)
+        return self._moved(self.by_trace_moves(request)) if request else None
 
-    def _moved(self, method: Callable[[], Answer]) -> Answer:
-        self.has_moved = True
-        found = method()
+    def _moved(self, found: Answer) -> Answer:
+        self.may_move = False
         self.have_moves_died = found.posterior.log_evidence == -math.inf
         return better(self._with_every_option(found), self.best)
 
@@ -193,14 +186,14 @@ class Auto(Methods):
     def with_rare_outcomes(self) -> Answer | None:
         assert self.best
         plan, wide = self.best.plan, self.best.plan.engines.widened
-        if wide is None or not rare_outcomes.disagree(self._found, Answer.of(wide.pilot, plan).posterior):
+        if not wide or not wide.pilot or not rare_outcomes.disagree(self._found, Answer.of(wide.pilot, plan).posterior):
             return None
-        doubted = self.best.doubted(rare_outcomes.DOUBT)
-        if self.request.engine == "native":  # only the interpreter can favour them
-            return doubted
-        with suppress(Error):
-            return better(self.widened(plan, wide.engine), doubted)
-        return doubted
+        symptoms = replace(self._found.symptoms, lacks_rare_outcomes=True)
+        doubted = Answer(replace(self._found, symptoms=symptoms), plan).doubted(_RARE)
+        if self.request.engine != "native" and id(plan) not in self._widened:  # only the interpreter can favour them
+            with suppress(Error):
+                self._widened[id(plan)] = self.widened(plan, wide, self._found.log_evidence == -math.inf)
+        return better(self._widened[id(plan)], doubted) if id(plan) in self._widened else doubted
 
     def may_search(self) -> bool:
         """With a given size, a tiny program is spared the time that its gradient would take to compile."""
@@ -244,7 +237,7 @@ class Auto(Methods):
         with suppress(Error):
             solved = None if in_full or opt in UNCOMPILED else planner.optimiser.exact
             found = solved or _answered(Auto(planner, opt, request, not in_full)).posterior
-            if found.reliable and math.isfinite(found.log_evidence) and (found.source or not in_full):
+            if math.isfinite(found.log_evidence) and (found.source or not in_full):
                 return found
         return None
 

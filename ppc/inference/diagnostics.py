@@ -1,19 +1,20 @@
 """Whether a sampled answer can be trusted, and what to do if not."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ppc.grammar.errors import listed
 from ppc.inference.request import DEFAULT_ESS, Request
 from ppc.runtime.engine import Interpreter
 from ppc.runtime.islands import GROUPS
-from ppc.runtime.results.posterior import MIN_ESS, MIN_GROUPS, Estimate, Posterior
+from ppc.runtime.results.posterior import MIN_ESS, MIN_GROUPS, Estimate, Posterior, Symptoms
 from ppc.runtime.results.tails import HEAVY
 
 _REMEDY = "try --method tempered, or more --particles"
 _MAX_NAMED, _MAX_QUOTED = 3, 50
 MAX_GAP = 5.0  # between two estimates of one number, in standard errors
+PART_OF_A_GAP = 0.3  # between two particles, by which a third is moved in the search for a fault
 _LEAST_SD = 1e-150
 
 
@@ -119,6 +120,18 @@ def besides_tails(posterior: Posterior) -> list[str]:
     return [warning for warning in posterior.warnings if warning not in tails]
 
 
+def with_wild_sds(posterior: Posterior, names: Sequence[str]) -> Posterior:
+    """With a warning for these values too."""
+    known = [*posterior.symptoms.heavy_values, *posterior.symptoms.wild_sds]
+    wild = [*posterior.symptoms.wild_sds, *(name for name in names if name not in known)]
+    return _with_symptoms(posterior, replace(posterior.symptoms, wild_sds=wild))
+
+
+def _with_symptoms(posterior: Posterior, symptoms: Symptoms) -> Posterior:
+    changed = replace(posterior, symptoms=symptoms)
+    return replace(changed, warnings=[*besides_tails(posterior), *heavy_tails(changed)])
+
+
 def with_closed_forms(posterior: Posterior, known: Mapping[str, Estimate]) -> Posterior:
     """The `known` estimates take the place of those found, and need no warning about their tails."""
     symptoms = replace(
@@ -127,5 +140,4 @@ def with_closed_forms(posterior: Posterior, known: Mapping[str, Estimate]) -> Po
         wild_sds=[name for name in posterior.symptoms.wild_sds if name not in known],
     )
     values = {name: known.get(name, found) for name, found in posterior.values.items()}
-    mended = replace(posterior, values=values, symptoms=symptoms)
-    return replace(mended, warnings=[*besides_tails(posterior), *heavy_tails(mended)])
+    return _with_symptoms(replace(posterior, values=values), symptoms)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ from ppc.runtime.distributions.finite import as_finite
 from ppc.runtime.engine import Interpreter
 from ppc.runtime.library.catalogue import standard_library
 from ppc.runtime.results.posterior import Posterior
+from ppc.runtime.survey import Survey
 
 Path = tuple[ir.Node, ...]
 
@@ -34,7 +36,7 @@ _LOST_EVIDENCE = 0.02  # in its log, beyond what the errors allow
 
 
 class Switch(NamedTuple):
-    """`path` leads from the query's body to a draw or a weight that every run meets once.
+    """`path` leads from the query's body to a draw, a weight or a rare branch that every run meets once.
 
     Each of the `options` is code to stand in its place, with a label. Their evidences add up to the query's.
     """
@@ -71,18 +73,18 @@ def checked(
 ) -> Posterior:
     """If a switch's options, run one at a time, have more evidence than was `found`, they give the answer.
 
-    `run` gives a query's posterior, in full or just for its evidence, or None if it cannot be vouched for.
+    `run` gives a query's posterior, in full or just for its evidence, or None if it finds none.
     """
     for switch in islice(_switches(query, context), _MOST_SWITCHES * math.isfinite(found.log_evidence)):
         queries = switch.queries(query)
         trials = [run(each, False) for each in queries]
-        logs, errors = np.array([(x.log_evidence, x.log_evidence_se) if x else (-math.inf, 0.0) for x in trials]).T
+        logs, errors = np.array([_evidence(trial) for trial in trials]).T
         missed = float(np.logaddexp.reduce(logs - 3 * errors)) - found.log_evidence
         if missed > _LOST_EVIDENCE + 4 * found.log_evidence_se:
             shares, span = np.exp(logs - np.logaddexp.reduce(logs)), switch.path[-1].span
             likely = [each for each, share in zip(queries, shares, strict=True) if share > _NEGLIGIBLE]
-            parts = [run(each, True) for each in likely] if all(trials) else [None]
-            if all(parts):
+            parts = [run(each, True) for each in likely] if all(map(_is_sound, trials)) else [None]
+            if all(map(_is_sound, parts)):
                 return combined([each for each in parts if each])
             listed = ", ".join(f"{a} {b:.3g}" for a, b in zip(switch.options, shares, strict=True))
             warning = (
@@ -91,6 +93,17 @@ def checked(
             )
             return replace(found, warnings=[warning, *found.warnings], symptoms=replace(found.symptoms, missed=missed))
     return found
+
+
+def _is_sound(found: Posterior | None) -> bool:
+    return found is not None and found.reliable
+
+
+def _evidence(trial: Posterior | None) -> tuple[float, float]:
+    """Its log and the error in that. Even a poor run is seldom far too high, by Markov's inequality."""
+    if trial is None:
+        return -math.inf, 0.0
+    return trial.log_evidence, trial.log_evidence_se if trial.reliable else max(trial.log_evidence_se, 1.0)
 
 
 def has_a_hard_option(query: ir.Query, context: Context) -> bool:
@@ -107,6 +120,7 @@ def has_a_hard_option(query: ir.Query, context: Context) -> bool:
 def _switches(query: ir.Query, context: Context) -> Iterator[Switch]:
     waiting: list[Path] = [(query.body,)]
     entered: set[ir.Definition] = set()
+    rare_arms = cache(lambda: Survey(query.body, context, never).rare_arms)
     while waiting:
         node = (path := waiting.pop())[-1]
         if isinstance(node, ir.Call) and ir.callee(node) == "sample" and len(node.args) == 1:
@@ -127,6 +141,18 @@ def _switches(query: ir.Query, context: Context) -> Iterator[Switch]:
                     waiting.append((*path, called, code, code.arities[0].body))
             inner = ir.children(node) if isinstance(node, ir.Let) else node.operands
             waiting += [(*path, each) for each in reversed(inner)]
+            if isinstance(node, ir.If) and any(map(_weighs, (node.then, node.otherwise))) and node in rare_arms():
+                yield Switch(path, _arms(node))
+
+
+def _arms(node: ir.If) -> dict[str, ir.Node]:
+    """The branch with either arm alone left open."""
+    closed = standard_call(node, "factor", [ir.Const(node.span, -math.inf)])
+    return {"true": replace(node, otherwise=closed), "false": replace(node, then=closed)}
+
+
+def _weighs(node: ir.Node) -> bool:
+    return any(ir.callee(part) in ("observe", "factor") for part in ir.walk_program(node))
 
 
 def _parts_of_a_mixture(node: ir.Node) -> Sequence[ir.Node]:
@@ -134,7 +160,7 @@ def _parts_of_a_mixture(node: ir.Node) -> Sequence[ir.Node]:
     total = node.args[0] if isinstance(node, ir.Call) and ir.callee(node) == "factor" and node.args else None
     if not isinstance(total, ir.Call) or ir.callee(total) != "log-sum-exp":
         return ()
-    return () if any(ir.callee(part) in ("observe", "factor") for part in ir.walk_program(total)) else total.args
+    return () if _weighs(total) else total.args
 
 
 def _options(path: Path, context: Context) -> list[Value]:

@@ -2,7 +2,8 @@
 
 import math
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
@@ -14,28 +15,65 @@ from ppc.runtime.distributions import Family
 from ppc.runtime.engine import Interpreter
 from ppc.runtime.ops import Kind
 from ppc.runtime.results.posterior import MIN_ESS, Estimate, Posterior
+from ppc.runtime.survey import Survey
+from ppc.runtime.widening import Widening
 
-DOUBT = "outcomes that the prior seldom gives change the answer, and too few were drawn"
-_WORK_TO_LOOK, _WORK_OF_A_PILOT = 2e7, 3e8  # in nominal nanoseconds
-_LOOKERS, _PILOT = 512, 8_192
+_WORK_OF_A_PILOT = 4e9  # in nominal nanoseconds
+_PILOT = 8_192
 _MAX_WIDENING, _MAX_LUCKY_WIDENING = 1.5, 10  # as factors of an sd
+_FARTHEST_CHANCE, _MAX_FARTHEST_WIDENING = 1e-11, 1.1
 
 
-class Widened(NamedTuple):
-    """An engine that favours rare outcomes, and a short run on it."""
+@dataclass(frozen=True)
+class Widened:
+    """Runs that favour rare outcomes. They are thorough if a branch is rare, and not just a far count."""
 
-    engine: Interpreter
-    pilot: Posterior
+    plain: Interpreter
+    widening: Widening
+    is_affordable: bool
+
+    @cached_property
+    def engine(self) -> Interpreter:
+        return self._engine(self.widening)
+
+    @cached_property
+    def pilot(self) -> Posterior | None:
+        """None if it would take long."""
+        return _pilot(self.engine) if self.is_affordable else None
+
+    @cached_property
+    def wild_sds(self) -> list[str]:
+        """The values that owe much of their sd to the rarest runs, which suggests that rarer ones would add more."""
+        nearer = _pilot(self._engine(replace(self.widening, least_chance=_FARTHEST_CHANCE)))
+        if not self.pilot or not nearer or (self.pilot.ess or 0) < MIN_ESS:
+            return []
+        values = self.pilot.values
+        return [name for name, own in nearer.values.items() if _is_wider(values.get(name), own, _MAX_FARTHEST_WIDENING)]
+
+    @property
+    def is_inconclusive(self) -> bool:
+        """Whether the observations leave the pilot too poor, or too long, to tell what a rare branch adds."""
+        return self.widening.is_thorough and (not self.pilot or (self.pilot.ess or 0) < MIN_ESS)
+
+    def _engine(self, widening: Widening) -> Interpreter:
+        return Interpreter(self.plain.body, self.plain.context, self.plain.delays, widening.batch)
 
 
 def widened(plain: Interpreter) -> Widened | None:
-    """None if there are no rare outcomes, or if the run would take long, or fails."""
+    """None if there are no rare outcomes."""
     nodes = list(ir.walk_program(plain.body))
     observed = set(map(ir.observed_family, nodes))
-    if any(_may_be_rare(node) for node in nodes if node not in observed):
-        with suppress(Error, Stopped):
-            if engine := plain.widened(_LOOKERS, _WORK_TO_LOOK):
-                return Widened(engine, Runner.of(engine.within(_WORK_OF_A_PILOT)).run(_PILOT, None))
+    if not any(_may_be_rare(node) for node in nodes if node not in observed):
+        return None
+    survey = Survey(plain.body, plain.context, plain.delays)
+    is_thorough = survey.has_a_rare_choice or bool(survey.rare_arms)
+    visits = {site: count for site, count in survey.visits.items() if is_thorough or site in survey.rare_sites}
+    return Widened(plain, Widening(visits, is_thorough), survey.has_ended) if visits else None
+
+
+def _pilot(engine: Interpreter) -> Posterior | None:
+    with suppress(Error, Stopped):
+        return Runner.of(engine.within(_WORK_OF_A_PILOT)).run(_PILOT, None)
     return None
 
 
@@ -47,14 +85,9 @@ def _may_be_rare(node: ir.Node) -> bool:
     return isinstance(node, ir.If) and not node.span.source.is_library
 
 
-def may_be_missed(sampled: Posterior, wide: Widened | None) -> bool:
-    """Whether the sample lacks some, or the observations left the widened run too poor to tell."""
-    if wide is None:
-        return False
-    return DOUBT in sampled.warnings or (wide.engine.favours_a_branch and (wide.pilot.ess or 0) < MIN_ESS)
-
-
 def disagree(sampled: Posterior, widened: Posterior) -> bool:
+    if sampled.log_evidence == -math.inf:
+        return widened.log_evidence > -math.inf
     gain = widened.log_evidence - sampled.log_evidence
     if (widened.ess or 0) < MIN_ESS:
         return falls_short(sampled, widened) or _is_far_wider(sampled, widened)
@@ -80,6 +113,6 @@ def _is_far_wider(sampled: Posterior, widened: Posterior) -> bool:
     return False
 
 
-def _is_wider(widened: Estimate | None, sampled: Estimate) -> bool:
-    least = _MAX_WIDENING * (sampled.sd or 0.0) + 1e-9 * abs(sampled.mean or 0.0)
+def _is_wider(widened: Estimate | None, sampled: Estimate, factor: float = _MAX_WIDENING) -> bool:
+    least = factor * (sampled.sd or 0.0) + 1e-9 * abs(sampled.mean or 0.0)
     return bool(widened and sampled.mean is not None and (widened.sd or 0.0) > least)

@@ -73,6 +73,7 @@ class Symptoms:
     distinct: int | None = None  # how many different floats it takes, if most draws of it are copies
     group_means: tuple[float, float] | None = None  # its lowest and highest, among the groups that count
     missed: float = 0.0  # what a peak that the sample lacks would add to the log evidence
+    lacks_rare_outcomes: bool = False  # a run that favours them disagrees
     is_near_a_fault: bool = False  # the program fails at some points among those of the posterior
     wild_sds: Sequence[str] = ()  # values whose variance is infinite, or lies further out than the draws
 

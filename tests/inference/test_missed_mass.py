@@ -127,9 +127,15 @@ def test_a_uniform_prior_that_stands_for_a_flat_one():
     assert_right(result, math.log(2 * math.exp(-1) / 4 / 2e20), result=3)
 
 
-def test_overflow_far_from_the_posterior_rejects_the_draw():
+RAGGED = (
+    "(observe (laplace (reduce + (repeatedly (sample (poisson 1)) #(sample (laplace 0 1)))) 9) 0)"  # so no gradient
+)
+
+
+@pytest.mark.parametrize("rest", [IDLE, pytest.param(RAGGED, marks=pytest.mark.thorough)], ids=["smooth", "ragged"])
+def test_overflow_far_from_the_posterior_rejects_the_draw(rest):
     path = [1.2, 1.45, 1.65, 1.8, 1.9]
-    result = run(f"""(let [rate (sample (normal 0 30)) step (fn [x] (+ x (* rate x x) (* -0.02 x x x)))] {IDLE}
+    result = run(f"""(let [rate (sample (normal 0 30)) step (fn [x] (+ x (* rate x x) (* -0.02 x x x)))] {rest}
       (reduce (fn [x y] (let [x (nth (iterate step x) 8)] (observe (normal x 0.1) y) x)) 1.0 {lisp(path)})
       rate)""")
     rates, logs, x = np.linspace(0.03, 0.06, 2_000), 0, 1.0
@@ -152,6 +158,12 @@ def test_overflow_far_from_the_posterior_rejects_the_draw():
 def test_a_fault_with_real_weight_or_a_plain_mistake_is_not_rejected(text, message):
     with pytest.raises(ppc.Error, match=message):
         run(text)
+
+
+@pytest.mark.thorough
+def test_an_overflow_with_real_weight_is_not_rejected_by_moves_on_traces():
+    with pytest.raises(ppc.Error, match="NaN"):
+        run(f"(let [x (sample (normal 0 500))] {RAGGED} (observe (laplace (- (exp x) (exp x)) 1) 0) x)", effort=0.1)
 
 
 def test_an_integral_does_not_step_over_a_fault_that_the_data_lead_to():
@@ -235,8 +247,9 @@ def beside_sharp_readings(body, noise=0.002):
 
 
 @pytest.mark.parametrize(("test", "chance"), [("(sample (flip 1e-7))", 1e-7), ("(> z 5)", stats.norm.sf(5))])
-def test_a_rare_loss_in_a_model_that_needs_moves(test, chance):
-    result = run(beside_sharp_readings(f"(if {test} 1e9 a)"))
+@pytest.mark.parametrize("particles", [None, pytest.param(20_000, marks=pytest.mark.thorough)])
+def test_a_rare_loss_in_a_model_that_needs_moves(test, chance, particles):
+    result = run(beside_sharp_readings(f"(if {test} 1e9 a)"), particles=particles)
     assert result.reliable
     assert result["result"].mean == pytest.approx(0.5 + 1e9 * chance, rel=0.25)
 
@@ -246,6 +259,43 @@ def test_moves_do_not_clear_a_doubt_about_a_rare_branch():
     branch = "(do (factor 26) (observe (normal (+ a c) 0.05) 1) (observe (normal (- b d) 0.1) 1))"
     result = run(beside_sharp_readings(f"(when (> (+ z (* 0.01 a)) 5.5) {branch}) z", noise=3), effort=0.05)
     assert not result.reliable or result["result"].mean > 5
+
+
+@pytest.mark.thorough
+def test_a_rare_branch_with_sharp_readings_of_its_own_is_not_passed_over():
+    """Most of the evidence is in the branch, but hardly one run in a million that takes it fits."""
+    branch = "(do (factor 22) (observe (normal (+ a c) 0.02) 1) (observe (normal (- b d) 0.1) 1))"
+    result = run(beside_sharp_readings(f"(when (> (+ z (* 0.01 a)) 5.5) {branch}) z", noise=3))
+    assert not result.reliable or result["result"].mean > 0.1
+
+
+def test_a_rare_branch_in_a_program_that_fails_still_further_out():
+    result = run(
+        f"(let [z (sample (normal 0 1))] {IDLE} (observe (laplace 0 (sqrt (+ 6.5 z))) 0) (if (> (sinh z) 45) 1e7 0))"
+    )
+    z = np.linspace(-6.4, 9, 200_001)
+    weights = stats.norm.pdf(z) / np.sqrt(6.5 + z)
+    assert_right(result, result=1e7 * weights[np.sinh(z) > 45].sum() / weights.sum())
+
+
+@pytest.mark.thorough
+def test_a_rare_branch_after_many_draws():
+    result = run("""(let [t (reduce (fn [s _] (+ (* 0.5 (sin s)) (sample (laplace 0 1)))) 0 (range 500))]
+      (if (> (+ (sample (normal 0 1)) (* 1e-9 t)) 4.5) 1e7 t))""")
+    assert_right(result, result=1e7 * stats.norm.sf(4.5))
+
+
+@pytest.mark.parametrize(
+    ("loss", "is_heavy"),
+    [
+        ("(sample (cauchy 0 1))", True),
+        ("(exp (sample (exponential 0.9)))", True),
+        ("(exp (sample (normal 0 1)))", False),
+    ],
+)
+def test_a_heavy_tail_inside_a_rare_branch_is_reported(loss, is_heavy):
+    result = run(f"(do {IDLE} (if (sample (flip 1e-5)) (* 1e7 {loss}) (sample (laplace 0 1))))")
+    assert ("tail" in " ".join(result.warnings)) == is_heavy
 
 
 def test_a_run_with_no_survivor_loses_to_a_poor_sample():

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from ppc.inference.diagnostics import PART_OF_A_GAP
 from ppc.inference.hmc import bridge_sampling, mode_search
 from ppc.inference.hmc.independence import IndependenceProposals
 from ppc.inference.hmc.log_density import LogDensity
@@ -21,7 +22,6 @@ _MOST_FROM_ONE = 1.5  # of that curvature, from any one particle
 _PARTICLES_TO_TRUST = 400  # fewer are averaged over several sweeps
 _POINTS_OF_A_BRIDGE = 4_096
 _SWEEPS_TO_FILL_MODES = 20
-_PART_OF_A_GAP = 0.3
 
 
 class Chains:
@@ -146,7 +146,7 @@ class Chains:
         points = self.positions
         first, second = (self.generator.permutation(points, axis=1) for _ in range(2))
         with np.errstate(all="ignore"):
-            return bool(self.density.at(points + _PART_OF_A_GAP * (first - second)).is_rejected.any())
+            return bool(self.density.at(points + PART_OF_A_GAP * (first - second)).is_rejected.any())
 
     def doubts(self) -> Sequence[str]:
         if self._modes and self._modes.may_have_more:

@@ -6,16 +6,16 @@ from typing import Any
 from ppc.grammar import ir
 from ppc.grammar.values import Keyword, Seq, Value, seq
 from ppc.runtime import shapes
-from ppc.runtime.batch import Batch
 from ppc.runtime.evaluator import Env, Steps
 from ppc.runtime.ops import Kind
+from ppc.runtime.rejection import Rejecting
 from ppc.runtime.values import Cell, Closure
 
 _MAX_CALLS = 7  # deeper choices are told apart by their order alone, or a random tree would have endless addresses
 _MAX_KEY_PARTS = 16
 
 
-class Addressing(Batch):
+class Addressing(Rejecting):
     """`path` is a hash of the calls and iterations that led here, and the number of the user's calls among them.
 
     It depends on a particle's own choices alone. Two places may share a path, which costs only efficiency.

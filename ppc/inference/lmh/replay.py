@@ -43,8 +43,9 @@ from ppc.runtime.distributions.multivariate import from_standard, mvn, normal_ch
 from ppc.runtime.distributions.special import normal_below
 from ppc.runtime.evaluator import Context, NoLiveParticles, PastLimit
 from ppc.runtime.islands import Layout
-from ppc.runtime.ops import Complaint, Kind, Num
+from ppc.runtime.ops import Kind, Num
 from ppc.runtime.population import Array, Column, Indices, Population
+from ppc.runtime.rejection import RejectingColumn
 from ppc.runtime.values import item
 
 FEW_OPTIONS = 24
@@ -69,22 +70,13 @@ class Script:
     is_forgiving: bool = False  # a fault stops only the walkers that meet it
 
 
-class _Column(Column):
+class _Column(RejectingColumn):
     __slots__ = ()
     batch: "Replay"
 
     def apply(self, op: ops.Op, args: Sequence[Num]) -> Num:
         self.batch.meter.count(op, self.batch.place.size)
         return Column.apply(self, op, args)
-
-    def require(self, complaint: Complaint, values: Sequence[Num]) -> None:
-        machine = self.batch
-        if not machine.script.is_forgiving:
-            return super().require(complaint, values)
-        holds = self.over(machine.place)
-        if not holds.all():
-            machine.is_faulty[machine.walkers[~holds]] = True
-            machine.narrow(holds)
 
 
 class Replay(Addressing):
@@ -99,17 +91,12 @@ class Replay(Addressing):
         self.is_used = np.zeros(self.traces.noise.shape, bool)
         self.visits: dict[int, Indices] = {}
         self.log_ratios = np.zeros(size)  # of the new densities of kept values to their old ones
-        self.is_faulty = np.zeros(size, bool)
+        self.is_forgiving = script.is_forgiving
         self.own_steps = np.zeros(size)
         self.was_cut = False
         self.meter = Meter()
         self.max_steps = _STEPS_A_CHECK
         self.has_ended = False
-
-    @property
-    def walkers(self) -> Indices:
-        """The walker of each particle that is running."""
-        return self.place.ids
 
     def perform(self, body: ir.Node, reports: bool = False) -> Value:
         """The outcome, if it is asked for. A walker that does not get to the end is left with no weight."""
@@ -128,12 +115,6 @@ class Replay(Addressing):
         self.traces = Traces(*[table[: len(self.addresses.rows)] for table in self.traces.tables])
         return value
 
-    def narrow(self, stays: Array) -> None:
-        if not stays.any():
-            raise NoLiveParticles
-        if not stays.all():
-            self.place = self.place.subset(stays.nonzero()[0])
-
     def merge(self, home: Population, places: Sequence[Population], values: Sequence[Value]) -> Value:
         self.meter.fixed += WORK_PER_MERGE
         return super().merge(home, places, values)
@@ -141,14 +122,6 @@ class Replay(Addressing):
     def observe(self, dist: Dist, value: Value) -> None:
         self.meter.fixed += WORK_PER_DELAYED_OBSERVE * self.has_delayed
         super().observe(dist, value)
-
-    def consider_resampling(self) -> None:
-        pass
-
-    def fail(self, error: Error) -> None:
-        if not self.script.is_forgiving:
-            raise error
-        self.is_faulty[self.walkers] = True
 
     def out_of_steps(self) -> None:
         self.max_steps += _STEPS_A_CHECK

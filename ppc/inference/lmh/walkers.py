@@ -3,6 +3,7 @@
 import gc
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppc.grammar import ir
+from ppc.inference.diagnostics import PART_OF_A_GAP
 from ppc.inference.lmh.choices import Addresses, Traces
 from ppc.inference.lmh.locally_optimal import Guide, GuideSearch, LocallyOptimal, Loop
 from ppc.inference.lmh.proposals import Move, Proposer
@@ -37,11 +39,15 @@ class _Plan(NamedTuple):
 
 @dataclass
 class TraceTarget:
-    """Of the variables that `delays` allows, those that never have to be drawn stay integrated out."""
+    """Of the variables that `delays` allows, those that never have to be drawn stay integrated out.
+
+    If it `is_forgiving`, a fault rejects even a draw from the prior.
+    """
 
     body: ir.Node
     context: Context
     delays: Delays
+    is_forgiving: bool = False
     _drawn: set[ir.Node | None] = field(default_factory=set)
 
     def walkers(self, size: int, generator: np.random.Generator, threads: int) -> "TraceWalkers":
@@ -61,7 +67,7 @@ class TraceTarget:
     def _plan(self) -> _Plan:
         while True:
             delays = never if self.delays is never or None in self._drawn else self._without(frozenset(self._drawn))
-            pilot = GuideSearch(self.context, delays, np.random.default_rng(0), Addresses(), _forward(_PILOT_SIZE))
+            pilot = GuideSearch(self.context, delays, np.random.default_rng(0), Addresses(), self.forward(_PILOT_SIZE))
             try:
                 with np.errstate(all="ignore"):
                     guides = pilot.found_guides(self.body)
@@ -80,9 +86,8 @@ class TraceTarget:
         """None stands for every site."""
         self._drawn.add(site if site and site not in self._drawn and self.delays(site) else None)
 
-
-def _forward(size: int) -> Script:
-    return Script(Traces.empty(0, size), np.zeros(size, bool))
+    def forward(self, size: int) -> Script:
+        return Script(Traces.empty(0, size), np.zeros(size, bool), is_forgiving=self.is_forgiving)
 
 
 def _fixed_work(machine: Replay) -> float:
@@ -108,9 +113,9 @@ class TraceWalkers:
         self.target, self.plan, self.size, self.generator = target, plan, size, generator
         self.addresses = Addresses()
         self.proposer = Proposer(size, self.addresses, {guide.site for guide in plan.guides.values()}, generator)
-        first = self._machine(_forward(size + plan.surveyors))
+        first = self._machine(target.forward(size + plan.surveyors))
         first.perform(target.body)
-        self.work, self.rejected = _work_of(first), 0
+        self.work, self.rejected = _work_of(first), int(first.is_faulty[:size].sum())
         self.traces, self.logs = first.traces, first.log_weights
         self.log_likelihoods = self.logs[:size]
         self.power, self.runs = 0.0, 2  # of the interpreter, in a sweep
@@ -166,7 +171,14 @@ class TraceWalkers:
         return -math.inf
 
     def is_near_a_fault(self) -> bool:
-        return True  # for all that is known
+        """Each walker is moved by a part of the gap between two others, which widens the population a little."""
+        traces = self.traces.of(np.arange(self.size))
+        first, second = (self.generator.permutation(traces.noise, axis=1) for _ in range(2))
+        traces.change(slice(None), traces.noise + PART_OF_A_GAP * np.nan_to_num(first - second))
+        machine = self._machine(Script(traces, np.zeros(self.size, bool), self._max_steps, is_forgiving=True))
+        with np.errstate(all="ignore"), suppress(Forced):
+            machine.perform(self.target.body)
+        return bool(machine.is_faulty.any())
 
     def doubts(self) -> Sequence[str]:
         rows = self.addresses.rows
@@ -184,11 +196,14 @@ class TraceWalkers:
         self.traces, self.logs = self.traces.of(walkers), self.logs[walkers]
         self.log_likelihoods = self.logs[: self.size]
 
+    @property
+    def _max_steps(self) -> float:
+        """A first long run may be a rare branch. Once runs have proved endless, the wait for them is short."""
+        return 20 * self.longest + _PATIENT_STEPS if self.cuts < _PATIENT_RUNS else 4 * self.longest + 1_000
+
     def _step(self, power: float, is_tuning: bool) -> None:
         proposal = self.proposer.propose(self.traces)
-        # A first long run may be a rare branch. Once runs have proved endless, the wait for them is short.
-        max_steps = 20 * self.longest + _PATIENT_STEPS if self.cuts < _PATIENT_RUNS else 4 * self.longest + 1_000
-        machine = self._machine(Script(proposal.traces, proposal.keeps_values, max_steps, is_forgiving=True))
+        machine = self._machine(Script(proposal.traces, proposal.keeps_values, self._max_steps, is_forgiving=True))
         is_hopeful = proposal.log_ratios > -math.inf
         if not is_hopeful.any():
             return
