@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from types import MappingProxyType
 from typing import NamedTuple
@@ -19,6 +19,7 @@ from ppc.inference.methods import GRADIENT_BUDGET, TRACE_BUDGET, Methods
 from ppc.inference.planner import UNCOMPILED, Planner
 from ppc.inference.request import DEFAULT_ESS, Request
 from ppc.runtime.delayed.machine import never
+from ppc.runtime.evaluator import OverBudget
 from ppc.runtime.results.posterior import Posterior
 from ppc.runtime.stages import optional_stage
 
@@ -61,12 +62,14 @@ class Auto(Methods):
         self._widened: dict[int, Answer] = {}  # by plan
 
     def run(self) -> Answer:
-        for step in STEPS:
-            if step.is_needed:
-                self._take(step)
-                continue
-            with optional_stage(step.name):
-                self._take(step)
+        try:
+            for step in STEPS:
+                with nullcontext() if step.is_needed else optional_stage(step.name):
+                    self._take(step)
+        except OverBudget:
+            if self.best is None or self._found.log_evidence == -math.inf:
+                raise
+            return self.best
         assert self.best
         found, plan = self.best
         is_explained = found.symptoms.missed or found.symptoms.lacks_rare_outcomes

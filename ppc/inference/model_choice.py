@@ -86,9 +86,10 @@ def checked(
             parts = [run(each, True) for each in likely] if all(map(_is_sound, trials)) else [None]
             if all(map(_is_sound, parts)):
                 return combined([each for each in parts if each])
+            place = "the branch" if isinstance(switch.path[-1], ir.If) else span.text
             listed = ", ".join(f"{a} {b:.3g}" for a, b in zip(switch.options, shares, strict=True))
             warning = (
-                f"the particles lost an option of {span.text} on line {span.line}, whose probabilities are about "
+                f"the particles lost an option of {place} on line {span.line}, whose probabilities are about "
                 f"{listed}; run each option as a query of its own"
             )
             return replace(found, warnings=[warning, *found.warnings], symptoms=replace(found.symptoms, missed=missed))
@@ -100,10 +101,11 @@ def _is_sound(found: Posterior | None) -> bool:
 
 
 def _evidence(trial: Posterior | None) -> tuple[float, float]:
-    """Its log and the error in that. Even a poor run is seldom far too high, by Markov's inequality."""
+    """Its log and the error in that. Even a poor run's is seldom far too high, by Markov's inequality."""
     if trial is None:
         return -math.inf, 0.0
-    return trial.log_evidence, trial.log_evidence_se if trial.reliable else max(trial.log_evidence_se, 1.0)
+    least = 0.0 if trial.reliable else max(trial.ess or 1, 1) ** -0.5
+    return trial.log_evidence, max(trial.log_evidence_se, least)
 
 
 def has_a_hard_option(query: ir.Query, context: Context) -> bool:
