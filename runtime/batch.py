@@ -51,8 +51,6 @@ class Batch(BaseBatch):
         self.is_wary = False  # some particles have been weighed without the others
         self.last_fatal: Error | None = None  # for the latest code that left particles without weight
         self.goes_on: Callable[[], bool] = lambda: False
-        self.propose: Callable[[Dist], Value] | None = None  # makes each draw instead, and adds any weight
-        self.on_branch: Callable[[Varying, ir.If], None] | None = None
         self.on_weight: Callable[[Array | float], None] | None = None
 
     def count_step(self) -> None:
@@ -72,12 +70,10 @@ class Batch(BaseBatch):
 
     def draw(self, dist: Dist) -> Value:
         self.consider_resampling()
-        return self.propose(dist) if self.propose else dist.draw(self)
+        return dist.draw(self)
 
     def branch(self, test: Varying, node: ir.If, env: dict[ir.Var, Value]) -> Steps:
         self.consider_resampling()  # the arms may draw, and there it is too late
-        if self.on_branch:
-            self.on_branch(test, node)
         return super().branch(test, node, env)
 
     def weigh(self, log_weight: Num) -> None:

@@ -107,7 +107,7 @@ class Auto(Methods):
 
     def has_a_sample(self) -> bool:
         """A check of one option makes no checks of its own, unless it has nothing else to go on."""
-        return self._found.method in SAMPLERS and (not self.is_a_check or self._found.log_evidence == -math.inf)
+        return self._found.method in SAMPLERS and (not self.is_a_check or (self._found.ess or 0) < _TELLING_ESS)
 
     def trusts_moves(self) -> bool:
         return self._found.method in _MOVES and self._found.reliable and not self.is_a_check
@@ -194,8 +194,9 @@ class Auto(Methods):
         symptoms = replace(self._found.symptoms, lacks_rare_outcomes=True)
         doubted = Answer(replace(self._found, symptoms=symptoms), plan).doubted(_RARE)
         if self.request.engine != "native" and id(plan) not in self._widened:  # only the interpreter can favour them
+            is_last_resort = self.is_a_check or self._found.log_evidence == -math.inf
             with suppress(Error):
-                self._widened[id(plan)] = self.widened(plan, wide, self._found.log_evidence == -math.inf)
+                self._widened[id(plan)] = self.widened(plan, wide, is_last_resort)
         return better(self._widened[id(plan)], doubted) if id(plan) in self._widened else doubted
 
     def may_search(self) -> bool:
