@@ -10,6 +10,7 @@ from ppc.compiler.tracing.simulation import Trace
 from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.inference.rare_outcomes import Widened, widened
+from ppc.inference.request import WORK_OF_A_TRIAL
 from ppc.inference.runner import Runner
 from ppc.inference.tempering import kept_share
 from ppc.runtime.delayed.ledger import Ledger
@@ -106,7 +107,7 @@ class Engines:
             logs = self.smooth.target.first.log_likelihoods
             return kept_share(logs) if logs.max() > -math.inf else None
         found = self.forward_run("auto" if self._is_ragged else "interpreter")
-        return (found.ess or 1) / _FIRST_FEW if found.log_evidence > -math.inf else None
+        return (found.ess or 1) / found.particles if found.log_evidence > -math.inf else None
 
     @cached_property
     def widened(self) -> Widened | None:
@@ -114,7 +115,8 @@ class Engines:
 
     def forward_run(self, choice: str = "auto") -> Posterior:
         """A fault that this meets is the user's, where one at a proposed point is only a rejection."""
-        return Runner(partial(self.candidates, choice), 0, 1).run(_FIRST_FEW, None)
+        runner = Runner(partial(self.candidates, choice), 0, 1)
+        return runner.run(runner.fitting(_FIRST_FEW, WORK_OF_A_TRIAL), None)
 
     @property
     def ledger(self) -> Ledger:

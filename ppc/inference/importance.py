@@ -12,6 +12,7 @@ from ppc.runtime.results.posterior import MIN_ESS, MIN_GROUPS, Posterior
 
 PILOT = 4_096
 _SHARE_OF_BUDGET = 1 / 6  # for a run with no fixed size
+_SHARE_FOR_LONG_RUNS = 2 / 3  # if that would not pay for a pilot, no other method could do much with the rest
 _MAX_GROWTH = 30
 _MORE_FOR_A_TAIL = 50  # a tail that looks heavy in a small run may end in a larger one
 _MAX_LUCK = 3  # an estimate of the evidence is e^3 times too large less than one time in twenty
@@ -32,7 +33,8 @@ def infer(runner: Runner, request: Request, is_worth: Callable[[Posterior, float
     It stops early unless going on `is_worth` the work that the default target would take.
     """
     method, particles, ess = request.method, request.particles, request.ess
-    size, budget = min(particles or PILOT, PILOT), request.allowance(_SHARE_OF_BUDGET)
+    size = min(particles, PILOT) if particles else runner.fitting(PILOT, request.allowance(_SHARE_OF_BUDGET))
+    budget = request.allowance(_SHARE_OF_BUDGET if size == PILOT else _SHARE_FOR_LONG_RUNS)
     account, began = runner.account, runner.account.spent
     posterior = pilot(runner, method, size if method == "auto" else particles or size)
     if particles:

@@ -18,7 +18,7 @@ from ppc.grammar.errors import Error
 from ppc.inference.engines import Engines
 from ppc.inference.importance import PILOT, pilot
 from ppc.inference.model_choice import has_a_hard_option
-from ppc.inference.request import DEFAULT_ESS
+from ppc.inference.request import DEFAULT_ESS, WORK_OF_A_TRIAL
 from ppc.inference.runner import Candidates, Runner
 from ppc.runtime.context import Context
 from ppc.runtime.delayed.machine import Delays, always, never
@@ -233,7 +233,7 @@ class Planner:
         key = (id(plan), method, engine, particles, size)
         if key not in self._trials:
             runner = Runner(lambda _, resamples: plan.engines.candidates(engine, particles, resamples), 0, threads)
-            result = pilot(runner, method, size)
+            result = pilot(runner, method, runner.fitting(size, WORK_OF_A_TRIAL))
             work = max(result.work, 1) / result.particles  # a pilot may stop at its first weight
             if result.engine == plan.engines.interpreter.name:  # a pilot overstates its overheads
                 probed = plan.engines.interpreter.probe.work(particles) * (1 + result.has_resampled)

@@ -10,6 +10,7 @@ from ppc.runtime.limits import GB, Limits
 DEFAULT_ESS = 4_000
 WORK_BUDGET = 6e10  # for one run, in nominal nanoseconds
 _LEAST_SHARE = 0.02  # of it, that a method has even when the rest is gone
+WORK_OF_A_TRIAL = WORK_BUDGET / 20  # a run that only guides a choice; it is cached, so --effort does not change it
 _HARD_LIMIT = 1.25 * WORK_BUDGET  # on all of a run's work; a method that spends the whole budget must be able to end
 _MAX_MEMORY = 4 * GB
 Progress = Callable[[str, int, int], None]  # the method, the work done, and its total

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing, nullcontext, suppress
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count, islice
@@ -28,7 +28,8 @@ Batch = tuple[int, Layout]
 
 _FEWEST_STRETCHES, _MOST_STRETCHES = 2**8, 2**13
 _MOST_IN_A_JOB = 256  # batches
-_TRIAL_SIZE = 256
+_TRIAL_SIZES, _TELLING_WORK = (16, 256), 1e6
+_CHEAP_RUN = 1e8  # which no budget makes smaller
 _WORK_OF_NOTHING = 1_000  # for a particle of a program that takes no step, so that a budget still runs out
 
 
@@ -95,12 +96,21 @@ class Runner:
     def of(engine: Engine, seed: int = 0) -> "Runner":
         return Runner(lambda *_: [engine], seed, 1)
 
+    def fitting(self, most: int, max_work: float) -> int:
+        """How many particles so much work pays for. They are not cut to where overheads are most of the cost."""
+        for engine in self.engines(most, False):
+            with _guard(engine), suppress(Unknown):
+                cost, size = _cost(engine, False), most
+                while cost(size) > max(max_work, _CHEAP_RUN, 2 * cost(_TRIAL_SIZES[0])):
+                    size //= 2
+                return size
+        return most
+
     def run(self, particles: int, islands: int | None) -> Posterior:
         number, method = next(self._runs), "smc" if islands else "importance"
         for rank, engine in enumerate(self.engines(particles, islands is not None)):
             summary = None
-            guard = nullcontext() if isinstance(engine, Interpreter) else optional_stage("a native kernel")
-            with guard, suppress(Unknown):  # an integer outgrew the engine
+            with _guard(engine), suppress(Unknown):  # an integer outgrew the engine
                 run = _Run(Plan(particles, engine.batch_size(particles), islands), rank, self.seed, number)
                 summary = self._merged(engine, run, method)
             if summary is None:
@@ -139,17 +149,31 @@ class Runner:
             yield from (run.summary(engine, batch, Flag(0)) for batch in batches)
 
 
+def _guard(engine: Engine) -> AbstractContextManager[None]:
+    return nullcontext() if isinstance(engine, Interpreter) else optional_stage("a native kernel")
+
+
 def _expected_work(engine: Engine, plan: Plan) -> float:
-    resamples = plan.islands is not None
+    return _cost(engine, plan.islands is not None)(plan.particles)
+
+
+def _cost(engine: Engine, resamples: bool) -> Callable[[int], float]:
+    """The work of a run, by its size. A kernel is tried on more particles only if a few cost little."""
     if isinstance(engine, Interpreter):
-        return engine.probe.work(plan.particles) * (1 + resamples)
-    layout = Layout(min(_TRIAL_SIZE, plan.batch_size), resamples=resamples)
-    with suppress(Error, Unknown):  # it is for the run itself to meet a fault
-        (work,) = in_threads(
-            lambda seed, stop: engine.simulate(layout, seed, stop).work, [np.random.SeedSequence(0)], 1
-        )
-        return work * plan.particles / layout.size
-    return 0.0
+        probe = engine.probe
+        return lambda particles: probe.work(particles) * (1 + resamples)
+
+    def work_of(size: int, stop: Flag) -> float:
+        return engine.simulate(Layout(size, resamples=resamples), np.random.SeedSequence(0), stop).work
+
+    each = 0.0
+    with suppress(Error):  # it is for the run itself to meet a fault
+        for size in _TRIAL_SIZES:
+            (work,) = in_threads(work_of, [size], 1)
+            each = work / size
+            if work > _TELLING_WORK:
+                break
+    return lambda particles: each * particles
 
 
 def _either(one: Kept, other: Kept, uniform: float) -> Kept:

@@ -107,28 +107,28 @@ def tempered(target: Target, request: Request, usual_size: int = USUAL_SIZE) -> 
     if request.particles and request.particles < GROUPS:
         raise Error(f"moves are tuned from the population, so they need --particles {GROUPS} or more")
     wanted = request.ess or DEFAULT_ESS
-    left = request.allowance()
-    affordable = left / 4 / target.work_per_walker
+    affordable = request.allowance() / 4 / target.work_per_walker
     size = request.particles or (GROUPS if affordable < _LEAST_WITH_LINEAGES else _rounded(min(affordable, usual_size)))
     for attempt in count():
         generator = np.random.default_rng([request.seed, attempt])
+        budget = max(request.allowance(), size * target.work_per_walker * 20 * bool(request.particles))
         walkers = target.walkers(size, generator, request.threads)
-        run = _Run(walkers, generator, request, max(left, size * target.work_per_walker * 20 * bool(request.particles)))
+        run = _Run(walkers, generator, request, budget)
         is_alive = run.anneal()
         cost, may_grow = walkers.work, not request.particles and not run.is_chains
-        most = min((left - cost) / max(3 * cost, 1), _MAX_SIZE / size) if may_grow else 0.0
+        most = min((budget - cost) / max(3 * cost, 1), _MAX_SIZE / size) if may_grow else 0.0
         growth = run.growth_needed if is_alive else min(16.0, most)
-        request.account.spent += cost
+        run.charge()
         if not 1.9 < growth <= most:
             if not is_alive:
                 return Posterior("tempered", walkers.engine, {}, -math.inf, math.inf, size, 0.0, 0.0)
             found = run.sample(wanted)
-            request.account.spent += walkers.work - cost
+            run.charge()
             shortfall = wanted / max(found.ess or 0, 1)
-            growth = min(max(2.0, 1.3 * shortfall), most, (left - walkers.work) / max(2 * cost, 1))
+            growth = min(max(2.0, 1.3 * shortfall), most, (budget - walkers.work) / max(2 * cost, 1))
             if shortfall <= 1 or found.symptoms.missed or not run.has_lineages or growth < 1.9:
                 return found
-        left, size = left - walkers.work, _rounded(size * growth)
+        size = _rounded(size * growth)
     raise AssertionError
 
 
@@ -204,6 +204,18 @@ class _Run:
         self.steps = 0
         self._drifts: list[float] = []
         self._sweep_work, self._fewest = 1.0, size  # the second is of the survivors of a resampling
+        self._charged, self._counted = 0.0, self.request.account.limits.work
+
+    def charge(self) -> None:
+        """For the work since the last call. An interpreter has by now told the limits of most of it."""
+        account, work = self.request.account, self.walkers.work - self._charged
+        account.spent += work
+        account.limits.charge(max(0.0, work - (account.limits.work - self._counted)))
+        self._charged, self._counted = self.walkers.work, account.limits.work
+
+    def _move(self, power: float) -> None:
+        self.walkers.move(power)
+        self.charge()
 
     def anneal(self) -> bool:
         """Whether any particle has weight."""
@@ -235,7 +247,7 @@ class _Run:
             if not 0 < self.lineages.memory < (1 - least_gain) * earlier:
                 break
             earlier = self.lineages.memory if self._points else earlier
-            self.walkers.move(1.0)
+            self._move(1.0)
             self._test_memory()
 
     def _test_memory(self) -> None:
@@ -277,7 +289,7 @@ class _Run:
         before, memory, drift = self.walkers.log_likelihoods.copy(), 1.0, 0.0
         for done in range(most):
             began = self.walkers.work
-            self.walkers.move(power)
+            self._move(power)
             self._sweep_work = self.walkers.work - began + 1
             after, earlier = self.walkers.log_likelihoods, (memory, drift)
             memory, drift = _correlation(before, after), _drift(before, after)
@@ -332,7 +344,7 @@ class _Run:
         for _ in range(_SWEEPS_TO_BURN_IN):
             if forgettings == _FORGETTINGS_TO_BURN_IN or walkers.work - began >= self.budget / 8:
                 break
-            walkers.move(1.0)
+            self._move(1.0)
             if points:
                 past.test_memory(points.positions)
                 forgettings += past.memory == 0
@@ -342,7 +354,7 @@ class _Run:
                 or walkers.work > self.budget / 2
             ):
                 break
-            walkers.move(1.0)
+            self._move(1.0)
 
     def sample(self, target: float) -> Posterior:
         walkers = self.walkers
