@@ -35,8 +35,11 @@ class Limits:
                 self._look()
 
     def charge(self, work: float) -> None:
-        """Count it, and raise `OverBudget` if a limit is passed. So does every later charge, and no stage can go on."""
         self.count(work)
+        self.check()
+
+    def check(self) -> None:
+        """Once this has raised `OverBudget` it always does, so no stage can go on past a limit."""
         if self._added_memory > self.max_memory:
             limit = f"{self.max_memory / GB:g} GB"
             raise OverBudget(f"the run has taken more than {limit} of memory here; a larger --effort allows more")

@@ -47,6 +47,7 @@ class ScalarKernel:
         self.left_to_host = list(machine.served)
         self._planned = 0.0  # native work, in all runs so far
         self._held = machine.held() / begun
+        del self._local.machine  # its heaps may be large, and batches run on other threads
 
     @property
     def _machine(self) -> Machine:

@@ -50,6 +50,7 @@ class ColumnTable(Merger[Sequence[int]]):
 
     def __post_init__(self) -> None:
         self._columns: set[int] = set()
+        self.merged_rows = 0  # those that had to be looked at, one by one
         self.template = self._merged(self.items)
 
     def _merged(self, items: Seq) -> Value:
@@ -67,6 +68,7 @@ class ColumnTable(Merger[Sequence[int]]):
         is_narrow = isinstance(first, Map) or (isinstance(first, Seq) and first.size <= self.widest_row(first))
         if is_narrow and (columns := columns_of(items)) and len(columns) == first.size:
             return shapes.with_parts(first, list(map(self._merged, columns)))
+        self.merged_rows += items.size
         return self.merge(range(items.size), list(zip(range(items.size))), list(items))
 
     def at(self, index: Term) -> Value:

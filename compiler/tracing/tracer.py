@@ -32,7 +32,7 @@ Path = tuple[Term, ...]  # the conditions that hold here, within the innermost r
 _MAX_PATH, _MAX_SPLITS_OF_A_SITE = 300, 32  # conditions, and those of them that one place in the code makes
 _PRODUCTS = (ops.mul, ops.div, ops.neg, ops.absolute, ops.sqrt)
 _MAX_CASES = 128
-_WORK_TO_TRACE_A_TERM = 20_000
+_WORK_OF_A_STEP, _WORK_OF_A_TERM, _WORK_OF_A_ROW = 40_000, 80_000, 1_000  # in nominal nanoseconds
 _MAX_SELECTS = 4  # picking among more items than this goes through memory
 _MAX_UNROLLED_EXITS = 16
 _MAX_WIDENINGS = 15
@@ -85,7 +85,7 @@ class Tracer(Joining[Path]):
 
     @property
     def work(self) -> float:
-        return super().work + self.count * _WORK_TO_TRACE_A_TERM
+        return self.steps * _WORK_OF_A_STEP + self.count * _WORK_OF_A_TERM
 
     def next_number(self) -> int:
         self.count += 1
@@ -255,6 +255,7 @@ class Tracer(Joining[Path]):
         key = (id(items.store), items.start, items.size, items.step)
         if key not in self._tables:
             self._tables[key] = self.new_table(items)
+            self.context.limits.charge(self._tables[key].merged_rows * _WORK_OF_A_ROW)
         return self._tables[key].at(index)
 
     def new_table(self, items: Seq) -> ColumnTable:

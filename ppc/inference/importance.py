@@ -8,6 +8,7 @@ from ppc.inference.diagnostics import heavy_tails
 from ppc.inference.request import DEFAULT_ESS, Request
 from ppc.inference.runner import Runner
 from ppc.inference.smc import smc
+from ppc.runtime.evaluator import OverBudget
 from ppc.runtime.results.posterior import MIN_ESS, MIN_GROUPS, Posterior
 
 PILOT = 4_096
@@ -49,7 +50,10 @@ def infer(runner: Runner, request: Request, is_worth: Callable[[Posterior, float
         if growth < 1.5 or (posterior.ess and not is_worth(posterior, posterior.work * DEFAULT_ESS / posterior.ess)):
             break
         spent_before = account.spent
-        posterior = _larger(runner, method, posterior, math.ceil(posterior.particles * growth))
+        try:
+            posterior = _larger(runner, method, posterior, math.ceil(posterior.particles * growth))
+        except OverBudget:
+            break
     return posterior
 
 

@@ -210,10 +210,11 @@ class _Run:
         """For the work since the last call. An interpreter has by now told the limits of most of it."""
         account, work = self.request.account, self.walkers.work - self._charged
         account.spent += work
-        account.limits.charge(max(0.0, work - (account.limits.work - self._counted)))
+        account.limits.count(max(0.0, work - (account.limits.work - self._counted)))
         self._charged, self._counted = self.walkers.work, account.limits.work
 
     def _move(self, power: float) -> None:
+        self.request.account.limits.check()
         self.walkers.move(power)
         self.charge()
 

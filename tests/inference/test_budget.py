@@ -1,6 +1,8 @@
 """Every run ends. The budget is made small here, so that it does so quickly."""
 
 import json
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 from support import ENGINES, run
@@ -36,6 +38,59 @@ def test_effort_raises_the_budget():
     with pytest.raises(ppc.Error, match="--effort"):
         run(FIB.format(18), **options)
     assert run(FIB.format(18), effort=20, **options).particles == 200
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_all_work_counts_toward_one_limit_unless_a_size_is_given(monkeypatch, engine):
+    monkeypatch.setattr("ppc.inference.request._HARD_LIMIT", 1e5)
+    model, options = ppc.compile(f"(defquery q {nested(1)})"), {"engine": engine, "seed": 1, "method": "importance"}
+    with pytest.raises(ppc.Error, match=r"budget of work.*--effort") as caught:
+        model.run(**options)
+    assert caught.value.span
+    assert model.run(effort=1e6, **options).engine == engine  # no stage remembers that it was cut short
+    assert model.run(particles=200, **options).particles == 200
+
+
+def test_a_kernel_is_stopped_inside_a_batch(monkeypatch):
+    monkeypatch.setattr("ppc.runtime.context.MAX_ITERATIONS", 10**9)
+    monkeypatch.setattr("ppc.inference.request._HARD_LIMIT", 5e8)
+    with pytest.raises(ppc.Error, match="budget of work"):
+        run(nested(6), engine="native", opt="none", method="importance", particles=None)
+
+
+def test_long_runs_get_as_many_particles_as_fit_and_the_same_again():
+    model = ppc.compile(f"(defquery q {nested(2)})")
+    first, second = (model.run(effort=0.005, seed=1, method="importance") for _ in range(2))
+    assert 100 < first.particles < 4_096
+    assert (first.particles, first.values) == (second.particles, second.values)
+
+
+def test_each_row_has_a_budget_of_its_own():
+    request = Request().opened()
+    request.account.limits.count(request.account.limits.max_work + 1)
+    assert request.account.limits.are_passed
+    assert not request.opened().account.limits.are_passed
+
+
+def test_memory_is_limited_and_effort_raises_that(monkeypatch):
+    def process():
+        return SimpleNamespace(memory_info=lambda: SimpleNamespace(rss=2**30 * min(next(looks), 7)))
+
+    monkeypatch.setattr("psutil.Process", process)
+    monkeypatch.setattr("ppc.runtime.limits._FIRST_LOOK", 0)
+    monkeypatch.setattr("ppc.runtime.limits._WORK_BETWEEN_LOOKS", 0)
+    looks = count(1)
+    with pytest.raises(ppc.Error, match=r"4 GB of memory.*--effort") as caught:
+        run(FIB.format(12), engine="interpreter", opt="none", method="importance", particles=200)
+    assert caught.value.span
+    looks = count(1)
+    assert run(FIB.format(12), engine="interpreter", opt="none", method="importance", particles=200, effort=2)
+
+
+def test_appending_has_the_limit_on_items(monkeypatch):
+    monkeypatch.setattr("ppc.runtime.library.sequences.MAX_ITEMS", 1_000)
+    with pytest.raises(ppc.Error, match="past the limit"):
+        run("(count (into (vec (range 900)) (range 200)))")
 
 
 def test_a_result_that_doubles_itself_is_refused():
