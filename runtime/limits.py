@@ -1,7 +1,6 @@
 """The hard limits of one run: on the counted work of all its stages, and on the memory that it adds."""
 
 import math
-from threading import Lock
 
 from ppc.runtime.evaluator import OverBudget, too_much_work
 
@@ -18,7 +17,6 @@ class Limits:
         self._first_size: int | None = None
         self._added_memory = 0
         self._next_look = _FIRST_LOOK if max_memory < math.inf else math.inf
-        self._lock = Lock()
 
     @property
     def work_left(self) -> float:
@@ -29,10 +27,9 @@ class Limits:
         return self.work > self.max_work or self._added_memory > self.max_memory
 
     def count(self, work: float) -> None:
-        with self._lock:
-            self.work += work
-            if self.work >= self._next_look and not self.are_passed:
-                self._look()
+        self.work += work
+        if self.work >= self._next_look and not self.are_passed:
+            self._look()
 
     def charge(self, work: float) -> None:
         self.count(work)
