@@ -18,7 +18,7 @@ from ppc.grammar.errors import Error
 from ppc.inference.engines import Engines
 from ppc.inference.importance import PILOT, pilot
 from ppc.inference.model_choice import has_a_hard_option
-from ppc.inference.request import DEFAULT_ESS, WORK_OF_A_TRIAL
+from ppc.inference.request import WORK_OF_A_TRIAL
 from ppc.inference.runner import Candidates, Runner
 from ppc.runtime.context import Context
 from ppc.runtime.delayed.machine import Delays, always, never
@@ -33,8 +33,7 @@ UNCOMPILED = ("dynamic", "none")  # these run the source
 _MAX_GROUPS_TRIED = 4
 _MIN_TELLING_ESS = 5
 _WORTH_OF_A_CLOSED_FORM = 3
-_CHEAP_PILOT, _SMALLEST_PILOT = 1e8, 256  # in nominal nanoseconds, and in particles
-_LARGER_PILOT = 8 * PILOT
+_GROWTH, _WORK_TO_GROW = 8, 8e8  # of pilots that tell nothing; the second is in nominal nanoseconds
 _USUAL_PARTICLES = 4 * PILOT  # of a run whose size is not given
 
 
@@ -78,6 +77,7 @@ class Trial:
     work: float  # for each particle
     is_telling: bool  # its pilot had enough effective samples to measure
     log_evidence: float
+    spent: float  # on its pilot
 
     @property
     def rate(self) -> float:
@@ -131,18 +131,30 @@ class Planner:
         plans = list(self._candidates(engine))
         if len(plans) == 1:
             return plans[0], ()
+        size = min(particles or PILOT, PILOT)
+        while True:  # a filter that collapses on a few particles may do well on more, which then tells plans apart
+            trials = self._race(plans, method, engine, particles, size, threads)
+            plans, size = [trial.plan for trial in trials], _GROWTH * size
+            has_collapsed = len(trials) > 1 and all(each.method == "smc" and not each.is_telling for each in trials)
+            cost = size * sum(trial.work for trial in trials)
+            if not has_collapsed or size > (particles or math.inf) or cost > _WORK_TO_GROW:
+                return max(trials, key=lambda trial: trial.merit).plan, trials
+
+    def _race(
+        self, plans: Sequence[Plan], method: str, engine: str, particles: int | None, size: int, threads: int
+    ) -> list[Trial]:
+        """A pilot of each plan that may win. Plans are compared by work, so none gets more than the first took."""
         trials: list[Trial] = []
+        planned = particles or max(size, _USUAL_PARTICLES)
         for plan in plans:
             try:
-                if size := _pilot_size(plan, trials, engine, particles):
-                    trials.append(self._trial(plan, method, engine, particles or _USUAL_PARTICLES, size, threads))
+                if not any(_is_beaten(plan, trial, engine, planned) for trial in trials):
+                    max_work = trials[0].spent if trials else WORK_OF_A_TRIAL
+                    trials.append(self._trial(plan, method, engine, planned, size, max_work, threads))
             except Error:
                 if not plan.summed:  # a summed plan's fault may be the program's own, which another plan words better
                     raise
-        if _needs_larger_pilots(trials, particles):
-            planned = particles or _LARGER_PILOT
-            trials = [self._trial(each.plan, method, engine, planned, _LARGER_PILOT, threads) for each in trials]
-        return max(trials, key=lambda trial: trial.merit).plan, trials
+        return trials
 
     def stages(self, opt: str) -> list[Plan]:
         """For a method whose cost grows with the variables that are left: the plans that delay all, fewest first."""
@@ -229,46 +241,31 @@ class Planner:
             self._plans[stage, sites] = Plan(name, engines, is_static, summed)
         return self._plans[stage, sites]
 
-    def _trial(self, plan: Plan, method: str, engine: str, particles: int, size: int, threads: int) -> Trial:
-        key = (id(plan), method, engine, particles, size)
+    def _trial(
+        self, plan: Plan, method: str, engine: str, particles: int, size: int, max_work: float, threads: int
+    ) -> Trial:
+        key = (id(plan), method, engine, particles, size, max_work)
         if key not in self._trials:
             runner = Runner(lambda _, resamples: plan.engines.candidates(engine, particles, resamples), 0, threads)
-            result = pilot(runner, method, runner.fitting(size, WORK_OF_A_TRIAL))
+            result = pilot(runner, method, runner.fitting(size, max_work))
             work = max(result.work, 1) / result.particles  # a pilot may stop at its first weight
             if result.engine == plan.engines.interpreter.name:  # a pilot overstates its overheads
                 probed = plan.engines.interpreter.probe.work(particles) * (1 + result.has_resampled)
                 work = max(probed, result.work) / particles
             ess, evidence = result.ess or 0, result.log_evidence + plan.engines.query.log_evidence
             share, is_telling = ess / result.particles, ess >= _MIN_TELLING_ESS
-            self._trials[key] = Trial(plan, result.method, result.engine, share, work, is_telling, evidence)
+            self._trials[key] = Trial(
+                plan, result.method, result.engine, share, work, is_telling, evidence, result.work
+            )
         return self._trials[key]
 
 
-def _needs_larger_pilots(trials: Sequence[Trial], particles: int | None) -> bool:
-    """A filter that collapses on a few particles may do well on more, and only then can plans be told apart."""
-    if any(trial.is_telling for trial in trials) or (particles or math.inf) < _LARGER_PILOT:
+def _is_beaten(plan: Plan, rival: Trial, engine: str, particles: int) -> bool:
+    """Whether the plan would lose even if each of its particles were an effective sample."""
+    interpreter = plan.engines.interpreter
+    if not rival.is_telling or next(plan.engines.candidates(engine, particles, False)) is not interpreter:
         return False
-    is_cheap = PILOT * sum(trial.work for trial in trials) < _CHEAP_PILOT
-    return is_cheap and len(trials) > 1 and all(trial.method == "smc" for trial in trials)
-
-
-def _pilot_size(plan: Plan, earlier: Sequence[Trial], engine: str, particles: int | None) -> int:
-    """An expensive interpreted pilot is cut short, and only one is run: none, if it cannot win or repay its work."""
-    size, best = min(particles or PILOT, PILOT), max(earlier, key=lambda trial: trial.merit, default=None)
-    if not best or all(trial.engine == plan.engines.interpreter.name for trial in earlier):
-        return size
-    planned = particles or _USUAL_PARTICLES
-    if next(plan.engines.candidates(engine, planned, False)) is not (interpreter := plan.engines.interpreter):
-        return size
-    work = interpreter.probe.work(size)
-    if work < _CHEAP_PILOT:
-        return size
-    whole_job = best.work * particles if particles else DEFAULT_ESS / max(best.rate, 1e-300)
-    if any(trial.engine == interpreter.name for trial in earlier):
-        return 0
-    if best.is_telling and (best.rate * interpreter.probe.work(planned) > planned or whole_job < work):
-        return 0
-    return min(size, max(_SMALLEST_PILOT, int(size * _CHEAP_PILOT / work)))
+    return rival.rate * interpreter.probe.work(particles) > particles
 
 
 def _lines(sites: Collection[ir.Node]) -> str:
