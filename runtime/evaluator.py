@@ -27,7 +27,7 @@ MAX_ITERATIONS = 1_000_000
 
 # Counted work is in nominal nanoseconds, so that engines can be compared, and runs ended, without a clock.
 WORK_PER_STEP, WORK_PER_COLUMN, WORK_PER_ENTRY = 10_000, 5_000, 3
-_STEPS_BETWEEN_CHARGES, _LONG_SEQUENCE = 64, 4_096
+_STEPS_BETWEEN_CHARGES, _LONG_SEQUENCE, _WORK_PER_ITEM = 64, 4_096, 20
 
 Steps: TypeAlias = Generator["Steps", Value, Value]
 Env = dict[ir.Var, Value]
@@ -83,7 +83,8 @@ class OverBudget(PastLimit):
 
 
 def too_many_iterations(limit: int) -> Error:
-    return PastLimit(f"this has not ended after {limit:,} iterations, which is the limit")
+    remedy = "" if limit == MAX_ITEMS else " at this --effort"
+    return PastLimit(f"this has not ended after {limit:,} iterations, which is the limit{remedy}")
 
 
 def too_much_work() -> Error:
@@ -302,7 +303,7 @@ class Evaluator(Generic[Place]):
             raise Error(f"{primitive.name} cannot take {counted(len(args), 'argument')}") from None
         else:
             if type(result) is Seq and result.size >= _LONG_SEQUENCE and _is_fresh(result, args):
-                self.context.limits.charge(result.size * WORK_PER_ENTRY)
+                self.context.limits.charge(result.size * _WORK_PER_ITEM)
             return result
         return self.decide(primitive, args, blocker)
 
