@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -23,6 +23,7 @@ from ppc.inputs.binding import Bound
 from ppc.outputs.report import Result, result_of
 from ppc.runtime.delayed.machine import never
 from ppc.runtime.engine import Interpreter
+from ppc.runtime.evaluator import OverBudget
 from ppc.runtime.host import deep
 from ppc.runtime.results.draws import Masked
 from ppc.runtime.stages import optional_stage
@@ -64,15 +65,20 @@ class Answerer:
             with optional_stage("summing") if request.method == "auto" and not request.wants_map else nullcontext():
                 posterior = closed.answer(request)
                 request.account.spent += posterior.work
+                request.account.limits.count(posterior.work)
         if posterior and posterior.log_evidence == -math.inf and posterior.reliable:
             raise Interpreter(self._query.body, self.compilation.context, never).impossibility()
         if not posterior and not solved and (in_two_runs := self._with_a_forecast(request)):
             return in_two_runs
         if not posterior or (not posterior.reliable and request.method == "auto" and not request.wants_map):
-            sampled, chosen = auto.answer(planner, self.opt, request)
-            if sampled.particles and (in_two_runs := self._with_a_forecast(request, Answer(sampled, chosen))):
-                return in_two_runs
-            posterior, plan = (posterior, plan) if posterior and not sampled.reliable else (sampled, chosen.name)
+            with suppress(OverBudget) if posterior else nullcontext():
+                found = auto.answer(planner, self.opt, request)
+                if not posterior or found.posterior.reliable:
+                    posterior, plan = found.posterior, found.plan.name
+                with suppress(OverBudget):
+                    if found.posterior.particles and (in_two_runs := self._with_a_forecast(request, found)):
+                        return in_two_runs
+            assert posterior
             posterior = with_closed_forms(posterior, solved.values) if solved else posterior
         if posterior.source is None and not request.wants_map:
             posterior = replace(posterior, source=partial(self._fresh_draws, request, posterior.exact))

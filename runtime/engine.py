@@ -23,7 +23,7 @@ from ppc.runtime.delayed.ledger import Ledger
 from ppc.runtime.delayed.machine import Delays, never
 from ppc.runtime.delayed.reporting import outcome
 from ppc.runtime.distributions.discrete import CountTooLarge
-from ppc.runtime.evaluator import Context, NoLiveParticles
+from ppc.runtime.evaluator import WORK_PER_COLUMN, WORK_PER_ENTRY, WORK_PER_STEP, Context, NoLiveParticles
 from ppc.runtime.islands import Layout
 from ppc.runtime.ops import Kind, Num
 from ppc.runtime.population import Array, Column, Indices, Population
@@ -31,13 +31,9 @@ from ppc.runtime.population import Array, Column, Indices, Population
 MAX_HELD_NUMBERS = 2**24  # by one batch
 _MAX_BATCH = 2**14  # columns of this size stay in the cache
 _PROBE_SIZE = 32
-_WORK_PER_MERGE = 4_000
 _WORK_OF_PARTING = 3  # in steps, with rejoining
 _DEEP_SPLITS = 3  # under fewer, few particles mean only a rare arm, which a larger batch takes no more often
 _BLAMING_SIZE, _BLAMING_STEPS = 256, 4_000
-
-# Counted work is in nominal nanoseconds, so that engines can be compared without a clock.
-WORK_PER_STEP, WORK_PER_COLUMN, WORK_PER_ENTRY = 10_000, 5_000, 3
 
 MakeBatch = Callable[[Context, Layout, np.random.Generator, Delays], Batch]
 
@@ -171,12 +167,12 @@ class Interpreter:
     def simulate(self, layout: Layout, seed: np.random.SeedSequence, stop: ctypes.c_int64) -> Sample:
         gc.collect(1)  # the last batch's machine is in a cycle with its columns
         machine = self._batch(self.context, layout, np.random.Generator(np.random.SFC64(seed)), self.delays)
-        machine.goes_on, machine.max_steps = lambda: not stop.value and work_of(machine) < self._max_work, 0
+        machine.goes_on, machine.max_steps = lambda: not stop.value and machine.work < self._max_work, 0
         value = finish(machine, self.body)
         top = float(machine.log_weights.max())
         place = None if value is None or top == -math.inf else machine.place
         weights = np.exp(machine.log_weights - (top if place else 0))
-        return Sample(place, value, weights, top, machine.group_starts, work_of(machine), machine.has_resampled)
+        return Sample(place, value, weights, top, machine.group_starts, machine.work, machine.has_resampled)
 
     def impossibility(self) -> Error:
         """Where the last of a few particles lose their weight."""
@@ -235,11 +231,6 @@ class _Probing(Batch):
             self.parted_steps[self.place.size] += 1
             self.max_steps -= _WORK_OF_PARTING - 1
         super().count_step()
-
-
-def work_of(machine: Batch) -> float:
-    overhead = machine.steps * WORK_PER_STEP + machine.operations * WORK_PER_COLUMN + machine.merged * _WORK_PER_MERGE
-    return overhead + machine.entries * WORK_PER_ENTRY
 
 
 def _cost(log_weights: Array) -> float:

@@ -17,7 +17,7 @@ from ppc.runtime.delayed.machine import Delays
 from ppc.runtime.distributions import Dist
 from ppc.runtime.distributions.discrete import uniform_discrete
 from ppc.runtime.distributions.finite import as_finite
-from ppc.runtime.engine import finish, work_of
+from ppc.runtime.engine import finish
 from ppc.runtime.evaluator import Context, Env, Steps
 from ppc.runtime.islands import Layout
 from ppc.runtime.ops import Kind, Num, Varying
@@ -59,8 +59,8 @@ class Survey(Rejecting):
         return [node for node, arms in self._arms.items() if len(arms) == 1]
 
     def _is_worth_going_on(self) -> bool:
-        work = work_of(self)
-        return work < _MOST_WORK and (bool(self._awaited) or work < self._work_at_the_last_branch + _PATIENCE)
+        is_hopeful = bool(self._awaited) or self.work < self._work_at_the_last_branch + _PATIENCE
+        return is_hopeful and self.work < _MOST_WORK
 
     def simple(self, node: Any, env: Env) -> Value:
         self._reach(node)
@@ -74,7 +74,7 @@ class Survey(Rejecting):
         if node in self._unreached:
             self._unreached.remove(node)
             self._awaited.discard(node)
-            self._work_at_the_last_branch = work_of(self)
+            self._work_at_the_last_branch = self.work
 
     def branch(self, test: Varying, node: ir.If, env: Env) -> Steps:
         if isinstance(test, Column) and test.kind is Kind.BOOL and _is_the_users(node):

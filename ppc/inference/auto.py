@@ -27,6 +27,7 @@ _BRIEF_WORK, _LONG_WORK = 5e8, 4e10  # beyond which sampling from the prior give
 _GOOD_SHARE, _HOPELESS_SHARE = 0.1, 0.005
 _ESS_OF_A_CHECK, _FEW_OPERATIONS = 400, 300
 _FAIR_ESS, _TELLING_ESS = 1_000, 30
+_FEWEST_REPLAYS = 100_000  # that trace moves need, as a cost in runs from the prior
 _MOVES = ("tempered", "lmh")
 _RARE = "outcomes that the prior seldom gives change the answer, and too few were drawn"
 _WALKERS_FOR_A_SAMPLE = 2  # about what an effective sample costs by trace moves
@@ -151,7 +152,7 @@ class Auto(Methods):
     def grown(self) -> Answer | None:
         """A small sample that is reliable, or that does better than trace moves would, gets some of their budget."""
         found, ess = self._found, self._found.ess or 0
-        if self.request.particles or self.request.ess or self.smooth or not _TELLING_ESS <= ess < _FAIR_ESS / 2:
+        if self.request.particles or self.request.ess or not _TELLING_ESS <= ess < _FAIR_ESS / 2 or self.smooth:
             return None
         growth = min(_FAIR_ESS / ess, self.request.allowance(1 / 3) / found.work)
         if growth < 2 or not (
@@ -170,7 +171,9 @@ class Auto(Methods):
     def needs_trace_moves(self) -> bool:
         """They are slow, so they are tried only on a poor sample."""
         is_poor = not self._found.reliable or (not self.request.particles and (self._found.ess or 0) < _FAIR_ESS / 2)
-        return self.needs_moves() and is_poor
+        least_work = _FEWEST_REPLAYS * self._found.work / max(self._found.particles, 1)
+        is_in_reach = self._found.method not in SAMPLERS or least_work < self.request.budget
+        return self.needs_moves() and is_poor and is_in_reach
 
     def moved_on_traces(self) -> Answer | None:
         request = self.sized_for(self.traces[0], TRACE_BUDGET)

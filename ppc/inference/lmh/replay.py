@@ -98,6 +98,10 @@ class Replay(Addressing):
         self.max_steps = _STEPS_A_CHECK
         self.has_ended = False
 
+    @property
+    def work(self) -> float:
+        return super().work + self.meter.fixed + self.meter.growing
+
     def perform(self, body: ir.Node, reports: bool = False) -> Value:
         """The outcome, if it is asked for. A walker that does not get to the end is left with no weight."""
         is_alive, value = np.zeros(self.size, bool), None

@@ -18,8 +18,8 @@ from ppc.inference.lmh.proposals import Move, Proposer
 from ppc.inference.lmh.replay import Forced, Replay, Script
 from ppc.inference.tempering import Outcomes
 from ppc.runtime.delayed.machine import Delays, never
-from ppc.runtime.engine import WORK_PER_COLUMN, WORK_PER_ENTRY, WORK_PER_STEP, Interpreter
-from ppc.runtime.evaluator import Context
+from ppc.runtime.engine import Interpreter
+from ppc.runtime.evaluator import WORK_PER_COLUMN, WORK_PER_ENTRY, WORK_PER_STEP, Context
 from ppc.runtime.population import Array, Indices
 
 _PILOT_SIZE, _SURVEYORS, _USUAL_SIZE, _USUAL_RUNS = 256, 768, 1_024, 60
