@@ -17,6 +17,7 @@ from ppc.runtime.rare import Rare
 
 LEAST_SHAPE = 1e-300
 TINY = sys.float_info.min  # a draw that underflows stays inside its support
+_LEAST_UNIFORM = 2.0**-54  # half the step between uniform draws, to stand for a draw of 0
 SHAPE_OR_ZERO = Interval("a finite {} of zero or more", 0, excludes_high=True)
 
 
@@ -58,29 +59,61 @@ def _special_case(
     )  # fmt: skip
 
 
-def _folded(name: str, scale: Parameter, general: Family, mean: float, variance: float) -> Family:
-    """The absolute value of a symmetric family centred on zero. The moments are those at a scale of 1."""
-    whole = _special_case(name, [scale], general, lambda scale: (0.0, scale))
-    assert whole.tails and whole.far_tails
+def _folded(name: str, parameters: list[Parameter], general: Family, mean_size: Callable[..., Num]) -> Family:
+    """The absolute value of a symmetric family centred on zero. `mean_size` is its mean at a scale of 1."""
+    whole = _special_case(name, parameters, general, lambda *p: (*p[:-1], 0.0, p[-1]))
+    assert whole.tails and whole.far_tails and whole.moments
     above, from_above, far_above = whole.tails.above, whole.tails.from_above, whole.far_tails.above
+    whole_moments = whole.moments
+
+    def moments(*p: Num) -> list[tuple[Num, Num]]:
+        mean, mean_square = mean_size(*p[:-1]) * p[-1], whole_moments(*p)[0][1]
+        return [(mean, where(mean_square < math.inf, mean_square - mean * mean, math.inf))]
+
     return replace(
         whole,
         support=NON_NEGATIVE,
-        moments=lambda scale: [(mean * scale, variance * scale * scale)],
-        bulk=lambda scale: (scale, scale) if mean < math.inf else (1.8 * scale, 3 * scale),
-        log_density=lambda x, scale: whole.log_density(x, scale) + math.log(2),
-        draw=lambda noise, scale: abs(whole.draw(noise, scale)),
+        moments=moments,
+        bulk=lambda *p: (1.8 * p[-1], 3 * p[-1]) if general.has_heavy_tails else (p[-1], p[-1]),
+        log_density=lambda x, *p: whole.log_density(x, *p) + math.log(2),
+        draw=lambda noise, *p: abs(whole.draw(noise, *p)),
         tails=Tails(
-            lambda x, scale: 1 - 2 * above(x, scale),
-            lambda x, scale: 2 * above(x, scale),
-            lambda u, scale: from_above(0.5 - 0.5 * u, scale),
-            lambda u, scale: from_above(0.5 * u, scale),
+            lambda x, *p: 1 - 2 * above(x, *p),
+            lambda x, *p: 2 * above(x, *p),
+            lambda u, *p: from_above(0.5 - 0.5 * u, *p),
+            lambda u, *p: from_above(0.5 * u, *p),
         ),
         far_tails=FarTails(
-            lambda x, scale: log(2 * x) + whole.log_density(x, scale),
-            lambda x, scale: far_above(x, scale) + math.log(2),
+            lambda x, *p: log(2 * x) + whole.log_density(x, *p),
+            lambda x, *p: far_above(x, *p) + math.log(2),
         ),
     )
+
+
+def _exponentiated(name: str, parameters: list[Parameter], of_log: Family) -> Family:
+    """The exponential of a draw from a family over all the reals."""
+    tails, far_tails = of_log.tails, of_log.far_tails
+    assert tails and far_tails
+
+    def at_log(function: Callable[..., Num]) -> Callable[..., Num]:
+        return lambda x, *p: function(log(x), *p)
+
+    def raised(function: Callable[..., Num]) -> Callable[..., Num]:
+        return lambda first, *p: ops.maximum(exp(function(first, *p)), TINY)
+
+    def bulk(*p: Num) -> tuple[Num, Num]:
+        centre, spread = Dist(of_log, p).bulk
+        return exp(centre), exp(centre) * spread
+
+    return Family(
+        name, parameters, Kind.FLOAT, POSITIVE,
+        lambda x, *p: of_log.log_density(log(x), *p) - log(x),
+        raised(of_log.draw),
+        Tails(at_log(tails.below), at_log(tails.above), raised(tails.from_below), raised(tails.from_above)),
+        bulk=bulk,
+        log_bulk=lambda *p: Dist(of_log, p).bulk,
+        far_tails=FarTails(*map(at_log, far_tails)),
+    )  # fmt: skip
 
 
 def _normal_log_density(x: Num, mean: Num, sd: Num) -> Num:
@@ -176,6 +209,45 @@ def _standard_exponential(noise: Noise) -> Num:
     return ops.maximum(-log(1 - noise.uniform()), TINY)
 
 
+def _t_mean_size(nu: Num) -> Num:
+    return _if_positive(nu - 1, 2 * ops.sqrt(nu / math.pi) * exp(log_rising(0.5 * nu, 0.5)))
+
+
+def _log_normal_moments(mu: Num, sigma: Num) -> list[tuple[Num, Num]]:
+    mean = exp(mu + 0.5 * sigma * sigma)
+    return [(mean, mean * mean * ops.expm1(sigma * sigma))]
+
+
+def _logistic_log_density(x: Num, loc: Num, scale: Num) -> Num:
+    distance = abs(x - loc) / scale
+    return -distance - 2 * ops.log1p(exp(-distance)) - log(scale)
+
+
+def _logistic_draw(noise: Noise, loc: Num, scale: Num) -> Num:
+    return loc + scale * special.logit(ops.maximum(noise.uniform(), _LEAST_UNIFORM))
+
+
+def _weibull_hazard(x: Num, shape: Num, scale: Num) -> Num:
+    """The cumulative hazard: minus the log of the upper tail."""
+    return exp(shape * (log(x) - log(scale)))
+
+
+def _weibull_at_hazard(hazard: Num, shape: Num, scale: Num) -> Num:
+    return ops.maximum(scale * exp(log(hazard) / shape), TINY)
+
+
+def _weibull_log_density(x: Num, shape: Num, scale: Num) -> Num:
+    hazard = _weibull_hazard(x, shape, scale)
+    rise = where(ops.eq(shape, 1) & ops.eq(x, 0), 0.0, (shape - 1) * (log(x) - log(scale)))
+    return where(hazard < math.inf, log(shape) - log(scale) + rise - hazard, -math.inf)
+
+
+def _weibull_moments(shape: Num, scale: Num) -> list[tuple[Num, Num]]:
+    first, second = lgamma(1 + 1 / shape), lgamma(1 + 2 / shape)
+    mean = scale * exp(first)
+    return [(mean, mean * mean * ops.expm1(second - 2 * first))]
+
+
 def _if_positive(bottom: Num, top: Num) -> Num:
     """A moment that is this ratio, where it is finite."""
     return where(bottom > 0, ops.div(top, bottom), math.inf)
@@ -202,6 +274,12 @@ laplace = Family(
     _symmetric(lambda z: 0.5 * exp(z), _laplace_quantile),
     moments=lambda loc, scale: [(loc, 2 * scale * scale)],
     far_tails=_far_symmetric(lambda z: z - math.log(2)),
+)  # fmt: skip
+logistic = Family(
+    "logistic", [_LOCATION, _SCALE], Kind.FLOAT, REAL,
+    _logistic_log_density, _logistic_draw, _symmetric(special.inv_logit, special.logit),
+    moments=lambda loc, scale: [(loc, scale * scale * (math.pi**2 / 3))],
+    far_tails=_far_symmetric(special.log_inv_logit),
 )  # fmt: skip
 cauchy = Family(
     "cauchy", [_LOCATION, _SCALE], Kind.FLOAT, REAL,
@@ -287,6 +365,21 @@ inverse_gamma = Family(
         lambda x, shape, scale: special.far_gamma_below(shape, ops.div(scale, x)),
     ),
 )  # fmt: skip
+weibull = Family(
+    "weibull", [Parameter("shape", "shape", SHAPE), _SCALE], Kind.FLOAT, NON_NEGATIVE,
+    _weibull_log_density,
+    lambda noise, *p: _weibull_at_hazard(_standard_exponential(noise), *p),
+    Tails(
+        lambda x, *p: -ops.expm1(-_weibull_hazard(x, *p)),
+        lambda x, *p: exp(-_weibull_hazard(x, *p)),
+        lambda u, *p: _weibull_at_hazard(-ops.log1p(-u), *p),
+        lambda u, *p: _weibull_at_hazard(-log(u), *p),
+    ),
+    moments=_weibull_moments,
+    bulk=lambda shape, scale: (scale, scale / shape),
+    log_bulk=lambda shape, scale: (log(scale) - 0.58 / shape, 1.8 / shape),  # a Gumbel's mean, and 1.4 times its sd
+    far_tails=FarTails(lambda x, shape, scale: shape * (log(x) - log(scale)), lambda x, *p: -_weibull_hazard(x, *p)),
+)  # fmt: skip
 
 student_t = _special_case("student-t", [_NU], student_t_loc_scale, lambda nu: (nu, 0.0, 1.0))
 chi_squared = replace(
@@ -297,5 +390,10 @@ exponential = replace(
     _special_case("exponential", [_RATE], gamma, lambda rate: (1, rate)),
     draw=lambda noise, rate: _standard_exponential(noise) / rate,
 )
-half_normal = _folded("half-normal", _SD, normal, math.sqrt(2 / math.pi), 1 - 2 / math.pi)
-half_cauchy = _folded("half-cauchy", _SCALE, cauchy, math.inf, math.inf)
+half_normal = _folded("half-normal", [_SD], normal, lambda: math.sqrt(2 / math.pi))
+half_cauchy = _folded("half-cauchy", [_SCALE], cauchy, lambda: math.inf)
+half_student_t = _folded("half-student-t", [_NU, _SCALE], student_t_loc_scale, _t_mean_size)
+log_normal = replace(
+    _exponentiated("log-normal", [Parameter("mu", "location", REAL), _SCALE._replace(key="sigma")], normal),
+    moments=_log_normal_moments,
+)

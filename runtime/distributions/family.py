@@ -72,6 +72,7 @@ class Family:
     options: Callable[..., tuple[list[Value], list[Num]]] | None = None  # or finitely many values, and their weights
     limits: Callable[..., tuple[Num, Num]] | None = None  # if the parameters narrow the support
     bulk: Callable[..., tuple[Num, Num]] | None = None  # a centre and a spread, if the moments would not do
+    log_bulk: Callable[..., tuple[Num, Num]] | None = None  # those of the log of a draw, if they are known
     has_heavy_tails: bool = False
     far_tails: FarTails | None = None
     simpler: Callable[..., "Dist | None"] | None = None  # the same distribution in other terms, to be used instead

@@ -10,7 +10,7 @@ from ppc.runtime import ops
 from ppc.runtime.coercion import decided, is_boolean, is_integer
 from ppc.runtime.distributions import discrete, special
 from ppc.runtime.distributions.family import Dist, Family, FarTails, Parameter, Tails, with_point
-from ppc.runtime.distributions.special import LARGE
+from ppc.runtime.distributions.special import LARGE, inv_logit, log_inv_logit
 from ppc.runtime.domains import REAL
 from ppc.runtime.ops import Num, exp, lgamma, log, where
 from ppc.runtime.rare import Rare
@@ -19,15 +19,6 @@ _LARGEST_POWER = 700.0  # of e, whose inverse is a full float too
 _FAR_SCORE = 30.0  # from here a normal tail comes close to underflow
 _ROUNDING = 1e-12  # by which the log of a sum of chances may pass zero
 _LOG_ODDS = Parameter("logit", "log odds", REAL)
-
-
-def inv_logit(odds: Num) -> Num:
-    small = exp(-abs(odds))
-    return where(odds < 0, small, 1.0) / (1 + small)
-
-
-def log_inv_logit(odds: Num) -> Num:
-    return where(odds < 0, odds, 0.0) - ops.log1p(exp(-abs(odds)))
 
 
 def log1m_exp(x: Num) -> Num:

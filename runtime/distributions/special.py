@@ -16,6 +16,19 @@ _STIRLING_FROM = 1e4
 _FRACTION_TERMS, _FRACTION_FROM = 20, 4.0
 
 
+def logit(chance: Num) -> Num:
+    return log(chance) - ops.log1p(-chance)
+
+
+def inv_logit(odds: Num) -> Num:
+    small = ops.exp(-abs(odds))
+    return where(odds < 0, small, 1.0) / (1 + small)
+
+
+def log_inv_logit(odds: Num) -> Num:
+    return where(odds < 0, odds, 0.0) - ops.log1p(ops.exp(-abs(odds)))
+
+
 def log_rising(start: Num, steps: Num) -> Num:
     """lgamma(start + steps) - lgamma(start), without losing the digits of a large start."""
     if not isinstance(steps, Varying) and steps in (0, 1):

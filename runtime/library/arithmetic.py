@@ -23,8 +23,7 @@ from ppc.runtime.coercion import (
     reject,
     whole,
 )
-from ppc.runtime.distributions import links
-from ppc.runtime.distributions.special import normal_below
+from ppc.runtime.distributions import links, special
 from ppc.runtime.library.declare import Function, primitive, primitives
 from ppc.runtime.ops import INT_LIMIT, Num, Op, Undecided, Unknown, Varying
 from ppc.runtime.values import Quotient, ratio
@@ -222,7 +221,7 @@ _REAL_FUNCTIONS = (
     ops.erf,
     ops.digamma,
     ops.power,
-    normal_below,
+    special.normal_below,
 )
 
 TABLE = primitives({
@@ -256,12 +255,13 @@ TABLE = primitives({
     "round": _round,
     "signum": _signum,
     "log-sum-exp": _log_sum_exp,
-    "logit": _on_reals(lambda chance: ops.log(chance) - ops.log1p(-chance)),
-    "inv-logit": _on_reals(links.inv_logit),
-    "log-inv-logit": _on_reals(links.log_inv_logit),
+    "logit": _on_reals(special.logit),
+    "inv-logit": _on_reals(special.inv_logit),
+    "log-inv-logit": _on_reals(special.log_inv_logit),
     "log-inv-logit-diff": _on_reals(links.log_inv_logit_diff, 2),
     "log1m-exp": _on_reals(links.log1m_exp),
     "ppc/normal-log-odds": _on_reals(links.normal_log_odds),
+    "erfc": _on_reals(lambda x: 2 * special.normal_below(-math.sqrt(2) * x)),
     "log1p": _on_reals(ops.log1p),
     "log10": _on_reals(lambda x: ops.log(x) / math.log(10)),
     "power": _on_reals(ops.power, 2),

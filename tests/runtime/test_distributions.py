@@ -10,6 +10,18 @@ from support import ENGINES, FALSE_ALARM_RATE, assert_right, draws, run
 import ppc
 from ppc.runtime.distributions import FAMILIES
 
+
+class HalfT(stats.rv_continuous):
+    def _logpdf(self, x, nu):
+        return stats.t.logpdf(x, nu) + math.log(2)
+
+    def _cdf(self, x, nu):
+        return 2 * stats.t.cdf(x, nu) - 1
+
+    def _ppf(self, level, nu):
+        return stats.t.ppf((1 + level) / 2, nu)
+
+
 COVARIANCE = [[2, 0.5], [0.5, 1]]
 SCALAR = {
     "(normal 1 2)": stats.norm(1, 2),
@@ -17,6 +29,10 @@ SCALAR = {
     "(cauchy 1 3)": stats.cauchy(1, 3),
     "(half-normal 2)": stats.halfnorm(scale=2),
     "(half-cauchy 2)": stats.halfcauchy(scale=2),
+    "(half-student-t 3 2)": HalfT(a=0)(3, scale=2),
+    "(log-normal 0.5 0.8)": stats.lognorm(0.8, scale=math.exp(0.5)),
+    "(weibull 1.5 4)": stats.weibull_min(1.5, scale=4),
+    "(logistic 1 2)": stats.logistic(1, 2),
     "(student-t 3)": stats.t(3),
     "(student-t-loc-scale 0.8 1 2)": stats.t(0.8, 1, 2),
     "(gamma 2.5 4)": stats.gamma(2.5, scale=0.25),

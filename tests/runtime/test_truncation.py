@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import integrate, special, stats
 from support import ENGINES, FALSE_ALARM_RATE, assert_right, draws, run
-from test_distributions import SCALAR, log_density
+from test_distributions import SCALAR, HalfT, log_density
 from test_gradients import assert_matches_differences, density
 
 import ppc
@@ -23,6 +23,10 @@ FAR = [
     ("(gamma 1e8 1)", stats.gamma(1e8), 0.9994e8, 0.9995e8),
     ("(normal 0 1)", stats.norm(), -INF, -36),
     ("(half-normal 2)", stats.halfnorm(scale=2), 100, INF),
+    ("(half-student-t 400 1)", HalfT(a=0)(400), 200, INF),
+    ("(log-normal 0 0.1)", stats.lognorm(0.1), 50, INF),
+    ("(weibull 1.5 4)", stats.weibull_min(1.5, scale=4), 900, INF),
+    ("(logistic 1 2)", stats.logistic(1, 2), -INF, -1500),
     ("(laplace 1 2)", stats.laplace(1, 2), -1405, -1400),
     ("(student-t 400)", stats.t(400), 200, INF),
     ("(student-t-loc-scale 1e6 1 2)", stats.t(1e6, 1, 2), -INF, -90),

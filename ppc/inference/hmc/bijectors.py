@@ -21,6 +21,8 @@ class Bijector(NamedTuple):
 
 
 def bijector_of(dist: Dist) -> Bijector:
+    if dist.family.log_bulk:
+        return Bijector(*dist.family.log_bulk(*dist.params), lambda y: (ops.exp(y), y))
     low, high = dist.limits
     centre, spread = dist.bulk
     has_low, has_high = (isinstance(each, Varying) or math.isfinite(each) for each in (low, high))
