@@ -397,7 +397,8 @@ class _Run:
         starts = self.lineages.starts if self.has_lineages else self.layout.group_starts
         sample = Sample(draws.place, draws.outcome, weights.repeat(draws.sweeps), top, starts * draws.sweeps, 0.0, True)
         share = min(1.0, size / (4 * max(wanted, self.size))) / (1 + batch / 8)
-        return summarise(sample, Layout(size, 1, self.layout.groups), share, batch, self.generator.random())
+        layout = Layout(size, 1, self.layout.groups)
+        return summarise(sample, layout, share, batch, self.generator.random(), draws.sweeps)
 
     def _judged(self, found: Posterior) -> Posterior:
         found = replace(found, particles=self.size, work=self.walkers.work, rejected=self.walkers.rejected)

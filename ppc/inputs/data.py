@@ -29,6 +29,7 @@ class Frame(Protocol):
 Data = Mapping[str, object] | Frame | str | PathLike[str] | None  # values by name, a file, NAME=FILE, or an EDN map
 
 _MAX_KEYS = 100  # in a constant such as [:x :y]
+_MAX_NAMED = 5  # unused keys
 _TABLES = (".csv", ".tsv", ".tab")
 _EDN_START = re.compile(r"(?:\s*+;.*+)++\s*+[\[{(]|\s*+(?:\(|#[{:_]|[\[{][\s\[{]*+[:;(#])")
 _JSON_START = re.compile(r'\s*+(?:[\[{]|(?:[-+.0-9eE]++|true|false|null|"[^"]*+")\s*+\Z)')
@@ -93,6 +94,7 @@ class Binder:
     unused: list[str] = field(default_factory=list)
     takes_states: bool = False
     keywords: Collection[str] = ()
+    _unused_at: int | None = None  # the place of the note about those
 
     def add(self, data: Data) -> None:
         if isinstance(data, Mapping):
@@ -167,6 +169,16 @@ class Binder:
         self.notes += sheet.notes
         return whole(RowMaps([names[at] for at in named], columns, columns[0].size))
 
+    def _note_unused(self, origin: str, noun: str, names: Sequence[str]) -> None:
+        """All of them share one note. Those that look misspelt come first."""
+        names = sorted(names, key=lambda name: "?)" not in name)
+        what = f"unused {noun}s: {listed(names, _MAX_NAMED)}" if len(names) > 1 else f"an unused {noun} {names[0]}"
+        if self._unused_at is None:
+            self._unused_at = len(self.notes)
+            self.notes.append(f"{origin} has {what}")
+        else:
+            self.notes[self._unused_at] += f"; {origin} has {what}"
+
     def _match(
         self, origin: str, given: Sequence[str], are_columns: bool = False, is_file: bool = False
     ) -> dict[str, int]:
@@ -182,12 +194,8 @@ class Binder:
             can_be_whole = is_file and not self.takes_states and (len(free) == 1 or are_columns)
             hint = f"; to bind all of it, write {free[0] if len(free) == 1 else 'NAME'}={origin}" * can_be_whole
             raise Error(f"{origin} binds nothing: it has {', '.join(unused[:10]) or f'no {noun}s'}, but {wanted}{hint}")
-        if are_columns and len(unused) > 1:
-            self.notes.append(
-                f"{origin} has unused columns: {listed(sorted(unused, key=lambda name: '?)' not in name))}"
-            )
-        else:
-            self.notes += [f"{origin} has an unused {noun} {name}" for name in unused]
+        if unused:
+            self._note_unused(origin, noun, unused)
         for name in filter(self.values.__contains__, found):
             raise Error(f"{name} is bound twice, the second time by {origin}")
         return found

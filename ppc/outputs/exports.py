@@ -10,12 +10,14 @@ import numpy as np
 from ppc.outputs.families import Family, families, outcomes
 from ppc.outputs.files import cell, distinct, save
 from ppc.outputs.report import Result
-from ppc.runtime.population import Array
+from ppc.runtime.population import Array, Indices
+from ppc.runtime.results.chains import CHAINS
 from ppc.runtime.results.draws import Draws, Masked, as_floats
 from ppc.runtime.results.posterior import check_range
 from ppc.runtime.results.tallies import MAX_DRAWN_NUMBERS
 
 _CELLS_AT_ONCE = 2**18
+_AXES = ("chain", "draw")
 
 
 def save_draws(result: Result, file: Path, count: int) -> None:
@@ -65,7 +67,7 @@ def _label(value: object) -> object:
 def _tree(result: Result, draws: Draws) -> Any:
     import xarray
 
-    found, count = families(result.values), len(draws.weights)
+    found, places = families(result.values), _chains(result, draws)
     # NetCDF forbids slashes and control characters in names, and a variable must not share a dimension's.
     names = ["".join(c if c.isprintable() and c != "/" else "_" for c in each.name).strip() for each in found]
     names = [name if name.strip(".") else "_" for name in names]
@@ -78,12 +80,28 @@ def _tree(result: Result, draws: Draws) -> Any:
         homes = ["log_likelihood"] if family.is_log_likelihood else []
         homes += ["posterior"] if not homes or all(each.is_log_likelihood for each in found) else []
         for home in homes:
-            variables, coordinates = groups.setdefault(home, ({}, {"chain": [0], "draw": np.arange(count)}))
-            variables[name] = (["chain", "draw", *own], *_array(result, family, draws))
+            variables, coordinates = groups.setdefault(
+                home, ({}, dict(zip(_AXES, map(np.arange, places.shape), strict=True)))
+            )
+            table, attributes = _array(result, family, draws)
+            variables[name] = ([*_AXES, *own], table[places], attributes)
             coordinates.update(own)
-    notes = {"inference_library": "ppc", "query": result.query, "method": result.method, "seed": str(result.seed)}
-    attributes = {**notes, "log_evidence": result.log_evidence, "warnings": "; ".join(result.warnings)}
-    return xarray.DataTree.from_dict({name: xarray.Dataset(*group, attributes) for name, group in groups.items()})
+    notes: dict[str, object] = {
+        "inference_library": "ppc",
+        "query": result.query,
+        "method": result.method,
+        "seed": str(result.seed),
+    }
+    notes = {**notes, "log_evidence": result.log_evidence, "warnings": "; ".join(result.warnings)}
+    return xarray.DataTree.from_dict({name: xarray.Dataset(*group, notes) for name, group in groups.items()})
+
+
+def _chains(result: Result, draws: Draws) -> Indices:
+    """Which draws each chain has, in order. Shuffled draws of Markov chains would seem to agree, so they stay as one."""
+    count, is_shuffled = len(draws.weights), draws.order is None and result.method in ("tempered", "lmh")
+    order = np.arange(count) if draws.order is None else draws.order
+    chains = 1 if is_shuffled or count < CHAINS else CHAINS
+    return order[: count - count % chains].reshape(chains, -1)
 
 
 def _coordinates(labels: Any) -> list[Any]:
@@ -105,4 +123,4 @@ def _array(result: Result, family: Family, draws: Draws) -> tuple[Array, Mapping
     is_whole = not family.is_numeric or all(draws[name].dtype.kind == "i" for name in family.members)
     table = table.astype(np.int64) if is_whole and not np.isnan(table).any() else table
     attributes = {} if family.is_numeric else {"labels": _coordinates(list(codes))}
-    return table.T.reshape(1, -1, *family.names.shape), attributes
+    return table.T.reshape(-1, *family.names.shape), attributes

@@ -76,7 +76,7 @@ class Result(Posterior):
         document = {name: _strict(getattr(self, name)) for name in names.split()}
         notes = {"rejected": self.rejected, "rejected_for": self.rejected_for, "short_of": self.short_of}
         document |= {**{key: value for key, value in notes.items() if value}, "seconds": self.seconds}
-        values = {name: _described(estimate) for name, estimate in self.values.items()}
+        values = {name: _described(estimate, bool(self.particles)) for name, estimate in self.values.items()}
         if len(values) <= _MAX_INDENTED:
             return json.dumps({**document, "values": _strict(values)}, indent=2, allow_nan=False)
         encode = json.JSONEncoder(allow_nan=False, check_circular=False).encode
@@ -218,12 +218,16 @@ def _number(value: float | None, digits: int) -> str:
     return "-" if value is None or math.isnan(value) else f"{value:.{digits}g}"
 
 
-def _described(estimate: Estimate) -> dict[str, object]:
+def _described(estimate: Estimate, is_sampled: bool) -> dict[str, object]:
     described: dict[str, object] = {}
     if estimate.mean is not None:
         described.update(mean=estimate.mean, sd=estimate.sd, mcse=estimate.mcse, quantiles=estimate.quantiles)
     if estimate.probabilities:
         described.update(probabilities=estimate.probabilities, probabilities_se=estimate.probabilities_se)
+    if is_sampled:
+        described["ess"] = estimate.ess
+    if estimate.rhat is not None:
+        described["rhat"] = estimate.rhat
     return described if estimate.present == 1 else {**described, "present": estimate.present}
 
 

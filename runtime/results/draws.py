@@ -22,10 +22,13 @@ class Draws(dict[str, Masked]):
     An array holds floats, integers or booleans if it can, and otherwise objects: numbers, and labels as they print.
     """
 
-    def __init__(self, columns: Mapping[str, Masked], weights: Array, ess: float = math.inf) -> None:
+    def __init__(
+        self, columns: Mapping[str, Masked], weights: Array, ess: float = math.inf, order: Indices | None = None
+    ) -> None:
         super().__init__(columns)
         self.weights = weights  # they sum to 1
         self.ess = ess  # of the sample that they were taken from: more draws than this add little
+        self.order = order  # a sampler's: by independent group, then by walker, then in time
 
     def __missing__(self, name: str) -> Masked:
         raise KeyError(f"no value is named {name}{suggestion(name, self)}")
@@ -59,7 +62,10 @@ def kept_draws(
     shape = (len(tallies.paths), count)
     numbers = np.full(shape, math.nan)
     labels = np.full(shape if any(each.labels for each in tallies.kept) else (shape[0], 0), None, object)
+    groups, walkers = np.zeros((2, count), np.intp)
     for each, own, places in evenly_chosen(tallies, count, generator.random()):
+        groups[places] = each.groups[own]
+        walkers[places] = 0 if each.walkers is None else each.walkers[own]
         numbers[each.rows, places] = each.entries.take(own, axis=1)
         if each.labels:
             table = np.full(each.entries.shape, None, object)
@@ -73,7 +79,8 @@ def kept_draws(
         if path in names
     }
     sizes, weights = _batches(tallies)
-    return Draws(columns, np.full(count, 1 / count), min(ess, float((sizes @ weights) ** 2 / (sizes @ weights**2))))
+    ess = min(ess, float((sizes @ weights) ** 2 / (sizes @ weights**2)))
+    return Draws(columns, np.full(count, 1 / count), ess, order.argsort()[np.lexsort((walkers, groups))])
 
 
 def column_of(numbers: Array, labels: Array, has_floats: bool) -> Masked:

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from ppc.runtime.population import Array
+from ppc.runtime.results.chains import moderated, split_rhat
 from ppc.runtime.results.draws import kept_draws
 from ppc.runtime.results.marginals import Marginals
 from ppc.runtime.results.outcomes import names
@@ -79,6 +80,10 @@ class _Estimates:
         self.mean, self.sd = centre + shifts, np.sqrt(np.maximum(second / mass.sum(axis=1) - shifts * shifts, 0))
         varies = (self.mcse > 0) & (self.mcse < math.inf) & (self.sd > 1e-14 * np.abs(self.mean))
         self.ess = np.where(varies, (self.sd / self.mcse) ** 2, math.inf)
+        self.is_chains = any(each.walkers is not None for each in tallies.kept)
+        self.rhat = np.full(len(self.ess), math.nan)
+        if self.is_chains and varies.any():
+            self._compare_chains(varies)
         self.chances: list[dict[str, float]] = [{} for _ in tallies.paths]
         self.errors: list[dict[str, float]] = [{} for _ in tallies.paths]
         present = self._count_labels().sum(axis=1) / total
@@ -96,6 +101,13 @@ class _Estimates:
         for row in np.flatnonzero(tallies.is_nan & self.is_number).tolist():
             raise not_a_number(self.names[row])
 
+    def _compare_chains(self, varies: Array) -> None:
+        mass, residuals = self.tallies.moments.mass[varies], self.residuals[varies]
+        self.rhat[varies] = split_rhat(residuals, mass, self.sd[varies] ** 2)
+        shares = mass.sum(axis=0) / mass.sum()
+        self.ess[varies] = moderated(self.ess[varies], 1 / float(shares @ shares) - 1)
+        self.mcse[varies] = self.sd[varies] / np.sqrt(self.ess[varies])
+
     def _count_labels(self) -> Array:
         """Fill in the chances, and give each value's masses, as a number or as anything else."""
         owners, labels, label_mass = self.tallies.listed(self.tallies.is_unlisted)
@@ -104,9 +116,12 @@ class _Estimates:
         rows, is_text = np.array(owners), np.array([type(label) is str for label in labels])
         mass = self.tallies.moments.mass.copy()
         np.add.at(mass, rows[is_text], label_mass[is_text])
-        chances, errors, _ = _ratios(label_mass, mass[rows])
+        chances, errors, residuals = _ratios(label_mass, mass[rows])
         is_telling = (errors > 1e-12) & ~self.is_number[rows]
         np.minimum.at(self.ess, rows[is_telling], (chances * (1 - chances) / errors**2)[is_telling])
+        if self.is_chains:
+            rhats = split_rhat(residuals, mass[rows], chances * (1 - chances))
+            np.fmax.at(self.rhat, rows[is_telling], rhats[is_telling])
         ranks = {label: rank for rank, label in enumerate(sorted(set(labels), key=lambda x: (type(x) is str, x)))}
         order, texts = np.array([ranks[label] for label in labels]), [str(label) for label in ranks]
         places = np.flatnonzero(label_mass.any(axis=1))
@@ -137,6 +152,7 @@ class _Estimates:
                 present[row],
                 ess[row],
                 partial(self.marginals.sketch, row, SKETCH_POINTS),
+                float(self.rhat[row]) if self.is_chains else None,
             )
             for row, name in self.names.items()
         }

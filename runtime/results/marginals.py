@@ -23,7 +23,7 @@ class Marginals:
     def rows(self, start: int, end: int) -> Array:
         """A new table, with NaN where a value is no number."""
         table = np.full((end - start, self._count), math.nan)
-        for (rows, entries, _, _), own, places in self._chosen:
+        for (rows, entries, *_), own, places in self._chosen:
             if isinstance(rows, slice):
                 entries = entries[start:end]
                 rows = slice(len(entries))

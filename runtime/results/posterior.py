@@ -33,6 +33,7 @@ class Estimate:
     ess: float = math.inf  # the variance over the squared standard error
     # Equally likely points of the value's own distribution, in order, if they can be had without running anything.
     sketch: Callable[[], Array] | None = field(default=None, repr=False, compare=False)
+    rhat: float | None = None  # after Markov chain moves
 
     def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "sketch": None}
@@ -110,7 +111,8 @@ class Posterior:
         columns = {
             name: found[name] if name in found else np.ma.MaskedArray(np.zeros(count), True) for name in self.values
         }
-        return Draws(columns, np.full(count, 1 / count), found.ess if isinstance(found, Draws) else math.inf)
+        weights = np.full(count, 1 / count)
+        return Draws(columns, weights, found.ess, found.order) if isinstance(found, Draws) else Draws(columns, weights)
 
     def __getstate__(self) -> dict[str, object]:
         """A source may hold a whole program, which cannot be pickled."""

@@ -73,8 +73,13 @@ def _largest(numbers: Array, count: int) -> Array:
     return numbers if len(numbers) <= count else np.partition(numbers, -count)[-count:]
 
 
-def summarise(sample: Sample, layout: Layout, share: float | None, batch: int, jitter: float) -> Summary:
-    """`share` is this batch's part of the run, and so of the draws and the large weights kept. None keeps all."""
+def summarise(
+    sample: Sample, layout: Layout, share: float | None, batch: int, jitter: float, sweeps: int | None = None
+) -> Summary:
+    """`share` is this batch's part of the run, and so of the draws and the large weights kept. None keeps all.
+
+    After Markov chain moves, the particles are so many `sweeps` of the first walker, then of the second, and so on.
+    """
     first, width = layout.first_group % GROUPS, min(layout.groups, GROUPS)
     groups, summary = np.arange(layout.groups) % GROUPS, Summary(work=sample.work, has_resampled=sample.has_resampled)
     summary.particles[first : first + width] = np.bincount(groups, layout.group_sizes, width)
@@ -90,7 +95,10 @@ def summarise(sample: Sample, layout: Layout, share: float | None, batch: int, j
     for view in views.values():
         view.find(drawn, count == total == layout.size)
     draws = np.full((len(paths), count), math.nan)
-    summary.tallies.kept.append(kept := Kept(EVERY_ROW, draws, sample.log_scale + math.log(total / count), []))
+    homes = first + groups[sample.group_starts.searchsorted(drawn, "right") - 1]
+    walkers = drawn // sweeps if sweeps else None
+    kept = Kept(EVERY_ROW, draws, sample.log_scale + math.log(total / count), [], homes, walkers)
+    summary.tallies.kept.append(kept)
     with np.errstate(all="ignore"):
         if summary.squares < _CALM_SQUARES:
             most = 10 + math.ceil(2 * LONGEST_TAIL * (share or 1))

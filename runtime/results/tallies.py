@@ -47,6 +47,8 @@ class Kept(NamedTuple):
     entries: Array
     log_weight: float
     labels: list[tuple[Cells, Array]]  # entries that are no numbers, and the booleans or texts that fill them
+    groups: Indices  # of each particle
+    walkers: Indices | None  # after Markov chain moves, whose draw each is
 
 
 class Tallies:

@@ -175,9 +175,9 @@ def test_netcdf_has_labelled_dimensions_and_only_effective_draws(az, tmp_path):
                  "a/b" (> x 1) :draw (if (> x 1) :up :down) :rows [{:n 1 :s :a} {:n 2 :s :b}]})"""
     result = run(text, opt="none", method="importance", particles=5_000)
     result.save_draws(tmp_path / "d.nc")
-    found = az.from_netcdf(tmp_path / "d.nc").posterior.isel(chain=0)
+    found = az.from_netcdf(tmp_path / "d.nc").posterior.stack(each=("chain", "draw")).transpose("each", ...)
     x = found["x"].values
-    assert len(x) == round(result.ess) < 400
+    assert len(x) == round(result.ess) // 4 * 4 < 400
     assert az.ess(x[None]) < 1.3 * result.ess
     assert_near(x.mean(), 0.05 * (2 / len(x)) ** 0.5, 1 / 1.0025)
     assert (found["effect"].sel(effect_dim_0="b[0]") == x + 1).all()
@@ -186,7 +186,7 @@ def test_netcdf_has_labelled_dimensions_and_only_effective_draws(az, tmp_path):
     assert (found["a_b"] == (x > 1)).all()
     assert (np.array(found["draw'"].attrs["labels"])[found["draw'"]] == np.where(x > 1, ":up", ":down")).all()
     assert found["rows[n]"].values[0].tolist() == [1, 2]
-    assert (result.to_arviz().posterior["x"].values[0] == x).all()
+    assert (result.to_arviz().posterior["x"].values.ravel() == x).all()
 
 
 @pytest.mark.filterwarnings("ignore:The inplace keyword")  # from ArviZ's own use of pandas
