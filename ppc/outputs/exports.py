@@ -97,7 +97,7 @@ def _tree(result: Result, draws: Draws) -> Any:
 
 
 def _chains(result: Result, draws: Draws) -> Indices:
-    """Which draws each chain has, in order. Shuffled draws of Markov chains would seem to agree, so they stay as one."""
+    """Which draws each chain has, in order. Shuffled Markov chains would seem to agree, so they stay as one."""
     count, is_shuffled = len(draws.weights), draws.order is None and result.method in ("tempered", "lmh")
     order = np.arange(count) if draws.order is None else draws.order
     chains = 1 if is_shuffled or count < CHAINS else CHAINS
