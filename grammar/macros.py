@@ -232,6 +232,7 @@ MACROS: MappingProxyType[str, Callable[..., object]] = MappingProxyType({
     "var": lambda form, name: name,
     "syntax-quote": _syntax_quote,
     "assert": _assert,
+    "condition": lambda form, test: ("observe", ("flip", 1), ("boolean", test)),
     "comment": lambda form, *ignored: None,
     "declare": lambda form, *ignored: None,
     "with-primitive-procedures": lambda form, names, *body: ("do", *body),

@@ -12,6 +12,7 @@ from ppc.compiler.graph.terms import Input
 from ppc.compiler.graph.tracer import trace
 from ppc.compiler.passes.conjugacy import conjugacy
 from ppc.compiler.passes.eliminate import ENUMERATION, FORWARD, MIXTURE, eliminate
+from ppc.compiler.passes.itemise import itemise
 from ppc.compiler.passes.kalman import kalman
 from ppc.compiler.passes.normalise import normalise
 from ppc.compiler.passes.pool import pool
@@ -47,6 +48,7 @@ def simplify(graph: Graph, setting: Setting) -> Graph:
 
 PASSES = (
     Pass("simplify", simplify, needs_a_loop=False),
+    Pass("itemise", itemise, needs_a_loop=False),
     Pass("normalise", normalise, needs_a_loop=False),
     Pass("kalman", kalman),
     Pass("vector-kalman", vector_kalman),

@@ -94,7 +94,20 @@ def _of_numbers(family: Family) -> _Native:
             return computed(out, dist.log_density, real(out, value))
         return by_type(out, dist.log_density, value, takes_booleans=True)
 
-    return _Native(check, lambda out, *args: computed(out, member(out, args).draw, _Noise(out)), density)
+    def of_items(out: Emitter, values: Word, *args: Word) -> Word:
+        (first, size), total = stretch(out, values), out.code.variable(0.0, REAL, False)
+        with out.each(size) as at:
+            item = out.load(first + at)
+            out.need(ops.invert(out.has(item, Tag.NIL, *SEQUENCES)))
+            each = out.attempt(f"density of {family.name}", partial(density, out), item, *args)
+            total.set(total.get() + real(out, out.checked(each)).register)
+        return _as_word(out, total.get())
+
+    def of_any(out: Emitter, value: Word, *args: Word) -> Word:
+        out.give_if(out.has(value, *SEQUENCES), lambda: of_items(out, value, *args))
+        return density(out, value, *args)
+
+    return _Native(check, lambda out, *args: computed(out, member(out, args).draw, _Noise(out)), of_any)
 
 
 def _of_arrays(family: Family) -> _Native:

@@ -5,11 +5,14 @@
 
 (defn ppc/sample [dist] (if (and (map? dist) (ppc/own? dist)) ((ppc/method dist :method/sample*) dist) (sample dist)))
 
-(defn ppc/observe [dist x]
-  (if (and (map? dist) (ppc/own? dist)) (factor ((ppc/method dist :method/observe*) dist x)) (observe dist x)))
+(defn ppc/own-density [dist x]
+  (if (and (sequential? x) (contains? dist :ppc/like) (ppc/of-numbers? dist))
+    (ppc/density-of-items dist x)
+    ((ppc/method dist :method/observe*) dist x)))
 
-(defn ppc/observe* [dist x]
-  (if (and (map? dist) (ppc/own? dist)) ((ppc/method dist :method/observe*) dist x) (observe* dist x)))
+(defn ppc/observe [dist x] (if (and (map? dist) (ppc/own? dist)) (factor (ppc/own-density dist x)) (observe dist x)))
+
+(defn ppc/observe* [dist x] (if (and (map? dist) (ppc/own? dist)) (ppc/own-density dist x) (observe* dist x)))
 
 (defn ppc/apply
   ([f args] (ppc/spread f (vec args)))

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from ppc.grammar.errors import Error
-from ppc.grammar.values import Keyword, Map, Value
+from ppc.grammar.values import Keyword, Map, Seq, Value
 from ppc.runtime import ops
 from ppc.runtime.batch import Batch
 from ppc.runtime.coercion import decided, has_option, listed, real, reject
@@ -12,7 +12,7 @@ from ppc.runtime.delayed.joining import without_graph
 from ppc.runtime.distributions import distribution
 from ppc.runtime.evaluator import Delegated, Evaluator, PastLimit, Steps
 from ppc.runtime.library.declare import primitive, primitives
-from ppc.runtime.library.protocols import OBSERVE, SAMPLE, is_defined_by_program, method_of
+from ppc.runtime.library.protocols import OBSERVE, SAMPLE, is_defined_by_program, is_of_numbers, method_of
 from ppc.runtime.library.sequences import Generated
 from ppc.runtime.ops import Kind, Unknown, Varying
 from ppc.runtime.values import (
@@ -49,6 +49,20 @@ def _observing(machine: Machine, method: Value, dist: Value, value: Value) -> St
     return machine.primitive(factor, [log_weight])
 
 
+def _standard(machine: Machine, name: str) -> Value:
+    from ppc.runtime.library.catalogue import standard_library  # which lists this module
+
+    return machine.context.value(standard_library()[name])
+
+
+def _has_items(dist: Value, value: Value) -> bool:
+    """Whether the value is a sequence of observations. If that differs between particles, they part."""
+    is_sequence = has_option(value, lambda option: isinstance(option, Seq | Window))
+    if is_sequence is False or not is_of_numbers(dist):
+        return False
+    return isinstance(decided(value), Seq | Window)
+
+
 def _drawn(machine: Machine, dist: Value) -> Value:
     """The draws inside a `sample*` method are the run's own, so every method of inference can work on them."""
     if is_defined_by_program(dist):
@@ -75,6 +89,8 @@ def observe(machine: Machine, *args: Value) -> None:
     if not 2 <= len(args) <= 3:
         raise Error(f"observe takes a distribution and a value, after an optional address, but got {len(args)}")
     dist, value = args[-2:]
+    if _has_items(dist, value):
+        raise Delegated(_calling(machine, _standard(machine, "ppc/observe-items"), dist, value))
     if is_defined_by_program(dist):
         raise Delegated(_observing(machine, method_of(dist, OBSERVE), dist, value))
     dist = distribution(dist)
@@ -88,6 +104,8 @@ def observe(machine: Machine, *args: Value) -> None:
 
 @primitive("observe*", effectful=True)
 def log_density(machine: Machine, dist: Value, value: Value) -> Value:
+    if _has_items(dist, value):
+        raise Delegated(_calling(machine, _standard(machine, "ppc/density-of-items"), dist, value))
     if is_defined_by_program(dist):
         raise Delegated(_calling(machine, method_of(dist, OBSERVE), dist, value))
     return machine.log_density(distribution(dist), value)
@@ -200,6 +218,7 @@ TABLE = primitives({
     "ppc/enter": lambda table, key, value: _memo(table).assoc(key, value),
     "ppc/absent?": lambda value: has_option(value, lambda option: option is ABSENT),
     "ppc/present": _present,
+    "ppc/of-numbers?": is_of_numbers,
     "ppc/recurring-through": lambda f, itself: Closure(f.code, f.captured, itself) if isinstance(f, Closure) else f,
 })  # fmt: skip
 

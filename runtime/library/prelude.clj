@@ -237,6 +237,10 @@
 
 ;; Chance and statistics
 
+(defn ppc/observe-items [dist values] (run! (fn [value] (observe dist value)) values))
+
+(defn ppc/density-of-items [dist values] (reduce (fn [total value] (+ total (log-density dist value))) 0.0 values))
+
 (defn rand
   ([] (sample (uniform-continuous 0 1)))
   ([n] (* n (rand))))
@@ -290,6 +294,7 @@
 
 (defn tag [id dist]
   {:ppc/tag id
+   :ppc/like [dist]
    :method/sample* (fn [_] (sample dist))
    :method/observe* (fn [_ x] (observe* dist x))})
 

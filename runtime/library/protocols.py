@@ -8,12 +8,14 @@ from fractions import Fraction
 from ppc.grammar.errors import Error
 from ppc.grammar.forms import unqualified
 from ppc.grammar.values import TYPE_KEY, Char, Keyword, Map, Seq, Set, Symbol, Value, is_method_key, method_key
-from ppc.runtime.coercion import decided, is_boolean, is_float, is_integer, listed, reject
+from ppc.runtime.coercion import decided, is_boolean, is_float, is_integer, listed, reject, sequence
 from ppc.runtime.distributions import Dist
 from ppc.runtime.library.declare import primitives
+from ppc.runtime.ops import Kind
 from ppc.runtime.values import Window, describe
 
 SAMPLE, OBSERVE = method_key("sample*"), method_key("observe*")
+_LIKE = Keyword("ppc/like")
 
 _CLASSES: dict[type, list[str]] = {
     Fraction: ["Ratio", "Number"],
@@ -37,6 +39,14 @@ def method_of(this: Value, key: Keyword) -> Value:
 
 def is_defined_by_program(dist: Value) -> bool:
     return type(dist) is Map and bool(dist.entry(SAMPLE) or dist.entry(OBSERVE))
+
+
+def is_of_numbers(dist: Value) -> bool:
+    """Or of booleans. One that is written in Lisp lists, under `:ppc/like`, the distributions whose values it has."""
+    if isinstance(decided(dist), Dist):
+        return bool(dist.kind is not Kind.ANY)
+    parts = sequence(dist.get(_LIKE) if isinstance(dist, Map) else None)
+    return is_of_numbers(parts.at(0)) if isinstance(parts, Window) else any(map(is_of_numbers, parts))
 
 
 def _record_name(value: Value) -> Value:

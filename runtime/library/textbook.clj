@@ -13,7 +13,8 @@
 (defn beta-binomial [n a b]
   (let [prior (beta a b)]
     (binomial n 0.5)
-    {:method/sample* (fn [_] (sample (binomial n (sample prior))))
+    {:ppc/like [prior]
+     :method/sample* (fn [_] (sample (binomial n (sample prior))))
      :method/observe* (fn [_ k] (if (number? k) (ppc/beta-binomial-density k (- n k) a b) (log-density (poisson 0) k)))}))
 
 (defn dirichlet-multinomial [n alphas]
@@ -29,7 +30,8 @@
 
 (defn ppc/mixture [choice size dists]
   (when-not (= size (count dists)) (ppc/fail "a mixture needs one weight for each distribution"))
-  {:method/sample* (fn [_] (sample (nth dists (sample choice))))
+  {:ppc/like dists
+   :method/sample* (fn [_] (sample (nth dists (sample choice))))
    :method/observe* (fn [_ x]
                       (ppc/log-total (map-indexed (fn [k dist] (+ (observe* choice k) (log-density dist x))) dists)))})
 
@@ -48,7 +50,8 @@
         top (reduce max logs)
         total (log (reduce + (map (fn [x] (exp (- x top))) logs)))
         indices (uniform-discrete 0 (count logs))]
-    {:method/sample* (fn [_] (sample (discrete (softmax logs))))
+    {:ppc/like [indices]
+     :method/sample* (fn [_] (sample (discrete (softmax logs))))
      :method/observe* (fn [_ k] (if (> (observe* indices k) ##-Inf) (- (nth logs (long k)) top total) ##-Inf))}))
 
 (defn mixture-logit [logs dists] (ppc/mixture (discrete-logit logs) (count logs) dists))

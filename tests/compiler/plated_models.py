@@ -39,6 +39,7 @@ REGRESSION, KALMAN, POOL = "linear regression", "Kalman smoother", "sufficient s
 LOGS = "working in logs"
 MODELS = {
     "line": Plated(f"(let [{LINE} {NOISE}] {each('x y', 'xs ys', '(observe (normal (+ a (* b (- x 1))) s) y)')} [a b s])", REGRESSION),
+    "a whole sequence": Plated("(let [rate (sample (half-normal 2))] (observe (poisson rate) counts) rate)", POOL),
     "residuals": Plated(f"(let [{LINE}] {each('x y', 'xs ys', '(observe (normal 0 1) (- y a (/ (* b x) 2)))')} [a b])", REGRESSION),
     "weighted rows": Plated(f"(let [{LINE} {NOISE}] {each('x y', 'xs ys', '(observe (normal (- a (* b x)) (* s (+ 1 y))) y)')} [a b])", REGRESSION),
     "missing rows": Plated(f"(let [{LINE}] {each('x y', 'xs gaps', '(when y (observe (normal (if (pos? x) a b) 1) y))')} [a b])", REGRESSION),
