@@ -72,6 +72,10 @@ class Error(Exception):
         return message if self.span is None else f"{self.span}: {message}\n{self.span.excerpt()}"
 
 
+class Extreme(Error):
+    """A fault that itself shows a number to be out of reach, though no float has overflowed."""
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A "did you mean" clause to end a message with, or nothing if no name is near."""
     from difflib import get_close_matches

@@ -15,14 +15,13 @@ from typing import Protocol
 import numpy as np
 
 from ppc.grammar import ir
-from ppc.grammar.errors import Error, Span
+from ppc.grammar.errors import Error, Extreme, Span
 from ppc.grammar.values import Value
 from ppc.runtime.batch import Batch, Stopped
 from ppc.runtime.delayed.gaussian import TooMuchAlgebra
 from ppc.runtime.delayed.ledger import Ledger
 from ppc.runtime.delayed.machine import Delays, never
 from ppc.runtime.delayed.reporting import outcome
-from ppc.runtime.distributions.discrete import CountTooLarge
 from ppc.runtime.evaluator import WORK_PER_COLUMN, WORK_PER_ENTRY, WORK_PER_STEP, Context, NoLiveParticles
 from ppc.runtime.islands import Layout
 from ppc.runtime.ops import Kind, Num
@@ -135,7 +134,7 @@ class Interpreter:
         except (Stopped, NoLiveParticles):
             return False
         except Error as fault:
-            return not fault.is_numerical or not (signals or isinstance(fault, CountTooLarge))
+            return not fault.is_numerical or not (signals or isinstance(fault, Extreme))
         return False
 
     def try_probe(self, max_steps: float, max_algebra: float = math.inf) -> Probe | None:

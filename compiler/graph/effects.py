@@ -17,6 +17,7 @@ _DECLARED = MappingProxyType({
     # What these make draws only when it is sampled, as any distribution does.
     **dict.fromkeys(["mixture", "mixture-logit", "discrete-logit"], NO_EFFECT),
     **dict.fromkeys(["beta-binomial", "dirichlet-multinomial"], NO_EFFECT),
+    "ode": NO_EFFECT,  # it fails only as arithmetic does
     "reduced": Effect.ENDS_EARLY,
 })  # fmt: skip
 

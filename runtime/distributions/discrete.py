@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from itertools import accumulate
 
-from ppc.grammar.errors import Error
+from ppc.grammar.errors import Error, Extreme
 from ppc.grammar.values import Value, vector
 from ppc.runtime import ops
 from ppc.runtime.coercion import decided, equal, is_boolean, is_integer, is_number, real, whole
@@ -30,13 +30,9 @@ _SCANNED_WEIGHTS = 16  # more than this are searched by halving
 COUNT_LIMIT = INT_LIMIT // 2  # on a mean, so that any draw around it is exact
 
 
-class CountTooLarge(Error):
-    """The overflow of a count."""
-
-
 def _require_drawable(size: Num) -> None:
     def complaint(size: Num) -> Error:
-        return CountTooLarge(f"cannot draw a count near {describe(size)}; the limit is {COUNT_LIMIT:.1e}").numerical()
+        return Extreme(f"cannot draw a count near {describe(size)}; the limit is {COUNT_LIMIT:.1e}").numerical()
 
     ops.require(abs(size) < COUNT_LIMIT, complaint, size)
 

@@ -24,6 +24,7 @@ from ppc.runtime.library import (
     effects,
     gaussians,
     matrices,
+    ode,
     posteriors,
     protocols,
     sequences,
@@ -42,6 +43,7 @@ _MODULES = (
     effects,
     gaussians,
     matrices,
+    ode,
     posteriors,
     protocols,
     sequences,
@@ -56,7 +58,8 @@ _UNSEEN_BY_EVAL = ("observe", "factor", "store", "retrieve", "predict", "throw",
 def standard_library() -> Library:
     names: dict[str, Value] = {**arithmetic.CONSTANTS, **effects.CONSTANTS, **protocols.CONSTANTS}
     names.update((each.name, each) for each in _primitives())
-    return extended(names, *(Path(__file__).with_name(name) for name in ("prelude.clj", "textbook.clj")))
+    files = [Path(__file__).with_name(name) for name in ("prelude.clj", "textbook.clj", "ode.clj")]
+    return extended(names, *files)
 
 
 def extended(library: Mapping[str, Value], *files: Path) -> Library:

@@ -23,7 +23,7 @@ EFFECTFUL = ("sample", "sample*", "rand", "rand-int", "rand-nth", "shuffle", "fa
 COMPOSED = re.compile(
     r".+/.+|.*Exception.|ex-info|empirical-.+|collect-.+|.+-array|(get-)?tag|get-predicts|conditional|doquery|skew|kurtosis|cov(ariance)?"
     r"|gen-matrix|transform-sample|e(map|seq|max|min)|rows|columns|slices|dimension.+|mset|(row|column)-matrix|square"
-    r"|magnitude|distance|normalise|aget|alength|deref|force|[fn]next|rseq|with-meta|printf|newline|flush|dirac"
+    r"|magnitude|distance|normalise|aget|alength|deref|force|[fn]next|rseq|with-meta|printf|newline|flush|flat|ode|dirac"
 )
 UNREADABLE = re.compile(r"#\w")  # a function or a record
 NAMES = [

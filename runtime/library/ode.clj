@@ -1,0 +1,82 @@
+;; Ordinary differential equations, by the embedded Runge-Kutta pair of orders 5 and 4 in Dormand and Prince,
+;; "A family of embedded Runge-Kutta formulae" (1980). It is Lisp, so every engine runs it, and the gradient follows.
+
+(defn ppc/ode-rates [f t state]
+  (let [rates (f t state)]
+    (when-not (and (sequential? rates) (== (count rates) (count state)))
+      (ppc/fail (str "ode needs its function to give a vector with one rate for each of the "
+                     (count state)
+                     " in the state")))
+    (mapv double rates)))
+
+;; The sum of some vectors, each times its weight, and all times h.
+(defn ppc/ode-change [h weights slopes] (mul h (mmul weights slopes)))
+
+;; The state and its rates after a step of length h, and an estimate of the state's error.
+(defn ppc/ode-step [f t y k1 h]
+  (let [stage (fn [share weights slopes]
+                (ppc/ode-rates f (+ t (* share h)) (add y (ppc/ode-change h weights slopes))))
+        k2 (stage 1/5 [1/5] [k1])
+        k3 (stage 3/10 [3/40 9/40] [k1 k2])
+        k4 (stage 4/5 [44/45 -56/15 32/9] [k1 k2 k3])
+        k5 (stage 8/9 [19372/6561 -25360/2187 64448/6561 -212/729] [k1 k2 k3 k4])
+        k6 (stage 1 [9017/3168 -355/33 46732/5247 49/176 -5103/18656] [k1 k2 k3 k4 k5])
+        next-y (add y (ppc/ode-change h [35/384 500/1113 125/192 -2187/6784 11/84] [k1 k3 k4 k5 k6]))
+        k7 (ppc/ode-rates f (+ t h) next-y)]
+    [next-y k7 (ppc/ode-change h [71/57600 -71/16695 71/1920 -17253/339200 22/525 -1/40] [k1 k3 k4 k5 k6 k7])]))
+
+;; The mean square of the errors, in tolerances. A step that overflows or leaves the function's domain gives a large one.
+(defn ppc/ode-misfit [errors y next-y {:keys [rtol atol]}]
+  (let [squares (map (fn [error before after]
+                       (let [share (/ error (+ atol (* rtol (max (abs before) (abs after)))))] (* share share)))
+                     errors y next-y)
+        misfit (/ (reduce + squares) (count y))]
+    (if (< misfit 1e10) misfit 1e10)))
+
+;; The length of the next step. Its log is rounded, so that no gradient flows through the choice of steps.
+(defn ppc/ode-next-length [h misfit]
+  (let [log-growth (min (- (log 0.9) (* 0.1 (log misfit))) (log 5))]
+    (exp (/ (floor (* 32 (+ (log h) log-growth))) 32))))
+
+;; On to the time `end`, which the last step lands on. `length` is that of the step to try first, and `steps` counts
+;; those that have landed on no time. The loop ends before the checks, since a kernel goes on past a fault.
+(defn ppc/ode-advance [f [t y rates length steps] end options]
+  (loop [t t, y y, rates rates, length length, steps steps]
+    (let [is-last (>= (+ t length) end)
+          h (if is-last (- end t) length)
+          [next-y next-rates errors] (ppc/ode-step f t y rates h)
+          misfit (ppc/ode-misfit errors y next-y options)
+          is-good (<= misfit 1)
+          has-arrived (and is-good is-last)
+          next-length (ppc/ode-next-length h misfit)
+          can-move (> (+ t next-length) t)
+          kept (fn [new old] (if is-good new old))]
+      (if (and (not has-arrived) can-move (< steps (:max-steps options)))
+        (recur (kept (+ t h) t) (mapv kept next-y y) (mapv kept next-rates rates) next-length (inc steps))
+        (do (ppc/ode-require-progress (or has-arrived can-move) t)
+            (ppc/ode-require-steps has-arrived t)
+            [end next-y next-rates (max next-length length) steps])))))
+
+(defn ppc/ode-options [given]
+  (let [usual {:rtol 1e-6 :atol 1e-10 :max-steps 5000}]
+    (when-not (and (map? given) (every? (fn [[k v]] (and (contains? usual k) (number? v) (pos? v))) given))
+      (ppc/fail "ode takes as its options a map with positive numbers for any of :rtol, :atol and :max-steps"))
+    (merge usual given)))
+
+(defn ode
+  ([f start t0 times] (ode f start t0 times {}))
+  ([f start t0 times options]
+   (when-not (and (sequential? start) (seq start) (every? number? start))
+     (ppc/fail "ode needs a vector of numbers as its start, even for one equation"))
+   (when-not (and (number? t0) (< (abs t0) ##Inf)) (ppc/fail "ode needs a finite number as its first time"))
+   (when-not (sequential? times) (ppc/fail "ode needs a sequence of times"))
+   (let [options (ppc/ode-options options)
+         t0 (double t0)
+         start (mapv double start)
+         times (ppc/indexed times)
+         ^{:role :iteration-count} size (count times)]
+     (loop [i 0, point [t0 start (ppc/ode-rates f t0 start) ##Inf 0], path []]
+       (if (< i size)
+         (let [point (ppc/ode-advance f point (ppc/ode-next-time (ppc/item times i) (first point)) options)]
+           (recur (inc i) point (ppc/push path (second point))))
+         (vec (ppc/sized path size)))))))
