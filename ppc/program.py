@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
+from ppc import improper
 from ppc.answering import Answerer
 from ppc.compilation import Compilation
 from ppc.grammar import ir
@@ -26,7 +27,7 @@ from ppc.outputs.report import Fit, Result
 from ppc.outputs.rows import Answers, one_by_one
 from ppc.runtime.host import deep
 from ppc.runtime.jobs import Lost
-from ppc.runtime.library.catalogue import standard_library
+from ppc.runtime.library.catalogue import standard_library, with_flat_width
 from ppc.runtime.values import locate
 
 if TYPE_CHECKING:
@@ -43,12 +44,15 @@ class Program(Model):
         data: Sequence[Data] = (),
         value: str | None = None,
         opt: str = "auto",
+        flat_width: float | None = None,
     ) -> None:
         check_choice("opt", opt, OPTIMISATIONS)
         began = time.perf_counter()
         super().__init__()
-        self.opt, self._unbound = opt, partial(Program, source, query=query, opt=opt)
-        self._program = select_query(source, skim(source), standard_library(), query)
+        self.opt, self._unbound = opt, partial(Program, source, query=query, opt=opt, flat_width=flat_width)
+        self._flat_width = flat_width
+        library = with_flat_width(standard_library(), flat_width) if flat_width else standard_library()
+        self._program = select_query(source, skim(source), library, query)
         self._keywords = keywords_of(self._program.query)
         self._traced = cache(partial(_traced_query, self._program.query))
         self._bind({}, data, value, began)
@@ -77,7 +81,7 @@ class Program(Model):
         return partial(_bound, self._unbound, self._data, self._value)
 
     def _text(self, digits: int | None) -> str:
-        return print_query(self._compilation.compiled if self._is_static else self._query, digits)
+        return print_query(self._compilation.compiled if self._is_compiled else self._query, digits)
 
     @property
     def _planner(self) -> Planner:
@@ -87,12 +91,31 @@ class Program(Model):
     def _is_static(self) -> bool:
         return self.opt not in UNCOMPILED
 
+    @property
+    def _is_improper(self) -> bool:
+        return not self._flat_width and bool(improper.flat_priors(self._query))
+
+    @property
+    def _is_compiled(self) -> bool:
+        """A query with flat priors is compiled only as it is run, for each of their widths."""
+        return self._is_static and not self._is_improper
+
+    def _widened(self, flat_width: float) -> "Program":
+        return _bound(partial(self._unbound, flat_width=flat_width), self._data, self._value)
+
     def _run(self, request: Request, only: Collection[str]) -> Result:
         self._require_data()
         request = request.opened()  # one request may serve many rows
+        if self._is_improper:
+            result = improper.limit(self._query, lambda width: self._widened(width)._answer(request))
+        else:
+            result = self._answer(request)
+        return _narrowed(replace(result, seconds={"read": self._seconds_to_read, **result.seconds}), only)
+
+    def _answer(self, request: Request) -> Result:
         try:
             with self._context.within(request.account.limits):
-                result = Answerer(self._compilation, self.opt, self._lock).answer(request)
+                return Answerer(self._compilation, self.opt, self._lock).answer(request)
         except Lost:
             raise
         except Error as error:  # what has no place of its own is a fault of the query's result
@@ -100,13 +123,12 @@ class Program(Model):
         finally:
             if request.account.limits.are_passed:  # a stage that was cut short may have kept a verdict
                 self._compilation = self._compilation.afresh()
-        return _narrowed(replace(result, seconds={"read": self._seconds_to_read, **result.seconds}), only)
 
     def _rows(self, table: DataTable, request: Request, only: Collection[str]) -> Answers:
         def answer(record: Record) -> Result:
             return self.with_data(table.bindings(record))._run_alone(request, only)
 
-        if not self._is_static or request.method not in ("auto", "exact") or request.wants_map:
+        if not self._is_compiled or request.method not in ("auto", "exact") or request.wants_map:
             return Answers(table, one_by_one(table, answer), request)
         from ppc.row_blocks import RowSolver
 
@@ -137,6 +159,8 @@ class Program(Model):
             )
 
     def _stages(self) -> Iterable[tuple[str, str]]:
+        if self._is_improper:
+            return self._widened(improper.widths(self._query)[0])._stages()
         stages = self._compilation.stages() if self._is_static else [("source", self._query)]
         texts = [(name, print_query(query, None)) for name, query in stages]
         if self._is_static and (reason := self._compilation.why_not_printed):
@@ -148,6 +172,8 @@ class Program(Model):
         from ppc.outputs import drawing
         from ppc.outputs.explanation import explained
 
+        if self._is_improper:
+            return self._widened(improper.widths(self._query)[0])._explain(particles, picture)
         if picture:
             self._require_data()
         explanation = explained(self._query, self._planner, self.opt, self._is_static, particles)

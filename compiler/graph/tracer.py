@@ -62,6 +62,7 @@ from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.grammar.values import Keyed, Keyword
 from ppc.runtime.context import Context
+from ppc.runtime.library.protocols import SAMPLE
 from ppc.runtime.stages import Unsupported
 from ppc.runtime.values import Primitive, is_data
 
@@ -470,6 +471,8 @@ class Tracer:
     # Draws and weights.
 
     def sample(self, *args: Term) -> Term:
+        if len(args) in (1, 2) and isinstance(method := call("get", args[-1], Constant(SAMPLE)), Source):
+            return self.apply(method, args[-1:])
         if len(args) not in (1, 2) or args[-1].latent & ACTIONS:
             return self.leave(self._global(standard("sample").target), args)
         statement = Sample(self.site, self.context, variable_of(UNNAMED, args[-1]), args[-1])

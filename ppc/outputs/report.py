@@ -31,6 +31,7 @@ class Result(Posterior):
     seed: int
     plan: str
     seconds: Mapping[str, float]
+    has_flat_priors: bool = False  # and so no evidence
 
     def __getitem__(self, name: str) -> Estimate:
         if name not in self.values:
@@ -133,6 +134,10 @@ class Result(Posterior):
         return [(rows, numeric_from) for rows, numeric_from in ((numbers, 1), (chances, 2)) if len(rows) > 1]
 
     def _footer(self) -> str:
+        evidence, method = self._evidence_and_method().split("\n", 1)
+        return f"{'no evidence, as a prior is flat' if self.has_flat_priors else evidence}\n{method}"
+
+    def _evidence_and_method(self) -> str:
         if self.method == "max-product":
             return f"log weight {self.log_evidence:.10g}\nthe most probable explanation"
         if self.method == "quadrature":

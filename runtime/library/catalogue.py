@@ -59,7 +59,12 @@ def standard_library() -> Library:
     names: dict[str, Value] = {**arithmetic.CONSTANTS, **effects.CONSTANTS, **protocols.CONSTANTS}
     names.update((each.name, each) for each in _primitives())
     files = [Path(__file__).with_name(name) for name in ("prelude.clj", "textbook.clj", "ode.clj")]
-    return extended(names, *files)
+    return with_flat_width(extended(names, *files), None)
+
+
+def with_flat_width(library: Library, width: float | None) -> Library:
+    """The library in which proper priors of this width stand for flat ones."""
+    return extended({**library, "ppc/flat-width": width}, Path(__file__).with_name("flat.clj"))
 
 
 def extended(library: Mapping[str, Value], *files: Path) -> Library:
