@@ -25,7 +25,8 @@ class Code:
         symbols = {**module.symbols, **symbols_for(module.text, processor)}
         self._library = jit.Library(module.text, symbols, processor, effort)
         signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * len(Frame._fields))
-        self.run = signature(self._library.address("kernel"))
+        self.address = self._library.address("kernel")
+        self.run = signature(self.address)
         places = np.array([(table.ctypes.data, len(table)) for table in module.tables], np.int64).ravel()
         constants = np.array(module.constants[::-1], float).view(np.int64)
         self.tables = np.concatenate([constants, places, [0]])[len(constants) :]

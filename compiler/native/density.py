@@ -1,7 +1,8 @@
 """A trace as a function: its log weight and the gradient of that, at many points at once, one in each lane."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from ppc.compiler.native.workspace import FIRST_CAPACITY, new_buffers, padded
 from ppc.compiler.tracing.terms import Scope
 from ppc.runtime.batch import Stopped
 from ppc.runtime.ops import Num
-from ppc.runtime.population import Array
+from ppc.runtime.population import Array, aligned
 
 _TERMS_OF_A_TIGHT_LOOP, _MAX_LANES = 150, 16
 
@@ -29,6 +30,17 @@ class Evaluation(NamedTuple):
     outputs: Array
     is_rejected: NDArray[np.bool_]  # for a fault, as opposed to a weight that is simply zero
     work: float  # for each point, in nominal nanoseconds
+
+
+@dataclass
+class Arguments:
+    """The memory for a call. `results` has a row of log weights, one of rejections, and then the outputs."""
+
+    points: Array
+    slopes: Array
+    results: Array
+    buffers: Array
+    report: Array
 
 
 class Density:
@@ -46,37 +58,50 @@ class Density:
         self._module = lower(analysis, outputs, False, lanes, max_iterations, can_reject=True)
         self._code = Code(self._module, processor, jit.Effort.FULL if loops else jit.Effort.BRIEF)
         self._max_iterations, self._output_count, self._size = max_iterations, len(outputs), analysis.sizes[root]
-        self._spare_buffers: list[Array] = []  # threads come and go, and these have grown to the size needed
+        self.lanes, self.address = lanes, self._code.address
+        self._capacity = FIRST_CAPACITY  # the most that has been needed
 
     def __call__(self, points: Array, *, rejects: bool = True, stop: ctypes.c_int64 | None = None) -> Evaluation:
         """`points` has a row for each input. A fault rejects its point, or else is raised as the located error."""
-        (dimensions, size), lanes = points.shape, self._module.lanes
-        width, is_finite = padded(size, lanes), np.isfinite(points).all(axis=0)
-        given = np.empty((dimensions, width))
-        given[:, :size] = points if is_finite.all() else np.where(is_finite, points, 1.0)
-        given[:, size:] = given[:, size - 1 : size]  # spare lanes must not take the slow paths
-        stop, report = ctypes.c_int64(0) if stop is None else stop, self._code.new_report()
-        try:
-            buffers = self._spare_buffers.pop()
-        except IndexError:
-            buffers = new_buffers(self._module, FIRST_CAPACITY, lanes)
-        while True:
-            slopes = np.zeros((dimensions, width))
-            results = np.zeros((2 + self._output_count, width))
-            weights, rejections, outputs = results[0], results[1], results[2:]
-            status = self._code.run(
-                *[each.ctypes.data for each in (weights, outputs, buffers)], 0, self._code.tables.ctypes.data, 0, 0,
-                report.ctypes.data, ctypes.addressof(stop), *[each.ctypes.data for each in (given, slopes, rejections)],
-                size, 0, width, lanes, 0, len(buffers), self._max_iterations, max_terms(size, self._max_iterations),
-                dimensions, rejects,
-            )  # fmt: skip
-            if status != NEEDS_CAPACITY:
-                break
-            buffers = new_buffers(self._module, 2 * len(buffers), lanes)
-        self._spare_buffers.append(buffers)
+        (dimensions, size), is_finite = points.shape, np.isfinite(points).all(axis=0)
+        given = self.arguments(dimensions, padded(size, self.lanes))
+        given.points[:, :size] = points if is_finite.all() else np.where(is_finite, points, 1.0)
+        given.points[:, size:] = given.points[:, size - 1 : size]  # spare lanes must not take the slow paths
+        stop = ctypes.c_int64(0) if stop is None else stop
+        self.through(lambda frame: self._code.run(*frame), given, size, stop, rejects)
+        weights, rejections, outputs = given.results[0, :size], given.results[1, :size], given.results[2:, :size]
+        is_rejected = (rejections > 0) | ~is_finite
+        work = WORK_PER_TERM * (self._size + given.report[0] / -(-size // self.lanes))
+        return Evaluation(np.where(is_rejected, -np.inf, weights), given.slopes[:, :size], outputs, is_rejected, work)
+
+    def arguments(self, dimensions: int, width: int) -> Arguments:
+        results, buffers = aligned(2 + self._output_count, width), new_buffers(self._module, self._capacity, self.lanes)
+        return Arguments(
+            aligned(dimensions, width), aligned(dimensions, width), results, buffers, self._code.new_report()
+        )
+
+    def through(
+        self,
+        run: Callable[[Sequence[int]], int],
+        given: Arguments,
+        size: int,
+        stop: ctypes.c_int64,
+        rejects: bool = True,
+    ) -> None:
+        """`run` calls the kernel with the words of a `Frame`, and gives its status. It may be asked to start again."""
+        while (status := run(self._frame(given, size, stop, rejects))) == NEEDS_CAPACITY:
+            given.buffers = new_buffers(self._module, 2 * len(given.buffers), self.lanes)
+            given.slopes[:] = given.results[:] = given.report[:] = 0
+            self._capacity = max(self._capacity, len(given.buffers))
         if status:
-            raise Stopped if status == STOPPED else self._code.fault(status, report)
-        is_rejected = (rejections[:size] > 0) | ~is_finite
-        work = WORK_PER_TERM * (self._size + report[0] / -(-size // lanes))
-        log_weights = np.where(is_rejected, -np.inf, weights[:size])
-        return Evaluation(log_weights, slopes[:, :size], outputs[:, :size], is_rejected, work)
+            raise Stopped if status == STOPPED else self._code.fault(status, given.report)
+
+    def _frame(self, given: Arguments, size: int, stop: ctypes.c_int64, rejects: bool) -> Sequence[int]:
+        weights, rejections, outputs = given.results[0], given.results[1], given.results[2:]
+        (dimensions, width), limit = given.points.shape, self._max_iterations
+        return (
+            *[each.ctypes.data for each in (weights, outputs, given.buffers)], 0, self._code.tables.ctypes.data, 0, 0,
+            given.report.ctypes.data, ctypes.addressof(stop),
+            *[each.ctypes.data for each in (given.points, given.slopes, rejections)],
+            size, 0, width, self.lanes, 0, len(given.buffers), limit, max_terms(size, limit), dimensions, rejects,
+        )  # fmt: skip

@@ -67,7 +67,7 @@ class Activity:
                         users[source.number].append(term)
                         waiting.append(source)
         active: dict[int, Term] = {}
-        waiting = [term for term in useful.values() if isinstance(term, Coordinate) or term.number in self._inputs]
+        waiting = [term for term in useful.values() if type(term) is Coordinate or term.number in self._inputs]
         while waiting:
             term = waiting.pop()
             if term.number not in active:

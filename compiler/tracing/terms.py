@@ -206,6 +206,12 @@ class Coordinate(Term):
         return cls(root, Kind.FLOAT, None, [index], bounds)
 
 
+class FixedCoordinate(Coordinate):
+    """One that no derivative is taken by."""
+
+    __slots__ = ()
+
+
 @dataclass(eq=False)
 class Weigh(Statement):
     guard: Num

@@ -12,7 +12,7 @@ from ppc.grammar.errors import Error
 from ppc.inference.rare_outcomes import Widened, widened
 from ppc.inference.request import WORK_OF_A_TRIAL
 from ppc.inference.runner import Runner
-from ppc.inference.tempering import kept_share
+from ppc.inference.tempering.schedule import kept_share
 from ppc.runtime.delayed.ledger import Ledger
 from ppc.runtime.delayed.machine import Delays, never
 from ppc.runtime.engine import Engine, Interpreter, Probe

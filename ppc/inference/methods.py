@@ -15,7 +15,8 @@ from ppc.inference.planner import Plan, Planner, recipe_of
 from ppc.inference.rare_outcomes import Widened
 from ppc.inference.request import DEFAULT_ESS, WORK_BUDGET, Request
 from ppc.inference.runner import Runner
-from ppc.inference.tempering import Target, tempered
+from ppc.inference.tempering.method import tempered
+from ppc.inference.tempering.walkers import Target
 from ppc.runtime.islands import GROUPS
 from ppc.runtime.results.posterior import Posterior
 from ppc.runtime.stages import Unsupported, optional_stage
@@ -125,7 +126,7 @@ class Methods:
         assert self.smooth
         target, plan = self.smooth
         with target.own_threads():
-            return Answer.of(tempered(target, request, target.usual_size), plan)
+            return Answer.of(tempered(target, request), plan)
 
     def past(self, fault: Error) -> Answer:
         """By moves that reject the draws at which a number leaves the range of floats.

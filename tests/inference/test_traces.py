@@ -16,7 +16,7 @@ from ppc.inference.lmh.replay import Script
 from ppc.inference.lmh.walkers import TraceTarget
 from ppc.inference.request import Request
 from ppc.inference.student_mixture import fitted
-from ppc.inference.tempering import tempered
+from ppc.inference.tempering.method import tempered
 from ppc.runtime.delayed.machine import always, never
 from ppc.runtime.distributions.discrete import binomial, poisson
 

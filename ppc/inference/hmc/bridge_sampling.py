@@ -21,10 +21,10 @@ def bridged(
 ) -> tuple[float, float]:
     """The log of the density's integral against (2 pi)^(-d/2), and its standard error; NaN if they cannot be told.
 
-    The axes of `points` are coordinates, chains and sweeps. Half of the chains are fitted, and the rest are judged.
+    The axes of `points` are coordinates, sweeps and chains. Half of the chains are fitted, and the rest are judged.
     """
-    dimensions, half = len(points), points.shape[1] // 2
-    fitted, judged = points[:, :half].reshape(dimensions, -1), points[:, half:].reshape(dimensions, -1)
+    dimensions, half = len(points), points.shape[2] // 2
+    fitted, judged = points[..., :half].reshape(dimensions, -1), points[..., half:].reshape(dimensions, -1)
     centre, covariance = fitted.mean(1, keepdims=True), np.atleast_2d(np.cov(fitted))
     trust = min(1.0, fitted.shape[1] / _DRAWS_PER_DIMENSION / dimensions) * (1 - 1e-9)
     if not covariance.diagonal().min() > 0:
@@ -38,7 +38,8 @@ def bridged(
         noise = generator.standard_normal((dimensions, count))
         return ratios(log_density(centre + root @ noise), noise)
 
-    return _sampled(ratios(logs[half:].ravel(), np.linalg.solve(root, judged - centre)), theirs)
+    ours = ratios(logs[:, half:].ravel(), np.linalg.inv(root) @ (judged - centre))
+    return _sampled(ours.reshape(len(logs), -1), theirs)
 
 
 def bridged_to(
@@ -50,11 +51,12 @@ def bridged_to(
         others = distribution.draws(count, generator)
         return np.asarray(log_density(others) - distribution.log_density(others))
 
-    return _sampled(logs.ravel() - distribution.log_density(points.reshape(len(points), -1)), theirs)
+    return _sampled(logs - distribution.log_density(points.reshape(len(points), -1)).reshape(logs.shape), theirs)
 
 
 def _sampled(ours: Array, theirs: Callable[[int], Array]) -> tuple[float, float]:
     """Each of the distribution's draws costs a gradient, and a few are enough if it fits well."""
+    ours = ours.T.ravel()  # by chain
     first = theirs(len(ours) // 4)
     found = _estimate(ours, first)
     return found if found[1] < _SMALL_ERROR else _estimate(ours, np.append(first, theirs(len(ours) - len(first))))

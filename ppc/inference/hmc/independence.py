@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ppc.inference.hmc.log_density import LogDensity
-from ppc.inference.hmc.potential import DensityValues
+from ppc.inference.hmc.native import DensityValues
 from ppc.inference.hmc.trajectories import Trajectories
 from ppc.inference.student_mixture import Fit, fitted
 

@@ -3,68 +3,55 @@
 import ctypes
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from itertools import pairwise
 
 import numpy as np
 
-from ppc.inference.hmc.potential import DensityValues, Potential
+from ppc.inference.hmc.leapfrog import Value
+from ppc.inference.hmc.native import DensityValues, Setting
+from ppc.inference.hmc.potential import Potential
+from ppc.inference.hmc.rescaling import Rescaling
 from ppc.runtime.population import Array
 
-_WORK_PER_CALL, _WORK_PER_CHUNK, _MAX_CHUNKS, _LEAST_CHUNK = 50_000, 2e6, 16, 16
+_WORK_PER_CALL = 50_000
+_WORK_WORTH_A_THREAD = 300_000
 _BRIEF_WORK = 1e8  # which the main thread can join in, and still soon hear Ctrl-C
-Part = TypeVar("Part")
 
 
 class LogDensity:
     def __init__(self, potential: Potential, threads: int) -> None:
         self.potential, self.work = potential, 0.0
-        self.is_centred = np.zeros(potential.dimensions, bool)
+        self.rescaling = Rescaling.none(potential.dimensions)
         self._threads, self._pool = threads, ThreadPoolExecutor(threads)  # whose threads end when it is freed
 
     def at(self, points: Array, power: float = 1.0) -> DensityValues:
-        size = points.shape[1]
-        chunks = self.chunks(size) if self._is_worth_sharing(size, 2) and size >= 4 * _LEAST_CHUNK else [slice(0, size)]
-        return DensityValues.joined(
-            self.shared(lambda chunk, stop: self.potential(points[:, chunk], self.is_centred, power, stop), chunks)
-        )
+        given, size = self.padded(points), points.shape[1]
+        values = np.empty((Value.GRADIENT + len(points), given.shape[1]))
 
-    def unconstrained(self, points: Array) -> Array:
-        """What each coordinate would be if it were centred."""
-        chunks = self.chunks(points.shape[1])
-        return np.hstack(
-            self.shared(
-                lambda chunk, stop: self.potential.unconstrained(points[:, chunk], self.is_centred, stop), chunks
-            )
-        )
+        def measure(columns: slice, stop: ctypes.c_int64) -> None:
+            self.potential.native.measure(given, values, columns, Setting(power, self.rescaling), stop)
 
-    def chunks(self, size: int) -> list[slice]:
-        """None spans the middle. They do not depend on the threads, so neither does any last digit."""
-        count = min(size * self.potential.work / _WORK_PER_CHUNK, size / _LEAST_CHUNK, _MAX_CHUNKS)
-        count = 2 * max(1, int(count / 2))
-        return [slice(at * size // count, (at + 1) * size // count) for at in range(count)]
+        self.shared(measure, [slice(0, given.shape[1])], size * self.potential.work)
+        return DensityValues.of(points, values[:, :size])
 
-    def _is_worth_sharing(self, size: int, count: int) -> bool:
-        """If not, threads would only queue for the interpreter."""
-        return size * self.potential.work >= 4 * _WORK_PER_CALL * count
+    def padded(self, columns: Array, parts: int = 1) -> Array:
+        """With copies of the last, so that each of so many parts is a whole number of vectors."""
+        spare = -columns.shape[-1] % (parts * self.potential.native.lanes)
+        return np.ascontiguousarray(np.concatenate([columns, columns[..., [-1] * spare]], -1) if spare else columns)
 
-    def shared(
-        self, job: Callable[[slice, ctypes.c_int64], Part], chunks: Sequence[slice], gradients: int = 1
-    ) -> list[Part]:
-        """The job's result for each chunk, where it takes so many `gradients` a point, and heeds a flag to stop."""
-        size, stop, waiting, parts = chunks[-1].stop, ctypes.c_int64(0), enumerate(chunks), dict[int, Part]()
-        work = gradients * (size * self.potential.work + _WORK_PER_CALL * len(chunks))
-        self.work += work
+    def shared(self, job: Callable[[slice, ctypes.c_int64], None], parts: Sequence[slice], work: float) -> None:
+        """Do the job for pieces that cover the parts. Each vector's result is its own, so threads change no digit."""
+        self.work += work + _WORK_PER_CALL * len(parts)
+        threads = max(1, min(self._threads, int(work / _WORK_WORTH_A_THREAD)))
+        pieces = [piece for part in parts for piece in self._pieces(part, -(-threads // len(parts)))]
+        stop, waiting, joins_in = ctypes.c_int64(0), iter(pieces), work < _BRIEF_WORK
 
         def take_jobs() -> None:
-            with np.errstate(all="ignore"):
-                for at, chunk in waiting:
-                    if not stop.value:
-                        parts[at] = job(chunk, stop)
+            for piece in waiting:
+                job(piece, stop)
 
-        joins_in = work < _BRIEF_WORK
-        threads = min(self._threads, len(chunks)) if self._is_worth_sharing(size, len(chunks)) else 1
         try:
-            helpers = [self._pool.submit(take_jobs) for _ in range(threads - joins_in)]
+            helpers = [self._pool.submit(take_jobs) for _ in range(min(threads, len(pieces)) - joins_in)]
             if joins_in:
                 take_jobs()
             for helper in helpers:
@@ -72,4 +59,9 @@ class LogDensity:
                     helper.result()
         finally:
             stop.value = 1
-        return [parts[at] for at in range(len(chunks))]
+
+    def _pieces(self, part: slice, count: int) -> list[slice]:
+        lanes = self.potential.native.lanes
+        vectors = (part.stop - part.start) // lanes
+        edges = sorted({part.start + lanes * (at * vectors // count) for at in range(count + 1)})
+        return [slice(*pair) for pair in pairwise(edges)]

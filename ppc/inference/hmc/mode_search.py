@@ -11,8 +11,8 @@ import numpy as np
 
 from ppc.inference.hmc import starts
 from ppc.inference.hmc.log_density import LogDensity
+from ppc.inference.hmc.native import DensityValues
 from ppc.inference.hmc.newton import Climbers
-from ppc.inference.hmc.potential import DensityValues
 from ppc.inference.student_mixture import Fit, mixture_of
 from ppc.runtime.population import Array
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppc.inference.hmc.potential import DensityValues
+from ppc.inference.hmc.native import DensityValues
 from ppc.runtime.population import Array
 
 Measure = Callable[[Array], DensityValues]

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppc.inference.hmc.native import DensityValues
 from ppc.inference.hmc.newton import Measure
-from ppc.inference.hmc.potential import DensityValues
 from ppc.runtime.population import Array
 
 _ODD, _HIGH, _SHRUNK, _ON_LINES = 20, 4, 6, 16  # how many starts of each kind

@@ -10,8 +10,9 @@ import numpy as np
 from ppc.inference.hmc import mode_search
 from ppc.inference.hmc.chains import Chains
 from ppc.inference.hmc.log_density import LogDensity
-from ppc.inference.hmc.potential import DensityValues, Potential
-from ppc.inference.tempering import USUAL_SIZE
+from ppc.inference.hmc.native import DensityValues
+from ppc.inference.hmc.potential import Potential
+from ppc.inference.tempering.walkers import USUAL_SIZE
 from ppc.runtime.host import serial_blas
 
 _EXPENSIVE_GRADIENT, _SMALL_SPACE = 4_000, 30
@@ -29,6 +30,10 @@ class Hamiltonian:
         return float(self.potential.work * (10 + 4 * dimensions**0.5) * (8 + 3 * dimensions**0.25))
 
     @property
+    def dimensions(self) -> int:
+        return self.potential.dimensions
+
+    @property
     def usual_size(self) -> int:
         """Fewer chains save time only if the gradient is expensive, and they need a small space to show its shape."""
         is_expensive = self.potential.work > _EXPENSIVE_GRADIENT and self.potential.dimensions <= _SMALL_SPACE
@@ -39,10 +44,7 @@ class Hamiltonian:
         """Some first points, which lie a little wider than the prior's draws."""
         dimensions = self.potential.dimensions
         size = int(np.clip(_PILOT_WORK / self.potential.work, 32, 512))
-        with np.errstate(all="ignore"):
-            return self.potential(
-                np.random.default_rng(0).standard_normal((dimensions, size)), np.zeros(dimensions, bool), 1.0
-            )
+        return LogDensity(self.potential, 1).at(np.random.default_rng(0).standard_normal((dimensions, size)))
 
     @property
     def may_fail(self) -> bool:

@@ -1,7 +1,7 @@
 """Traces a query as a function of coordinates whose distribution, before any weight, is standard normal.
 
 A draw is `centre + spread * coordinate`, through its bijector, and a weight makes up the difference from its prior. The
-host can also centre a coordinate: it is then the unconstrained number itself, and the kernel adds its first density.
+host can also rescale a coordinate whose prior is random, and the kernel then adds the change in its first density.
 """
 
 from collections.abc import Iterable, Sequence
@@ -11,10 +11,21 @@ from typing import NamedTuple
 
 from ppc.compiler.native.folding import Folding
 from ppc.compiler.tracing.liveness import Liveness, statements_in
-from ppc.compiler.tracing.terms import Add, Coordinate, LoopCarried, Read, Statement, Store, Term, Weigh
+from ppc.compiler.tracing.terms import (
+    Add,
+    Coordinate,
+    FixedCoordinate,
+    LoopCarried,
+    Read,
+    Statement,
+    Store,
+    Term,
+    Weigh,
+)
 from ppc.grammar import ir
 from ppc.grammar.values import Value
 from ppc.inference.hmc.bijectors import bijector_of
+from ppc.inference.hmc.rescaling import standard_of
 from ppc.runtime import ops
 from ppc.runtime.delayed.graph import Variable
 from ppc.runtime.delayed.machine import Delays
@@ -27,11 +38,18 @@ from ppc.runtime.evaluator import CALLER, Context, Piece, Steps
 from ppc.runtime.ops import Kind, Num
 from ppc.runtime.values import Cell
 
-# The rows of a point. Each coordinate has two: its value, and whether it is centred. In the gradient, the first row
-# holds the log density of the centred coordinates, and each second row the unconstrained number, or that of its role.
-INVERSE_POWER, WANTS_ROLES, FIRST_COORDINATE = 0, 1, 2
+# The rows of a point. Each coordinate has three: its value, and the two numbers of its rescaling. In the gradient, the
+# first row holds the change that rescaling makes in the first density, and each coordinate's second what is reported.
+INVERSE_POWER, REPORT, FIRST_COORDINATE = 0, 1, 2
+VALUE, PRECISION, POTENTIAL, ROWS_OF_A_COORDINATE = range(4)
+ROLES, CENTRES, SPREADS = range(3)  # what can be reported
 _ROWS_USED = Cell()
 _MAX_STEPS_BACK = 100
+
+
+def rows_of(part: int) -> slice:
+    """Those that hold this part of each coordinate."""
+    return slice(FIRST_COORDINATE + part, None, ROWS_OF_A_COORDINATE)
 
 
 class Role(NamedTuple):
@@ -58,10 +76,7 @@ class Unconstrained(Folding):
         self._coordinates: dict[int, ir.Node] = {}
         self._drawing: ir.Node | None = None
         self._is_reporting = False
-        self._inverse_power, self._wants_roles = (
-            Coordinate.at(self.root, INVERSE_POWER),
-            Coordinate.at(self.root, WANTS_ROLES) > 0,
-        )
+        self._inverse_power, self._report = Coordinate.at(self.root, INVERSE_POWER), Coordinate.at(self.root, REPORT)
 
     def whole_query(self, body: ir.Node) -> Steps:
         result = yield self.evaluate(body, {CALLER: None})
@@ -107,26 +122,32 @@ class Unconstrained(Folding):
         """The value of a draw, and the real number that it is made from."""
         centre, spread, value_of = bijector_of(dist)
         row = self.state.get(_ROWS_USED)
-        self.state = self.state.assoc(_ROWS_USED, row + 2)
-        self.least_rows = max(self.least_rows, row + 2 if type(row) is int else 0)
+        self.state = self.state.assoc(_ROWS_USED, row + ROWS_OF_A_COORDINATE)
+        self.least_rows = max(self.least_rows, row + ROWS_OF_A_COORDINATE if type(row) is int else 0)
         coordinate = Coordinate.at(self.root, row)
         coordinate.is_random, self._coordinates[coordinate.number] = True, site
-        unconstrained, standard = centre + spread * coordinate, coordinate
         is_centrable = any(getattr(each, "is_random", False) for each in (centre, spread))
-        if is_centrable := is_centrable and not any(each.is_random for each in (*self.facts, *self.place)):
-            is_centred = Coordinate.at(self.root, row + 1) > 0
-            unconstrained = ops.where(is_centred, coordinate, unconstrained)
-            standard = ops.where(is_centred, (coordinate - centre) / spread, coordinate)
-            first_distribution = ops.where(is_centred, -0.5 * (standard * standard) - ops.log(spread), 0.0)
-            self.emit(_Prior(self.guard, self._inverse_power * first_distribution, site, coordinate))
+        is_centrable = is_centrable and not any(each.is_random for each in (*self.facts, *self.place))
         role = Role(site, is_centrable, is_centrable and self._follows(centre, site))
-        number = float(self.roles.setdefault(role, len(self.roles) + 1))
-        self.emit(Add(self.guard, None, row + 1, ops.where(self._wants_roles, number, unconstrained)))
+        reported, standard = float(self.roles.setdefault(role, len(self.roles) + 1)), coordinate
+        if is_centrable:
+            standard = self._rescaled(coordinate, row, centre, spread, site)
+            reported = ops.where(self._report < CENTRES, reported, ops.where(self._report < SPREADS, centre, spread))
+        self.emit(Add(self.guard, None, row + PRECISION, reported))
+        unconstrained = centre + spread * standard
         value, log_jacobian = value_of(unconstrained)
         if dist.family is not normal:
             excess = log_jacobian + ops.log(spread) + (0.5 * (standard * standard) + HALF_LOG_TAU)
             self.emit(_Prior(self.guard, dist.family.log_density(value, *dist.params) + excess, site, coordinate))
         return value, unconstrained
+
+    def _rescaled(self, coordinate: Term, row: Num, centre: Num, spread: Num, site: ir.Node) -> Num:
+        precision, potential = (FixedCoordinate.at(self.root, row + each) for each in (PRECISION, POTENTIAL))
+        information = 1 + precision * (spread * spread)
+        standard = standard_of(coordinate, centre, spread, precision, potential, 1 / ops.sqrt(information))
+        change = 0.5 * (coordinate * coordinate - standard * standard - ops.log(information))
+        self.emit(_Prior(self.guard, self._inverse_power * change, site, coordinate))
+        return standard
 
     def _follows(self, number: Num, site: ir.Node) -> bool:
         """Whether the number comes, by a short way, from an earlier draw of the site or from a loop's state."""

@@ -16,13 +16,13 @@ from ppc.inference.lmh.choices import Addresses, Traces
 from ppc.inference.lmh.locally_optimal import Guide, GuideSearch, LocallyOptimal, Loop
 from ppc.inference.lmh.proposals import Move, Proposer
 from ppc.inference.lmh.replay import Forced, Replay, Script
-from ppc.inference.tempering import Outcomes
+from ppc.inference.tempering.walkers import USUAL_SIZE, Outcomes
 from ppc.runtime.delayed.machine import Delays, never
 from ppc.runtime.engine import Interpreter
 from ppc.runtime.evaluator import WORK_PER_COLUMN, WORK_PER_ENTRY, WORK_PER_STEP, Context
 from ppc.runtime.population import Array, Indices
 
-_PILOT_SIZE, _SURVEYORS, _USUAL_SIZE, _USUAL_RUNS = 256, 768, 1_024, 60
+_PILOT_SIZE, _SURVEYORS, _USUAL_RUNS = 256, 768, 60
 _MAX_RUNS_A_SWEEP, _MOST_WORK_A_SWEEP, _LONG_SWEEPS = 16, 1e9, 3
 _MAX_SURVEYED_CELLS = 2**18
 _PATIENT_STEPS, _PATIENT_RUNS = 200_000, 2
@@ -49,6 +49,8 @@ class TraceTarget:
     delays: Delays
     is_forgiving: bool = False
     _drawn: set[ir.Node | None] = field(default_factory=set)
+    dimensions = None
+    usual_size = USUAL_SIZE
 
     def walkers(self, size: int, generator: np.random.Generator, threads: int) -> "TraceWalkers":
         while True:
@@ -74,7 +76,7 @@ class TraceTarget:
             except Forced as forced:
                 self._undelay(forced.site)
                 continue
-            work = _fixed_work(pilot) / (4 * _USUAL_SIZE) + _growing_work(pilot) / _PILOT_SIZE
+            work = _fixed_work(pilot) / (4 * USUAL_SIZE) + _growing_work(pilot) / _PILOT_SIZE
             surveyors = _SURVEYORS // 3 if guides else _SURVEYORS  # trials make each one expensive
             surveyors = min(surveyors, 1 + _MAX_SURVEYED_CELLS // (1 + len(pilot.addresses.rows)))
             return _Plan(delays if pilot.has_delayed else never, guides, work, surveyors)
@@ -142,7 +144,7 @@ class TraceWalkers:
                         len(each.fit.parts) for each in self.proposer.structures.fits.values()
                     )
                 self._step(power, True)
-        affordable = _MOST_WORK_A_SWEEP * max(1, self.size / _USUAL_SIZE) * self.runs / (self.work - began)
+        affordable = _MOST_WORK_A_SWEEP * max(1, self.size / USUAL_SIZE) * self.runs / (self.work - began)
         self.runs = max(2, min(_MAX_RUNS_A_SWEEP if self.long_sweeps else self._runs_needed(), int(affordable)))
         self.long_sweeps = max(self.long_sweeps - 1, 0)
 
