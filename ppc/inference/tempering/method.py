@@ -1,4 +1,4 @@
-"""Which kind of tempered run answers: parallel chains in many dimensions, and else a population that grows as needed."""
+"""Which kind of tempered run answers: parallel chains in many dimensions, and else a population."""
 
 import math
 from itertools import count
