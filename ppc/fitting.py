@@ -14,6 +14,7 @@ from ppc.compiler.fitting.evidence import END_CASE, NoClosedForm, trace_evidence
 from ppc.compiler.llvm import jit
 from ppc.compiler.native.density import Density
 from ppc.compiler.tracing.gradient import gradient
+from ppc.compiler.tracing.loop_optimisation import optimise_loops
 from ppc.compiler.tracing.terms import Coordinate, Scope
 from ppc.compiler.tracing.tracer import is_param
 from ppc.grammar import ir
@@ -144,6 +145,7 @@ class _Evidence:
             if isinstance(obstacle, NoClosedForm) and obstacle.is_finite and summation and not summed:
                 obstacle.message += f" (it cannot be summed out, as {summation.reason})"
             raise
+        optimise_loops(root, (), self._context.max_iterations)
         gradient(root)
         self._kernels.append(Density(root, self._context.max_iterations, lanes=jit.host().lanes // 2))
         self._constant += whole.log_evidence

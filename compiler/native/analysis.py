@@ -13,6 +13,7 @@ from ppc.compiler.tracing.terms import (
     LoopCarried,
     Pause,
     Pick,
+    Product,
     Read,
     Row,
     Scope,
@@ -36,6 +37,8 @@ _COST_OF_PAUSE, _COST_OF_LIBRARY_CALL = 20, 100
 
 
 def _cost(term: Term) -> int:
+    if isinstance(term, Product):
+        return int(term.op.shape[1])  # with its reverse
     if not isinstance(term, StandardDraw) and not isinstance(term.op, ops.Op):
         return 1
     is_call = term.op in ops.C_FUNCTIONS or isinstance(term.op, ops.Special)
@@ -105,7 +108,7 @@ class Analysis:
                 if isinstance(term, Read) and shares_columns:
                     is_own = term.op.number in self._varying
                 else:
-                    is_own = isinstance(term, StandardDraw | Coordinate | Row | Pick | Read)
+                    is_own = isinstance(term, StandardDraw | Coordinate | Row | Pick | Product | Read)
                 if is_own or any(self.varies(arg, at) for at, arg in term.inputs()):
                     self._varying.add(term.number)
             for scope, write in writes:

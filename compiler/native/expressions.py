@@ -8,6 +8,7 @@ from ppc.compiler.llvm.builder import BIT, POINTER, REAL, WORD, Builder, Lines, 
 from ppc.compiler.llvm.mathematics import within
 from ppc.compiler.native.analysis import Analysis
 from ppc.compiler.native.module import Frame, Module
+from ppc.compiler.native.products import Block, Matrix, Strided, padded
 from ppc.compiler.native.regions import Home, Segment, Segments, Stretch
 from ppc.compiler.tracing.bounds import bounds_of
 from ppc.compiler.tracing.simplify import made_by
@@ -16,6 +17,7 @@ from ppc.compiler.tracing.terms import (
     Lookup,
     LoopCarried,
     Pick,
+    Product,
     Read,
     Row,
     Scope,
@@ -25,6 +27,7 @@ from ppc.compiler.tracing.terms import (
 )
 from ppc.runtime import ops
 from ppc.runtime.ops import Kind, Num, Op, where
+from ppc.runtime.population import Array
 
 _PLAIN_NUMBERS = frozenset([0, 0.5, 1, 2, 3, 4, math.inf])  # these stay in the code, which they can simplify
 
@@ -51,6 +54,7 @@ class Expressions:
         self.in_arms = {term.number for arm in analysis.arms.values() for term in arm}
         self.postponed: set[int] = set()  # those of them that wait only for their choice
         self.table_places: dict[int, int] = {}
+        self.padded: dict[int, Array] = {}  # by the identity of a matrix
         self.first_of_length: dict[int, int] = {}  # tables of one length share the work on an index
 
     def values(self, scope: Scope, numbers: Sequence[Num]) -> list[Num]:
@@ -115,15 +119,17 @@ class Expressions:
             case StandardDraw():
                 return region.stretch.draw(code, term.op)
             case Lookup():
-                place = self.table_places.setdefault(id(term.op), len(self.module.tables))
-                self.module.tables[place : place + 1] = [term.op]
-                alike = self.first_of_length.setdefault(len(term.op), place)
-                table = code.load(code.offset(self.frame.tables, 2 * place), POINTER, False)
+                table = self.table_address(term.op)
+                alike = self.first_of_length.setdefault(len(term.op), self.table_places[id(term.op)])
                 size = code.load(code.offset(self.frame.tables, 2 * alike + 1), WORD, False)
                 value = code.load(code.offset(table, self.index(args[0], size)), REAL, False)
                 return value > 0 if term.kind is Kind.BOOL else value
             case Pick():
                 return code.load(self.entry_address(term.args[0], *args), element_of(term), True)
+            case Product():
+                vector = term.args[0]
+                block = self.block(term.op, vector if isinstance(vector, Row) else vector.op, region)
+                return block.product(code.convert("fptosi", args[1], WORD))
             case Read():
                 address = self.item_address(term.op, args[0], region)
                 return code.load(address, element_of(term), self.analysis.varies(term, term.scope))
@@ -137,13 +143,39 @@ class Expressions:
             return unchecked(code, args[0])
         return op(*self.loaded(args, (float, int)))
 
+    def table_address(self, table: Array) -> Register:
+        place = self.table_places.setdefault(id(table), len(self.module.tables))
+        self.module.tables[place : place + 1] = [table]
+        return self.code.load(self.code.offset(self.frame.tables, 2 * place), POINTER, False)
+
+    def block(self, matrix: Array, vector: Row | LoopCarried, region: Region) -> Block:
+        code, frame = self.code, self.frame
+        if id(matrix) not in self.padded:
+            self.padded[id(matrix)] = padded(matrix)
+        table = self.padded[id(matrix)]
+
+        def operands() -> tuple[Matrix, Strided]:
+            sizes = self.loaded([*matrix.shape, table.shape[1]], (int,))
+            rows, columns, stride = (code.convert("fptosi", code.real(size), WORD) for size in sizes)
+            if isinstance(vector, Row):
+                entries = Strided(self.fetch(vector, region), code.lanes)
+            else:
+                columns = code.intrinsic("smin", columns, frame.capacity)  # dead lanes ask for no more
+                entries = Strided(self.item_address(vector, 0, region), self.item_stride())
+            return Matrix(self.table_address(table), rows, columns, stride), entries
+
+        return Block(code, self.segments.setup, operands)
+
     def index(self, number: Num, size: Num) -> Register:
         """An index that is safe in every lane, also in one that does not use it."""
         code = self.code
         if not isinstance(number, Register) and not isinstance(size, Register) and 0 <= number < size:
             return code.word(number)
-        last = code.convert("sitofp", code.word(size - 1), REAL)
         number = code.real(number)
+        if not number.is_vector:  # the integer units are otherwise idle
+            whole = code.emit(WORD, False, f"freeze {code.convert('fptosi', number, WORD)}")
+            return code.intrinsic("smax", code.intrinsic("smin", whole, size - 1), 0)
+        last = code.convert("sitofp", code.word(size - 1), REAL)
         safe = where(number > 0, where(number < last, number, last), 0.0)
         return code.convert("sext", code.convert("fptosi", safe, "i32"), WORD)
 
@@ -158,7 +190,10 @@ class Expressions:
         row = self.index(index, self.frame.dimensions) if isinstance(index, Register) else index
         return self.by_lane(base, self.frame.output_stride * row + region.segment.index)
 
+    def item_stride(self) -> Num:
+        return self.frame.buffer_stride * len(self.module.columns)
+
     def item_address(self, column: LoopCarried, index: Num, region: Region) -> Register:
         frame, columns = self.frame, self.module.columns
-        words = (self.index(index, frame.capacity) * len(columns) + columns[column.number]) * frame.buffer_stride
+        words = self.index(index, frame.capacity) * self.item_stride() + frame.buffer_stride * columns[column.number]
         return self.by_lane(frame.buffers, words + region.segment.index if self.module.keeps_buffers else words)

@@ -13,7 +13,7 @@ from ppc.compiler.native.regions import Extent, Home
 from ppc.compiler.native.weights import summands
 from ppc.compiler.tracing.bounds import bounds_of
 from ppc.compiler.tracing.liveness import loops_in
-from ppc.compiler.tracing.terms import Add, Check, LoopCarried, Pause, Row, Scope, Store, Term, Weigh
+from ppc.compiler.tracing.terms import Add, AddRow, Check, LoopCarried, Pause, Row, Scope, Store, Term, Weigh
 from ppc.runtime import ops
 from ppc.runtime.batch import bad_weight
 from ppc.runtime.evaluator import too_many_iterations, too_much_work
@@ -97,6 +97,8 @@ class _Lowering(Expressions):
                     self.at(scope, [guard, *quoted], partial(self.check, statement, quoted))
             elif isinstance(statement, Store) and statement.column.number in self.module.columns:
                 self.at(scope, statement.operands, partial(self.store, statement))
+            elif isinstance(statement, AddRow):
+                self.at(scope, statement.operands, partial(self.add_row, statement))
             elif isinstance(statement, Add):
                 self.at(scope, statement.operands, partial(self.add, statement.target))
 
@@ -173,6 +175,11 @@ class _Lowering(Expressions):
         else:
             address = self.item_address(target, index, region)
         self.code.store(address, self.code.load(address, REAL, True) + where(mask, value, 0.0))
+
+    def add_row(self, statement: AddRow, region: Region, mask: Num, row: Num, multiple: Num, *_: Num) -> None:
+        assert statement.target is not None
+        block = self.block(statement.matrix, statement.target, region)
+        block.add(self.code.convert("fptosi", row, WORD), where(mask, multiple, 0.0))
 
     def pause(self, scope: Scope, pause: Pause) -> None:
         code, frame = self.code, self.frame

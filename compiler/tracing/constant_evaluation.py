@@ -25,7 +25,7 @@ _MAX_TERMS, _MAX_PRODUCT, _MAX_ITERATIONS = 200, 2**18, 2**24
 _FIRST_ITERATIONS, _MAX_GUESSES = 256, 3
 
 
-def _is_plain(term: Term) -> bool:
+def is_plain(term: Term) -> bool:
     return isinstance(term, Lookup) or (isinstance(term.op, Op) and not isinstance(term.op, Special))
 
 
@@ -37,7 +37,7 @@ def constant_value(number: Num, known: dict[int, Array]) -> Array:
 
     with np.errstate(all="ignore"):
         for term in in_order([number], lambda each: each.number in known):
-            if not _is_plain(term):
+            if not is_plain(term):
                 raise Unsupported
             args = list(map(value, term.args))
             if isinstance(term, Lookup):
@@ -97,7 +97,7 @@ def possible(value: Value, facts: Sequence[Term]) -> Possible | None:
 def _counts_iterations(index: Term) -> bool:
     seen: set[int] = set()
     for term in in_order([index], lambda each: each.number in seen):
-        if not _is_plain(term) and not (isinstance(term, LoopCarried) and term.kind is Kind.INT and not term.is_random):
+        if not is_plain(term) and not (isinstance(term, LoopCarried) and term.kind is Kind.INT and not term.is_random):
             return False
         seen.add(term.number)
     return True
@@ -126,7 +126,7 @@ def _roots(leaves: Sequence[Term], facts: Sequence[Term]) -> list[tuple[Term, ra
         is_better = not best or len(spans) == 1 or count <= math.prod(len(span) for _, span in best)
         if len(spans) == len(frontier) and (is_one_table or count <= _MAX_PRODUCT) and is_better:
             best = spans
-        while waiting and not _is_plain(frontier[-waiting[0]]):
+        while waiting and not is_plain(frontier[-waiting[0]]):
             heappop(waiting)
         if not waiting:
             break

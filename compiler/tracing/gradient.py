@@ -20,9 +20,11 @@ from ppc.compiler.tracing.rewriting import is_inside, new_carried, reopened
 from ppc.compiler.tracing.simplify import made_by
 from ppc.compiler.tracing.terms import (
     Add,
+    AddRow,
     Coordinate,
     LoopCarried,
     Pick,
+    Product,
     Read,
     Row,
     Scope,
@@ -141,6 +143,10 @@ class _Sweep:
             self.scope.statements.append(Add(True, self.shadows[term.op.number], self.of(term.args[0]), adjoint))
         elif isinstance(term, Pick):
             self.scope.statements.append(Add(True, self.tally(term.args[0]), self.of(term.args[1]), adjoint))
+        elif isinstance(term, Product):
+            vector, row = term.args
+            target = self.tally(vector) if isinstance(vector, Row) else self.shadows[vector.op.number]
+            self.scope.statements.append(AddRow(True, target, self.of(row), adjoint, term.op))
         elif term.number in self.shortcuts:
             for source, slope in self.shortcuts[term.number]:
                 if self.activity.is_active(source):

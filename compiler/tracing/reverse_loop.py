@@ -10,8 +10,9 @@ from ppc.runtime.ops import INT_LIMIT, Kind, Num
 class ReverseLoop:
     """`loop` is the new, open scope. To reverse a loop inside `forward`, pass this one as the `parent`.
 
-    Every iteration is reversed, so the first is the one in which `forward.again` was false. Most loops only find there
-    that they have ended. `iteration` counts down to 0, and `is_last` holds in the match of the forward loop's last.
+    Every iteration is reversed, so the first is the one in which `forward.again` was false. Unless it is counted, a
+    loop mostly only finds there that it has ended. `iteration` counts down to 0, and `is_last` holds in the match of
+    the forward loop's last.
     """
 
     def __init__(self, forward: Scope, parent: "Scope | ReverseLoop") -> None:
@@ -22,13 +23,11 @@ class ReverseLoop:
         self.loop: Scope = Scope(
             forward.stage, self._parent, self._outside(forward.guard), site=forward.site, is_bounded=forward.is_bounded
         )
-        count = new_carried(forward, 0)
-        with reopened(forward):
-            count.next = count + 1
-        last = self._outside(count)
+        count = _new_counter(forward) if forward.index is None else forward.index
+        last = self._outside(count) if forward.index is None else forward.iterations - 1
         self.iteration = self.carried(last)
         self.iteration.next, self.loop.again = self.iteration - 1, self.iteration > 0
-        self.iteration.bounds = (0, INT_LIMIT - 1)
+        self.iteration.bounds = (0, (forward.iterations or INT_LIMIT) - 1)
         self.is_last = ops.eq(self.iteration, last)
         self._matches[count.number] = self.iteration
         self._written_at = self._iterations_so_far() if self._outer else count
@@ -64,14 +63,12 @@ class ReverseLoop:
             return self._outside(term)
         if term.scope is self.forward and isinstance(term, LoopCarried) and (step := step_of(term)) is not None:
             return self._outside(term.initial) + self._outside(step) * self.iteration
-        is_pure = term.scope is self.forward and term.args and not isinstance(term, Read)
+        is_pure = term.scope is self.forward and term.args and (not isinstance(term, Read) or is_final(term))
         return None if is_pure else self.taped(term)
 
     def _iterations_so_far(self) -> LoopCarried:
         """Counts the iterations of all runs of an inner loop, so that each has its own place on the tape."""
-        total = inner = new_carried(self.forward, 0)
-        with reopened(self.forward):
-            total.next = total + 1
+        total = inner = _new_counter(self.forward)
         reverse = self
         while reverse._outer:
             inner.initial = outer = new_carried(reverse._outer.forward, 0)
@@ -79,6 +76,18 @@ class ReverseLoop:
                 outer.next = ops.where(reverse.forward.guard, inner.next, outer)
             reverse, inner = reverse._outer, outer
         return total
+
+
+def _new_counter(loop: Scope) -> LoopCarried:
+    counter = new_carried(loop, 0)
+    with reopened(loop):
+        counter.next = counter + 1
+    return counter
+
+
+def is_final(read: Read) -> bool:
+    """Whether its column will hold the same item until the kernel ends."""
+    return bool(read.op.scope.depth == 1 and read.op.scope not in read.scope.outward())
 
 
 def step_of(carried: LoopCarried) -> Num | None:

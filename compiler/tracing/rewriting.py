@@ -22,7 +22,12 @@ def rebuilt(term: Term, args: Sequence[Num]) -> Num:
     return type(term).of(term.kind, term.op, args, None if isinstance(term, Row) else term.bounds)
 
 
-def substituted(number: Num, replacements: dict[int, Num], stand_in: Callable[[Term], Num] = lambda _: None) -> Num:
+def substituted(
+    number: Num,
+    replacements: dict[int, Num],
+    stand_in: Callable[[Term], Num] = lambda _: None,
+    remade: Callable[[Term, Sequence[Num]], Num] = rebuilt,
+) -> Num:
     """The number with terms replaced, at any depth. `replacements` is keyed by `Term.number`, and gains all made.
 
     `stand_in` is asked about each other term on the way, and gives its replacement, or None to look inside it.
@@ -37,7 +42,7 @@ def substituted(number: Num, replacements: dict[int, Num], stand_in: Callable[[T
         return replacements[each.number] if isinstance(each, Term) else each
 
     for term in in_order([number], is_done):
-        replacements[term.number] = rebuilt(term, [replaced(arg) for arg in term.args])
+        replacements[term.number] = remade(term, [replaced(arg) for arg in term.args])
     return replaced(number)
 
 
@@ -60,6 +65,14 @@ def new_carried(loop: Scope, initial: Num, kind: Kind | None = None) -> LoopCarr
     carried.is_random = isinstance(initial, Term) and initial.is_random
     loop.carried_values.append(carried)
     return carried
+
+
+def start_counting(loop: Scope, iterations: int) -> LoopCarried:
+    """Make an open loop take so many iterations, which must be at least one. Gives its index."""
+    index = loop.index = new_carried(loop, 0)
+    index.bounds, loop.iterations = (0, iterations - 1), iterations
+    index.next, loop.again = index + 1, index < iterations - 1
+    return index
 
 
 def is_inside(number: Num, loop: Scope) -> bool:

@@ -1,4 +1,10 @@
-;; The standard draws that need rejection, made from uniform and normal ones. Tracing turns them into kernel loops.
+;; What tracing turns into kernel loops: a long inner product, and the standard draws that need rejection.
+
+(defn ppc/long-dot [a b]
+  (loop [at 0, total 0.0]
+    (if (< at (count a))
+      (recur (inc at) (+ total (* (double (nth a at)) (double (nth b at)))))
+      total)))
 
 (defn ppc/unit [] (- 1.0 (ppc/uniform)))
 

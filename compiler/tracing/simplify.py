@@ -87,6 +87,9 @@ def _logic(op: Op, args: Sequence[Num]) -> Num | None:
     if op is ops.invert:
         return inner[0] if (inner := made_by(ops.invert, a)) else None
     if op in (ops.both, ops.either):
+        for known, other in ((a, b), (b, a)):
+            if type(known) is bool:
+                return other if known is (op is ops.both) else known
         are_opposite = any((inner := made_by(ops.invert, x)) and inner[0] is y for x, y in ((a, b), (b, a)))
         return op is ops.either if are_opposite else a if a is b else None
     if len(args) == 1:

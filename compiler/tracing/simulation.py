@@ -28,13 +28,14 @@ from ppc.runtime.host import once
 from ppc.runtime.library.catalogue import extended, standard_library
 from ppc.runtime.ops import INT_LIMIT, Kind, Num, Unknown, Varying
 from ppc.runtime.stages import Unsupported
-from ppc.runtime.values import Closure, Memo, Primitive, Window
+from ppc.runtime.values import Choice, Closure, Memo, Primitive, Window
 
 # Short loops are unrolled. If rolling the others leaves something that cannot be traced, all are.
 _UNROLLING_BUDGETS = (400, 20_000)
 _MAX_TERMS, _MAX_EXITS = 40_000, 32
 _WIDE_ITERATION = 3_000  # terms of an inner loop that is unrolled so that the loop around it can be rolled
 _MAX_OUTPUTS = 64  # a longer collection is worth a loop
+_INNER_PRODUCTS = ("dot", "mmul", "inner-product")
 Machine = TypeVar("Machine", bound="Simulation")
 
 
@@ -85,6 +86,17 @@ def _is_worth_storing(value: Seq | Keyed) -> bool:
         return False
     leaves = list(shapes.leaves(value))
     return 2 * sum(map(is_in_memory, leaves)) > len(leaves) and len(set(map(shapes.shape, shapes.parts(value)))) <= 4
+
+
+def _are_long_vectors(a: Value, b: Value) -> bool:
+    """Whether they hold equally many numbers, and one is in memory for its length."""
+    if not all(isinstance(each, Seq | Window) and type(each.size) is int for each in (a, b)):
+        return False
+    if not a.size == b.size > _MAX_OUTPUTS or Window not in (type(a), type(b)):
+        return False
+    firsts = [each.at(0) for each in (a, b)]
+    options = [option for first in firsts for option in (first.options if isinstance(first, Choice) else [first])]
+    return all(shapes.shape(option) in (Kind.INT, Kind.FLOAT) for option in options)
 
 
 class Simulation(Grouping):
@@ -146,6 +158,11 @@ class Simulation(Grouping):
             position = [arity.body for arity in code.arities].index(body)
             body = self._as_loops[code].arities[position].body
         return body, env
+
+    def primitive(self, primitive: Primitive, args: Sequence[Value]) -> Value:
+        if primitive.name in _INNER_PRODUCTS and len(args) == 2 and _are_long_vectors(*args):
+            return self._call("ppc/long-dot", *args)
+        return super().primitive(primitive, args)
 
     def pause(self, fork: Num = None) -> None:
         number = self.count if self.scope is self.root else self._outermost_loop

@@ -6,28 +6,23 @@ Work on data alone goes into tables, and divisors and logs are shared. A weight 
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
 
-import numpy as np
-
-from ppc.compiler.tracing.bounds import bounds_of, bounds_of_entries
+from ppc.compiler.tracing.bounds import bounds_of
 from ppc.compiler.tracing.derivatives import STEPS
 from ppc.compiler.tracing.liveness import Liveness, statements_in
 from ppc.compiler.tracing.rewriting import rebuilt, reopened
 from ppc.compiler.tracing.simplify import made_by
-from ppc.compiler.tracing.terms import Lookup, Scope, Term, Weigh, in_order
+from ppc.compiler.tracing.tabulation import Tabulator
+from ppc.compiler.tracing.terms import Scope, Term, Weigh, in_order
 from ppc.runtime import ops
-from ppc.runtime.ops import Kind, Num, Op, Special
-from ppc.runtime.population import Array
+from ppc.runtime.ops import Num, Op
 from ppc.runtime.rare import Rare
 
 _MODERATE = 1e100
 _MAX_FACTORS = 3
-_ENTRIES_WORTH_SCIPY = 100_000
 _GENTLE = frozenset(
     [ops.add, ops.sub, ops.mul, ops.neg, ops.absolute, ops.minimum, ops.maximum, ops.select, ops.to_float, ops.exp]
 )
-_EXPENSIVE = frozenset([ops.div, ops.sqrt, ops.exp, ops.log, ops.log1p, ops.power, *ops.C_FUNCTIONS])
 
 
 def reduce_strength(root: Scope, outputs: Sequence[Num]) -> None:
@@ -55,14 +50,6 @@ def _touchy(term: Term) -> Sequence[Num]:
     return [arg for arg in term.args[term.op is ops.div :] if not _is_moderate(arg)]
 
 
-class _Data(NamedTuple):
-    """A term that is made from constants, and from the entries at one index of constant arrays."""
-
-    index_term: Term
-    values: Array
-    is_expensive: bool
-
-
 class _Reducer:
     def __init__(self, root: Scope, outputs: Sequence[Num]) -> None:
         live = Liveness(root, outputs).terms.values()
@@ -71,13 +58,12 @@ class _Reducer:
         quotients = (made_by(ops.div, term) for term in live)
         self._divisions = Counter(parts[1].number for parts in quotients if parts and isinstance(parts[1], Term))
         self._reduced: dict[int, Num] = {}
-        self._data: dict[int, _Data | None] = {}
+        self._tabulator = Tabulator()
 
     def reduced(self, number: Num) -> Num:
         def is_done(term: Term) -> bool:
-            if term.number not in self._reduced and (data := self._as_data(term)) and data.is_expensive:
-                bounds = None if term.kind is Kind.BOOL else bounds_of_entries(data.values)
-                self._reduced[term.number] = Lookup.of(term.kind, data.values, [data.index_term], bounds)
+            if term.number not in self._reduced and (entry := self._tabulator.looked_up(term)) is not None:
+                self._reduced[term.number] = entry
             return term.number in self._reduced or term.number in self._exact or not term.scope.is_open
 
         def new(each: Num) -> Num:
@@ -100,29 +86,6 @@ class _Reducer:
             if is_fixed or self._divisions[divisor.number] > 1:
                 return term.args[0] * (1.0 / divisor)
         return term
-
-    def _as_data(self, number: Term) -> _Data | None:
-        for term in in_order([number], lambda each: each.number in self._data):
-            if isinstance(term, Lookup):
-                self._data[term.number] = _Data(term.args[0], term.op, False)
-            else:
-                self._data[term.number] = self._combined(term) if isinstance(term.op, Op) else None
-        return self._data[number.number] if number.scope.is_open else None
-
-    def _combined(self, term: Term) -> _Data | None:
-        found = [
-            self._data[arg.number] if arg.scope is term.scope else None for arg in term.args if isinstance(arg, Term)
-        ]
-        parts = [each for each in found if each]
-        if len(parts) < len(found) or len({(each.index_term.number, len(each.values)) for each in parts}) != 1:
-            return None
-        is_special, arrays = isinstance(term.op, Special), (each.values for each in parts)
-        is_short = is_special and len(parts[0].values) < _ENTRIES_WORTH_SCIPY
-        compute = np.vectorize(term.op, [float]) if is_short else term.op.on_arrays
-        with np.errstate(all="ignore"):
-            values = compute(*[next(arrays) if isinstance(arg, Term) else arg for arg in term.args])
-        is_expensive = is_special or term.op in _EXPENSIVE or any(each.is_expensive for each in parts)
-        return _Data(parts[0].index_term, np.ascontiguousarray(values, float), is_expensive)
 
     def _log_by_parts(self, number: Num, scope: Scope, depth: int) -> Num | None:
         """The log of a product of exponentials, and of factors whose logs the iterations of `scope` share."""

@@ -16,6 +16,7 @@ from ppc.grammar import ir
 from ppc.grammar.values import Seq, Value, seq
 from ppc.runtime import ops, shapes
 from ppc.runtime.ops import Complaint, Kind, Num, Op, Varying, kind_of
+from ppc.runtime.population import Array
 
 PLAIN_TYPES: Mapping[Kind, type] = {Kind.BOOL: bool, Kind.INT: int, Kind.FLOAT: float}
 
@@ -64,6 +65,8 @@ class Scope(Statement):
     statements: list[Statement] = field(default_factory=list)
     carried_values: list["LoopCarried"] = field(default_factory=list)
     known: dict[object, "Term"] = field(default_factory=dict)
+    index: "LoopCarried | None" = None  # in a counted loop, it runs from 0, and no iteration is idle
+    iterations: int = 0  # of a counted loop
 
     def __post_init__(self) -> None:
         self.depth: int = self.parent.depth + 1 if self.parent else 0
@@ -193,6 +196,15 @@ class Read(Term):
     __slots__ = ()
 
 
+class Product(Term):
+    """The product of a vector and one row of the constant matrix `op`. Its loop meets each row once.
+
+    `args[0]` is a `Row`, or the `Read` of a column's first item, and is made outside all loops. `args[1]` is the row.
+    """
+
+    __slots__ = ()
+
+
 class Coordinate(Term):
     """The entry at the index `args[0]` of the point that the host gives each particle. It is finite."""
 
@@ -261,6 +273,13 @@ class Add(Statement):
     @property
     def operands(self) -> Sequence[Num]:
         return [self.guard, self.index, self.value, *[self.target] * isinstance(self.target, Row)]
+
+
+@dataclass(eq=False)
+class AddRow(Add):
+    """The reverse of a `Product`: adds `value` times the row `index` of the matrix to all the target's entries."""
+
+    matrix: Array
 
 
 @dataclass(eq=False)

@@ -19,6 +19,7 @@ from ppc.compiler.native.kernel import Kernel
 from ppc.compiler.tracing.derivatives import RULES, STEPS, partials
 from ppc.compiler.tracing.gradient import gradient
 from ppc.compiler.tracing.liveness import Liveness, statements_in
+from ppc.compiler.tracing.loop_optimisation import optimise_loops
 from ppc.compiler.tracing.simulation import Simulation
 from ppc.compiler.tracing.terms import Coordinate, Lookup, Scope
 from ppc.grammar.values import vector
@@ -45,6 +46,7 @@ def traced(body):
 
 def density(body):
     root = traced(body)
+    optimise_loops(root, (), 10_000)
     gradient(root)
     return Density(root, 10_000)
 

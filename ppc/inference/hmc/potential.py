@@ -11,6 +11,7 @@ from ppc.compiler.native.kernel import Kernel
 from ppc.compiler.tracing.carrying import buffers_in
 from ppc.compiler.tracing.gradient import gradient
 from ppc.compiler.tracing.liveness import Liveness, statements_in
+from ppc.compiler.tracing.loop_optimisation import optimise_loops
 from ppc.compiler.tracing.terms import Add, Check, Scope, Statement, Store, Weigh
 from ppc.grammar.values import Value, seq
 from ppc.inference.hmc.native import Native, Setting
@@ -54,8 +55,9 @@ class Potential:
         self._outcomes = Kernel(machine.finished(traced.outcome), False, context, Effort.BRIEF)
         for scope in scopes:
             scope.statements = smooth[scope]
+        outputs = optimise_loops(root, [machine.rows], context.max_iterations)
         gradient(root)
-        self._density = Density(root, context.max_iterations, [machine.rows])
+        self._density = Density(root, context.max_iterations, outputs)
         rows = int(self._density(np.zeros((machine.least_rows, 1))).outputs[0, 0])
         self.dimensions = (rows - FIRST_COORDINATE) // ROWS_OF_A_COORDINATE
         self.native = Native(self._density, self.dimensions)
