@@ -24,17 +24,20 @@ from ppc.compiler.graph.terms import (
     Term,
     walk,
 )
+from ppc.grammar import ir
 from ppc.grammar.errors import Span
 from ppc.grammar.values import Keyed, Keyword, Seq, Value, seq
 from ppc.runtime.batch import Batch
 from ppc.runtime.coercion import listed, truth
 from ppc.runtime.context import Context
 from ppc.runtime.distributions import Dist
+from ppc.runtime.evaluator import Env
 from ppc.runtime.islands import Layout
+from ppc.runtime.library.catalogue import standard_library
 from ppc.runtime.library.columns import elementwise, of_one_type, taken
 from ppc.runtime.library.statistics import SUMMARIES
 from ppc.runtime.stores import Numbers, RowMaps, Zipped, columns_of, numbers_in, size_of
-from ppc.runtime.values import Primitive, is_data
+from ppc.runtime.values import Closure, Primitive, is_data
 
 _GENERATORS = ("range", "repeat", "identity-matrix", "zero-vector", "zero-matrix")
 
@@ -60,12 +63,26 @@ def _inner_products(first: Value, second: Value) -> NDArray[Any] | None:
     return matrix @ numbers if numbers.dtype == float and matrix.dtype != bool else None
 
 
+class _Machine(Batch):
+    """It adds up a sequence of numbers with one call of `+`, since a loop in Lisp takes many steps for each."""
+
+    def enter(self, closure: Closure, args: Sequence[Value]) -> tuple[ir.Node, Env]:
+        body, env = super().enter(closure, args)
+        library = standard_library()
+        if closure.code is library["ppc/fold"].node:
+            function, initial, items, start = args
+            is_sum = function is library["+"] and isinstance(items, Seq) and start < items.size
+            if is_sum and {type(initial), *map(type, items)} <= {int, float}:
+                return ir.Const(body.span, function.run(initial, *list(items)[start:])), env
+        return body, env
+
+
 class Data:
     """The inputs that are known. Its methods raise `Error` where the program would."""
 
     def __init__(self, inputs: Mapping[Input, Value], context: Context, span: Span) -> None:
         self.inputs: dict[Symbol, Value] = dict(inputs.items())
-        self._span, self._machine = span, Batch(context, Layout(1), np.random.default_rng(0))
+        self._span, self._machine = span, _Machine(context, Layout(1), np.random.default_rng(0))
         self._values: dict[Term, Value] = {}
         self._folded: dict[Term, Term | None] = {}
 

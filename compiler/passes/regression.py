@@ -166,7 +166,7 @@ def _solved(graph: Graph, first: Statement, setting: Setting) -> Graph | None:
     if all(term.is_data for term in arguments):
         fit = fit if _is_closed_form_wanted(model, shared, own, setting) else None
     elif _width([block for block in shared if block.variable], setting) > MAX_WIDTH:
-        fit = None if grouping else _on_axes(arguments, setting)
+        fit = None if grouping else _on_axes(arguments, shared, setting)
         if fit is None:
             return _only_pooled(graph, first, setting)
     elif not _is_worth_pooling(model, shared, setting):
@@ -195,9 +195,12 @@ def _is_closed_form_wanted(model: LinearModel, shared: Sequence[Block], own: Seq
     return _is_worth_pooling(model, shared, setting) and not has_small_groups
 
 
-def _on_axes(arguments: Sequence[Term], setting: Setting) -> _Fit | None:
+def _on_axes(arguments: Sequence[Term], blocks: Sequence[Block], setting: Setting) -> _Fit | None:
     """If only one sd is unknown, the coefficients' principal axes are independent whatever it is."""
-    priors, statistics, sd, *others = arguments
+    all_priors, statistics, sd, *others = arguments
+    parts = [(block, item(all_priors, Constant(at))) for at, block in enumerate(blocks)]
+    priors = call("vector", *(part for block, part in parts if block.variable))
+    given = [part for block, part in parts if not block.variable]  # these come last
     axes = call("principal-axes", priors, statistics).named("axes")
     if others or not setting.data.knows(axes) or setting.data.value(axes) is None:
         return None
@@ -208,7 +211,7 @@ def _on_axes(arguments: Sequence[Term], setting: Setting) -> _Fit | None:
 
     standard_normals = call("repeat", size_of(field(axes, "mean")), call("normal", ZERO, ONE))
     return _Fit(
-        call("linear-regression", call("vector", standard_normals), field(axes, "statistics"), sd), coefficients
+        call("linear-regression", call("vector", standard_normals, *given), field(axes, "statistics"), sd), coefficients
     )
 
 

@@ -240,11 +240,13 @@ def _regression(state: Value) -> Map:
 def _principal_axes(priors: Value, statistics: Value) -> Map | None:
     """The same regression over standard normal variables that each meet one row, by a singular value decomposition.
 
+    Columns beyond those of the priors are for given coefficients, and are turned along with the values.
     It is nil if there are too many, or if the prior is so vague that rounding would swamp the weakest axes.
     """
-    prior, rows = _independent(priors), _data_rows(_independent(priors), _matrix(_field(statistics, "rows")), 1.0)
-    size = len(prior.means)
-    if not rows or size > _MAX_AXES or size != len(prior.offsets):
+    prior, whole = _independent(priors), _matrix(_field(statistics, "rows"))
+    size, width = len(prior.means), len(prior.offsets)
+    rows = _data_rows(prior, [[*row[:-1][:width], row[-1]] for row in whole], 1.0)
+    if not rows or size > _MAX_AXES or size != width:
         return None
     table, means, sds = np.array(rows, float), np.array(prior.means, float), np.array(prior.sds, float)
     design = table[:, -2::-1]
@@ -257,7 +259,8 @@ def _principal_axes(priors: Value, statistics: Value) -> Map | None:
     left[:, : len(sizes)] *= signs[: len(sizes)]
     diagonal = np.zeros(design.shape)
     np.fill_diagonal(diagonal, sizes)
-    turned = np.column_stack([diagonal, left.T @ (table[:, -1] - design @ means)])
+    given = np.array(whole, float)[:, width:-1]
+    turned = np.column_stack([diagonal, left.T @ given, left.T @ (table[:, -1] - design @ means)])
     return record(
         statistics=statistics.assoc(Keyword("rows"), as_matrix(turned.tolist())),
         mean=vector(map(floating, prior.centres)),

@@ -152,6 +152,25 @@ def test_a_wide_regression_is_rewritten_only_in_ways_that_pay(width, rows, sd, f
     assert_agree(model.run(seed=1, engine="interpreter", ess=1_000), sampled(text, data, 50_000))
 
 
+def test_a_wide_regression_with_an_intercept_that_is_not_normal_is_solved_given_that():
+    generator = np.random.default_rng(0)
+    rows, ys = generator.normal(1, 1, size=(30, 17)), generator.normal(2, 1, size=30)
+    text = """(defquery q [rows ys]
+      (let [w (vec (repeatedly 17 #(sample (normal 0.2 0.5)))) a (sample (laplace 0 1))]
+        (doseq [[row y] (map vector rows ys)] (observe (normal (+ a (dot row w)) 2) y))
+        {:a a :w (first w)}))"""
+    model = ppc.compile(text, data={"rows": rows, "ys": ys})
+    terms = [term for statement in model._compilation.to_run.graph.statements for term in statement.terms]
+    assert "principal-axes" in {term.op for term in walk(*terms)}
+    grid, precision = np.linspace(-10, 10, 2001), np.linalg.inv(0.25 * rows @ rows.T + 4 * np.eye(30))
+    gaps = ys - 0.2 * rows.sum(1) - grid[:, None]
+    weights = np.exp(-abs(grid) - 0.5 * ((gaps @ precision) * gaps).sum(1))
+    wanted = {"a": grid, "w": 0.2 + 0.25 * gaps @ precision @ rows[:, 0]}
+    found = model.run(seed=1, engine="interpreter", method="importance", particles=4_000).values
+    for name, means in wanted.items():
+        assert found[name].mean == pytest.approx(np.average(means, weights=weights), abs=4 * found[name].mcse + 1e-4)
+
+
 @pytest.mark.parametrize(
     "body",
     [
