@@ -15,7 +15,7 @@ from ppc.compiler.tracing.bounds import bounds_of
 from ppc.compiler.tracing.derivatives import partials
 from ppc.compiler.tracing.hoisting import Shortcuts, hoist_and_simplify
 from ppc.compiler.tracing.liveness import loops_in
-from ppc.compiler.tracing.reverse_loop import ReverseLoop
+from ppc.compiler.tracing.reverse_loop import ReverseLoop, is_stored_once
 from ppc.compiler.tracing.rewriting import is_inside, new_carried, reopened
 from ppc.compiler.tracing.simplify import made_by
 from ppc.compiler.tracing.terms import (
@@ -187,7 +187,8 @@ class _Sweep:
         """The item's adjoint is taken out, which leaves zero for whatever was stored in its place before."""
         shadow, guard, index = self.shadows[store.column.number], self.of(store.guard), self.of(store.index)
         adjoint = Read(self.scope, Kind.FLOAT, shadow, [index])
-        self.scope.statements.append(Add(guard, shadow, index, -adjoint))
+        if not is_stored_once(store):
+            self.scope.statements.append(Add(guard, shadow, index, -adjoint))
         self.give(store.value, where(guard, adjoint, 0.0))
 
     def through_loop(self, loop: Scope) -> None:

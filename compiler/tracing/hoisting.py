@@ -14,6 +14,7 @@ from ppc.compiler.tracing.rewriting import is_inside, rebuilt, reopened
 from ppc.compiler.tracing.simplify import made_by
 from ppc.compiler.tracing.terms import Check, Scope, Term, Weigh, in_order
 from ppc.runtime import ops
+from ppc.runtime.distributions.links import flip_logit
 from ppc.runtime.ops import Kind, Num, Op, where
 
 Shortcuts = dict[int, Sequence[tuple[Num, Num]]]  # by a term's number: earlier terms, and its derivatives by them
@@ -88,6 +89,8 @@ class _Rewriter:
         return None
 
     def summand(self, number: Num, depth: int) -> Num:
+        if (against := self._logit_density(number)) is not None:
+            return -self._log_sum(against, 0.0)
         if depth and (parts := self.parts(ops.add, number) or self.parts(ops.sub, number)):
             return rebuilt(number, [self.summand(part, depth - 1) for part in parts])
         if logs := self._summed_logs(number):
@@ -95,6 +98,18 @@ class _Rewriter:
         if (parts := self.parts(ops.log, number)) and (against := self._log_odds_against(parts[0])) is not None:
             return -self._log_sum(against, 0.0)
         return number
+
+    def _logit_density(self, number: Num) -> Num | None:
+        """The log odds against the outcome, if the number is a log density of `flip-logit`.
+
+        That chooses by the outcome, and a choice that all lanes share is a branch, which data make hard to predict.
+        """
+        chosen, _ = self.parts(ops.sub, number) or (None, None)
+        _, if_negative, _ = self.parts(ops.select, chosen) or (None, None, None)
+        outcome, odds, _ = self.parts(ops.select, if_negative) or (None, None, None)
+        if not isinstance(odds, Term) or flip_logit.log_density(outcome, odds) is not number:
+            return None
+        return odds * where(outcome, -1.0, 1.0)
 
     def _summed_logs(self, number: Num) -> Sequence[Num]:
         """The two operands of a `log-sum-exp`."""

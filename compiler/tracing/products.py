@@ -128,8 +128,10 @@ class _Finder(Copier):
                 return False
         return isinstance(coefficient, Term) and coefficient.kind is Kind.FLOAT
 
-    def _stored(self, coefficient: Term, inner: Scope) -> Term:
-        """The first item of a column that a new loop fills with the coefficients, before the loops that are open."""
+    def _stored(self, coefficient: Term, inner: Scope) -> Num:
+        """The first item of a column of the coefficients. If need be, a new loop fills one before the open loops."""
+        if isinstance(coefficient, Read) and coefficient.args[0] is inner.index:
+            return self.read(coefficient, 0, [self.of(each) for each in coefficient.args[1:]])
         loop = Scope(inner.stage, self.root, site=inner.site, is_bounded=inner.is_bounded)
         index, column = start_counting(loop, inner.iterations), LoopCarried.starting(loop, 0.0)
 

@@ -4,7 +4,7 @@ from ppc.compiler.tracing.rewriting import is_inside, new_carried, reopened, sub
 from ppc.compiler.tracing.simplify import made_by
 from ppc.compiler.tracing.terms import LoopCarried, Read, Scope, Store, Term
 from ppc.runtime import ops
-from ppc.runtime.ops import INT_LIMIT, Kind, Num
+from ppc.runtime.ops import INT_LIMIT, Kind, Num, Op
 
 
 class ReverseLoop:
@@ -30,6 +30,8 @@ class ReverseLoop:
         self.iteration.bounds = (0, (forward.iterations or INT_LIMIT) - 1)
         self.is_last = ops.eq(self.iteration, last)
         self._matches[count.number] = self.iteration
+        stores = [each for each in forward.statements if isinstance(each, Store) and is_stored_once(each)]
+        self._stored = {each.value.number: each.column for each in stores if is_inside(each.value, forward)}
         self._written_at = self._iterations_so_far() if self._outer else count
         self._read_at = self.of(self._written_at)
 
@@ -63,6 +65,8 @@ class ReverseLoop:
             return self._outside(term)
         if term.scope is self.forward and isinstance(term, LoopCarried) and (step := step_of(term)) is not None:
             return self._outside(term.initial) + self._outside(step) * self.iteration
+        if (column := self._stored.get(term.number)) is not None and isinstance(term.op, Op):
+            return Read.of(term.kind, column, [self.iteration, self.iteration], term.bounds)
         is_pure = term.scope is self.forward and term.args and (not isinstance(term, Read) or is_final(term))
         return None if is_pure else self.taped(term)
 
@@ -83,6 +87,13 @@ def _new_counter(loop: Scope) -> LoopCarried:
     with reopened(loop):
         counter.next = counter + 1
     return counter
+
+
+def is_stored_once(store: Store) -> bool:
+    """Whether it writes each item of its column, and nothing writes that again."""
+    loop = store.column.scope
+    is_alone = [each for each in loop.statements if isinstance(each, Store) and each.column is store.column] == [store]
+    return loop.depth == 1 and is_alone and store.guard is True and store.index is loop.index
 
 
 def is_final(read: Read) -> bool:
