@@ -120,6 +120,9 @@ class Residual:
             self.unbound([*values, *(x for each in arm for x in each.operands)])
             for arm, values in zip(arms, ends, strict=True)
         ]
+        if any(_defines_any(each, other) for arm, other in zip(arms, wanted[::-1], strict=True) for each in arm):
+            self.statements(loop, [each for each in loop.statements if each in in_arms])  # the other arm must see it
+            arms, wanted = [[], []], [self.unbound(values) for values in ends]
         for number in sorted(wanted[0] & wanted[1]):
             self.term(self.live.terms[number])
         bodies: list[ir.Node] = []
@@ -244,6 +247,10 @@ def _entries(table: Keyed) -> list[Value]:
 
 def is_needed(statement: Statement) -> bool:
     return not isinstance(statement, Effect) or statement.is_needed
+
+
+def _defines_any(statement: Statement, numbers: set[int]) -> bool:
+    return isinstance(statement, Effect) and statement.result.number in numbers
 
 
 def _starts_with(statement: Statement, test: Value) -> bool:

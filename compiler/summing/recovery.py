@@ -15,7 +15,7 @@ from ppc.compiler.summing.tables import StateTable, Variable, Variables
 from ppc.compiler.tracing.liveness import loops_in, statements_in
 from ppc.compiler.tracing.reverse_loop import ReverseLoop
 from ppc.compiler.tracing.rewriting import is_inside, new_carried, reopened, substituted
-from ppc.compiler.tracing.terms import LoopCarried, Read, Scope, Statement, Store, Term
+from ppc.compiler.tracing.terms import LoopCarried, Read, Scope, Statement, Store, Term, in_order
 from ppc.grammar.values import Value, seq, vector
 from ppc.runtime import ops, shapes
 from ppc.runtime.distributions import Dist
@@ -44,7 +44,13 @@ class Recovery:
         self._positions: Positions = {}
         self._numbers_listed = 0
         self._carried_values: list[tuple[LoopCarried, LoopCarried]] = []
-        self._rework(self.machine.root, {True: list(steps)})
+        root = self.machine.root
+        later = _after_the_draws(root.statements, steps, self._is_needed)
+        root.statements = root.statements[: len(root.statements) - len(later)]
+        self._rework(root, {True: [each for each in steps if not _is_among(each, later)]})
+        earlier, root.statements = root.statements, later
+        self._rework(root, {True: [each for each in steps if _is_among(each, later)]})
+        root.statements[:0] = earlier
 
     def of(self, value: Value) -> Value:
         return shapes.map_leaves(value, lambda leaf: substituted(leaf, self._made, self._stand_in))
@@ -265,6 +271,30 @@ def _is_lopsided(log_weights: Array) -> bool:
     """Whether the chance of true is ever so near to 1 that a `flip` would lose that of false."""
     odds = np.exp(log_weights[..., 0] - log_weights[..., 1])
     return bool(((odds > 0) & (odds < LOPSIDED)).any())
+
+
+def _after_the_draws(
+    statements: list[Statement], steps: Sequence[Step | Passage], is_needed: Callable[[Statement], bool]
+) -> list[Statement]:
+    """Those from the first needed loop on, if the variables outside loops can be drawn before it.
+
+    The loops then draw their own variables as they go, and need not be run again.
+    """
+    first = next((at for at, each in enumerate(statements) if isinstance(each, Scope) and is_needed(each)), None)
+    if first is None or any(isinstance(each, Passage) and each.shadows for each in steps):
+        return []
+    later, seen = statements[first:], set[int]()
+    results = {each.result.number for each in later if isinstance(each, Effect)}
+    chances = [entry for each in steps if isinstance(each, Step) for entry in each.joint.entries.ravel().tolist()]
+    for term in in_order(chances, lambda each: each.number in seen):
+        seen.add(term.number)
+        if term.number in results or term.scope.parent or isinstance(term, Read):
+            return []
+    return later
+
+
+def _is_among(step: Step | Passage, statements: Sequence[Statement]) -> bool:
+    return isinstance(step, Passage) and step.loop in statements
 
 
 def _needs_order(step: Step | Passage) -> bool:
