@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from ppc.grammar.values import Seq
 from ppc.inference.diagnostics import heavy_tails, with_closed_forms
 from ppc.inference.request import DEFAULT_ESS, Request
 from ppc.outputs.report import Result
+from ppc.runtime.population import Indices
 from ppc.runtime.results.draws import Draws
 from ppc.runtime.results.posterior import Estimate
 from ppc.runtime.stores import Matrix, Numbers, whole
@@ -38,10 +40,12 @@ def answer(
     except Error:
         return None
     tables = {table.symbol: _column(draws, at, table) for at, table in enumerate(parts.tables)}
-    query = replace(solution.given(tables).query_of(parts.forecast), log_evidence=0.0)
+    rhat = max((each.rhat for each in model.values.values() if each.rhat and each.rhat > 0), default=None)
+    graph = replace(parts.forecast, statements=[*parts.forecast.statements, parts.row]) if rhat else parts.forecast
+    query = replace(solution.given(tables).query_of(graph), log_evidence=0.0)
     forecast = run(query, replace(request, method=method, ess=_OF_THE_FORECAST * wanted, seed=request.seed ^ 1))
     inherited = 1 / count + 1 / min(draws.ess, model.ess or math.inf)  # the table's squared error, in variances
-    values = {name: _widened(estimate, inherited) for name, estimate in forecast.values.items()}
+    values = {name: _widened(each, inherited, rhat) for name, each in forecast.values.items() if name != DRAWN}
     mended = with_closed_forms(replace(forecast, values=values), own)
     return replace(
         model,
@@ -50,9 +54,16 @@ def answer(
         ess=1 / (inherited + 1 / (forecast.ess or math.inf)),
         warnings=[*model.warnings, *mended.warnings],
         symptoms=mended.symptoms,
-        source=forecast.source,
+        source=partial(_in_chains, forecast, draws.order) if rhat else forecast.source,
         seconds={stage: seconds + forecast.seconds[stage] for stage, seconds in model.seconds.items()},
     )
+
+
+def _in_chains(forecast: Result, order: Indices | None, count: int, generator: np.random.Generator) -> Draws:
+    """A forecast has the place in the chains of the draw that it was made from."""
+    found = forecast.draws(count, int(generator.integers(2**63)))
+    found.order = None if order is None else order.argsort()[found[DRAWN].data].argsort()
+    return found
 
 
 def _column(draws: Draws, at: int, table: Table) -> Seq:
@@ -62,7 +73,7 @@ def _column(draws: Draws, at: int, table: Table) -> Seq:
     return whole(Matrix(whole(Numbers(rows.ravel())), len(rows), table.width))
 
 
-def _widened(estimate: Estimate, inherited: float) -> Estimate:
+def _widened(estimate: Estimate, inherited: float, rhat: float | None) -> Estimate:
     """As if all of a value's spread came from the table, which is the most that can."""
     errors = {
         label: math.sqrt(estimate.probabilities_se.get(label, 0.0) ** 2 + inherited * chance * max(0.0, 1 - chance))
@@ -71,4 +82,4 @@ def _widened(estimate: Estimate, inherited: float) -> Estimate:
     mcse = estimate.mcse
     if mcse is not None and estimate.sd is not None:
         mcse = math.hypot(mcse, estimate.sd * math.sqrt(inherited / estimate.present))
-    return replace(estimate, mcse=mcse, probabilities_se=errors, ess=1 / (inherited + 1 / estimate.ess))
+    return replace(estimate, mcse=mcse, probabilities_se=errors, ess=1 / (inherited + 1 / estimate.ess), rhat=rhat)

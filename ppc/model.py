@@ -94,21 +94,29 @@ class Model(ABC):
         scheduler: object = None,
         only: Collection[str] = (),
         map: bool = False,  # noqa: A002
+        prior: bool = False,
+        checks: bool = False,
         draws: File | None = None,
         plot: File | None = None,
         progress: Progress | None = None,
     ) -> Result:
         """The posterior. If it cannot be trusted, this raises `Unreliable`, which carries it.
 
-        `scheduler` is the address of a Dask cluster, or a `Client` of one.
+        `scheduler` is the address of a Dask cluster, or a `Client` of one. `prior` ignores every weight, and `checks`
+        adds replicates and log densities of the observed values.
         """
         request = request_of(particles, ess, effort, seed, method, engine, threads, map, progress)
         check_outputs(draws, plot)
+        if checks and map:
+            raise Error("checks need draws, so they do not go with map")
         model = self if data is None else self.with_data(data)
         for output in (each for each in (draws, plot) if each and is_among(each, model._files)):
             raise Error(f"this would overwrite {output}, which is an input")
+        model = model._varied(prior, checks) if prior or checks else model
         with closing(pool_of(scheduler, request.threads)) as pool:
-            result = model._run_alone(replace(request, pool=pool), only)
+            result = replace(model._run_alone(replace(request, pool=pool), only), is_prior=prior)
+        for note in result.checks().notes if checks else ():
+            logging.getLogger("ppc").warning("warning: %s", escaped(note))
         note_if_idle(pool, result.method)
         result.save(draws, plot)
         if not result.reliable:
@@ -123,6 +131,8 @@ class Model(ABC):
         given = signature(self.run).bind(**options)
         if options.get("draws") or options.get("plot"):
             raise Error("draws and plot show one posterior, so they do not go with rows")
+        if options.get("prior") or options.get("checks"):
+            raise Error("prior and checks are about one set of data, so they do not go with rows")
         given.apply_defaults()
         request = request_of(**{name: given.arguments[name] for name in signature(request_of).parameters})
         model = self if options.get("data") is None else self.with_data(options["data"])
@@ -194,6 +204,10 @@ class Model(ABC):
     @abstractmethod
     def _rebind(self, data: Sequence[Data]) -> None:
         """For a new copy, whose attributes must be replaced and not changed."""
+
+    @abstractmethod
+    def _varied(self, is_prior: bool, has_checks: bool) -> "Model":
+        """This model with no weights, or with checks, or both."""
 
     @abstractmethod
     def _text(self, digits: int | None) -> str: ...

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from ppc import improper
 from ppc.answering import Answerer
 from ppc.compilation import Compilation
+from ppc.compiler.weights import with_checks, without_weights
 from ppc.grammar import ir
 from ppc.grammar.errors import Error, Source, listed, suggestion
 from ppc.grammar.printer import print_query
@@ -28,9 +29,11 @@ from ppc.outputs.rows import Answers, one_by_one
 from ppc.runtime.host import deep
 from ppc.runtime.jobs import Lost
 from ppc.runtime.library.catalogue import standard_library, with_flat_width
+from ppc.runtime.stages import optional_stage
 from ppc.runtime.values import locate
 
 if TYPE_CHECKING:
+    from ppc.compiler.passes.checks import Parts
     from ppc.compiler.passes.pipeline import TracedQuery
 
 
@@ -45,15 +48,21 @@ class Program(Model):
         value: str | None = None,
         opt: str = "auto",
         flat_width: float | None = None,
+        is_prior: bool = False,
+        has_checks: bool = False,
     ) -> None:
         check_choice("opt", opt, OPTIMISATIONS)
         began = time.perf_counter()
         super().__init__()
-        self.opt, self._unbound = opt, partial(Program, source, query=query, opt=opt, flat_width=flat_width)
-        self._flat_width = flat_width
+        self._unbound = partial(
+            Program, source, query=query, opt=opt, flat_width=flat_width, is_prior=is_prior, has_checks=has_checks
+        )
+        self.opt, self._flat_width, self._has_checks = opt, flat_width, has_checks
         library = with_flat_width(standard_library(), flat_width) if flat_width else standard_library()
-        self._program = select_query(source, skim(source), library, query)
-        self._keywords = keywords_of(self._program.query)
+        selected = select_query(source, skim(source), library, query)
+        self._keywords = keywords_of(selected.query)
+        varied, self._parts = _varied_query(selected.query, is_prior, has_checks)
+        self._program = replace(selected, query=varied)
         self._traced = cache(partial(_traced_query, self._program.query))
         self._bind({}, data, value, began)
 
@@ -79,6 +88,10 @@ class Program(Model):
 
     def _recipe(self) -> Callable[[], "Program"]:
         return partial(_bound, self._unbound, self._data, self._value)
+
+    @deep
+    def _varied(self, is_prior: bool, has_checks: bool) -> "Program":
+        return _bound(partial(self._unbound, is_prior=is_prior, has_checks=has_checks), self._data, self._value)
 
     def _text(self, digits: int | None) -> str:
         return print_query(self._compilation.compiled if self._is_compiled else self._query, digits)
@@ -115,7 +128,8 @@ class Program(Model):
     def _answer(self, request: Request) -> Result:
         try:
             with self._context.within(request.account.limits):
-                return Answerer(self._compilation, self.opt, self._lock).answer(request)
+                result = Answerer(self._compilation, self.opt, self._lock).answer(request)
+            return self._checked(result) if self._has_checks else result
         except Lost:
             raise
         except Error as error:  # what has no place of its own is a fault of the query's result
@@ -123,6 +137,17 @@ class Program(Model):
         finally:
             if request.account.limits.are_passed:  # a stage that was cut short may have kept a verdict
                 self._compilation = self._compilation.afresh()
+
+    def _checked(self, result: Result) -> Result:
+        from ppc.checking import checked
+        from ppc.runtime.results.replaying import replayed
+
+        replay = None
+        if parts := self._parts:
+            unbound = replace(self._program, query=replace(parts.model, body=parts.replay))
+            query, context, _ = bind(unbound, self._data, self._value)
+            replay = partial(replayed, query.body, parts.latent, context)
+        return checked(result, replay, self._context.data_size)
 
     def _rows(self, table: DataTable, request: Request, only: Collection[str]) -> Answers:
         def answer(record: Record) -> Result:
@@ -197,6 +222,18 @@ def _narrowed(result: Result, only: Collection[str]) -> Result:
         if not _selected([name], result.values):
             raise Error(f"no value is named {name}{suggestion(name, result.values)}")
     return replace(result, values={key: result[key] for key in _selected(only, result.values)}) if only else result
+
+
+def _varied_query(query: ir.Query, is_prior: bool, has_checks: bool) -> "tuple[ir.Query, Parts | None]":
+    """The query to run. If its checks cannot be split off, it makes them as it goes."""
+    parts = None
+    if has_checks:
+        from ppc.compiler.passes.checks import split
+
+        with optional_stage("splitting the checks off"):
+            parts = split(query)
+        query = parts.model if parts else with_checks(query)
+    return without_weights(query) if is_prior else query, parts
 
 
 def _traced_query(query: ir.Query) -> "TracedQuery":

@@ -64,6 +64,18 @@ def _step(graph: Graph, sample: Statement) -> Graph | None:
     return (whole and _summed(*whole)) or _summed(graph, sample)
 
 
+def as_mixture(graph: Graph, sample: Statement) -> Graph | None:
+    """If it is a finite draw that only picks the distribution of one observation."""
+    if not isinstance(sample, Sample) or not _is_finite(sample.dist):
+        return None
+    users = graph.users([sample.variable])
+    observe = aligned(users[0], sample) if len(users) == 1 else None
+    if not isinstance(observe, Observe) or sample.variable in replaced(observe.dist, {sample.draw: NIL}).free:
+        return None
+    mixed = _mixture(graph, sample, [observe])
+    return graph.replaced([sample, *users], [mixed]) if mixed else None
+
+
 def _is_finite(dist: Term) -> bool:
     if isinstance(dist, If):
         return _is_finite(dist.then) and _is_finite(dist.otherwise)

@@ -39,6 +39,7 @@ class Split(NamedTuple):
     model: Graph
     forecast: Graph
     tables: Sequence[Table]
+    row: Opaque  # if the forecast ends with this, it predicts which draw it was made from
 
 
 def split(graph: Graph, setting: Setting) -> Split | None:
@@ -61,8 +62,9 @@ def split(graph: Graph, setting: Setting) -> Split | None:
     wholes = [each(*sample.plates[0], sample.draw) if sample.plates else sample.draw for sample in needed]
     handed_on = [Constant(DRAWN), call("vector", *wholes)]
     prediction = Opaque(later[0].site, (), Variable("nothing"), standard("predict"), handed_on, Effect.STATE)
+    own_row = replace(prediction, args=[Constant(DRAWN), row.draw])
     result = _without(graph.result, {statement.defined for statement in later})
-    return Split(replace(graph, statements=[*earlier, prediction], result=result), forecast, tables)
+    return Split(replace(graph, statements=[*earlier, prediction], result=result), forecast, tables, own_row)
 
 
 def _without(result: Term, variables: set[Variable | None]) -> Term:

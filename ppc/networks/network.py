@@ -46,6 +46,11 @@ class Network(Model):
     def _recipe(self) -> Callable[[], Model]:
         return partial(_restored, {name: each for name, each in vars(self).items() if name != "_lock"})
 
+    def _varied(self, is_prior: bool, has_checks: bool) -> Model:
+        if has_checks:
+            raise Error("--checks is for programs; `ppc compile` prints this network as one")
+        return _restored({**vars(self), "_evidence": {}})
+
     def _text(self, digits: int | None) -> str:
         return as_program(self._structure, self._evidence, digits)
 

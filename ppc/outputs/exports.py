@@ -1,9 +1,11 @@
 """A result's draws for other tools: as CSV, and as the groups that ArviZ reads."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,46 +14,62 @@ from ppc.outputs.files import cell, distinct, save
 from ppc.outputs.report import Result
 from ppc.runtime.population import Array, Indices
 from ppc.runtime.results.chains import CHAINS
+from ppc.runtime.results.checks import Checks, Observed
 from ppc.runtime.results.draws import Draws, Masked, as_floats
-from ppc.runtime.results.posterior import check_range
-from ppc.runtime.results.tallies import MAX_DRAWN_NUMBERS
 
 _CELLS_AT_ONCE = 2**18
-_AXES = ("chain", "draw")
+
+
+class _Variable(NamedTuple):
+    """The table has an axis of draws before the `axes`, unless it is the observed data."""
+
+    group: str
+    name: str
+    axes: Mapping[str, Sequence[Any]]
+    table: Array
+    attributes: Mapping[str, object]
 
 
 def save_draws(result: Result, file: Path, count: int) -> None:
-    draws = _effective_draws(result, count)
+    checks = _contents(result, count)
     is_csv = file.suffix.lower() == ".csv"
-    save(file, _csv(draws) if is_csv else bytes(_tree(result, draws).to_netcdf(engine="h5netcdf")))
+    save(file, _csv(checks) if is_csv else bytes(_tree(result, checks).to_netcdf(engine="h5netcdf")))
 
 
 def to_arviz(result: Result, count: int) -> Any:
     import arviz
 
-    tree = _tree(result, _effective_draws(result, count))
+    tree = _tree(result, _contents(result, count))
     if not arviz.__version__.startswith("0."):
         return tree
     return arviz.InferenceData(**{name: group.to_dataset() for name, group in tree.children.items()})
 
 
-def _effective_draws(result: Result, count: int) -> Draws:
-    """Other tools take each draw as a new one, so they get no more than the run is worth."""
-    check_range("the number of draws", count, 1, math.inf)
-    room = MAX_DRAWN_NUMBERS // max(1, len(result.values))  # a run keeps no more
-    count = max(1, round(min(count, room, math.inf if result.ess is None else result.ess)))
-    draws = result.draws(count)
-    return draws if draws.ess > count - 1 else result.draws(max(1, round(draws.ess)))
+def _contents(result: Result, count: int) -> Checks:
+    checks = result.checks(count) if result.checker else Checks(result.effective_draws(count), {}, ())
+    draws = checks.draws  # --only may have left some out
+    return replace(checks, draws=Draws({name: draws[name] for name in result.values}, draws.weights, order=draws.order))
 
 
-def _csv(draws: Draws) -> bytes:
-    lines = [",".join(map(cell, distinct(["weight", *draws]))).encode()]
-    columns = [np.ma.MaskedArray(draws.weights), *draws.values()]
+def _csv(checks: Checks) -> bytes:
+    draws, more = checks.draws, [pair for each in checks.observed.values() for pair in _columns_of(each)]
+    lines = [",".join(map(cell, distinct(["weight", *draws, *(name for name, _ in more)]))).encode()]
+    columns = [np.ma.MaskedArray(draws.weights), *draws.values(), *(np.ma.MaskedArray(each) for _, each in more)]
     step = max(64, _CELLS_AT_ONCE // len(columns))
     for start in range(0, len(draws.weights), step):
         texts = [_cells(column[start : start + step]) for column in columns]
         lines += [",".join(row).encode() for row in zip(*texts, strict=True)]
     return b"\n".join([*lines, b""])
+
+
+def _columns_of(observed: Observed) -> Iterator[tuple[str, Array]]:
+    replicates = observed.replicates
+    if replicates is not None and observed.labels:
+        replicates = np.array(observed.labels, object)[replicates]
+    for field, table in (("replicate", replicates), ("log-lik", observed.log_densities)):
+        if table is not None:
+            for place in np.ndindex(table.shape[1:]):
+                yield f"{observed.name}.{field}{''.join(f'[{at}]' for at in place)}", table[:, *place]
 
 
 def _cells(column: Masked) -> list[str]:
@@ -64,36 +82,61 @@ def _label(value: object) -> object:
     return ("true" if value else "false") if isinstance(value, bool) else value
 
 
-def _tree(result: Result, draws: Draws) -> Any:
+def _tree(result: Result, checks: Checks) -> Any:
     import xarray
 
-    found, places = families(result.values), _chains(result, draws)
+    places = _chains(result, checks.draws)
+    groups: dict[str, dict[str, Any]] = {}
+    for group, name, axes, table, attributes in _variables(result, checks):
+        if group != "observed_data":
+            table, axes = table[places], {"chain": range(len(places)), "draw": range(places.shape[1]), **axes}
+        groups.setdefault(group, {})[name] = xarray.DataArray(table, axes, list(axes), attrs=attributes)
+    notes = {"inference_library": "ppc", "query": result.query, "method": result.method, "seed": str(result.seed)}
+    about = {**notes, "log_evidence": result.log_evidence, "warnings": "; ".join(result.warnings)}
+    return xarray.DataTree.from_dict({name: xarray.Dataset(group, attrs=about) for name, group in groups.items()})
+
+
+def _variables(result: Result, checks: Checks) -> Iterator[_Variable]:
+    found, observed = families(result.values), list(checks.observed.values())
+    home = "prior" if result.is_prior else "posterior"
+    has_only_logs = all(each.is_log_likelihood for each in found)
+    ranks = [(each.name, len(each.axes)) for each in found] + [(each.name, each.values.ndim) for each in observed]
+    names = iter(_names(ranks))
+    for family, (name, *dimensions) in zip(found, names, strict=False):
+        axes = {each: _coordinates(axis.labels) for each, axis in zip(dimensions, family.axes, strict=True)}
+        table, attributes = _array(result, family, checks.draws)
+        if family.is_log_likelihood:
+            yield _Variable("log_likelihood", name, axes, table, attributes)
+        if has_only_logs or not family.is_log_likelihood:
+            yield _Variable(home, name, axes, table, attributes)
+    logs = []
+    for each, (name, *dimensions) in zip(observed, names, strict=True):
+        axes = {dimension: list(range(size)) for dimension, size in zip(dimensions, each.values.shape, strict=True)}
+        attributes = {"labels": _coordinates(each.labels)} if each.labels else {}
+        yield _Variable("observed_data", name, axes, each.values, attributes)
+        if each.replicates is not None:
+            yield _Variable(f"{home}_predictive", name, axes, each.replicates, attributes)
+        logs.append(_Variable("log_likelihood", name, {dimensions[0]: axes[dimensions[0]]}, each.log_densities, {}))
+    if logs and not result.is_prior and not any(each.is_log_likelihood for each in found):
+        yield _joined(logs)
+
+
+def _joined(logs: Sequence[_Variable]) -> _Variable:
+    """ArviZ's `loo` and `compare` want one array of log densities."""
+    if len(logs) == 1:
+        return logs[0]
+    labels = [f"{each.name}[{at}]" for each in logs for at in range(each.table.shape[1])]
+    return _Variable("log_likelihood", "all", {"observation": labels}, np.hstack([each.table for each in logs]), {})
+
+
+def _names(ranks: Sequence[tuple[str, int]]) -> list[list[str]]:
+    """For each variable, its own name, and those of its dimensions."""
     # NetCDF forbids slashes and control characters in names, and a variable must not share a dimension's.
-    names = ["".join(c if c.isprintable() and c != "/" else "_" for c in each.name).strip() for each in found]
-    names = [name if name.strip(".") else "_" for name in names]
-    wanted = [f"{name}_dim_{at}" for name, each in zip(names, found, strict=True) for at in range(len(each.axes))]
-    unique = distinct(["chain", "draw", *names, *wanted])
-    names, unused = unique[2 : 2 + len(names)], iter(unique[2 + len(names) :])
-    groups: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {}
-    for name, family in zip(names, found, strict=True):
-        own = {next(unused): _coordinates(axis.labels) for axis in family.axes}
-        homes = ["log_likelihood"] if family.is_log_likelihood else []
-        homes += ["posterior"] if not homes or all(each.is_log_likelihood for each in found) else []
-        for home in homes:
-            variables, coordinates = groups.setdefault(
-                home, ({}, dict(zip(_AXES, map(np.arange, places.shape), strict=True)))
-            )
-            table, attributes = _array(result, family, draws)
-            variables[name] = ([*_AXES, *own], table[places], attributes)
-            coordinates.update(own)
-    notes: dict[str, object] = {
-        "inference_library": "ppc",
-        "query": result.query,
-        "method": result.method,
-        "seed": str(result.seed),
-    }
-    notes = {**notes, "log_evidence": result.log_evidence, "warnings": "; ".join(result.warnings)}
-    return xarray.DataTree.from_dict({name: xarray.Dataset(*group, notes) for name, group in groups.items()})
+    names = ["".join(c if c.isprintable() and c != "/" else "_" for c in name).strip() for name, _ in ranks]
+    names = distinct(["chain", "draw", *(name if name.strip(".") else "_" for name in names)])
+    wanted = [f"{name}_dim_{at}" for name, (_, rank) in zip(names[2:], ranks, strict=True) for at in range(rank)]
+    unused = iter(distinct([*names, *wanted])[len(names) :])
+    return [[name, *islice(unused, rank)] for name, (_, rank) in zip(names[2:], ranks, strict=True)]
 
 
 def _chains(result: Result, draws: Draws) -> Indices:

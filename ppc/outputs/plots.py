@@ -18,12 +18,14 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from ppc.grammar.errors import counted
 from ppc.grammar.escaping import escaped
+from ppc.outputs import overlays
 from ppc.outputs.families import Axis, Family, families, outcomes
 from ppc.outputs.files import save
 from ppc.outputs.report import Result
 from ppc.outputs.sketches import Sketches, bulk, caption
 from ppc.runtime.host import SharedSetting
 from ppc.runtime.population import Array
+from ppc.runtime.results.checks import Observed
 from ppc.runtime.results.posterior import LEVELS, Estimate
 
 _MAX_PANELS, _MAX_LABELS, _MAX_COLOURS = 40, 12, 10
@@ -32,7 +34,7 @@ _MAX_NAMED_ROWS = 40
 _MAX_STATES = 6  # integers that take so few values are drawn as categories
 _BINS, _ATOM = 512, 0.05  # a single point with this share of the mass is drawn apart from the density
 _HUGE = 1e300  # axes overflow beyond
-_INK = "#2b6a9e"
+_INK = overlays.INK
 
 
 @SharedSetting
@@ -67,6 +69,7 @@ def plot(result: Result, file: Path | None) -> Picture:
     found, painter = families(result.values), _Painter(result)
     found = _gathered([each for each in found if not each.is_log_likelihood] or found)
     groups = [list(painter.panels(each)) for each in found]
+    groups += [list(_checks(each)) for each in (result.checks().observed.values() if result.checker else ())]
     # One large family must not crowd the others out.
     places = sorted((at, group) for group, panels in enumerate(groups) for at in range(len(panels)))[:_MAX_PANELS]
     panels = [groups[group][at] for at, group in sorted(places, key=lambda place: place[::-1])]
@@ -87,7 +90,9 @@ def plot(result: Result, file: Path | None) -> Picture:
     notes += [] if panels else ["no values"]
     notes += [f"unreliable: {warning}" for warning in result.warnings[:1]]
     lines = [line for note in notes for line in textwrap.wrap(note, int(11 * width), max_lines=2)]
-    title = "\n".join(_text(line, int(11 * width)) for line in [result.query, *lines])
+    title = "\n".join(
+        _text(line, int(11 * width)) for line in [result.query + ", from the prior" * result.is_prior, *lines]
+    )
     figure.suptitle(title, fontsize=11, color="black" if result.reliable else "firebrick")
     if file:
         save(file, figure.rendered(file.suffix[1:].lower()))
@@ -224,6 +229,18 @@ class _Painter:
         _label(axes.yaxis, family.axes[0], 16)
         _label(axes.xaxis, family.axes[1], 16)
         axes.tick_params("x", labelrotation=0 if isinstance(family.axes[1].labels[0], int) else 90)
+
+
+def _checks(observed: Observed) -> Iterator[_Panel]:
+    """The entries of vectors are pooled."""
+    if observed.replicates is None:
+        return
+    values, replicates = observed.values.ravel(), observed.replicates.reshape(len(observed.replicates), -1)
+    if len(values) > 1 or observed.labels:
+        draw = partial(overlays.spread, values, replicates, [_text(each) for each in observed.labels])
+        yield _Panel(f"{observed.name}: data and replicates", draw, 0)
+    if not observed.labels:
+        yield _Panel(f"{observed.name}: each observation", partial(overlays.each, values, replicates), 0)
 
 
 def _is_listed(estimate: Estimate) -> bool:

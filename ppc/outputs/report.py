@@ -3,8 +3,8 @@
 import html
 import json
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
@@ -15,10 +15,13 @@ from ppc.outputs.files import File, check_outputs
 from ppc.outputs.sketches import Sketches, bar, caption, histogram
 from ppc.runtime.host import deep, require_extra
 from ppc.runtime.results.draws import Draws
-from ppc.runtime.results.posterior import DEFAULT_DRAWS, LEVELS, Estimate, Posterior
+from ppc.runtime.results.posterior import DEFAULT_DRAWS, LEVELS, Estimate, Posterior, check_range
+from ppc.runtime.results.tallies import MAX_DRAWN_NUMBERS
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from ppc.runtime.results.checks import Checks, Observed
 
 _MAX_LISTED_LABELS = 12
 _MAX_SKETCHED = 100  # values that a notebook lists, and that a terminal gives histograms
@@ -32,6 +35,11 @@ class Result(Posterior):
     plan: str
     seconds: Mapping[str, float]
     has_flat_priors: bool = False  # and so no evidence
+    is_prior: bool = False
+    checker: "Callable[[int], Checks] | None" = field(default=None, compare=False)  # for a number of draws
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**super().__getstate__(), "checker": None}
 
     def __getitem__(self, name: str) -> Estimate:
         if name not in self.values:
@@ -42,6 +50,24 @@ class Result(Posterior):
     def draws(self, count: int = DEFAULT_DRAWS, seed: int | None = None) -> Draws:
         """Joint draws of all values, with equal weights. They are made now, by default from the run's own seed."""
         return super().draws(count, self.seed if seed is None else seed)
+
+    def effective_draws(self, count: int = DEFAULT_DRAWS) -> Draws:
+        """Other tools take each draw as a new one, so they get no more than the run is worth."""
+        check_range("the number of draws", count, 1, math.inf)
+        room = MAX_DRAWN_NUMBERS // max(1, len(self.values))  # a run keeps no more
+        count = max(1, round(min(count, room, math.inf if self.ess is None else self.ess)))
+        draws = self.draws(count)
+        return draws if draws.ess > count - 1 else self.draws(max(1, round(draws.ess)))
+
+    def checks(self, count: int = DEFAULT_DRAWS) -> "Checks":
+        """Replicates and log densities of the observed values, for as many draws as a file would have."""
+        if self.checker is None:
+            raise Error("this result has no checks; run with checks=True")
+        return self.checker(count)
+
+    @property
+    def _observed(self) -> "Mapping[str, Observed]":
+        return self.checks().observed if self.checker else {}
 
     def save_draws(self, path: File, count: int = DEFAULT_DRAWS) -> None:
         """Write a .csv or .nc file. It has fewer than `count` draws if the run has fewer effective samples."""
@@ -75,7 +101,15 @@ class Result(Posterior):
     def to_json(self) -> str:
         names = "query method engine plan exact reliable warnings particles seed ess log_evidence log_evidence_se"
         document = {name: _strict(getattr(self, name)) for name in names.split()}
-        notes = {"rejected": self.rejected, "rejected_for": self.rejected_for, "short_of": self.short_of}
+        notes: dict[str, object] = {
+            "rejected": self.rejected,
+            "rejected_for": self.rejected_for,
+            "short_of": self.short_of,
+        }
+        notes["prior"] = self.is_prior
+        if self.checker:
+            document["checks"] = _strict({name: _summary(each) for name, each in self._observed.items()})
+            notes["unchecked"] = self.checks().notes
         document |= {**{key: value for key, value in notes.items() if value}, "seconds": self.seconds}
         values = {name: _described(estimate, bool(self.particles)) for name, estimate in self.values.items()}
         if len(values) <= _MAX_INDENTED:
@@ -111,7 +145,9 @@ class Result(Posterior):
     def _tables(self, names: Sequence[str], is_fancy: bool) -> list[tuple[list[list[str]], int]]:
         """Each table's rows, and its first column of numbers."""
         sketches = Sketches(self, may_rerun=False)
-        numbers = [["value", "mean", "sd", "mcse", *(f"{level:.0%}" for level in LEVELS), ""]]
+        has_chains = any(self.values[name].rhat is not None for name in names)
+        diagnostics = ["ess", "rhat"] if has_chains else []
+        numbers = [["value", "mean", "sd", "mcse", *(f"{level:.0%}" for level in LEVELS), *diagnostics, ""]]
         chances = [["value", "outcome", "probability", "se", ""]]
         for key in names:
             each = self.values[key]
@@ -120,6 +156,7 @@ class Result(Posterior):
                 digits = _digits(each)
                 shown = [_number(each.mean, digits), _number(each.sd, 6 if self.exact else 4), _number(each.mcse, 2)]
                 shown += [_number(each.quantiles.get(level), digits) for level in LEVELS]
+                shown += [_fixed(each.ess, 0), _fixed(each.rhat, 3)] if has_chains else []
                 numbers.append([name, *shown, histogram(sketches.points(key)) if is_fancy else ""])
             likeliest = set(
                 sorted(each.probabilities, key=each.probabilities.__getitem__, reverse=True)[:_MAX_LISTED_LABELS]
@@ -131,11 +168,16 @@ class Result(Posterior):
             ]
             if others := [chance for label, chance in each.probabilities.items() if label not in likeliest]:
                 chances.append([name, f"({len(others)} others)", _number(sum(others), 4), "", ""])
-        return [(rows, numeric_from) for rows, numeric_from in ((numbers, 1), (chances, 2)) if len(rows) > 1]
+        checks = [["observed", "count", "in 90% interval", "log predictive", ""]]
+        for name, found in self._observed.items():
+            share = "-" if found.coverage is None else f"{found.coverage:.1%}"
+            checks.append([name, f"{len(found.values):,}", share, _number(found.log_predictive, 6), ""])
+        return [table for table in ((numbers, 1), (chances, 2), (checks, 1)) if len(table[0]) > 1]
 
     def _footer(self) -> str:
         evidence, method = self._evidence_and_method().split("\n", 1)
-        return f"{'no evidence, as a prior is flat' if self.has_flat_priors else evidence}\n{method}"
+        evidence = "no evidence, as a prior is flat" if self.has_flat_priors else evidence
+        return f"{'from the prior: every weight is ignored' if self.is_prior else evidence}\n{method}"
 
     def _evidence_and_method(self) -> str:
         if self.method == "max-product":
@@ -223,6 +265,10 @@ def _number(value: float | None, digits: int) -> str:
     return "-" if value is None or math.isnan(value) else f"{value:.{digits}g}"
 
 
+def _fixed(value: float | None, decimals: int) -> str:
+    return f"{value:.{decimals}f}" if value is not None and math.isfinite(value) else "-"
+
+
 def _described(estimate: Estimate, is_sampled: bool) -> dict[str, object]:
     described: dict[str, object] = {}
     if estimate.mean is not None:
@@ -234,6 +280,10 @@ def _described(estimate: Estimate, is_sampled: bool) -> dict[str, object]:
     if estimate.rhat is not None:
         described["rhat"] = estimate.rhat
     return described if estimate.present == 1 else {**described, "present": estimate.present}
+
+
+def _summary(observed: "Observed") -> dict[str, object]:
+    return {"count": len(observed.values), "coverage": observed.coverage, "log_predictive": observed.log_predictive}
 
 
 def _strict(value: object) -> object:

@@ -223,6 +223,7 @@ def _write_or_check(model: str, digits: int | None, write: bool, options: dict[s
         "ppc run model.clj --data table.csv",
         "ppc run model.clj --data '{:ys [1.2 2.9]}' --particles 1e6 --seed 1 --format json",
         "ppc run model.clj --data table.csv --draws draws.csv --plot posterior.png",
+        "ppc run model.clj --data table.csv --checks --draws fit.nc --plot checks.png",
         "ppc run network.bif --observe wilting=yes --only soil",
         "ppc run network.bif --rows cases.csv",
     )
@@ -250,6 +251,8 @@ def _write_or_check(model: str, digits: int | None, write: bool, options: dict[s
 @click.option("--scheduler", metavar="ADDRESS", help="Spread the work over this Dask cluster, such as tcp://HOST:8786.")
 @click.option("--only", metavar="NAME,...", default="", help="Report only these values.")
 @click.option("--map", is_flag=True, help="Report the most probable explanation.")
+@click.option("--prior", is_flag=True, help="Ignore every weight, to see what the prior implies.")
+@click.option("--checks", is_flag=True, help="Add a replicate and a log density for each observed value.")
 @click.option("--rows", type=INPUT, help="Answer each row of this CSV file, on a line of its own.")
 @click.option(
     "--format", "output_format", type=click.Choice(["table", "csv", "json"]), help="[default: table; csv with --rows]"
@@ -275,6 +278,10 @@ def run(
         raise click.UsageError("give either --particles or --ess, not both")
     if output_format == ("csv" if rows is None else "table"):
         raise click.UsageError("the formats are table and json, or with --rows, csv and json")
+    if rows is not None and (options["prior"] or options["checks"]):
+        raise click.UsageError("--prior and --checks are about one set of data, so they do not go with --rows")
+    if options["checks"] and options["map"]:
+        raise click.UsageError("--checks needs draws, so it does not go with --map")
     if rows == model == "-":
         raise click.UsageError("the model and the rows cannot both come from standard input")
     if draws or plot:

@@ -132,6 +132,11 @@ def isolate(machine: Machine, weigher: Value, chooser: Value = None) -> State:
     return outer
 
 
+@primitive("ppc/in-inner-query?", effectful=True)
+def is_in_inner_query(machine: Machine) -> bool:
+    return machine.state.get(_WEIGHER) is not None
+
+
 @primitive("ppc/restore", effectful=True)
 def restore(machine: Machine, outer: State) -> None:
     machine.state = outer
@@ -219,6 +224,7 @@ TABLE = primitives({
     "ppc/absent?": lambda value: has_option(value, lambda option: option is ABSENT),
     "ppc/present": _present,
     "ppc/of-numbers?": is_of_numbers,
+    "ppc/can-draw?": lambda dist: not is_defined_by_program(decided(dist)) or bool(dist.entry(SAMPLE)),
     "ppc/recurring-through": lambda f, itself: Closure(f.code, f.captured, itself) if isinstance(f, Closure) else f,
 })  # fmt: skip
 

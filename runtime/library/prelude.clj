@@ -40,6 +40,21 @@
         values (if (ppc/absent? earlier) [] (ppc/present earlier))]
     (ppc/write ppc/predictions (ppc/enter table label (conj values value)))))
 
+;; --prior and --checks
+
+(defn ppc/only-inside [weigh & args] (when (ppc/in-inner-query?) (apply weigh args)))
+
+(defn ppc/check [label dist value]
+  (if (and (sequential? value) (ppc/of-numbers? dist))
+    (doseq [item value] (ppc/check label dist item))
+    (predict label {:value value
+                    :log-density (observe* dist value)
+                    :replicate (when (ppc/can-draw? dist) (sample dist))})))
+
+(defn ppc/observe-and-check
+  ([label dist value] (observe dist value) (ppc/check label dist value) nil)
+  ([label _ dist value] (ppc/observe-and-check label dist value)))
+
 ;; Folds
 
 (defn reduce

@@ -1,7 +1,7 @@
 """Joint draws of a posterior's values, from the particles that a summary kept."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -59,28 +59,37 @@ def kept_draws(
     tallies: Tallies, names: Mapping[Path, str], count: int, generator: "np.random.Generator", ess: float = math.inf
 ) -> Draws:
     """In random order. If more are asked for than were kept, they repeat. `ess` is the run's."""
+    chosen = list(evenly_chosen(tallies, count, generator.random()))
+    groups, walkers = np.zeros((2, count), np.intp)
+    for each, own, places in chosen:
+        groups[places] = each.groups[own]
+        walkers[places] = 0 if each.walkers is None else each.walkers[own]
+    order, found = generator.permutation(count), _columns(tallies, chosen, count)
+    columns = {names[path]: column[order] for path, column in zip(tallies.paths, found, strict=True) if path in names}
+    sizes, weights = _batches(tallies)
+    ess = min(ess, float((sizes @ weights) ** 2 / (sizes @ weights**2)))
+    return Draws(columns, np.full(count, 1 / count), ess, order.argsort()[np.lexsort((walkers, groups))])
+
+
+def columns_in_order(tallies: Tallies) -> Iterator[Masked]:
+    """For each path, all that was kept of one batch."""
+    (kept,) = tallies.kept
+    count = kept.entries.shape[1]
+    return _columns(tallies, [(kept, np.arange(count), slice(count))], count)
+
+
+def _columns(tallies: Tallies, chosen: Iterable[tuple[Kept, Indices, slice]], count: int) -> Iterator[Masked]:
     shape = (len(tallies.paths), count)
     numbers = np.full(shape, math.nan)
     labels = np.full(shape if any(each.labels for each in tallies.kept) else (shape[0], 0), None, object)
-    groups, walkers = np.zeros((2, count), np.intp)
-    for each, own, places in evenly_chosen(tallies, count, generator.random()):
-        groups[places] = each.groups[own]
-        walkers[places] = 0 if each.walkers is None else each.walkers[own]
+    for each, own, places in chosen:
         numbers[each.rows, places] = each.entries.take(own, axis=1)
         if each.labels:
             table = np.full(each.entries.shape, None, object)
             for cells, found in each.labels:
                 table[cells] = found
             labels[each.rows, places] = table.take(own, axis=1)
-    order = generator.permutation(count)
-    columns = {
-        names[path]: column_of(numbers[row], labels[row], bool(tallies.has_floats[row]))[order]
-        for path, row in tallies.paths.items()
-        if path in names
-    }
-    sizes, weights = _batches(tallies)
-    ess = min(ess, float((sizes @ weights) ** 2 / (sizes @ weights**2)))
-    return Draws(columns, np.full(count, 1 / count), ess, order.argsort()[np.lexsort((walkers, groups))])
+    return (column_of(numbers[row], labels[row], bool(tallies.has_floats[row])) for row in tallies.paths.values())
 
 
 def column_of(numbers: Array, labels: Array, has_floats: bool) -> Masked:
@@ -88,6 +97,8 @@ def column_of(numbers: Array, labels: Array, has_floats: bool) -> Masked:
     is_number = numbers == numbers
     if not has_floats and not (np.abs(numbers) >= 2**63).any():
         numbers = np.where(is_number, numbers, 0).astype(np.int64)
+    if is_number.all():
+        return np.ma.MaskedArray(numbers, ~is_number)
     meanings = {"true": True, "false": False, "nil": None}
     others = [meanings.get(label, label) for label in labels.tolist()]
     kinds = set(map(type, others)) - {type(None)}

@@ -9,6 +9,9 @@ from ppc.runtime.values import ABSENT, Choice, Composite, Memo, Primitive, descr
 
 Place = TypeVar("Place")
 
+# A query that is checked returns a map with these two keys, or predicts under labels with this prefix.
+RETURNED, LATENT, CHECK_OF = "what the query returns", "what the checks need", "the check of "
+
 
 class Key(NamedTuple):
     """A map's key or a prediction's label: keys that print alike are still different."""
@@ -65,12 +68,18 @@ def _text(key: Value) -> str:
     return key.name if isinstance(key, Keyword) else "nil" if key is None else display(key)
 
 
+def is_for_checks(name: str) -> bool:
+    return name.startswith((LATENT, CHECK_OF))
+
+
 def names(paths: Sequence[Path]) -> list[str]:
     repeated = {path[1] for path in paths if path[0] and path[2]}
     taken: dict[str, None] = {}
     for is_prediction, *steps in paths:
         if is_prediction and steps[0] not in repeated:
             del steps[1]
+        if steps and steps[0] == (RETURNED, RETURNED):
+            del steps[0]
         first = steps[0] if steps else None
         head, others = (first.text, steps[1:]) if isinstance(first, Key) else ("result", steps)
         name = Name(head + "".join([f"[{step.text if isinstance(step, Key) else step}]" for step in others]))
