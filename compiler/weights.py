@@ -32,7 +32,7 @@ def without_weights(query: ir.Query) -> ir.Query:
     return replace(query, body=_Rewriter(_WEIGHTS, change).node(query.body), log_evidence=0.0)
 
 
-def with_checks(query: ir.Query) -> ir.Query:
+def checked_as_it_runs(query: ir.Query) -> ir.Query:
     """Each `observe` also predicts its value, its log density and a replicate."""
 
     def change(observe: ir.Global, args: list[ir.Node] | None) -> ir.Node:

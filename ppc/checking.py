@@ -1,21 +1,39 @@
-"""Adds the checks of its observations to a result."""
+"""--checks: the query that is run for them, and the result that has them."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
+from ppc.compiler.weights import checked_as_it_runs
+from ppc.grammar import ir
 from ppc.inference.diagnostics import with_closed_forms
+from ppc.inputs.binding import Bound
 from ppc.outputs.report import Result
 from ppc.runtime.host import deep
 from ppc.runtime.results.checks import Checks, checks_of
 from ppc.runtime.results.draws import Draws, Masked
 from ppc.runtime.results.outcomes import Name, is_for_checks
+from ppc.runtime.results.replaying import replayed
+from ppc.runtime.stages import optional_stage
 
 _MAX_CHECKED_NUMBERS = 2**25  # the size of the data, times the draws
 _FEWEST_DRAWS = 100
 
 # From draws of the latent variables, their number and a seed, to what `ppc/check` predicts.
 Replay = Callable[[Mapping[Name, Masked], int, int], Mapping[str, Masked]]
+
+
+def with_checks(query: ir.Query, bind: Callable[[ir.Query], Bound]) -> tuple[ir.Query, Replay | None]:
+    """The query to run. If its checks cannot be split off into a replay, it makes them as it goes."""
+    from ppc.compiler.passes.checks import split
+
+    bound, parts = bind(query), None
+    with optional_stage("splitting the checks off"):
+        parts = None if bound.values is None else split(query, bound.values, bound.context)
+    if parts is None:
+        return checked_as_it_runs(query), None
+    replay = bind(replace(query, body=parts.replay))
+    return parts.model, partial(replayed, replay.query.body, parts.latent, replay.context)
 
 
 def checked(result: Result, replay: Replay | None, data_size: int) -> Result:

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 from ppc import improper
 from ppc.answering import Answerer
+from ppc.checking import checked, with_checks
 from ppc.compilation import Compilation
-from ppc.compiler.weights import with_checks, without_weights
+from ppc.compiler.weights import without_weights
 from ppc.grammar import ir
 from ppc.grammar.errors import Error, Source, listed, suggestion
 from ppc.grammar.printer import print_query
@@ -18,7 +19,7 @@ from ppc.grammar.skimming import skim
 from ppc.grammar.values import Seq, Value
 from ppc.inference.planner import OPTIMISATIONS, UNCOMPILED, Planner
 from ppc.inference.request import Request
-from ppc.inputs.binding import bind
+from ppc.inputs.binding import Bound, bind
 from ppc.inputs.data import Binder, Data, keywords_of
 from ppc.inputs.records import Record
 from ppc.inputs.tables import DataTable
@@ -29,11 +30,9 @@ from ppc.outputs.rows import Answers, one_by_one
 from ppc.runtime.host import deep
 from ppc.runtime.jobs import Lost
 from ppc.runtime.library.catalogue import standard_library, with_flat_width
-from ppc.runtime.stages import optional_stage
 from ppc.runtime.values import locate
 
 if TYPE_CHECKING:
-    from ppc.compiler.passes.checks import Parts
     from ppc.compiler.passes.pipeline import TracedQuery
 
 
@@ -57,12 +56,10 @@ class Program(Model):
         self._unbound = partial(
             Program, source, query=query, opt=opt, flat_width=flat_width, is_prior=is_prior, has_checks=has_checks
         )
-        self.opt, self._flat_width, self._has_checks = opt, flat_width, has_checks
+        self.opt, self._flat_width, self._is_prior, self._has_checks = opt, flat_width, is_prior, has_checks
         library = with_flat_width(standard_library(), flat_width) if flat_width else standard_library()
-        selected = select_query(source, skim(source), library, query)
-        self._keywords = keywords_of(selected.query)
-        varied, self._parts = _varied_query(selected.query, is_prior, has_checks)
-        self._program = replace(selected, query=varied)
+        self._program = select_query(source, skim(source), library, query)
+        self._keywords = keywords_of(self._program.query)
         self._traced = cache(partial(_traced_query, self._program.query))
         self._bind({}, data, value, began)
 
@@ -77,11 +74,21 @@ class Program(Model):
                 "old data; rename it or leave it out"
             )
         self._data, self.notes, self._value = {**earlier, **binder.values}, binder.notes, value
-        bound = bind(self._program, self._data, value)
+        query, traced = self._program.query, self._traced
+        bound = self._given(query)
+        self._query = bound.query
+        if (self._is_prior or self._has_checks) and not self._is_improper:  # or each of its widths will be varied
+            query, self._replay = with_checks(query, self._given) if self._has_checks else (query, None)
+            query = without_weights(query) if self._is_prior else query
+            bound, traced = self._given(query), cache(partial(_traced_query, query))
         self._query, self._context = bound.query, bound.context
-        traced = self._traced if self._is_static else None
-        self._compilation = Compilation(bound, traced, partial(_planner_of, self._recipe()))
+        recipe = partial(_planner_of, self._recipe())
+        self._compilation = Compilation(bound, traced if self._is_static else None, recipe)
         self._seconds_to_read = time.perf_counter() - began
+
+    def _given(self, query: ir.Query) -> Bound:
+        """A query that has this one's parameters, with its data."""
+        return bind(replace(self._program, query=query), self._data, self._value)
 
     def _rebind(self, data: Sequence[Data]) -> None:
         self._bind(self._data, data, self._value, time.perf_counter())
@@ -129,7 +136,7 @@ class Program(Model):
         try:
             with self._context.within(request.account.limits):
                 result = Answerer(self._compilation, self.opt, self._lock).answer(request)
-            return self._checked(result) if self._has_checks else result
+            return checked(result, self._replay, self._context.data_size) if self._has_checks else result
         except Lost:
             raise
         except Error as error:  # what has no place of its own is a fault of the query's result
@@ -137,17 +144,6 @@ class Program(Model):
         finally:
             if request.account.limits.are_passed:  # a stage that was cut short may have kept a verdict
                 self._compilation = self._compilation.afresh()
-
-    def _checked(self, result: Result) -> Result:
-        from ppc.checking import checked
-        from ppc.runtime.results.replaying import replayed
-
-        replay = None
-        if parts := self._parts:
-            unbound = replace(self._program, query=replace(parts.model, body=parts.replay))
-            query, context, _ = bind(unbound, self._data, self._value)
-            replay = partial(replayed, query.body, parts.latent, context)
-        return checked(result, replay, self._context.data_size)
 
     def _rows(self, table: DataTable, request: Request, only: Collection[str]) -> Answers:
         def answer(record: Record) -> Result:
@@ -222,18 +218,6 @@ def _narrowed(result: Result, only: Collection[str]) -> Result:
         if not _selected([name], result.values):
             raise Error(f"no value is named {name}{suggestion(name, result.values)}")
     return replace(result, values={key: result[key] for key in _selected(only, result.values)}) if only else result
-
-
-def _varied_query(query: ir.Query, is_prior: bool, has_checks: bool) -> "tuple[ir.Query, Parts | None]":
-    """The query to run. If its checks cannot be split off, it makes them as it goes."""
-    parts = None
-    if has_checks:
-        from ppc.compiler.passes.checks import split
-
-        with optional_stage("splitting the checks off"):
-            parts = split(query)
-        query = parts.model if parts else with_checks(query)
-    return without_weights(query) if is_prior else query, parts
 
 
 def _traced_query(query: ir.Query) -> "TracedQuery":

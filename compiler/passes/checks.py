@@ -3,6 +3,7 @@
 The model also returns the draws that its observations depend on. A replay then reads those, and makes the checks.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -24,15 +25,17 @@ from ppc.compiler.graph.terms import (
     standard,
 )
 from ppc.compiler.passes.eliminate import as_mixture
+from ppc.compiler.passes.itemise import itemise
 from ppc.compiler.passes.pipeline import TracedQuery
-from ppc.compiler.passes.setting import exhaustively
+from ppc.compiler.passes.setting import Setting, exhaustively
 from ppc.compiler.weights import UNNAMED_DATA
 from ppc.grammar import ir
-from ppc.grammar.values import Keyword
+from ppc.grammar.errors import Error
+from ppc.grammar.values import Keyword, Value
 from ppc.runtime.context import Context
 from ppc.runtime.results.outcomes import CHECK_OF, LATENT, RETURNED
 
-_PARTS_OF = (ITEM, SIZED, "nth", "get", "mget", "first", "second", "last", "rest", "vec", "sequence")
+_PARTS_OF = (ITEM, SIZED, "nth", "get", "mget", "first", "second", "last", "rest", "vec", "sequence", "flatten")
 _STRETCHES_OF = ("take", "drop", "partition", "filter", "remove")
 
 
@@ -44,12 +47,17 @@ class Parts(NamedTuple):
     latent: ir.Var
 
 
-def split(query: ir.Query) -> Parts | None:
+def split(query: ir.Query, values: Mapping[ir.Var, Value], context: Context) -> Parts | None:
     """None if some observation, or a draw that one needs, is inside code that cannot be traced."""
     graph = TracedQuery(query).graph(is_printed=False)
     if isinstance(graph, str):
         return None
-    observed = _observed(graph)
+    span = query.body.span
+    inputs = {each: values[each.var] for each in graph.inputs if each.var in values}
+    try:
+        observed = _observed(graph, Setting(Data(inputs, context, span), is_printed=False))
+    except Error:  # a fault in the data is left for the source to report
+        return None
     if any(isinstance(each, Opaque) and not _calls(each, "sample") for each in observed.statements):
         return None
     drawn = [each for each in observed.statements if each.defined]
@@ -60,8 +68,7 @@ def split(query: ir.Query) -> Parts | None:
         replay = _reading(replay, statement, call("get", latent, Constant(at)))
     wholes = call("vector", *map(_whole, drawn))
     result = call("hash-map", Constant(RETURNED), graph.result, Constant(LATENT), wholes)
-    span = query.body.span
-    no_data = Data({}, Context(), span)
+    no_data = Data({}, context, span)
     model = replace(query, body=emit(replace(graph, result=result), span, no_data))
     return Parts(model, emit(replay, span, no_data), latent.var)
 
@@ -74,7 +81,7 @@ def _is_a_condition(observe: Observe) -> bool:
     return observe.dist.op == "flip" and [number_in(each) for each in observe.dist.operands] == [1]
 
 
-def _observed(graph: Graph) -> Graph:
+def _observed(graph: Graph, setting: Setting) -> Graph:
     """Only the observations, and what they need. A label that serves one observation alone is summed into it.
 
     Given its own label, an observation says little of how well the others predict it.
@@ -88,7 +95,7 @@ def _observed(graph: Graph) -> Graph:
     ]
     graph = Graph(graph.inputs, statements, NIL)
     graph = replace(graph, statements=[each for each in statements if each.may_weigh or each.defined in graph.weighed])
-    return exhaustively(graph, _one_for_both_arms, as_mixture)
+    return exhaustively(itemise(exhaustively(graph, _one_for_both_arms), setting), as_mixture)
 
 
 def _one_for_both_arms(graph: Graph, first: Statement) -> Graph | None:

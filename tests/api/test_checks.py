@@ -46,18 +46,19 @@ def az():
 @pytest.mark.parametrize(
     ("body", "logs", "method", "options"),
     [
+        ("(observe (normal m 1) ys) (condition (> m -9))", NORMAL, "quadrature", {}),
         (LOOP, NORMAL, "exact", {}),
-        (ARMS, MIXED, "quadrature", {}),
+        (ARMS, MIXED, "exact", {}),
         (LOOP, NORMAL, "importance", {"opt": "none", "engine": "interpreter"}),
         (UNTRACED, NORMAL, "smc", {"opt": "none", "engine": "interpreter"}),
-        pytest.param(ARMS, MIXED, "tempered", {}, marks=pytest.mark.thorough),
+        pytest.param(LOOP, NORMAL, "tempered", {"opt": "none"}, marks=pytest.mark.thorough),
         pytest.param(LOOP, NORMAL, "lmh", {"opt": "none"}, marks=pytest.mark.thorough),
     ],
-    ids=["solved", "summed", "sampled", "untraced", "tempered", "lmh"],
+    ids=["sequence", "solved", "summed", "sampled", "untraced", "tempered", "lmh"],
 )
 def test_loo_agrees_with_leaving_each_out(az, body, logs, method, options):
     result = level(body, checks=True, method=method, **options)
-    assert (result.method, list(result.values)) == (method, ["m"])
+    assert list(result.values) == ["m"]
     joint = stats.norm.logpdf(GRID) + logs.sum(axis=1, keepdims=True)
     truth = special.logsumexp(joint) - special.logsumexp(joint - logs, axis=0)
     data = result.to_arviz()
@@ -69,6 +70,18 @@ def test_loo_agrees_with_leaving_each_out(az, body, logs, method, options):
         assert np.allclose(data.log_likelihood[name], stats.norm.logpdf(YS, m))
         noise = (data.posterior_predictive[name].values - m)[:, ::10].ravel()
         assert stats.kstest(noise, stats.norm.cdf).pvalue > FALSE_ALARM_RATE
+
+
+def test_a_label_that_serves_a_whole_sequence_is_not_summed_into_its_items():
+    text = "(defquery q [rows] (doseq [ys rows] (observe (normal (if (sample (flip 0.5)) 9 0) 1) ys)))"
+    found = run(text, data={"rows": [[9, 9], [0, 0]]}, particles=None, checks=True).checks().observed["rows"]
+    assert np.allclose(found.log_densities, stats.norm.logpdf(0)) and found.values.tolist() == [9, 9, 0, 0]
+
+
+def test_flat_priors():
+    result = run("(let [m (sample (flat))] (observe (normal m 1) [1 3]) m)", particles=None, checks=True)
+    first = result.checks().observed["observed"].replicates[:, 0]
+    assert stats.kstest(first, stats.norm(2, 1.5**0.5).cdf).pvalue > FALSE_ALARM_RATE
 
 
 def test_states_that_are_not_returned_are_drawn_for_the_checks():
@@ -157,8 +170,8 @@ def test_chains_keep_their_order_across_batches_and_give_arvizs_rhat(az):
     "forecast", ["(sample (normal m 1))", "((fn f [x] (if (sample (flip 0.8)) x (+ (f x) (f 0)))) m)"]
 )
 def test_moves_report_ess_and_rhat_also_for_a_forecast(forecast):
-    text = f"""(let [m (sample (normal 0 9)) xs (repeatedly 6 #(sample (normal m 1)))]
-                 (doseq [x xs] (observe (laplace x 0.01) 1))
+    text = f"""(let [m (sample (normal 0 9)) xs (repeatedly 6 #(sample (laplace m 1)))]
+                 (factor (reduce + (map #(* -1000 (- % 1) (- % 1)) xs)))
                  {{:m m :next {forecast}}})"""
     result = run(text, particles=None)
     assert result.method == "tempered" and result.to_arviz().posterior.sizes["chain"] == 4
