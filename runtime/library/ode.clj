@@ -1,37 +1,18 @@
 ;; Ordinary differential equations, by the embedded Runge-Kutta pair of orders 5 and 4 in Dormand and Prince,
 ;; "A family of embedded Runge-Kutta formulae" (1980). It is Lisp, so every engine runs it, and the gradient follows.
 
-(defn ppc/ode-rates [f t state]
-  (let [rates (f t state)]
-    (when-not (and (sequential? rates) (== (count rates) (count state)))
-      (ppc/fail (str "ode needs its function to give a vector with one rate for each of the "
-                     (count state)
-                     " in the state")))
-    (mapv double rates)))
-
-;; The sum of some vectors, each times its weight, and all times h.
-(defn ppc/ode-change [h weights slopes] (mul h (mmul weights slopes)))
-
-;; The state and its rates after a step of length h, and an estimate of the state's error.
+;; The state and its rates after a step of length h, and a rougher state, of order 4, that shows the error.
 (defn ppc/ode-step [f t y k1 h]
-  (let [stage (fn [share weights slopes]
-                (ppc/ode-rates f (+ t (* share h)) (add y (ppc/ode-change h weights slopes))))
-        k2 (stage 1/5 [1/5] [k1])
-        k3 (stage 3/10 [3/40 9/40] [k1 k2])
-        k4 (stage 4/5 [44/45 -56/15 32/9] [k1 k2 k3])
-        k5 (stage 8/9 [19372/6561 -25360/2187 64448/6561 -212/729] [k1 k2 k3 k4])
-        k6 (stage 1 [9017/3168 -355/33 46732/5247 49/176 -5103/18656] [k1 k2 k3 k4 k5])
-        next-y (add y (ppc/ode-change h [35/384 500/1113 125/192 -2187/6784 11/84] [k1 k3 k4 k5 k6]))
-        k7 (ppc/ode-rates f (+ t h) next-y)]
-    [next-y k7 (ppc/ode-change h [71/57600 -71/16695 71/1920 -17253/339200 22/525 -1/40] [k1 k3 k4 k5 k6 k7])]))
-
-;; The mean square of the errors, in tolerances. A step that overflows or leaves the function's domain gives a large one.
-(defn ppc/ode-misfit [errors y next-y {:keys [rtol atol]}]
-  (let [squares (map (fn [error before after]
-                       (let [share (/ error (+ atol (* rtol (max (abs before) (abs after)))))] (* share share)))
-                     errors y next-y)
-        misfit (/ (reduce + squares) (count y))]
-    (if (< misfit 1e10) misfit 1e10)))
+  (let [rates (fn [share state] (ppc/ode-rates (f (+ t (* share h)) state) y))
+        k2 (rates 1/5 (ppc/ode-moved y h [1/5] k1))
+        k3 (rates 3/10 (ppc/ode-moved y h [3/40 9/40] k1 k2))
+        k4 (rates 4/5 (ppc/ode-moved y h [44/45 -56/15 32/9] k1 k2 k3))
+        k5 (rates 8/9 (ppc/ode-moved y h [19372/6561 -25360/2187 64448/6561 -212/729] k1 k2 k3 k4))
+        k6 (rates 1 (ppc/ode-moved y h [9017/3168 -355/33 46732/5247 49/176 -5103/18656] k1 k2 k3 k4 k5))
+        next-y (ppc/ode-moved y h [35/384 500/1113 125/192 -2187/6784 11/84] k1 k3 k4 k5 k6)
+        k7 (rates 1 next-y)
+        rough-y (ppc/ode-moved y h [5179/57600 7571/16695 393/640 -92097/339200 187/2100 1/40] k1 k3 k4 k5 k6 k7)]
+    [next-y k7 rough-y]))
 
 ;; The length of the next step. Its log is rounded, so that no gradient flows through the choice of steps.
 (defn ppc/ode-next-length [h misfit]
@@ -40,19 +21,19 @@
 
 ;; On to the time `end`, which the last step lands on. `length` is that of the step to try first, and `steps` counts
 ;; those that have landed on no time. The loop ends before the checks, since a kernel goes on past a fault.
-(defn ppc/ode-advance [f [t y rates length steps] end options]
+(defn ppc/ode-advance [f [t y rates length steps] end {:keys [rtol atol max-steps]}]
   (loop [t t, y y, rates rates, length length, steps steps]
     (let [is-last (>= (+ t length) end)
           h (if is-last (- end t) length)
-          [next-y next-rates errors] (ppc/ode-step f t y rates h)
-          misfit (ppc/ode-misfit errors y next-y options)
+          [next-y next-rates rough-y] (ppc/ode-step f t y rates h)
+          misfit (ppc/ode-misfit y next-y rough-y rtol atol)
           is-good (<= misfit 1)
           has-arrived (and is-good is-last)
           next-length (ppc/ode-next-length h misfit)
-          can-move (> (+ t next-length) t)
-          kept (fn [new old] (if is-good new old))]
-      (if (and (not has-arrived) can-move (< steps (:max-steps options)))
-        (recur (kept (+ t h) t) (mapv kept next-y y) (mapv kept next-rates rates) next-length (inc steps))
+          can-move (> (+ t next-length) t)]
+      (if (and (not has-arrived) can-move (< steps max-steps))
+        (let [[t y rates] (if is-good [(+ t h) next-y next-rates] [t y rates])]
+          (recur t y rates next-length (inc steps)))
         (do (ppc/ode-require-progress (or has-arrived can-move) t)
             (ppc/ode-require-steps has-arrived t)
             [end next-y next-rates (max next-length length) steps])))))
@@ -75,7 +56,7 @@
          start (mapv double start)
          times (ppc/indexed times)
          ^{:role :iteration-count} size (count times)]
-     (loop [i 0, point [t0 start (ppc/ode-rates f t0 start) ##Inf 0], path []]
+     (loop [i 0, point [t0 start (ppc/ode-rates (f t0 start) start) ##Inf 0], path []]
        (if (< i size)
          (let [point (ppc/ode-advance f point (ppc/ode-next-time (ppc/item times i) (first point)) options)]
            (recur (inc i) point (ppc/push path (second point))))
