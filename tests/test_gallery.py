@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from scipy import optimize, special, stats
+from scipy import integrate, optimize, special, stats
 from support import assert_near
 
 from ppc.shell.cli import cli
@@ -62,9 +62,23 @@ def change_point(data, log_before, log_after):
     return (stats.gamma.logpdf(rates, 2, scale=2) + np.log(rates)).sum(0), terms, {"before": rates[0]}
 
 
+def outbreak(data, log_contact, log_recovery, log_first):
+    contact, recovery, first = np.exp([log_contact, log_recovery, log_first])[:, :, 0]
+
+    def rates(_, logs):  # of all the draws at once, in logs, so that each is as accurate
+        healthy, ill = np.exp(logs.reshape(2, -1))
+        return np.concatenate([-contact * ill / 5000, contact * healthy / 5000 - recovery])
+
+    start, days = np.log([5000 - first, first]).ravel(), data["day"]
+    path = integrate.solve_ivp(rates, (0, days[-1]), start, "DOP853", days, rtol=1e-9, atol=1e-9).y
+    prior = normal(log_contact, -0.5, 0.5) + normal(log_recovery, -1.5, 0.5) + normal(log_first, 1.5)
+    terms = stats.nbinom.logpmf(data["ill"], 20, 20 / (20 + np.exp(path[len(first) :])))
+    return prior, terms, {"r0": contact / recovery, "days-ill": 1 / recovery, "first-ill": first}
+
+
 STARTS = {
     sales: [100, 6, 2], logistic: [0, 0, 0], hierarchical: [7, 0, 0], survival: [0, 2.5, 0],
-    mixture: [0, 20, 2.5, 1], change_point: [1.8, 0.7],
+    mixture: [0, 20, 2.5, 1], change_point: [1.8, 0.7], outbreak: [-0.5, -1.6, 1.6],
 }  # fmt: skip
 
 
