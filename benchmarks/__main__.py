@@ -13,6 +13,7 @@ SECTIONS = [
     "networks",
     "summing",
     "posteriors",
+    "hierarchical",
     "wide",
     "release",
 ]

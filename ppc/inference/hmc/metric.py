@@ -70,14 +70,17 @@ def _notable_axes(positions: Array, gradients: Array, rank: int) -> tuple[Array,
     """Orthonormal directions whose scales are far from 1, and those scales.
 
     The wide ones lead in the positions and the narrow ones in the gradients, so subspace iteration on both finds them.
+    Their scales come from other draws, in which a direction that led by luck is ordinary.
     """
     if not rank:
         return np.zeros((len(positions), 0)), np.zeros(0)
-    both = np.hstack([positions, gradients])
+    both = np.hstack([positions[:, ::2], gradients[:, ::2]])
     basis = both[:, :: both.shape[1] // rank][:, :rank]
     for _ in range(_POWER_ITERATIONS):
         basis = np.linalg.qr(both @ (both.T @ basis))[0]
-    axes, stretches, _ = np.linalg.svd(_dense_root(basis.T @ positions, basis.T @ gradients)[0])
+    axes, stretches, _ = np.linalg.svd(
+        _dense_root(basis.T @ positions[:, 1::2].copy(), basis.T @ gradients[:, 1::2].copy())[0]
+    )
     is_notable = np.abs(np.log(stretches)) > np.log(_NOTABLE_STRETCH)
     return basis @ axes[:, is_notable], stretches[is_notable]
 

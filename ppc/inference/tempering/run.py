@@ -109,7 +109,7 @@ class Run:
         sweeps = _SWEEPS_AT_A_GIVEN_SIZE if is_sized else math.ceil(growth * math.ceil(target / self.size))
         if not has_lineages and (is_sized or not self.points):
             sweeps = _SWEEPS_OF_A_FIRST_LOOK
-        sweeps = max(1, int(min(sweeps, (self.budget - began) / self._sweep_work)))
+        sweeps = max(1, int(min(sweeps, (self.budget - began) / self._sweep_work / 3)))  # a sweep may yet cost more
         wanted, done, ess = target, 0, 0.0
         while True:
             for draws in walkers.draws(sweeps):
