@@ -138,6 +138,7 @@ WEIGHTED_VALUES = Structure(_WEIGHTS_WORDING, _weighted_values, lambda coerced: 
 COUNTED_VALUES = Structure(
     "a map of {} that are zero or more", _weighted_values, lambda coerced: _all_in(NON_NEGATIVE)([0, *coerced[1]])
 )
+ANYTHING = Structure("a {}", lambda value: value, lambda _: True)
 REALS = Structure("a vector of numbers as its {}", _reals, _all_in(REAL))
 COVARIANCE = Structure(
     "a symmetric, positive semi-definite {} matrix", _covariance, partial(_is_covariance, may_be_singular=True)

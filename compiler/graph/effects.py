@@ -16,8 +16,8 @@ _DECLARED = MappingProxyType({
     **dict.fromkeys(["some", "every?", "get-in", "reductions", "ppc/count-while"], NO_EFFECT),  # each ends its own loop
     # What these make draws only when it is sampled, as any distribution does.
     **dict.fromkeys(["mixture", "mixture-logit", "discrete-logit"], NO_EFFECT),
-    **dict.fromkeys(["beta-binomial", "dirichlet-multinomial"], NO_EFFECT),
-    "ode": NO_EFFECT,  # it fails only as arithmetic does
+    **dict.fromkeys(["dirichlet-multinomial", "lkj", "ordered"], NO_EFFECT),
+    **dict.fromkeys(["cdf", "log-cdf", "log-ccdf", "ode"], NO_EFFECT),  # these fail only as arithmetic does
     "reduced": Effect.ENDS_EARLY,
 })  # fmt: skip
 

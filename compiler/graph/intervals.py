@@ -9,7 +9,11 @@ from ppc.compiler.graph.terms import ANY_NUMBER, Bounds, Constant, Draw, Each, I
 from ppc.grammar.values import Seq, Value
 
 _ENTRIES = ("nth", "ppc/item", "first", "second", "last", "peek", "vec", "sequence", "ppc/sized")
-_RANGES = {"erf": (-1.0, 1.0), "tanh": (-1.0, 1.0), "sin": (-1.0, 1.0), "cos": (-1.0, 1.0), "inv-logit": (0.0, 1.0)}
+_RANGES = {
+    **dict.fromkeys(["erf", "tanh", "sin", "cos"], (-1.0, 1.0)),
+    **dict.fromkeys(["inv-logit", "softmax", "cdf"], (0.0, 1.0)),
+    "erfc": (0.0, 2.0),
+}
 _NEVER_NEGATIVE = ("abs", "sqrt", "count")
 
 

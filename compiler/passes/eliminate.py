@@ -45,6 +45,7 @@ from ppc.compiler.graph.terms import (
 )
 from ppc.compiler.passes.chains import is_chain, previous_state, with_first_state
 from ppc.compiler.passes.setting import Setting, exhaustively
+from ppc.runtime.ops import Kind
 
 MIXTURE, ENUMERATION, FORWARD = "a mixture", "enumeration", "the forward algorithm"
 _COINS = ("flip", "bernoulli", "flip-logit", "bernoulli-logit")
@@ -153,6 +154,8 @@ def _mixture(graph: Graph, sample: Sample, weights: Sequence[Observe | Factor]) 
 
     if any(isinstance(part, If) for part in walk(sample.dist)):
         return None  # an outcome may be ruled out because its distribution is not valid
+    if not _has_one_measure(observe.dist):
+        return None
     chance = sample.dist.operands[0]
     if sample.dist.op in _COINS:
         dists = call("vector", *map(given, (ONE, ZERO) if variable.is_integer else (TRUE, FALSE)))
@@ -167,6 +170,12 @@ def _mixture(graph: Graph, sample: Sample, weights: Sequence[Observe | Factor]) 
         index = Index("k")
         dists = each(index, count, given(index))
     return replace(observe, dist=call("mixture", chance, dists))
+
+
+def _has_one_measure(dist: Term) -> bool:
+    """Whether it is surely not both a mass and a density. A branch adds those up, and a mixture keeps only the mass."""
+    families = [family_of(part) for part in walk(dist) if part.op != "truncated"]
+    return len({family.kind is Kind.FLOAT for family in families if family}) <= 1
 
 
 def _chain(graph: Graph, sample: Sample, users: Sequence[Statement], log_likelihood: Lambda) -> Graph | None:

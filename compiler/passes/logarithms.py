@@ -7,13 +7,15 @@ functions".
 
 import math
 from collections.abc import Iterator, Sequence
+from types import MappingProxyType
 
 from ppc.compiler.graph.intervals import is_at_least_zero, is_probability, share_of, summands, value_of
-from ppc.compiler.graph.simplify import branch, call, each, replaced
+from ppc.compiler.graph.simplify import branch, call, each, replaced, unconverted
 from ppc.compiler.graph.terms import ONE, ZERO, Constant, Each, If, Term, number_in, standard, walk
 from ppc.compiler.passes.affine import added, expanded, minus, product
 
 _ROOT_OF_TWO = call("sqrt", Constant(2))
+_CURVE_ENDS = MappingProxyType({"erf": (-1, 1), "erfc": (2, 0), "tanh": (-1, 1)})  # far to the left, and to the right
 
 
 def log_odds(chance: Term) -> Term | None:
@@ -37,6 +39,8 @@ def logarithm(term: Term) -> Term | None:
     if isinstance(term, If):
         has_one = logarithm(term.then) or logarithm(term.otherwise)
         return branch(term.test, log_of(term.then), log_of(term.otherwise)) if has_one else None
+    if term.op == "cdf" and len(term.operands) == 2:
+        return call("log-cdf", *term.operands)
     if odds := _sigmoid(term):
         return call("log-inv-logit", odds)
     if rest := _one_minus(term):
@@ -44,6 +48,10 @@ def logarithm(term: Term) -> Term | None:
     match term.op, term.operands:
         case "exp", [power]:
             return power
+        case "erfc", [_]:
+            return call("+", call("log", Constant(2)), log_of(call("*", Constant(0.5), term)))
+        case "nth", [chances, index] if logs := softmax_logs(chances):
+            return call("-", call("nth", logs, index), _log_total(logs))
         case "*" | "/", [_, *_]:
             return _of_product(term)
         case "+" | "inc", _:
@@ -56,7 +64,7 @@ def logarithm(term: Term) -> Term | None:
             return call("*", power, log)
         case "reduce", [function, start, Each() as items] if function == standard("+") and start == ZERO:
             if is_at_least_zero(items) and (log := logarithm(items.body)):
-                return call("reduce", standard("log-sum-exp"), Constant(-math.inf), each(items.index, items.size, log))
+                return _log_total(each(items.index, items.size, log))
     return None
 
 
@@ -65,6 +73,15 @@ def log_of(term: Term) -> Term:
     if (number := number_in(term)) in (0, 1):
         return ZERO if number else Constant(-math.inf)
     return logarithm(term) or call("log", term)
+
+
+def softmax_logs(chances: Term) -> Term | None:
+    chances = unconverted(chances)
+    return chances.operands[0] if chances.op == "softmax" and len(chances.operands) == 1 else None
+
+
+def _log_total(logs: Term) -> Term:
+    return call("reduce", standard("log-sum-exp"), Constant(-math.inf), logs)
 
 
 def _plain_log_odds(chance: Term) -> Term:
@@ -97,6 +114,8 @@ def _sigmoid(term: Term, *, is_checked: bool = False) -> Term | None:
     """Its log odds, if it is one. If it `is_checked` to be a probability, one side's sign settles the other's."""
     if term.op == "inv-logit" and len(term.operands) == 1:
         return term.operands[0]
+    if term.op == "cdf" and len(term.operands) == 2:
+        return call("-", call("log-cdf", *term.operands), call("log-ccdf", *term.operands))
     if (rest := _one_minus(term)) and (odds := _sigmoid(rest, is_checked=is_checked)):
         return minus(odds)
     if share := share_of(term):
@@ -108,11 +127,11 @@ def _sigmoid(term: Term, *, is_checked: bool = False) -> Term | None:
 
 
 def _rescaled(term: Term) -> Term | None:
-    """An `erf` or a `tanh`, moved to lie between 0 and 1."""
-    curve = next((part for part in walk(term) if part.op in ("erf", "tanh") and len(part.operands) == 1), None)
+    """An `erf`, an `erfc` or a `tanh`, moved to lie between 0 and 1."""
+    curve = next((part for part in walk(term) if part.op in _CURVE_ENDS and len(part.operands) == 1), None)
     if curve is None:
         return None
-    ends = [value_of(replaced(term, {curve: Constant(end)})) for end in (-1, 1)]
+    ends = [value_of(replaced(term, {curve: Constant(end)})) for end in _CURVE_ENDS[str(curve.op)]]
     monomials = expanded(term, lambda part: curve not in walk(part))
     if ends not in ([0, 1], [1, 0]) or any(each.factors not in ((), (curve,)) for each in monomials):
         return None
@@ -160,6 +179,8 @@ def _of_product(term: Term) -> Term | None:
 
 def _log_complement(chance: Term) -> Term | None:
     """The log of one minus it."""
+    if chance.op == "cdf" and len(chance.operands) == 2:
+        return call("log-ccdf", *chance.operands)
     if odds := _sigmoid(chance):
         return call("log-inv-logit", minus(odds))
     if not is_at_least_zero(chance) or (log := logarithm(chance)) is None:

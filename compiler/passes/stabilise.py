@@ -6,7 +6,7 @@ from ppc.compiler.graph.intervals import bounds_of
 from ppc.compiler.graph.model import Factor, Gain, Graph, Observe, Sample, Statement
 from ppc.compiler.graph.simplify import branch, call, each, rewrite, unconverted
 from ppc.compiler.graph.terms import ONE, Each, If, Term, family_of, parameters_of, walk
-from ppc.compiler.passes.logarithms import log_odds, log_of, logarithm
+from ppc.compiler.passes.logarithms import log_odds, log_of, logarithm, softmax_logs
 from ppc.compiler.passes.setting import Setting, exhaustively
 from ppc.runtime.ops import Kind
 
@@ -67,7 +67,7 @@ def _in_logs(graph: Graph, dist: Term, *, is_drawn: bool) -> Term | None:
     if (params := parameters_of(dist, "discrete", "multinomial")) and (logs := _log_weights(params[-1])):
         if dist.op == "discrete" and not is_drawn:
             return call("discrete-logit", logs)
-        return call(str(dist.op), *params[:-1], call("softmax", logs))
+        return None if softmax_logs(params[-1]) else call(str(dist.op), *params[:-1], call("softmax", logs))
     return _mixture(graph, dist) if dist.op == "mixture" and len(dist.operands) == 2 and not is_drawn else None
 
 
@@ -88,6 +88,8 @@ def _mixture(graph: Graph, dist: Term) -> Term | None:
 def _log_weights(weights: Term) -> Term | None:
     """Up to a constant, if some are exponentials."""
     weights = unconverted(weights)
+    if logs := softmax_logs(weights):
+        return logs
     if isinstance(weights, Each):
         body = weights.body
         if body.op == "/" and len(body.operands) == 2 and weights.index not in body.operands[1].free:

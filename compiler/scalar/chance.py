@@ -4,7 +4,8 @@ import ctypes
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, reduce
+from operator import or_
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -20,15 +21,20 @@ from ppc.runtime import ops
 from ppc.runtime.batch import NUMPY_POISSON_LIMIT
 from ppc.runtime.distributions import FAMILIES, Dist, Family
 from ppc.runtime.distributions.continuous import log_gamma_draw
-from ppc.runtime.distributions.discrete import categorical, discrete
+from ppc.runtime.distributions.discrete import categorical, dirac, discrete
 from ppc.runtime.distributions.multivariate import dirichlet, share_of, wishart
+from ppc.runtime.distributions.ordinal import CUTPOINTS, ordered_logistic
 from ppc.runtime.distributions.processes import categorical_crp, categorical_dp, seat_log_density, urn_log_density
+from ppc.runtime.distributions.special import greatest_log
+from ppc.runtime.distributions.truncation import truncated
 from ppc.runtime.domains import COVARIANCE, DEFINITE_COVARIANCE, REALS, SHAPE, Domain, Interval
 from ppc.runtime.ops import Kind, Num
 
 _BINOMIAL_WORDS = 32  # more than NumPy's sampler keeps between calls
 _WRITTEN_SIZES = (2, 3)
-_RANKS: MappingProxyType[Domain, int] = MappingProxyType({REALS: 1, COVARIANCE: 2, DEFINITE_COVARIANCE: 2})
+_RANKS: MappingProxyType[Domain, int] = MappingProxyType(
+    {REALS: 1, CUTPOINTS: 1, COVARIANCE: 2, DEFINITE_COVARIANCE: 2}
+)
 
 
 class _Noise:
@@ -110,13 +116,13 @@ def _of_numbers(family: Family) -> _Native:
     return _Native(check, lambda out, *args: computed(out, member(out, args).draw, _Noise(out)), of_any)
 
 
-def _of_arrays(family: Family) -> _Native:
+def _of_arrays(family: Family, sizes: Iterable[int] = _WRITTEN_SIZES) -> _Native:
     """Its formulas are written out for each of a few sizes."""
     ranks = [_RANKS.get(each.domain, 0) for each in family.parameters]
 
     def by_size(use: Callable[[list[Value], int], Value], out: Emitter, *args: Word) -> Word:
         out.need(out.has(args[-1], *SEQUENCES))
-        for size in _WRITTEN_SIZES:
+        for size in sizes:
             with out.code.when(ops.eq(out.field(args[-1], 2), size)):
                 out.give(computed(out, use, [array(out, *each, size) for each in zip(args, ranks, strict=True)], size))
         return FAILURE
@@ -125,7 +131,7 @@ def _of_arrays(family: Family) -> _Native:
         out.call(f"check {family.name}", partial(by_size, lambda params, _: family(*params) and None, out), *args)
 
     def density(out: Emitter, x: Word, *args: Word) -> Word:
-        rank = 2 if family is wishart else 1
+        rank = 2 if family is wishart else 0 if family.support else 1
         return by_size(lambda params, size: Dist(family, params).log_density(array(out, x, rank, size)), out, *args)
 
     return _Native(
@@ -256,6 +262,8 @@ _STRUCTURED = MappingProxyType({
     categorical_crp: _Native(_check_restaurant, _seat, _seat_density),
     categorical_dp: _Native(_check_urn, _from_urn, _urn_density),
     **{family: _of_arrays(family) for family in FAMILIES if _RANKS.get(family.parameters[-1].domain) == 2},
+    ordered_logistic: _of_arrays(ordered_logistic, range(1, 7)),
+    dirac: _Native(lambda *_: None, lambda out, at: at, lambda out, x, at: by_type(out, dirac.log_density, x, at)),
     dirichlet: _Native(_of_options(False).check, _shares, lambda *_: FAILURE),
 })  # fmt: skip
 
@@ -291,6 +299,25 @@ def define_families(out: Emitter, drawn: Iterable[Family], weighed: Iterable[Fam
 
     out.define(".draw", 1, partial(dispatch, drawn, "draw"))
     out.define(".density", 2, partial(dispatch, weighed, "density"))
+
+
+def is_continuous(out: Emitter, dist: Word) -> Word:
+    """A truncated distribution is left to the primitive, as its kind is that of the one inside."""
+    out.need(out.has(dist, Tag.DIST))
+    number = out.field(dist, 0)
+    out.need(ops.invert(ops.eq(number, FAMILIES.index(truncated))))
+    matches = [ops.eq(number, at) for at, family in enumerate(FAMILIES) if family.kind is Kind.FLOAT]
+    return out.boolean(reduce(or_, matches))
+
+
+def log_total(out: Emitter, logs: Word) -> Word:
+    top, total = out.code.variable(-math.inf, REAL, False), out.code.variable(0.0, REAL, False)
+    with _options(out, logs, are_pairs=False) as (_, each):
+        top.set(ops.maximum(top.get(), each))
+    shift = greatest_log([top.get()])
+    with _options(out, logs, are_pairs=False) as (_, each):
+        total.set(total.get() + ops.exp(each - shift))
+    return _as_word(out, shift + ops.log(total.get()))
 
 
 def sample(out: Emitter, dist: Word) -> Word:

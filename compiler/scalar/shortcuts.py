@@ -362,6 +362,8 @@ _SHORTCUTS: MappingProxyType[str, Body] = MappingProxyType({
     "ppc/new-cell": _new_cell,
     "ppc/recurring-through": _recurring_through,
     "param": lambda out, name, value: out.choose(out.has(name, Tag.KEYWORD), value, FAILURE),
+    "ppc/continuous?": chance.is_continuous,
+    "ppc/log-total": chance.log_total,
     **dict.fromkeys(["sample", "sample*"], chance.sample),
     "observe": chance.observe,
     "observe*": chance.log_density,

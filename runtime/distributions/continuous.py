@@ -18,6 +18,8 @@ from ppc.runtime.rare import Rare
 LEAST_SHAPE = 1e-300
 TINY = sys.float_info.min  # a draw that underflows stays inside its support
 _LEAST_UNIFORM = 2.0**-54  # half the step between uniform draws, to stand for a draw of 0
+_NEGLIGIBLE = 40.0  # the log of a ratio at which a sum loses its smaller term
+_LEVEL_TO = 1e-5  # so many scales from its peak, a smooth density is level to ten digits
 SHAPE_OR_ZERO = Interval("a finite {} of zero or more", 0, excludes_high=True)
 
 
@@ -78,7 +80,7 @@ def _folded(name: str, parameters: list[Parameter], general: Family, mean_size: 
         log_density=lambda x, *p: whole.log_density(x, *p) + math.log(2),
         draw=lambda noise, *p: abs(whole.draw(noise, *p)),
         tails=Tails(
-            lambda x, *p: 1 - 2 * above(x, *p),
+            lambda x, *p: where(x < _LEVEL_TO * p[-1], 2 * x * exp(whole.log_density(x, *p)), 1 - 2 * above(x, *p)),
             lambda x, *p: 2 * above(x, *p),
             lambda u, *p: from_above(0.5 - 0.5 * u, *p),
             lambda u, *p: from_above(0.5 * u, *p),
@@ -197,8 +199,8 @@ def _beta_draw(noise: Noise, a: Num, b: Num) -> Num:
     return ops.maximum(1 / (1 + exp(log_gamma_draw(noise, lift * b) - log_gamma_draw(noise, lift * a))), TINY)
 
 
-def _beta_check(a: Num, b: Num) -> None:
-    ops.require(a + b > 0, lambda: Error("beta needs one of its shapes to be positive, but both are 0"))
+def beta_check(name: str, a: Num, b: Num) -> None:
+    ops.require(a + b > 0, lambda: Error(f"{name} needs one of its shapes to be positive, but both are 0"))
 
 
 def _at_zero(shape: Num, *_: Num) -> tuple[Num, Num]:
@@ -225,6 +227,18 @@ def _logistic_log_density(x: Num, loc: Num, scale: Num) -> Num:
 
 def _logistic_draw(noise: Noise, loc: Num, scale: Num) -> Num:
     return loc + scale * special.logit(ops.maximum(noise.uniform(), _LEAST_UNIFORM))
+
+
+def _of_hazard(log_hazard: Callable[..., Num]) -> FarTails:
+    """The logs of both tails, everywhere, from the log of the cumulative hazard."""
+
+    def below(*args: Num) -> Num:
+        power = log_hazard(*args)
+        hazard = exp(ops.clamp(power, -_NEGLIGIBLE, _NEGLIGIBLE))
+        inside = where(hazard > 1, ops.log1p(-exp(-ops.maximum(hazard, 1.0))), log(-ops.expm1(-hazard)))
+        return where(power < -_NEGLIGIBLE, power, inside)
+
+    return FarTails(below, lambda *args: -exp(log_hazard(*args)))
 
 
 def _weibull_hazard(x: Num, shape: Num, scale: Num) -> Num:
@@ -280,6 +294,7 @@ logistic = Family(
     _logistic_log_density, _logistic_draw, _symmetric(special.inv_logit, special.logit),
     moments=lambda loc, scale: [(loc, scale * scale * (math.pi**2 / 3))],
     far_tails=_far_symmetric(special.log_inv_logit),
+    has_exact_far_tails=True,
 )  # fmt: skip
 cauchy = Family(
     "cauchy", [_LOCATION, _SCALE], Kind.FLOAT, REAL,
@@ -326,7 +341,7 @@ beta = with_point(Family(
         lambda u, a, b: special.beta_from_below(a, b, u),
         lambda u, a, b: special.beta_from_above(a, b, u),
     ),
-    _beta_check,
+    partial(beta_check, "beta"),
     lambda a, b: [(a / (a + b), (a / (a + b)) * (b / (a + b)) / (a + b + 1))],
     far_tails=FarTails(
         lambda x, a, b: special.far_beta_below(a, b, x, 1 - x),
@@ -378,7 +393,8 @@ weibull = Family(
     moments=_weibull_moments,
     bulk=lambda shape, scale: (scale, scale / shape),
     log_bulk=lambda shape, scale: (log(scale) - 0.58 / shape, 1.8 / shape),  # a Gumbel's mean, and 1.4 times its sd
-    far_tails=FarTails(lambda x, shape, scale: shape * (log(x) - log(scale)), lambda x, *p: -_weibull_hazard(x, *p)),
+    far_tails=_of_hazard(lambda x, shape, scale: shape * (log(x) - log(scale))),
+    has_exact_far_tails=True,
 )  # fmt: skip
 
 student_t = _special_case("student-t", [_NU], student_t_loc_scale, lambda nu: (nu, 0.0, 1.0))
@@ -389,6 +405,8 @@ chi_squared = replace(
 exponential = replace(
     _special_case("exponential", [_RATE], gamma, lambda rate: (1, rate)),
     draw=lambda noise, rate: _standard_exponential(noise) / rate,
+    far_tails=_of_hazard(lambda x, rate: log(x) + log(rate)),
+    has_exact_far_tails=True,
 )
 half_normal = _folded("half-normal", [_SD], normal, lambda: math.sqrt(2 / math.pi))
 half_cauchy = _folded("half-cauchy", [_SCALE], cauchy, lambda: math.inf)

@@ -9,12 +9,12 @@ from ppc.grammar.values import Value, vector
 from ppc.runtime import ops
 from ppc.runtime.coercion import decided, equal, is_boolean, is_integer, is_number, real, whole
 from ppc.runtime.distributions import special
-from ppc.runtime.distributions.continuous import SHAPE_OR_ZERO, log_gamma_draw
+from ppc.runtime.distributions.continuous import SHAPE_OR_ZERO, beta, beta_check, log_gamma_draw
 from ppc.runtime.distributions.family import Family, FarTails, Noise, Parameter, Tails, ordered, with_point
 from ppc.runtime.distributions.special import LARGE
 from ppc.runtime.domains import (
+    ANYTHING,
     COUNT,
-    FINITE,
     INTEGER,
     NON_NEGATIVE,
     PROBABILITY,
@@ -169,14 +169,19 @@ large_beta_binomial = Rare(
 )
 
 
-def beta_binomial_log_density(hits: Num, misses: Num, a: Num, b: Num) -> Num:
+def _beta_binomial_log_density(hits: Num, trials: Num, a: Num, b: Num) -> Num:
     def ways(count: Num, shape: Num) -> Num:
         return where(count > 0, lgamma(shape + count) - lgamma(shape) - lgamma(count + 1), 0.0)
 
-    usual = ways(hits, a) + ways(misses, b) - ways(hits + misses, a + b)
-    return where(
-        COUNT.contains(hits) & COUNT.contains(misses), large_beta_binomial(usual, hits, misses, a, b), -math.inf
-    )
+    misses = abs(trials - hits)
+    usual = ways(hits, a) + ways(misses, b) - ways(trials, a + b)
+    return where(hits <= trials, large_beta_binomial(usual, hits, misses, a, b), -math.inf)
+
+
+def _dirac_log_density(x: Value, at: Value) -> Num:
+    """A zero in a column of floats is the same as the integer."""
+    is_same = ops.eq(real(x), real(at)) if is_number(x) and is_number(at) else equal(x, at)
+    return where(is_same, 0.0, -math.inf)
 
 
 def _failures_draw(noise: Noise, successes: Num, chance: Num) -> Num:
@@ -221,6 +226,13 @@ binomial = Family(
         lambda x, n, p: where(x < n, special.far_beta_below(x + 1, n - x, p, 1 - p), -math.inf),
     ),
     outcomes=lambda trials, chance: range(int(trials) + 1),
+)  # fmt: skip
+beta_binomial = Family(
+    "beta-binomial", [binomial.parameters[0], *beta.parameters], Kind.INT, COUNT,
+    _beta_binomial_log_density,
+    lambda noise, trials, a, b: binomial_draw(noise, trials, beta.draw(noise, a, b)),
+    check=lambda trials, a, b: beta_check("beta-binomial", a, b),
+    outcomes=lambda trials, a, b: range(int(trials) + 1),
 )  # fmt: skip
 poisson = Family(
     "poisson", [Parameter("lambda", "rate", NON_NEGATIVE)], Kind.INT, COUNT,
@@ -285,9 +297,7 @@ categorical = Family(
     lambda noise, table: item(vector(table[0]), index_draw(noise, table[1])),
     options=lambda table: table,
 )  # fmt: skip
-point_mass = Family(  # what is left of a distribution over reals when a shape is zero
-    "ppc/point-mass", [Parameter("at", "value", FINITE)], Kind.ANY, None,
-    lambda x, at: where(ops.eq(real(x), at), 0.0, -math.inf) if is_number(x) else -math.inf,
-    lambda noise, at: ops.to_float(at),
-    options=lambda at: ([ops.to_float(at)], [1.0]),
+dirac = Family(
+    "dirac", [Parameter("value", "value", ANYTHING)], Kind.ANY, None, _dirac_log_density, lambda noise, at: at,
+    options=lambda at: ([at], [1.0]),
 )  # fmt: skip

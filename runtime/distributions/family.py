@@ -75,6 +75,7 @@ class Family:
     log_bulk: Callable[..., tuple[Num, Num]] | None = None  # those of the log of a draw, if they are known
     has_heavy_tails: bool = False
     far_tails: FarTails | None = None
+    has_exact_far_tails: bool = False  # they are right everywhere
     simpler: Callable[..., "Dist | None"] | None = None  # the same distribution in other terms, to be used instead
     unlinked: Callable[..., "Dist"] | None = None  # the same with a chance or a rate for its log, to be drawn from
     point: Callable[..., tuple[Num, Num]] | None = None  # whether a shape of zero leaves only one value, and which
@@ -96,10 +97,10 @@ class Family:
         constants = [1 if isinstance(each, Varying) else each for each in dist.params]
         is_point, point = self.point(*constants) if self.point else (False, 0.0)
         if is_point:
-            from ppc.runtime.distributions.discrete import binomial, point_mass
+            from ppc.runtime.distributions.discrete import binomial, dirac
 
             # Each is sure to give the point, and so no rule has to allow for a zero.
-            return binomial(int(point), 1) if self.kind is Kind.INT else point_mass(float(point))
+            return binomial(int(point), 1) if self.kind is Kind.INT else dirac(float(point))
         return dist
 
     def complaint(self, position: int, value: Value) -> Error:
@@ -141,10 +142,15 @@ class Dist(Composite):
         return self.family.draw(noise, *self.params)
 
     @property
-    def kind(self) -> Kind:
-        """Of its draws. A family that wraps another's distribution has that one's."""
+    def innermost(self) -> "Dist":
+        """Itself, unless its family wraps another's distribution."""
         inner = self.args[0] if self.family.limits and self.args else None
-        return inner.kind if isinstance(inner, Dist) else self.family.kind
+        return inner.innermost if isinstance(inner, Dist) else self
+
+    @property
+    def kind(self) -> Kind:
+        """Of its draws."""
+        return self.innermost.family.kind
 
     @property
     def point(self) -> tuple[Num, Num]:

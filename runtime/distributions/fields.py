@@ -15,7 +15,7 @@ from ppc.runtime.distributions.continuous import (
     student_t_loc_scale,
     uniform_continuous,
 )
-from ppc.runtime.distributions.discrete import bernoulli, categorical, discrete, flip, point_mass
+from ppc.runtime.distributions.discrete import bernoulli, categorical, dirac, discrete, flip
 from ppc.runtime.distributions.family import Dist, Family
 from ppc.runtime.distributions.multivariate import dirichlet, multivariate_t, mvn, padded, wishart
 from ppc.runtime.distributions.processes import categorical_crp, categorical_dp
@@ -84,8 +84,8 @@ _DERIVED: Mapping[Family, Mapping[str, Field]] = MappingProxyType({
         "inv-V": _inverse,
         **dict.fromkeys(["Z", "transform-sample"]),
     },
-    # It has forgotten the distribution whose shape was zero.
-    point_mass: dict.fromkeys(["shape", "rate", "alpha", "beta", "nu", "gamma-dist"]),
+    # It may stand for a distribution whose shape was zero.
+    dirac: dict.fromkeys(["shape", "rate", "alpha", "beta", "nu", "gamma-dist"]),
 })  # fmt: skip
 
 

@@ -21,6 +21,7 @@ from ppc.runtime.values import Window
 
 # Shares may have been rounded to two decimals each, as long as their sum is still close to 1.
 _ROUNDING_OF_SHARE, _MOST_ROUNDING = 0.005, 0.05
+_ROUNDING_OF_DIAGONAL = 1e-8  # of a correlation matrix
 
 
 def entries(value: Value, size: int) -> list[Num]:
@@ -29,6 +30,12 @@ def entries(value: Value, size: int) -> list[Num]:
     if items is None or items.size != size or not all(map(is_number, items)):
         raise Error(f"this distribution is over vectors of {size} numbers, but the value is not one")
     return [real(item) for item in items]
+
+
+def _square(value: Value, size: int) -> Covariance:
+    if listed(value).size != size:
+        raise Error(f"this distribution is over {size} by {size} matrices, but the value is not one")
+    return Covariance([entries(row, size) for row in listed(value)])
 
 
 def _same_size(name: str) -> Callable[..., None]:
@@ -165,9 +172,7 @@ def _wishart_check(nu: Num, scale: Covariance) -> None:
 
 def _wishart_log_density(value: Value, nu: Num, scale: Covariance) -> Num:
     size = len(scale.rows)
-    if listed(value).size != size:
-        raise Error(f"this distribution is over {size} by {size} matrices, but the value is not one")
-    x = Covariance([entries(row, size) for row in listed(value)])
+    x = _square(value, size)
     columns = [linear.forward(scale.lower, column) for column in linear.transpose(padded(x.lower))]
     density = -(size + 1) * linear.half_log_determinant(scale.lower)
     for at, column in enumerate(columns):  # of Bartlett's decomposition, whose entries are independent
@@ -190,6 +195,16 @@ def _wishart_draw(noise: Noise, nu: Num, scale: Covariance) -> Seq:
 def _wishart_moments(nu: Num, scale: Covariance) -> list[tuple[Num, Num]]:
     rows = scale.rows
     return [(nu * v, nu * (v * v + row[i] * rows[j][j])) for i, row in enumerate(rows) for j, v in enumerate(row)]
+
+
+def lkj_log_density(value: Value, size: int, eta: Num) -> Num:
+    """Its constant is that of the partial correlations' beta distributions, of which `count` share a shape."""
+    x = _square(value, size)
+    has_unit_diagonal = [abs(row[at] - 1) <= _ROUNDING_OF_DIAGONAL for at, row in enumerate(x.rows)]
+    density = 2 * (eta - 1) * linear.half_log_determinant(x.lower)
+    for count in range(1, size):
+        density += count * (log_rising(eta + 0.5 * (count - 1), 0.5) - 0.5 * math.log(math.pi))
+    return where(reduce(and_, has_unit_diagonal, DEFINITE_COVARIANCE.contains(x)), density, -math.inf)
 
 
 def padded(lower: Matrix) -> Matrix:

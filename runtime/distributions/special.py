@@ -1,7 +1,8 @@
 """The mathematics that families share: densities whose plain terms would cancel, and tails that would underflow."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import reduce
 
 from ppc.runtime import ops
 from ppc.runtime.domains import NON_NEGATIVE
@@ -27,6 +28,17 @@ def inv_logit(odds: Num) -> Num:
 
 def log_inv_logit(odds: Num) -> Num:
     return where(odds < 0, odds, 0.0) - ops.log1p(ops.exp(-abs(odds)))
+
+
+def greatest_log(logs: Sequence[Num]) -> Num:
+    """What to take from each so that none overflows."""
+    top = reduce(ops.maximum, logs, -math.inf)
+    return where(abs(top) < math.inf, top, 0.0)
+
+
+def log_total(logs: Sequence[Num]) -> Num:
+    top = greatest_log(logs)
+    return top + log(sum([ops.exp(each - top) for each in logs], 0.0))
 
 
 def log_rising(start: Num, steps: Num) -> Num:

@@ -20,8 +20,9 @@ from ppc.runtime.host import once
 from ppc.runtime.ops import Kind, Num, Varying, log, where
 from ppc.runtime.rare import Rare, Search
 
-_FAR = 1e-280  # in a smaller tail, the least level that a draw may ask for would underflow
+FAR = 1e-280  # in a smaller tail, the least level that a draw may ask for would underflow
 _FAR_FOR_QUANTILES = 1e-80  # SciPy's quantiles of t and beta fail sooner
+_LEAST_SHARE = 2.0**-53  # that can be taken from 1
 _NARROW, _LEVEL = 1e-8, 1e-5  # the interval's share of its tail, and how far the log density may change across it
 
 
@@ -35,26 +36,29 @@ class _Slice(NamedTuple):
     beyond: Num
 
 
-def _both_tails(
-    family: Family, tails: Tails | FarTails, x: Num, params: Sequence[Num], nothing: float, everything: float
-) -> tuple[Num, Num]:
-    """The tails on each side of any number. A family knows them only inside its support."""
+def one_tail(family: Family, tails: Tails | FarTails, is_upper: bool, x: Num, params: Sequence[Num]) -> Num:
+    """The tail on one side of any number. A family knows it only inside its support."""
     support = family.support
     assert support
-    inside = ops.clamp(x, support.low, support.high)
+    nothing, everything = (0.0, 1.0) if isinstance(tails, Tails) else (-math.inf, 0.0)
+    at_start, at_end = (everything, nothing) if is_upper else (nothing, everything)
     before = x < support.low if support.is_integer else x <= support.low
-    after = x >= support.high
-    below = where(before, nothing, where(after, everything, tails.below(inside, *params)))
-    above = where(before, everything, where(after, nothing, tails.above(inside, *params)))
-    return below, above
+    if before is True or (after := x >= support.high) is True:
+        return where(before, at_start, at_end)
+    inside = (tails.above if is_upper else tails.below)(ops.clamp(x, support.low, support.high), *params)
+    return where(before, at_start, where(after, at_end, inside))
+
+
+def _both_tails(family: Family, tails: Tails | FarTails, x: Num, params: Sequence[Num]) -> tuple[Num, Num]:
+    return one_tail(family, tails, False, x, params), one_tail(family, tails, True, x, params)
 
 
 def _slice(dist: Dist, low: Num, high: Num) -> _Slice:
     family = dist.family
     assert family.tails
     start, end = (ops.ceil(low) - 1, ops.floor(high)) if family.kind is Kind.INT else (low, high)
-    below_start, above_start = _both_tails(family, family.tails, start, dist.params, 0.0, 1.0)
-    below_end, above_end = _both_tails(family, family.tails, end, dist.params, 0.0, 1.0)
+    below_start, above_start = _both_tails(family, family.tails, start, dist.params)
+    below_end, above_end = _both_tails(family, family.tails, end, dist.params)
     is_upper = below_start > 0.5
     ends = where(is_upper, start, end), where(is_upper, end, start)
     return _Slice(is_upper, *ends, where(is_upper, above_start, below_end), where(is_upper, above_end, below_start))
@@ -74,13 +78,13 @@ def _far_operations(family: Family) -> _FarOperations:
     assert far_tails and support
 
     def is_far(tail: Num, *_: Num) -> Num:
-        return tail < _FAR
+        return tail < FAR
 
     def is_far_to_draw(tail: Num, *_: Num) -> Num:
-        return tail < (_FAR if support.is_integer else _FAR_FOR_QUANTILES)
+        return tail < (FAR if support.is_integer else _FAR_FOR_QUANTILES)
 
     def log_tail(side: Num, x: Num, params: Sequence[Num]) -> Num:
-        below, above = _both_tails(family, far_tails, x, params, -math.inf, 0.0)
+        below, above = _both_tails(family, far_tails, x, params)
         return where(side > 0, above, below)
 
     def log_tail_and_share(side: Num, inner: Num, outer: Num, params: Sequence[Num]) -> tuple[Num, Num]:
@@ -137,16 +141,16 @@ def _narrow_operations(family: Family) -> tuple[Rare, Rare]:
     return Rare(f"narrow-mass-{family.name}", is_narrow, log_mass), Rare(f"narrow-draw-{family.name}", is_narrow, draw)
 
 
-def _log_mass(dist: Dist, low: Num, high: Num) -> Num:
+def log_mass(dist: Dist, low: Num, high: Num) -> Num:
     family, params = dist.family, dist.params
     is_upper, inner, outer, tail, beyond = _slice(dist, low, high)
-    log_mass = log(ops.maximum(tail - beyond, 0.0))
+    found = log(ops.maximum(tail - beyond, 0.0))
     if family.far_tails:
         side = where(is_upper, 1.0, -1.0)
-        log_mass = _far_operations(family).log_mass(log_mass, tail, side, inner, outer, *params)
-    log_mass = _narrow_operations(family)[0](log_mass, log_mass, tail, beyond, *_limits(dist, low, high), *params)
+        found = _far_operations(family).log_mass(found, tail, side, inner, outer, *params)
+    found = _narrow_operations(family)[0](found, found, tail, beyond, *_limits(dist, low, high), *params)
     is_point, point = dist.point
-    return where(is_point, where((low <= point) & (point <= high), 0.0, -math.inf), log_mass)
+    return where(is_point, where((low <= point) & (point <= high), 0.0, -math.inf), found)
 
 
 def _require_mass(has_mass: Num, low: Num, high: Num) -> None:
@@ -159,7 +163,16 @@ def _require_mass(has_mass: Num, low: Num, high: Num) -> None:
 def _check(dist: Dist, low: Num, high: Num) -> None:
     # This draws any delayed parameter, as the mass would. A trace can then share that with the density.
     dist = dist.with_parts([ops.maximum(each, -math.inf) for each in dist.params])
-    _require_mass(_log_mass(dist, low, high) > -math.inf, low, high)
+    _require_mass(log_mass(dist, low, high) > -math.inf, low, high)
+
+
+def weighted_values(dist: Dist) -> tuple[list[Value], list[Num]]:
+    """Of a distribution of finitely many. The weights need not sum to 1."""
+    if dist.family.options:
+        return dist.family.options(*dist.params)
+    assert dist.family.outcomes
+    values = list(dist.family.outcomes(*dist.params))
+    return values, dist.params[0] if dist.family is discrete else [ops.exp(dist.log_density(each)) for each in values]
 
 
 def _simpler(dist: Dist, low: Num, high: Num) -> Dist | None:
@@ -168,12 +181,7 @@ def _simpler(dist: Dist, low: Num, high: Num) -> Dist | None:
         return truncated(inner, ops.maximum(low, inner_low), ops.minimum(high, inner_high))
     if dist.family.tails:
         return None
-    if dist.family.options:
-        values, weights = dist.family.options(*dist.params)
-    else:
-        assert dist.family.outcomes
-        values = list(dist.family.outcomes(*dist.params))
-        weights = dist.params[0] if dist.family is discrete else [ops.exp(dist.log_density(each)) for each in values]
+    values, weights = weighted_values(dist)
     are_inside = [(x >= low) & (x <= high) for x in map(real, values)]
     if all(each is True for each in are_inside):
         return dist
@@ -188,14 +196,24 @@ def _log_density(value: Value, dist: Dist, low: Num, high: Num) -> Num:
     if not is_number(value):
         return -math.inf
     x = real(value)
-    return where((x >= low) & (x <= high), dist.log_density(value) - _log_mass(dist, low, high), -math.inf)
+    return where((x >= low) & (x <= high), dist.log_density(value) - log_mass(dist, low, high), -math.inf)
 
 
 def _draw(noise: Noise, dist: Dist, low: Num, high: Num) -> Num:
+    return _inverted(noise.uniform(), _slice(dist, low, high), dist, low, high)
+
+
+def quantile(share: Num, dist: Dist, low: Num, high: Num) -> Num:
+    """The number that has this share of the interval's mass below it."""
+    part = _slice(dist, low, high)
+    return _inverted(where(part.is_upper, share, 1 - ops.maximum(share, _LEAST_SHARE)), part, dist, low, high)
+
+
+def _inverted(uniform: Num, part: _Slice, dist: Dist, low: Num, high: Num) -> Num:
+    """`uniform` is the share of the mass between the number and the inner end."""
     family, params = dist.family, dist.params
     assert family.tails
-    is_upper, inner, outer, tail, beyond = _slice(dist, low, high)
-    uniform = noise.uniform()
+    is_upper, inner, outer, tail, beyond = part
     level = beyond + (tail - beyond) * (1 - uniform)
     x = where(is_upper, family.tails.from_above(level, *params), family.tails.from_below(level, *params))
     if family.far_tails:
@@ -222,7 +240,7 @@ def _limits(dist: Dist, low: Num, high: Num) -> tuple[Num, Num]:
     return ops.maximum(low, dist.limits[0]), ops.minimum(high, dist.limits[1])
 
 
-def _is_of_numbers(dist: Dist) -> bool:
+def is_of_numbers(dist: Dist) -> bool:
     family = dist.family
     if family.options:
         return all(map(is_number, family.options(*dist.params)[0]))
@@ -232,7 +250,7 @@ def _is_of_numbers(dist: Dist) -> bool:
 truncated = Family(
     "truncated",
     [
-        Parameter("dist", "distribution", Structure("a built-in {} of numbers", distribution, _is_of_numbers)),
+        Parameter("dist", "distribution", Structure("a built-in {} of numbers", distribution, is_of_numbers)),
         Parameter("min", "lower bound", REAL),
         Parameter("max", "upper bound", REAL),
     ],

@@ -21,6 +21,7 @@ from ppc.runtime.library import (
     associative,
     atoms,
     columns,
+    densities,
     effects,
     gaussians,
     matrices,
@@ -40,6 +41,7 @@ _MODULES = (
     associative,
     atoms,
     columns,
+    densities,
     effects,
     gaussians,
     matrices,
@@ -50,6 +52,7 @@ _MODULES = (
     statistics,
     strings,
 )
+_LISP_FILES = ("prelude.clj", "distributions.clj", "textbook.clj", "ode.clj")
 # The compiler looks for these.
 _UNSEEN_BY_EVAL = ("observe", "factor", "store", "retrieve", "predict", "throw", "reduced")
 
@@ -58,7 +61,7 @@ _UNSEEN_BY_EVAL = ("observe", "factor", "store", "retrieve", "predict", "throw",
 def standard_library() -> Library:
     names: dict[str, Value] = {**arithmetic.CONSTANTS, **effects.CONSTANTS, **protocols.CONSTANTS}
     names.update((each.name, each) for each in _primitives())
-    files = [Path(__file__).with_name(name) for name in ("prelude.clj", "textbook.clj", "ode.clj")]
+    files = [Path(__file__).with_name(name) for name in _LISP_FILES]
     return with_flat_width(extended(names, *files), None)
 
 

@@ -6,15 +6,14 @@ from functools import reduce
 from ppc.grammar.errors import Error
 from ppc.grammar.values import Value, identity, vector
 from ppc.runtime import ops
-from ppc.runtime.coercion import floating, listed, real, reject
+from ppc.runtime.coercion import floating, listed, reject
 from ppc.runtime.delayed.priors import PRIORS
 from ppc.runtime.distributions import Dist, distribution
-from ppc.runtime.distributions.discrete import beta_binomial_log_density
 from ppc.runtime.distributions.finite import as_finite
+from ppc.runtime.distributions.special import greatest_log, log_total
 from ppc.runtime.library.declare import primitives
 from ppc.runtime.library.sequences import allowed
 from ppc.runtime.ops import Num, Unknown, Varying
-from ppc.runtime.values import Primitive
 
 _FEW_OUTCOMES = 1_000
 
@@ -51,21 +50,14 @@ def _few_outcomes(dist: Value) -> Value:
     return vector(vector([finite.value(each), finite.dist.log_density(each)]) for each in finite.outcomes)
 
 
-def _top(logs: list[Num]) -> Num:
-    top = reduce(ops.maximum, logs, -math.inf)
-    return ops.where(abs(top) < math.inf, top, 0.0)
-
-
 def _log_total(values: Value) -> Num:
-    logs = list(map(floating, listed(values)))
-    top = _top(logs)
-    return top + ops.log(sum([ops.exp(each - top) for each in logs], 0.0))
+    return log_total(list(map(floating, listed(values))))
 
 
 def _relative(values: Value) -> Value:
     """Weights in proportion to these logs. If all are zero, so is the run's weight, and any will do."""
     logs = list(map(floating, listed(values)))
-    top, is_possible = _top(logs), reduce(ops.maximum, logs, -math.inf) > -math.inf
+    top, is_possible = greatest_log(logs), reduce(ops.maximum, logs, -math.inf) > -math.inf
     return vector(ops.where(is_possible, ops.exp(each - top), 1.0) for each in logs)
 
 
@@ -78,12 +70,6 @@ def _typical(value: Value) -> Value:
         raise Error(f"expected a beta, gamma or dirichlet distribution, but got {dist.description}")
     return point(*dist.params)
 
-
-def _beta_binomial(*numbers: Value) -> Num:
-    return beta_binomial_log_density(*map(real, numbers))
-
-
-beta_binomial = Primitive("ppc/beta-binomial-density", True, _beta_binomial, is_smooth=True)
 
 TABLE = primitives({
     "ppc/outcomes": _all_outcomes,

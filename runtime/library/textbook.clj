@@ -10,13 +10,6 @@
   (let [x (ppc/typical posterior)]
     (+ (log-likelihood x) (- (observe* prior x) (observe* posterior x)))))
 
-(defn beta-binomial [n a b]
-  (let [prior (beta a b)]
-    (binomial n 0.5)
-    {:ppc/like [prior]
-     :method/sample* (fn [_] (sample (binomial n (sample prior))))
-     :method/observe* (fn [_ k] (if (number? k) (ppc/beta-binomial-density k (- n k) a b) (log-density (poisson 0) k)))}))
-
 (defn dirichlet-multinomial [n alphas]
   (let [prior (dirichlet alphas)]
     (binomial n 0.5)
@@ -25,17 +18,6 @@
                         (log-marginal prior
                                       (dirichlet (add alphas (mapv abs counts)))
                                       (fn [p] (observe* (multinomial n p) counts))))}))
-
-(defn dirac [value] (categorical [[value 1]]))
-
-(defn ppc/mixture [choice size dists]
-  (when-not (= size (count dists)) (ppc/fail "a mixture needs one weight for each distribution"))
-  {:ppc/like dists
-   :method/sample* (fn [_] (sample (nth dists (sample choice))))
-   :method/observe* (fn [_ x]
-                      (ppc/log-total (map-indexed (fn [k dist] (+ (observe* choice k) (log-density dist x))) dists)))})
-
-(defn mixture [weights dists] (ppc/mixture (discrete weights) (count weights) dists))
 
 ;; Weights in logs
 
@@ -53,8 +35,6 @@
     {:ppc/like [indices]
      :method/sample* (fn [_] (sample (discrete (softmax logs))))
      :method/observe* (fn [_ k] (if (> (observe* indices k) ##-Inf) (- (nth logs (long k)) top total) ##-Inf))}))
-
-(defn mixture-logit [logs dists] (ppc/mixture (discrete-logit logs) (count logs) dists))
 
 (defn normal-log-odds [mean sd]
   (normal mean sd)

@@ -34,6 +34,10 @@ CHANCES = {
     f"(+ (* w {S}) (* (- 1 w) {OTHER}))": lambda z: logistic(z) / 4 + 3 * logistic(z - 1) / 4,
     f"(+ w (* (- 1 w) {S}))": lambda z: (1 + 3 * logistic(z)) / 4,
     f"(- {S} {OTHER})": lambda z: logistic(z) - logistic(z - 1),
+    "(* 0.5 (erfc (/ (- z) (sqrt 2))))": phi,
+    "(/ (erfc (* 0.1 z)) 2)": lambda z: phi(-sqrt(2) * z / 10),
+    "(cdf (normal 0 20) z)": lambda z: phi(z / 20),
+    "(* w (cdf (logistic 0 1) z))": lambda z: logistic(z) / 4,
     f"(if (< w 0.5) {S} 0.3)": logistic,
 }
 WEIGHTS = {
@@ -54,6 +58,17 @@ WEIGHTS = {
     f"(factor (log (- 1 (* -0.5 {S}))))": lambda z: log(1 + logistic(z) / 2),
     f"(observe (flip (* 0.5 (- 1 (- {OTHER} {S})))) true)": lambda z: log((1 - logistic(z - 1) + logistic(z)) / 2),
     "(observe (flip (- (inv-logit (+ z (log 0))) (inv-logit (+ z -1 (log 0))))) false)": lambda z: 0,
+    "(observe (discrete (softmax [0 z (* 2 z)])) 1)": lambda z: z - log(1 + exp(z) + exp(2 * z)),
+    "(factor (log (nth (softmax (map #(* z %) [0 1 2])) 1)))": lambda z: z - log(1 + exp(z) + exp(2 * z)),
+    "(observe (flip (first (softmax [z 0]))) false)": lambda z: log(logistic(-z)),
+    "(observe (flip (second (softmax [0 z 0]))) false)": lambda z: log(2 / (2 + exp(z))),
+    "(observe (flip ((softmax [z 0]) 0)) true)": lambda z: log(logistic(z)),
+    "(observe (mixture (softmax [z 0]) [(dirac 0) (poisson 1)]) 1)": lambda z: log(logistic(-z)) - 1,
+    "(factor (log (erfc z)))": lambda z: log(erfc(z)),
+    "(factor (log (* w (erfc z))))": lambda z: log(erfc(z) / 4),
+    "(factor (log (cdf (normal z 1) 0)))": lambda z: log(phi(-z)),
+    "(factor (log (- 1 (cdf (normal z 1) 0))))": lambda z: log(phi(z)),
+    "(factor (log (- (cdf (logistic z 1) 1) (cdf (logistic z 1) 0))))": lambda z: log(logistic(1 - z) - logistic(-z)),
     "(factor (- (log1p (exp z))))": lambda z: log(logistic(-z)),
     "(factor (log (+ (* w (exp (observe* (normal z 1) 0))) (* (- 1 w) (exp (observe* (normal z 1) 1))))))":
         lambda z: log(mpmath.npdf(z) / 4 + 3 * mpmath.npdf(z - 1) / 4),

@@ -189,6 +189,7 @@ DRAWS = {
     "beta": ("(beta 0.7 3)", stats.beta(0.7, 3)),
     "uniform-continuous": ("(uniform-continuous -1 3)", stats.uniform(-1, 4)),
     "truncated": ("(truncated (normal 1 2) ##-Inf 0.5)", stats.truncnorm(-np.inf, -0.25, 1, 2)),
+    "ppc/least-of": ("(ordered 3 (exponential 1))", stats.expon(scale=1 / 3)),
     "dirichlet": ("(dirichlet [2 1 3])", stats.beta(2, 4)),
     "mvn": ("(mvn [1 0] [[4 1] [1 1]])", stats.norm(1, 2)),
     "multivariate-t": ("(multivariate-t 3 [1 0] [[4 1] [1 1]])", stats.t(3, 1, 2)),

@@ -65,7 +65,10 @@ SCALAR = {
     "(discrete [1 0 3])": stats.rv_discrete(values=([0, 1, 2], [0.25, 0, 0.75])),
     "(discrete (range 1 41))": stats.rv_discrete(values=(range(40), np.arange(1, 41) / 820)),
     "(categorical {5 1, 7 3})": stats.rv_discrete(values=([5, 7], [0.25, 0.75])),
-    "(ppc/point-mass 1)": stats.rv_discrete(values=([1], [1])),
+    "(beta-binomial 20 1.5 4)": stats.betabinom(20, 1.5, 4),
+    "(ordered-logistic 0.3 [-1 0.5 2])": stats.rv_discrete(values=(range(4), np.diff(special.expit([-np.inf, -1.3, 0.2, 1.7, np.inf])))),
+    "(ppc/least-of (truncated (exponential 1) 2 ##Inf) 3)": stats.expon(2, 1 / 3),
+    "(dirac 1)": stats.rv_discrete(values=([1], [1])),
     "(categorical-crp {0 2, 1 1} 1)": stats.rv_discrete(values=([0, 1, 2], [0.5, 0.25, 0.25])),
     "(categorical-dp {1 2} (uniform-discrete 0 2) 2)": stats.rv_discrete(values=([0, 1], [0.25, 0.75])),
 }  # fmt: skip

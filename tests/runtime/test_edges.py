@@ -122,6 +122,12 @@ DENSITIES = {
         [(x, r, z) for r, z in product(SHAPES[:-1], ODDS) for x in (0.0, 1.0, 40.0, 2e5)]),
     "poisson-log": ("(observe* (poisson-log a) x)", lambda x, z: x * z - mpmath.exp(z) - loggamma(x + 1),
         [(x, z) for z in [-1e4, -800.0, -40.0, 0.0, 3.0, 12.5, 200.0] for x in counts_around(math.exp(z), math.exp(z / 2))]),
+    "beta-binomial": ("(observe* (beta-binomial a b c) x)",
+        lambda x, n, a, b: multinomial([x, n - x], [1, 1]) + log_beta(x + a, n - x + b) - log_beta(a, b),
+        [(x, n, a, b) for n, a, b in product(TRIALS[1:5:3], SHAPES[1::3], SHAPES[1::3]) for x in (0.0, n / 4, n)]),
+    "ordered-logistic": ("(observe* (ordered-logistic a [0 b]) x)",
+        lambda x, z, gap: log_sigmoid(z - gap * (x - 1)) * (x > 0) + log_sigmoid(gap * x - z) * (x < 2) + log(-mpmath.expm1(-gap)) * (x == 1),
+        list(product([0.0, 1.0, 2.0], ODDS, [1e-100, 0.3, 900.0]))),
     "uniform-discrete": ("(observe* (uniform-discrete a b) x)", lambda x, a, b: -log(b - a),
         [(0.0, -n, n) for n in TRIALS]),
     "multinomial": ("(observe* (multinomial a [b (- 1 b)]) [x (- a x)])",
@@ -138,7 +144,7 @@ DENSITIES = {
         [(x, nu) for nu in [1 + 1e-8, 30.0, 2e5, 1e13] for x in around(nu, nu**0.5) if x > 1.5]),
 }  # fmt: skip
 # Their densities are only ratios of given weights, or are tested with truncation.
-WITHOUT_EDGES = {"flip", "bernoulli", "discrete", "categorical", "categorical-crp", "categorical-dp", "ppc/point-mass", "truncated"}  # fmt: skip
+WITHOUT_EDGES = {"flip", "bernoulli", "discrete", "categorical", "categorical-crp", "categorical-dp", "dirac", "ppc/least-of", "truncated"}  # fmt: skip
 
 
 def test_every_family_has_a_row():

@@ -55,7 +55,7 @@ FAR = [
 NEAR = [
     (text, distribution, float(distribution.ppf(0.3)), float(distribution.ppf(0.9)))
     for text, distribution in SCALAR.items()
-    if not text.startswith(("(categorical-", "(truncated (normal -100", "(truncated (normal 40"))
+    if not text.startswith(("(categorical-", "(ppc/", "(truncated (normal -100", "(truncated (normal 40"))
 ]
 ON_KERNELS_ALWAYS = FAR[:2]
 
@@ -64,7 +64,8 @@ def test_every_family_with_tails_has_a_far_row():
     names = {text.split()[0][1:] for text, *_ in FAR}
     never_far = {"uniform-continuous", "uniform-discrete", "cauchy", "half-cauchy"}
     assert {family.name for family in FAMILIES if family.tails} - names == never_far
-    assert all(family.tails or family.outcomes for family in FAMILIES if family.kind in (Kind.INT, Kind.FLOAT))
+    of_numbers = [family for family in FAMILIES if family.kind in (Kind.INT, Kind.FLOAT)]
+    assert [family.name for family in of_numbers if not (family.tails or family.outcomes)] == ["ppc/least-of"]
 
 
 def mass_and_levels(distribution, xs, low, high):
@@ -113,9 +114,7 @@ def test_draws_and_density(text, distribution, low, high, engine):
     assert low <= xs[0] and xs[-1] <= high
     assert stats.kstest(levels, "uniform").pvalue > FALSE_ALARM_RATE
     np.testing.assert_allclose(densities, log_density(distribution, xs) - log_mass, atol=1e-6)
-    alone = ppc.evaluate(
-        f"(observe* {cut} {int(xs[0]) if hasattr(distribution, 'pmf') and 'point' not in text else xs[0]})"
-    )
+    alone = ppc.evaluate(f"(observe* {cut} {int(xs[0]) if hasattr(distribution, 'pmf') else xs[0]})")
     assert float(alone) == pytest.approx(densities[0], abs=1e-9)
 
 

@@ -11,7 +11,6 @@ import numpy as np
 from ppc.grammar.errors import Error
 from ppc.runtime import ops
 from ppc.runtime.distributions import Dist, continuous, special
-from ppc.runtime.distributions.truncation import truncated
 from ppc.runtime.ops import Kind, Num, Varying, exp, log
 
 # How far the ends are from the centre, as the log of a ratio: on the whole line, and towards a bound or away from one.
@@ -21,7 +20,7 @@ _BELOW_ONE = float(np.nextafter(1, 0))
 
 
 def is_continuous(dist: Dist) -> bool:
-    family = dist.params[0].family if dist.family is truncated else dist.family
+    family = dist.innermost.family
     return family.kind is Kind.FLOAT and family.support is not None
 
 
@@ -32,14 +31,14 @@ def log_of_unused(coordinate: Num) -> Num:
 
 def place(dist: Dist, coordinate: Num) -> tuple[Num, Num]:
     """The value at a coordinate, and the log density of the coordinate."""
-    inner = dist.params[0] if dist.family is truncated else dist
+    inner = dist.innermost
     ops.require(ops.invert(inner.point[0]), lambda: Error("a shape is zero"))  # all its mass would lie on the rim
     if dist.family is continuous.beta:
         a, b = dist.params
         share, _, log_share, log_rest, log_slope = _shares(coordinate, log(a / b), ops.sqrt(1 / a + 1 / b))
         constant = special.log_rising(a, b) - ops.lgamma(b)
         return ops.minimum(share, _BELOW_ONE), constant + a * log_share + b * log_rest + log_slope
-    low, high = _bounds(dist)
+    low, high = dist.limits
     centre, scale, log_width = _bulk(inner)
     has_low, has_high = (isinstance(end, Varying) or math.isfinite(end) for end in (low, high))
     if has_low and has_high:
@@ -69,17 +68,6 @@ def _shares(coordinate: Num, centre: Num, width: Num) -> tuple[Num, Num, Num, Nu
     return exp(log_share), exp(log_rest), log_share, log_rest, log_slope
 
 
-def _bounds(dist: Dist) -> tuple[Num, Num]:
-    if dist.family is continuous.uniform_continuous:
-        return dist.params[0], dist.params[1]
-    if dist.family is truncated:
-        inner, low, high = dist.params
-        inner_low, inner_high = _bounds(inner)
-        return ops.maximum(low, inner_low), ops.minimum(high, inner_high)
-    assert dist.family.support
-    return dist.family.support.low, dist.family.support.high
-
-
 def _bulk(dist: Dist) -> tuple[Num, Num, Num]:
     """Roughly where the mass is, its scale, and the spread of its log."""
     family, params = dist.family, dist.params
@@ -87,6 +75,9 @@ def _bulk(dist: Dist) -> tuple[Num, Num, Num]:
         shape = ops.maximum(params[0], 1.0)
         size = params[-1] / shape if family is continuous.inverse_gamma else shape
         return 0.0, size / params[1] if family is continuous.gamma else size, 1.5 / ops.sqrt(shape)
+    if family.log_bulk:
+        centre, spread = family.log_bulk(*params)
+        return 0.0, exp(centre), ops.minimum(spread, 10.0)
     if family is continuous.exponential:
         return 0.0, 1 / params[0], 1.5
     named = {parameter.key: value for parameter, value in zip(family.parameters, params, strict=True)}

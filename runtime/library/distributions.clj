@@ -1,0 +1,93 @@
+;; Distributions that are made from others, and the tails of any distribution of numbers.
+
+;; Mixtures
+
+;; Whether the test holds for a built-in distribution, or for one in a mixture, however deep.
+(defn ppc/some-part? [test dist]
+  (if (map? dist)
+    (reduce (fn [found part] (or found (ppc/some-part? test part))) false (get dist :ppc/parts))
+    (test dist)))
+
+;; The log of a mixture's mean of something, given its log for each part.
+(defn ppc/log-mean [log-of dist]
+  (if-let [parts (when (map? dist) (get dist :ppc/parts))]
+    (ppc/log-total (map-indexed (fn [k part] (+ (observe* (get dist :ppc/choice) k) (ppc/log-mean log-of part))) parts))
+    (log-of dist)))
+
+(defn ppc/has-density? [dist] (and (not (map? dist)) (ppc/continuous? dist)))
+
+;; A value that has a probability of its own is never one that a continuous part gave.
+(defn ppc/mixture-density [mixture x]
+  (let [is-atom (and (ppc/some-part? ppc/continuous? mixture)
+                     (ppc/some-part? #(and (not (ppc/continuous? %)) (> (log-density % x) ##-Inf)) mixture))]
+    (ppc/log-mean #(if (and (ppc/has-density? %) is-atom) ##-Inf (log-density % x)) mixture)))
+
+(defn ppc/mixture [choice size dists]
+  (when-not (= size (count dists)) (ppc/fail "a mixture needs one weight for each distribution"))
+  {:ppc/choice choice
+   :ppc/parts dists
+   :method/sample* (fn [_] (sample (nth dists (sample choice))))
+   :method/observe* ppc/mixture-density})
+
+(defn mixture [weights dists] (ppc/mixture (discrete weights) (count weights) dists))
+
+(defn mixture-logit [logs dists] (ppc/mixture (discrete-logit logs) (count logs) dists))
+
+;; Tails
+
+(defn cdf [dist x] (if (map? dist) (exp (log-cdf dist x)) (ppc/cdf dist x)))
+
+(defn log-cdf [dist x] (ppc/log-mean #(ppc/log-cdf % x) dist))
+
+(defn log-ccdf [dist x] (ppc/log-mean #(ppc/log-ccdf % x) dist))
+
+;; Sorted draws
+
+;; One after another, so that a posterior has no copy of its peak for each order of the draws.
+(defn ppc/draw-in-order [n dist]
+  (reduce (fn [drawn left]
+            (conj drawn (sample (ppc/least-of (truncated dist (or (peek drawn) ##-Inf) ##Inf) left))))
+          []
+          (range n 0 -1)))
+
+;; The log of the number of orders in which the values could have been drawn, or ##-Inf if they are not sorted.
+(defn ppc/log-orders [values can-tie]
+  (first (reduce (fn [[total ties] [earlier later]]
+                   (let [ties (if (and can-tie (== earlier later)) (inc ties) 1)]
+                     [(if (<= earlier later) (- total (log ties)) ##-Inf) ties]))
+                 [(log-gamma-fn (inc (count values))) 1]
+                 (map vector values (rest values)))))
+
+(defn ordered [n dist]
+  (let [n (ppc/size "ordered" n)]
+    (when-not (map? dist) (ppc/of-numbers dist))
+    {:method/sample* (fn [_]
+                       (if (ppc/has-density? dist)
+                         (ppc/draw-in-order n dist)
+                         (vec (sort (repeatedly n #(sample dist))))))
+     :method/observe* (fn [_ values]
+                        (let [values (ppc/entries-of values n)]
+                          (reduce (fn [total x] (+ total (observe* dist x)))
+                                  (ppc/log-orders values (not (ppc/has-density? dist)))
+                                  values)))}))
+
+;; Correlation matrices, by the C-vine of Lewandowski, Kurowicka and Joe (2009)
+
+;; A row of the Cholesky factor, from independent partial correlations. `left` is what its squares lack of 1.
+(defn ppc/lkj-row [n eta row]
+  (let [[entries left] (reduce (fn [[entries left] column]
+                                 (let [shape (+ eta (* 0.5 (- n 2 column)))
+                                       share (sample (beta shape shape))]
+                                   [(conj entries (* (- (* 2 share) 1) (sqrt left))) (* left 4 share (- 1 share))]))
+                               [[] 1.0]
+                               (range row))]
+    (conj entries (sqrt left))))
+
+(defn lkj [n eta]
+  (let [n (ppc/size "lkj" n)]
+    (when-not (< 0 eta ##Inf) (ppc/fail "lkj needs a positive, finite concentration"))
+    {:method/sample* (fn [_]
+                       (let [rows (mapv (partial ppc/lkj-row n eta) (range n))
+                             entry (fn [i j] (if (= i j) 1.0 (reduce + (map * (nth rows i) (nth rows j)))))]
+                         (mapv (fn [i] (mapv (partial entry i) (range n))) (range n))))
+     :method/observe* (fn [_ matrix] (ppc/lkj-density matrix n eta))}))
