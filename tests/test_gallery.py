@@ -47,6 +47,35 @@ def survival(data, log_shape, log_scale, effect):
     return prior, terms, {"shape": shape, "hazard-ratio": np.exp(effect)}
 
 
+def censored(data, base, effect, log_spread):
+    spread = np.exp(log_spread)
+    time = stats.lognorm(spread, scale=np.exp(base + effect * data["treated"]))
+    terms = np.where(data["relapsed"], time.logpdf(data["days"]), time.logsf(data["days"]))
+    prior = normal(base, 3) + normal(effect) + stats.halfnorm.logpdf(spread) + log_spread
+    return prior, terms, {"spread": spread, "treated-relapse-by-30": special.ndtr((np.log(30) - base - effect) / spread)}
+
+
+def ratings(data, slope, first, *log_gaps):
+    cutpoints = np.cumsum([first, *np.exp(log_gaps)], 0)
+    edges = np.hstack([first - np.inf, *cutpoints, first + np.inf])
+    location = slope * (data["wait"] - 20) / 10
+    chances = special.expit(edges[:, data["stars"]] - location) - special.expit(edges[:, data["stars"] - 1] - location)
+    prior = normal(slope) + np.log(24) + normal(cutpoints, 0, 3).sum(0) + sum(log_gaps)
+    return prior, np.log(chances), {"per-ten-minutes": slope, "cutpoints[3]": cutpoints[3]}
+
+
+def varying_slopes(data, start, growth, log_first, log_second, fisher_z, log_noise):
+    first, second, r, noise = np.exp(log_first), np.exp(log_second), np.tanh(fisher_z), np.exp(log_noise)
+    prior = normal(start, 10, 5) + normal(growth, 0, 2) - noise + log_noise + np.log(0.75 * (1 - r * r) ** 2)
+    prior += np.log(4 * stats.t.pdf(first, 3, 0, 2) * first * stats.t.pdf(second, 3) * second)
+    weeks, heights = np.arange(6), data["height"].reshape(12, 6)  # each plant's line is integrated out
+    parts = (first**2, 1), (r * first * second, weeks + weeks[:, None]), (second**2, np.outer(weeks, weeks))
+    covariance = sum(size[:, None] * pattern for size, pattern in (*parts, (noise**2, np.eye(6))))
+    variances, axes = np.linalg.eigh(covariance)
+    terms = normal((heights - (start + growth * weeks)[:, None]) @ axes, 0, np.sqrt(variances)[:, None]).sum(2)
+    return prior, terms, {"growth": growth, "correlation": r, "spreads[1]": second}
+
+
 def mixture(data, odds, young, log_gap, log_spread):
     share, gap, spread = special.expit(odds), np.exp(log_gap), np.exp(log_spread)
     prior = np.log(6 * (share * (1 - share)) ** 2) + normal(young, 20, 10) + log_gap + log_spread
@@ -79,6 +108,8 @@ def outbreak(data, log_contact, log_recovery, log_first):
 STARTS = {
     sales: [100, 6, 2], logistic: [0, 0, 0], hierarchical: [7, 0, 0], survival: [0, 2.5, 0],
     mixture: [0, 20, 2.5, 1], change_point: [1.8, 0.7], outbreak: [-0.5, -1.6, 1.6],
+    censored: [3, 0.5, 0], ratings: [-1, -2, 0, 0, 0],
+    varying_slopes: [10, 1.5, 0, -0.5, 0, 0],
 }  # fmt: skip
 
 

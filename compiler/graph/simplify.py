@@ -377,7 +377,7 @@ def _how_many(number: Term) -> Term:
 def is_vector(coll: Term) -> bool:
     if isinstance(coll, Constant):
         return isinstance(coll.value, Seq) and coll.value.is_vector
-    return coll.op in ("vec", "vector")
+    return coll.op in ("vec", "vector", "softmax")
 
 
 def _window(coll: Term) -> int | None:

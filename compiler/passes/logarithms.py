@@ -50,8 +50,6 @@ def logarithm(term: Term) -> Term | None:
             return power
         case "erfc", [_]:
             return call("+", call("log", Constant(2)), log_of(call("*", Constant(0.5), term)))
-        case "nth", [chances, index] if logs := softmax_logs(chances):
-            return call("-", call("nth", logs, index), _log_total(logs))
         case "*" | "/", [_, *_]:
             return _of_product(term)
         case "+" | "inc", _:
@@ -116,6 +114,8 @@ def _sigmoid(term: Term, *, is_checked: bool = False) -> Term | None:
         return term.operands[0]
     if term.op == "cdf" and len(term.operands) == 2:
         return call("-", call("log-cdf", *term.operands), call("log-ccdf", *term.operands))
+    if odds := _of_softmax(term):
+        return odds
     if (rest := _one_minus(term)) and (odds := _sigmoid(rest, is_checked=is_checked)):
         return minus(odds)
     if share := share_of(term):
@@ -124,6 +124,21 @@ def _sigmoid(term: Term, *, is_checked: bool = False) -> Term | None:
         has_signs = all(signs) or (is_checked and len(others) == 1 and any(signs))
         return _less(log_of(top), _log_sum(others)) if has_signs and any(map(logarithm, [top, *others])) else None
     return _rescaled(term) if term.op in ("*", "/", "+", "-") else None
+
+
+def _of_softmax(entry: Term) -> Term | None:
+    """The log odds of one of its chances against all the others."""
+    match entry.op, entry.operands:
+        case "nth" | "ppc/item", [chances, index]:
+            pass
+        case "first" | "second", [chances]:
+            index = ZERO if entry.op == "first" else ONE
+        case _:
+            return None
+    if (logs := softmax_logs(chances)) is None:
+        return None
+    others = call("assoc", call("vec", logs), call("long", index), Constant(-math.inf))
+    return call("-", call("nth", logs, index), _log_total(others))
 
 
 def _rescaled(term: Term) -> Term | None:

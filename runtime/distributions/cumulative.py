@@ -27,7 +27,7 @@ def tail(dist: Dist, x: Num, *, is_upper: bool) -> Num:
 def log_tail(dist: Dist, x: Num, *, is_upper: bool) -> Num:
     family, params = dist.family, dist.params
     if family is truncated:
-        return _of_truncated(*params, x, is_upper)
+        return _of_truncated(dist, x, is_upper)
     if not family.tails:
         return _of_finite(dist, x, is_upper)
     x = _last_outcome(dist, x)
@@ -62,7 +62,8 @@ def _extreme_log(family: Family, is_upper: bool) -> Rare:
     return Rare(name, lambda plain, *_: (plain < FAR) | (plain > _NEAR_ONE), formula)
 
 
-def _of_truncated(whole: Dist, low: Num, high: Num, x: Num, is_upper: bool) -> Num:
+def _of_truncated(dist: Dist, x: Num, is_upper: bool) -> Num:
+    whole, low, high = dist.params
     mass_of = partial(log_mass, whole)
     if is_upper:
         start = ops.floor(x) + 1 if whole.kind is Kind.INT else x

@@ -20,7 +20,7 @@ from ppc.runtime.ops import Kind, Num, where
 
 
 def _is_increasing(numbers: Vector) -> Num:
-    ends = [FINITE.contains(each) for each in numbers[:1] + numbers[-1:]]
+    ends = [FINITE.contains(each) for each in (*numbers[:1], *numbers[-1:])]
     return reduce(and_, [*ends, *(a <= b for a, b in pairwise(numbers))], bool(numbers))
 
 
@@ -61,6 +61,15 @@ def _least_draw(noise: Noise, dist: Dist, count: Num) -> Num:
     return quantile(-ops.expm1(ops.log1p(-noise.uniform()) / count), *dist.params)
 
 
+def _least_bulk(dist: Dist, count: Num) -> tuple[Num, Num]:
+    """As if the draws were spread evenly over what the bounds leave of two spreads around the centre."""
+    (low, high), (centre, spread) = dist.limits, dist.bulk
+    start = ops.maximum(low, ops.minimum(centre - 2 * spread, high - 0.5 * spread))
+    end = ops.minimum(high, ops.maximum(centre + 2 * spread, start + 0.5 * spread))
+    gap = (end - start) / (count + 1)
+    return start + gap, where(low > -math.inf, 1.5 * gap, spread)
+
+
 def _is_cut_and_continuous(dist: Dist) -> bool:
     return dist.family is truncated and dist.kind is Kind.FLOAT
 
@@ -81,5 +90,5 @@ least_of = Family(  # each draw of `ordered` is the least of those that are left
     ],
     Kind.FLOAT, REAL, _least_log_density, _least_draw,
     limits=lambda dist, count: dist.limits,
-    bulk=lambda dist, count: dist.bulk,
+    bulk=_least_bulk,
 )  # fmt: skip

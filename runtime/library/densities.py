@@ -43,7 +43,7 @@ log_ccdf = Primitive("ppc/log-ccdf", True, _on_values(log_tail, is_upper=True), 
 
 TABLE = primitives({
     "ppc/continuous?": lambda dist: distribution(dist).kind is Kind.FLOAT,
-    "ppc/of-numbers": _of_numbers,
+    "ppc/check-numeric": _of_numbers,
     "ppc/size": _size,
     "ppc/entries-of": lambda value, size: vector(entries(value, int(size))),
     "ppc/lkj-density": lambda matrix, size, eta: lkj_log_density(matrix, int(size), real(eta)),

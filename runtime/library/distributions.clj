@@ -2,15 +2,18 @@
 
 ;; Mixtures
 
+;; Nil for any other distribution.
+(defn ppc/parts [dist] (when (and (map? dist) (contains? dist :ppc/choice)) (get dist :ppc/like)))
+
 ;; Whether the test holds for a built-in distribution, or for one in a mixture, however deep.
 (defn ppc/some-part? [test dist]
   (if (map? dist)
-    (reduce (fn [found part] (or found (ppc/some-part? test part))) false (get dist :ppc/parts))
+    (reduce (fn [found part] (or found (ppc/some-part? test part))) false (ppc/parts dist))
     (test dist)))
 
 ;; The log of a mixture's mean of something, given its log for each part.
 (defn ppc/log-mean [log-of dist]
-  (if-let [parts (when (map? dist) (get dist :ppc/parts))]
+  (if-let [parts (ppc/parts dist)]
     (ppc/log-total (map-indexed (fn [k part] (+ (observe* (get dist :ppc/choice) k) (ppc/log-mean log-of part))) parts))
     (log-of dist)))
 
@@ -25,7 +28,7 @@
 (defn ppc/mixture [choice size dists]
   (when-not (= size (count dists)) (ppc/fail "a mixture needs one weight for each distribution"))
   {:ppc/choice choice
-   :ppc/parts dists
+   :ppc/like dists
    :method/sample* (fn [_] (sample (nth dists (sample choice))))
    :method/observe* ppc/mixture-density})
 
@@ -45,10 +48,8 @@
 
 ;; One after another, so that a posterior has no copy of its peak for each order of the draws.
 (defn ppc/draw-in-order [n dist]
-  (reduce (fn [drawn left]
-            (conj drawn (sample (ppc/least-of (truncated dist (or (peek drawn) ##-Inf) ##Inf) left))))
-          []
-          (range n 0 -1)))
+  (let [next-above (fn [low left] (sample (ppc/least-of (truncated dist low ##Inf) left)))]
+    (vec (reductions next-above (next-above ##-Inf n) (range (dec n) 0 -1)))))
 
 ;; The log of the number of orders in which the values could have been drawn, or ##-Inf if they are not sorted.
 (defn ppc/log-orders [values can-tie]
@@ -60,7 +61,7 @@
 
 (defn ordered [n dist]
   (let [n (ppc/size "ordered" n)]
-    (when-not (map? dist) (ppc/of-numbers dist))
+    (when-not (map? dist) (ppc/check-numeric dist))
     {:method/sample* (fn [_]
                        (if (ppc/has-density? dist)
                          (ppc/draw-in-order n dist)
@@ -83,11 +84,13 @@
                                (range row))]
     (conj entries (sqrt left))))
 
+;; A small eta puts its mass within rounding of singular matrices, so each is moved a little towards the identity.
+(defn ppc/lkj-entry [rows i j] (if (= i j) 1.0 (* (- 1 1e-11) (reduce + (map * (nth rows i) (nth rows j))))))
+
 (defn lkj [n eta]
   (let [n (ppc/size "lkj" n)]
     (when-not (< 0 eta ##Inf) (ppc/fail "lkj needs a positive, finite concentration"))
     {:method/sample* (fn [_]
-                       (let [rows (mapv (partial ppc/lkj-row n eta) (range n))
-                             entry (fn [i j] (if (= i j) 1.0 (reduce + (map * (nth rows i) (nth rows j)))))]
-                         (mapv (fn [i] (mapv (partial entry i) (range n))) (range n))))
+                       (let [rows (mapv (partial ppc/lkj-row n eta) (range n))]
+                         (mapv (fn [i] (mapv (partial ppc/lkj-entry rows i) (range n))) (range n))))
      :method/observe* (fn [_ matrix] (ppc/lkj-density matrix n eta))}))

@@ -85,6 +85,11 @@ ROUTES = {
     "quadrature": {"method": "quadrature", "particles": None},
     "scalar": {"method": "importance", "engine": "native", "opt": "none", "particles": 4_000},
 }
+# A weight that depends on a discrete draw has no gradient, and quadrature cannot rule out a narrow peak in the others.
+REFUSED = {
+    *product(["a branch adds a mass to a density", "drawn mixture"], ["hamiltonian"]),
+    *product(["truncated", "dirichlet-multinomial", "ordered probit", "drawn mixture"], ["quadrature"]),
+}
 QUICK = {("inflated reals", "default"), ("a branch adds a mass to a density", "text"), ("censored weibull", "hamiltonian"),
          ("lkj", "vector"), ("ordered", "default"), ("ordered-logistic", "interpreter")}  # fmt: skip
 
@@ -146,6 +151,7 @@ DEPENDENT = {"ordered": ordered, "drawn mixture": drawn_mixture}
     [
         pytest.param(*case, marks=[pytest.mark.thorough] * (case not in QUICK))
         for case in product([*MODELS, *DEPENDENT], ROUTES)
+        if case not in REFUSED
     ],
 )
 def test_model(name, route):
@@ -155,5 +161,18 @@ def test_model(name, route):
     if route == "scalar":  # a recursion of unknown depth leaves the program with no fixed shape
         text = "(defn deep [] (if (sample (flip 0.5)) (inc (deep)) 0))" + text.replace("{:a a", "{:depth (deep) :a a")
     result = run(text, data=DATA, **ROUTES[route])
-    print("RAN", name, route, result.method, getattr(result, "engine", None), result.reliable)
     assert_right(result, **truth)
+
+
+@pytest.mark.thorough
+def test_many_ordered_draws_follow_their_order_statistic():
+    text = "(let [x (nth (sample (ordered 9 (normal 0 2))) 1)] (observe (normal x 0.1) 1) x)"
+    x, weights = nodes(stats.norm(1, 0.1))
+    weights *= stats.beta.pdf(stats.norm.cdf(x, 0, 2), 2, 8) * stats.norm.pdf(x, 0, 2)
+    assert_right(run(text, particles=None), math.log(weights.sum()), result=weights @ x / weights.sum())
+
+
+@pytest.mark.thorough
+def test_a_concentration_near_zero_gives_no_singular_matrix():
+    text = "(let [m (sample (lkj 3 0.01))] (observe* (mvn [0 0 0] m) [0 0 0]))"
+    assert math.isfinite(run(text, method="importance", particles=2_000)["result"].mean)
