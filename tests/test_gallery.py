@@ -52,7 +52,11 @@ def censored(data, base, effect, log_spread):
     time = stats.lognorm(spread, scale=np.exp(base + effect * data["treated"]))
     terms = np.where(data["relapsed"], time.logpdf(data["days"]), time.logsf(data["days"]))
     prior = normal(base, 3) + normal(effect) + stats.halfnorm.logpdf(spread) + log_spread
-    return prior, terms, {"spread": spread, "treated-relapse-by-30": special.ndtr((np.log(30) - base - effect) / spread)}
+    return (
+        prior,
+        terms,
+        {"spread": spread, "treated-relapse-by-30": special.ndtr((np.log(30) - base - effect) / spread)},
+    )
 
 
 def ratings(data, slope, first, *log_gaps):

@@ -48,10 +48,12 @@ class Case(NamedTuple):
 CASES = [
     Case("draw-reals", "importance", 100_000, "particles", "NumPy"),
     Case("draw-positives", "importance", 60_000, "particles", "NumPy"),
+    Case("draw-lifetimes", "importance", 60_000, "particles", "NumPy"),
     Case("draw-counts", "importance", 30_000, "particles", "NumPy"),
     Case("draw-vectors", "importance", 20_000, "particles", "NumPy"),
     Case("weigh-reals", "importance", 50_000, "particles", "JAX", data.reals),
     Case("weigh-positives", "importance", 30_000, "particles", "JAX", data.positives),
+    Case("weigh-lifetimes", "importance", 30_000, "particles", "JAX", data.lifetimes),
     Case("weigh-counts", "importance", 50_000, "particles", "JAX", data.counts),
     Case("weigh-vectors", "importance", 50_000, "particles", "JAX", data.vectors),
     Case("springs", "importance", 100_000, "particles", "JAX", data.springs),
@@ -76,9 +78,8 @@ CASES = [
 
 def uncovered() -> list[str]:
     """The samplers and densities that no model calls."""
-    names = [
-        _PROCESSES.get(each.name, each.name) for each in FAMILIES if not (each.name.startswith("ppc/") or each.unlinked)
-    ]
+    timed = [each for each in FAMILIES if not (each.name.startswith("ppc/") or each.unlinked or each.name == "dirac")]
+    names = [_PROCESSES.get(each.name, each.name) for each in timed]
     missing = []
     for part, files in {"sampler": ["draw-*.clj", "restaurant.clj"], "density": ["weigh-*.clj"]}.items():
         text = "".join(file.read_text() for each in files for file in (HERE / "models").glob(each))

@@ -31,6 +31,15 @@ def positives(g, size):
     )  # fmt: skip
 
 
+def lifetimes(g, size):
+    x = g.uniform(-1, 1, ROWS)
+    m = np.exp(x / 2)
+    return _rows(
+        x=x, score=g.logistic(x / 2), life=m * g.weibull(3, ROWS), price=g.lognormal(x / 2),
+        drift=m * abs(g.standard_t(4, ROWS)), faults=g.binomial(6, g.beta(m, 3)),
+    )  # fmt: skip
+
+
 def counts(g, size):
     x = g.uniform(-1, 1, ROWS)
     p = 1 / (1 + np.exp(-x / 2))

@@ -36,13 +36,13 @@
 
 (defn mixture-logit [logs dists] (ppc/mixture (discrete-logit logs) (count logs) dists))
 
-;; Tails
+;; Tails. A sum of chances may round to more than 1.
 
-(defn cdf [dist x] (if (map? dist) (exp (log-cdf dist x)) (ppc/cdf dist x)))
+(defn cdf [dist x] (if (map? dist) (exp (log-cdf dist x)) (min 1.0 (ppc/cdf dist x))))
 
-(defn log-cdf [dist x] (ppc/log-mean #(ppc/log-cdf % x) dist))
+(defn log-cdf [dist x] (min 0.0 (ppc/log-mean #(ppc/log-cdf % x) dist)))
 
-(defn log-ccdf [dist x] (ppc/log-mean #(ppc/log-ccdf % x) dist))
+(defn log-ccdf [dist x] (min 0.0 (ppc/log-mean #(ppc/log-ccdf % x) dist)))
 
 ;; Sorted draws
 

@@ -21,7 +21,9 @@ def numbers(text):
 def test_tails_are_scipys(text):
     twin = SCALAR[text]
     xs = np.array([-1e3, *twin.ppf([0.01, 0.4, 0.95]), twin.ppf(0.6) + 0.25])
-    below, log_below, log_above = (numbers(f"(map #({name} {text} %) {lisp(xs)})") for name in ("cdf", "log-cdf", "log-ccdf"))
+    below, log_below, log_above = (
+        numbers(f"(map #({name} {text} %) {lisp(xs)})") for name in ("cdf", "log-cdf", "log-ccdf")
+    )
     for found in (below, np.exp(log_below), 1 - np.exp(log_above)):
         np.testing.assert_allclose(found, twin.cdf(xs), rtol=1e-8, atol=1e-12)
 

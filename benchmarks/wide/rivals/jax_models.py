@@ -99,6 +99,24 @@ def weigh_positives(data, particles):
     return _job(["a", "b", "k"], block, particles)
 
 
+def weigh_lifetimes(data, particles):
+    def block(key, n):
+        (a, b, k), total = _line_and_shape(key, n), 0.0
+        for row in data["rows"]:
+            log_m = a + b * row["x"]
+            m, distance, faults = exp(log_m), abs(row["score"] - log_m), row["faults"]
+            log_hazard = k * (log(row["life"]) - log_m)
+            total += -distance - 2 * log1p(exp(-distance))
+            total += log(k / row["life"]) + log_hazard - exp(log_hazard)
+            total += _normal(log(row["price"]), log_m, 1.0) - log(row["price"])
+            total += LOG_2 + _student(row["drift"] / m, 4.0) - log_m
+            total += gammaln(7.0) - gammaln(faults + 1.0) - gammaln(7.0 - faults) + gammaln(m + k) - gammaln(m + k + 6)
+            total += gammaln(m + faults) - gammaln(m) + gammaln(k + 6 - faults) - gammaln(k)
+        return (a, b, k), total
+
+    return _job(["a", "b", "k"], block, particles)
+
+
 def weigh_counts(data, particles):
     def block(key, n):
         (a, b, k), total = _line_and_shape(key, n), 0.0

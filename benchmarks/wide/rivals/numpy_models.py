@@ -70,6 +70,16 @@ def draw_positives(data, particles):
     return _job(["cost", "paid"], block, particles)
 
 
+def draw_lifetimes(data, particles):
+    def block(g, n):
+        quality = 0.2 * np.log(g.standard_exponential(n) / g.standard_exponential(n)).astype(F32)
+        life = np.exp(quality) * g.standard_exponential(n, F32) ** F32(1 / 1.5)
+        price = np.exp(quality + 0.5 * g.standard_normal(n, F32))
+        return life, g.binomial(10, g.beta(2, 5, n)) * price + abs(_student(g, 7, n))
+
+    return _job(["life", "cost"], block, particles)
+
+
 def draw_counts(data, particles):
     def block(g, n):
         rain = g.random(n, F32) < 0.3
