@@ -5,15 +5,14 @@ from collections.abc import Callable
 from ppc.grammar.errors import Error
 from ppc.grammar.values import Value, vector
 from ppc.runtime import ops
-from ppc.runtime.coercion import decided, floating, is_number, real, reject, whole
+from ppc.runtime.coercion import decided, floating, real, reject
 from ppc.runtime.distributions import Dist, distribution
 from ppc.runtime.distributions.cumulative import log_tail, tail
 from ppc.runtime.distributions.multivariate import entries, lkj_log_density
 from ppc.runtime.distributions.truncation import is_of_numbers
-from ppc.runtime.domains import COUNT
 from ppc.runtime.library.declare import Function, primitives
 from ppc.runtime.ops import Kind, Num
-from ppc.runtime.values import Primitive, describe
+from ppc.runtime.values import Primitive
 
 
 def _of_numbers(value: Value) -> Dist:
@@ -31,12 +30,6 @@ def _on_values(function: Callable[..., Num], *, is_upper: bool) -> Function:
     return run
 
 
-def _size(name: Value, value: Value) -> int:
-    if not is_number(decided(value)) or not (COUNT.contains(real(value)) and real(value) > 0):
-        raise Error(f"{name} needs a whole size of one or more, but got {describe(value)}")
-    return int(whole(value))
-
-
 cdf = Primitive("ppc/cdf", True, _on_values(tail, is_upper=False), is_smooth=True)
 log_cdf = Primitive("ppc/log-cdf", True, _on_values(log_tail, is_upper=False), is_smooth=True)
 log_ccdf = Primitive("ppc/log-ccdf", True, _on_values(log_tail, is_upper=True), is_smooth=True)
@@ -44,7 +37,6 @@ log_ccdf = Primitive("ppc/log-ccdf", True, _on_values(log_tail, is_upper=True), 
 TABLE = primitives({
     "ppc/continuous?": lambda dist: distribution(dist).kind is Kind.FLOAT,
     "ppc/check-numeric": _of_numbers,
-    "ppc/size": _size,
     "ppc/entries-of": lambda value, size: vector(entries(value, int(size))),
     "ppc/lkj-density": lambda matrix, size, eta: lkj_log_density(matrix, int(size), real(eta)),
 })  # fmt: skip

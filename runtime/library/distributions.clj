@@ -1,5 +1,11 @@
 ;; Distributions that are made from others, and the tails of any distribution of numbers.
 
+;; The argument of the named constructor, as an integer.
+(defn ppc/size [name n]
+  (when-not (and (number? n) (<= 1 n) (< n ##Inf) (== n (floor n)))
+    (ppc/fail (str name " needs a whole size of one or more, but got " (pr-str n))))
+  (long n))
+
 ;; Mixtures
 
 ;; Nil for any other distribution.
