@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -172,8 +173,18 @@ class Data:
         if isinstance(term, Each) and type(width) is int and 0 < width <= size:
             parts = [self._over(term.body, dict([*indices.items(), (term.index, at)]), size) for at in range(width)]
             return _Column(Seq(Zipped([self._spread(part, size) for part in parts], False), False, 0, size, 1))
+        if isinstance(term, Each) and type(width) is int and width > size:
+            rows = (self._row(term, width, indices, at) for at in range(size))
+            return _Column(seq(rows))
         used = [symbol for symbol in indices if symbol in term.free]
         return self._one_by_one([self._interpreted(Lambda(used, term)), *(indices[symbol] for symbol in used)], size)
+
+    def _row(self, term: Each, width: int, indices: Mapping[Symbol, Value], at: int) -> Seq:
+        """All of an inner plate, in one iteration of the outer."""
+        columns: dict[Term, Value] = {
+            symbol: value.items.at(at) if isinstance(value, _Column) else value for symbol, value in indices.items()
+        }
+        return self._spread(self._over(term.body, {**columns, term.index: _of_array(np.arange(width))}, width), width)
 
     def _one_by_one(self, parts: Sequence[Value], size: int) -> _Column:
         function, (functions, *args) = parts[0], [self._spread(part, size) for part in parts]
@@ -217,6 +228,14 @@ class Data:
             is_inside = isinstance(items, Seq) and indices is not None and indices.dtype.kind == "i"
             if is_inside and items and indices is not None and indices.min() >= 0 and indices.max() < items.size:
                 return _Column(taken(items, indices))
+        if (
+            term.op == "get-in"
+            and len(args) == 2
+            and isinstance(second, _Column)
+            and (path := columns_of(second.items))
+        ):
+            get = standard_library()["get"]
+            return reduce(lambda table, keys: self._one_by_one([get, table, _Column(keys)], size), path, first)
         if term.op == "dot" and len(args) == 2 and (products := _inner_products(first, second)) is not None:
             return _of_array(products)
         if rows and parts and isinstance(rows.store, RowMaps):

@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from ppc.compiler.tracing.copying import Copier
 from ppc.compiler.tracing.liveness import statements_in
 from ppc.compiler.tracing.reverse_loop import is_final, step_of
@@ -42,6 +44,8 @@ class _Counting(Copier):
 
     def remade(self, term: Term, args: Sequence[Num]) -> Num:
         new = super().remade(term, args)
+        if isinstance(new, Lookup):
+            return _without_table(new)
         entry = self._tabulator.looked_up(new) if isinstance(new, Term) else None
         return new if entry is None else entry
 
@@ -109,6 +113,16 @@ class _Counting(Copier):
             return self.of(term) if not is_inside(term, loop) else None if isinstance(term.op, Op) else term
 
         return substituted(loop.again, {}, stand_in)
+
+
+def _without_table(entry: Term) -> Num:
+    """A table of evenly spaced integers, such as a `range` makes, is arithmetic on the index."""
+    table, index = entry.op, entry.args[0]
+    if entry.kind is not Kind.INT or len(table) < 2 or not index.is_surely_between(0, len(table) - 1):
+        return entry
+    first, step = int(table[0]), int(table[1] - table[0])
+    is_even = table[-1] == first + step * (len(table) - 1) and (np.diff(table) == step).all()
+    return step * index + first if is_even else entry
 
 
 def _is_worth_inlining(store: Store) -> bool:

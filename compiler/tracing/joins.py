@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
-from itertools import accumulate, chain
+from itertools import accumulate, chain, compress
 from operator import or_
 from typing import NamedTuple
 
@@ -17,10 +17,11 @@ from ppc.grammar.values import Keyword, Map, Seq, Value, seq
 from ppc.runtime import ops, shapes
 from ppc.runtime.merging import Merger
 from ppc.runtime.ops import INT_LIMIT, Kind, Num, Varying, kind_of
-from ppc.runtime.stores import Matrix, columns_of, numbers_in
+from ppc.runtime.stores import Matrix, Rows, columns_of, numbers_in
 from ppc.runtime.values import Choice, Window, chosen
 
 _MAX_SEPARATE_COLUMNS = 64  # longer rows of a table are laid end to end
+_MAX_MERGED_SINGLY = 1_000  # that is slower, but gives tighter bounds
 _MAX_SEPARATE_RECORDS, _MAX_PLAIN_OPTIONS, _MAX_ROW = 3, 16, 32
 
 
@@ -65,11 +66,24 @@ class ColumnTable(Merger[Sequence[int]]):
         if isinstance(store := items.store, Matrix) and items.size > 1 and store.width > self.widest_row(first):
             starts = (items.start + items.step * np.arange(float(items.size))) * store.width
             return Window(store.flat, self._column(starts, Kind.INT), store.width, True)
+        if not isinstance(items.store, Rows) and (mixed := self._mixed_numbers(list(items))) is not None:
+            return mixed
         is_narrow = isinstance(first, Map) or (isinstance(first, Seq) and first.size <= self.widest_row(first))
         if is_narrow and (columns := columns_of(items)) and len(columns) == first.size:
             return shapes.with_parts(first, list(map(self._merged, columns)))
         self.merged_rows += items.size
         return self.merge(range(items.size), list(zip(range(items.size))), list(items))
+
+    def _mixed_numbers(self, values: Sequence[Value]) -> Value:
+        """Decimals of which some were written as whole numbers, as is usual in JSON. None for anything else."""
+        if len(values) <= _MAX_MERGED_SINGLY or set(map(type, values)) != {int, float}:
+            return None
+        is_whole = np.fromiter((type(value) is int for value in values), bool)
+        if max(abs(value) for value in compress(values, is_whole)) >= INT_LIMIT:
+            return None
+        numbers = np.array(values, float)
+        options = [self._column(numbers, Kind.FLOAT), self._column(np.where(is_whole, numbers, 0.0), Kind.INT)]
+        return chosen(self._column(is_whole.astype(float), Kind.INT), options)
 
     def at(self, index: Term) -> Value:
         return shapes.map_leaves(

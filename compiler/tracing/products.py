@@ -18,7 +18,7 @@ from ppc.runtime.ops import Kind, Num
 from ppc.runtime.population import Array
 
 MIN_COLUMNS = 8  # fewer coefficients stay in registers, with their adjoints
-_MAX_ENTRIES = 2**27
+_MAX_ENTRIES = 2**25  # the matrix is a copy
 
 Summand = tuple[tuple[Num, ...], Num]  # factors that the data decide, and what they multiply
 

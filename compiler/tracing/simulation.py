@@ -160,7 +160,9 @@ class Simulation(Grouping):
         return body, env
 
     def primitive(self, primitive: Primitive, args: Sequence[Value]) -> Value:
-        if primitive.name in _INNER_PRODUCTS and len(args) == 2 and _are_long_vectors(*args):
+        """A long inner product becomes a loop, for `find_products`. A kernel for particles is faster without one."""
+        is_product = primitive.name in _INNER_PRODUCTS and len(args) == 2
+        if is_product and not self.is_filter and _are_long_vectors(*args):
             return self._call("ppc/long-dot", *args)
         return super().primitive(primitive, args)
 

@@ -8,6 +8,7 @@ import ppc
 from ppc.compiler.fitting.evidence import trace_evidence
 from ppc.compiler.native.density import Density
 from ppc.compiler.native.products import BLOCK
+from ppc.compiler.tracing import products
 from ppc.compiler.tracing.gradient import gradient
 from ppc.compiler.tracing.liveness import Liveness, loops_in
 from ppc.compiler.tracing.loop_optimisation import optimise_loops
@@ -49,10 +50,11 @@ SPELLINGS = {
 @pytest.mark.parametrize(
     ("spelling", "rows", "columns", "lanes"),
     [
-        ("dot", BLOCK + 1, MIN_COLUMNS - 1, None),
+        pytest.param("dot", BLOCK + 1, MIN_COLUMNS - 1, None, marks=thorough),
+        pytest.param("dot", 70, 64, 8, marks=thorough),
         ("dot", BLOCK + 1, MIN_COLUMNS, None),
         ("stored", 2 * BLOCK + 5, 13, 4),
-        ("collected", BLOCK, 200, None),
+        ("collected", BLOCK, 150, None),
         pytest.param("reduce", BLOCK - 1, 64, 2, marks=thorough),
         pytest.param("dot", 70, 65, 8, marks=thorough),
         pytest.param("reduce", 70, 300, None, marks=thorough),
@@ -68,6 +70,23 @@ def test_a_logistic_regression_matches_numpy(spelling, rows, columns, lanes):
     assert has_product(root) == (columns >= MIN_COLUMNS)
     assert found.log_weights == pytest.approx(special.log_expit(signs * (xs @ points)).sum(0), rel=1e-11)
     assert found.gradients == pytest.approx(xs.T @ (ys[:, None] - special.expit(xs @ points)), abs=1e-9)
+
+
+@pytest.mark.parametrize(("spelling", "columns"), [("dot", 9), pytest.param("collected", 150, marks=thorough)])
+def test_a_matrix_too_large_to_copy_is_left_in_its_loop(monkeypatch, spelling, columns):
+    monkeypatch.setattr(products, "_MAX_ENTRIES", 40 * columns - 1)
+    xs = np.random.default_rng(0).normal(size=(40, columns))
+    root = traced(SPELLINGS[spelling], {"xs": xs, "ys": [True] * 40}, columns)
+    found = density(root)(np.zeros((columns, 1)))
+    assert not has_product(root)
+    assert found.gradients[:, 0] == pytest.approx(xs.sum(0) / 2)
+
+
+@pytest.mark.parametrize("size", [pytest.param(1_000, marks=thorough), 1_001])
+def test_whole_numbers_among_decimals_stay_whole(size):
+    ys = [at if at % 3 else at + 0.5 for at in range(size)]
+    root = traced("(doseq [y ys] (factor (* (first w) (if (integer? y) y (- y)))))", {"xs": [], "ys": ys}, 1)
+    assert density(root)(np.ones((1, 1))).gradients[0, 0] == sum(y if type(y) is int else -y for y in ys)
 
 
 TERMS = " ".join(f"(* (nth w {at}) (cos (* {at} y)) y)" for at in range(1, 9))
@@ -91,7 +110,7 @@ LOOPS = {
 }
 
 
-@pytest.mark.parametrize("name", LOOPS)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[thorough] * (at % 2)) for at, name in enumerate(LOOPS)])
 def test_a_loop_gives_what_it_gave_before(name):
     generator = np.random.default_rng(0)
     data = {"xs": [generator.normal(size=size).tolist() for size in [0, 70, 3] * 8], "ys": generator.normal(size=450)}

@@ -152,6 +152,18 @@ def test_a_wide_regression_is_rewritten_only_in_ways_that_pay(width, rows, sd, f
     assert_agree(model.run(seed=1, engine="interpreter", ess=1_000), sampled(text, data, 50_000))
 
 
+@pytest.mark.parametrize("shape", [(3, 5), (5, 3)])
+def test_nested_plates_over_a_table_are_pooled(shape):
+    ys = np.random.default_rng(0).poisson(3, size=shape)
+    text = f"""(defquery q [ys]
+      (let [rate (sample (gamma 2 1))]
+        (doseq [i (range {shape[0]}) j (range {shape[1]})] (observe (poisson (* rate (inc j))) (get-in ys [i j])))
+        {{:rate rate}}))"""
+    exposure = shape[0] * np.arange(1, shape[1] + 1).sum()
+    found = ppc.compile(text, data={"ys": ys}).run(seed=1).values["rate"]
+    assert found.mean == pytest.approx((2 + ys.sum()) / (1 + exposure))
+
+
 def test_a_wide_regression_with_an_intercept_that_is_not_normal_is_solved_given_that():
     generator = np.random.default_rng(0)
     rows, ys = generator.normal(1, 1, size=(30, 17)), generator.normal(2, 1, size=30)
