@@ -3,7 +3,6 @@
 The model also returns the draws that its observations depend on. A replay then reads those, and makes the checks.
 """
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -36,21 +35,7 @@ from ppc.grammar.values import Keyword, Value
 from ppc.runtime.context import Context
 from ppc.runtime.results.outcomes import CHECK_OF, LATENT, RETURNED
 
-_PARTS_OF = (
-    ITEM,
-    SIZED,
-    "nth",
-    "get",
-    "get-in",
-    "mget",
-    "first",
-    "second",
-    "last",
-    "rest",
-    "vec",
-    "sequence",
-    "flatten",
-)
+_PARTS_OF = (ITEM, SIZED, "nth", "get", "mget", "first", "second", "last", "rest", "vec", "sequence", "flatten")
 _STRETCHES_OF = ("take", "drop", "partition", "filter", "remove")
 
 
@@ -60,7 +45,6 @@ class Parts(NamedTuple):
     model: ir.Query
     replay: ir.Node
     latent: ir.Var
-    observations: int | None  # about how many, if the sizes of their loops say
 
 
 def split(query: ir.Query, values: Mapping[ir.Var, Value], context: Context) -> Parts | None:
@@ -69,10 +53,9 @@ def split(query: ir.Query, values: Mapping[ir.Var, Value], context: Context) -> 
     if isinstance(graph, str):
         return None
     span = query.body.span
-    data = Data({each: values[each.var] for each in graph.inputs if each.var in values}, context, span)
+    inputs = {each: values[each.var] for each in graph.inputs if each.var in values}
     try:
-        observed = _observed(graph, Setting(data, is_printed=False))
-        count = _count(observed, data)
+        observed = _observed(graph, Setting(Data(inputs, context, span), is_printed=False))
     except Error:  # a fault in the data is left for the source to report
         return None
     if any(isinstance(each, Opaque) and not _calls(each, "sample") for each in observed.statements):
@@ -87,12 +70,7 @@ def split(query: ir.Query, values: Mapping[ir.Var, Value], context: Context) -> 
     result = call("hash-map", Constant(RETURNED), graph.result, Constant(LATENT), wholes)
     no_data = Data({}, context, span)
     model = replace(query, body=emit(replace(graph, result=result), span, no_data))
-    return Parts(model, emit(replay, span, no_data), latent.var, count)
-
-
-def _count(graph: Graph, data: Data) -> int | None:
-    loops = [[data.size(plate.size) for plate in each.plates] for each in graph.statements if each.may_weigh]
-    return None if any(None in sizes for sizes in loops) else sum(math.prod(filter(None, sizes)) for sizes in loops)
+    return Parts(model, emit(replay, span, no_data), latent.var)
 
 
 def _calls(statement: Opaque, name: str) -> bool:
@@ -155,7 +133,7 @@ def _origin(value: Term) -> str | None:
     key = value.operands[1] if value.op == "get" else None
     if isinstance(key, Constant) and isinstance(key.value, Keyword):
         return key.value.name
-    if value.op in _PARTS_OF or (value.op == "vector" and len(value.operands) == 1):
+    if value.op in _PARTS_OF:
         return _origin(value.operands[0]) or value.operands[0].note.name
     if value.op in _STRETCHES_OF:
         return _origin(value.operands[-1])

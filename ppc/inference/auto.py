@@ -143,10 +143,12 @@ class Auto(Methods):
 
     def _is_worth(self, posterior: Posterior, work: float) -> bool:
         long_work = _LONG_WORK * self.request.effort
-        if work < _BRIEF_WORK or (posterior.has_resampled and work < long_work / 8):
+        if work < _BRIEF_WORK:
             return True
-        if self.may_move and self.planner.smoothest(self.opt, self.request.engine):
-            return False
+        smoothest = self.planner.smoothest(self.opt, self.request.engine) if self.may_move else None
+        if smoothest and not isinstance(smooth := smoothest.engines.smooth, str):
+            # A long filter may have many modes, which resampling weighs and gradients cannot search.
+            return posterior.has_resampled and not smooth.is_searchable and work < long_work / 8
         return work < long_work or posterior.particles <= PILOT  # a small run says little, and may have no kernel
 
     def grown(self) -> Answer | None:

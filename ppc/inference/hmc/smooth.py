@@ -64,9 +64,13 @@ class Smooth:
         compiling = len(self._analysis.live.terms) ** 2 / 2  # slight for a small kernel, and far from linear
         return int(dimensions), float(work * dimensions**0.75 + compiling)
 
+    @property
+    def is_searchable(self) -> bool:
+        return self.dimensions <= MAX_SEARCHED
+
     def log_missed(self, log_evidence: float, draws: int | None) -> float:
         """What the modes that a sampler lacks would add to its log evidence. It made so many `draws` from the prior."""
-        return self.target.log_missed(log_evidence, draws) if self.dimensions <= MAX_SEARCHED else 0.0
+        return self.target.log_missed(log_evidence, draws) if self.is_searchable else 0.0
 
     @cached_property
     def target(self) -> "Hamiltonian":
