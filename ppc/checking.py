@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import lru_cache, partial
+from typing import NamedTuple
 
 from ppc.compiler.weights import checked_as_it_runs
 from ppc.grammar import ir
@@ -16,11 +17,15 @@ from ppc.runtime.results.outcomes import Name, is_for_checks
 from ppc.runtime.results.replaying import replayed
 from ppc.runtime.stages import optional_stage
 
-_MAX_CHECKED_NUMBERS = 2**25  # the size of the data, times the draws
+_MAX_REPLICATES = 2**24  # in all draws together
 _FEWEST_DRAWS = 100
 
-# From draws of the latent variables, their number and a seed, to what `ppc/check` predicts.
-Replay = Callable[[Mapping[Name, Masked], int, int], Mapping[str, Masked]]
+
+class Replay(NamedTuple):
+    """It goes from draws of the latent variables, their number and a seed, to what `ppc/check` predicts."""
+
+    run: Callable[[Mapping[Name, Masked], int, int], Mapping[str, Masked]]
+    most_draws: int
 
 
 def with_checks(query: ir.Query, bind: Callable[[ir.Query], Bound]) -> tuple[ir.Query, Replay | None]:
@@ -33,11 +38,12 @@ def with_checks(query: ir.Query, bind: Callable[[ir.Query], Bound]) -> tuple[ir.
     if parts is None:
         return checked_as_it_runs(query), None
     replay = bind(replace(query, body=parts.replay))
-    return parts.model, partial(replayed, replay.query.body, parts.latent, replay.context)
+    most = max(_FEWEST_DRAWS, _MAX_REPLICATES // (1 + (parts.observations or bound.context.data_size)))
+    return parts.model, Replay(partial(replayed, replay.query.body, parts.latent, replay.context), most)
 
 
-def checked(result: Result, replay: Replay | None, data_size: int) -> Result:
-    """The `result` has values that are only for the checks. With no `replay`, they are the checks themselves."""
+def checked(result: Result, replay: Replay | None) -> Result:
+    """The `result` has draws that are only for the checks. With no `replay`, they are the checks themselves."""
     hidden = {name: result.values[name] for name in result.values if is_for_checks(name)}
     whole = with_closed_forms(result, hidden)  # their tails do not matter, as their means are not reported
     shown = {name: estimate for name, estimate in whole.values.items() if name not in hidden}
@@ -45,9 +51,9 @@ def checked(result: Result, replay: Replay | None, data_size: int) -> Result:
     @lru_cache(maxsize=2)
     @deep
     def checker(count: int) -> Checks:
-        draws = result.effective_draws(min(count, max(_FEWEST_DRAWS, _MAX_CHECKED_NUMBERS // (1 + data_size))))
-        found = {name: column for name, column in draws.items() if isinstance(name, Name) and name in hidden}
+        draws = result.effective_draws(min(count, replay.most_draws) if replay else count)
+        found = draws.for_checks
         own = Draws({name: draws[name] for name in shown}, draws.weights, draws.ess, draws.order)
-        return checks_of(own, replay(found, len(draws.weights), result.seed) if replay else draws)
+        return checks_of(own, replay.run(found, len(draws.weights), result.seed) if replay else dict(found.items()))
 
     return replace(result, values=shown, warnings=whole.warnings, symptoms=whole.symptoms, checker=checker)

@@ -61,9 +61,10 @@ def answer(
 
 def _in_chains(forecast: Result, order: Indices | None, count: int, generator: np.random.Generator) -> Draws:
     """A forecast has the place in the chains of the draw that it was made from."""
-    found = forecast.draws(count, int(generator.integers(2**63)))
-    found.order = None if order is None else order.argsort()[found[DRAWN].data].argsort()
-    return found
+    assert forecast.source
+    found = forecast.source(count, generator)
+    own = None if order is None else order.argsort()[found[DRAWN].data].argsort()
+    return Draws(found, np.full(count, 1 / count), found.ess if isinstance(found, Draws) else math.inf, own)
 
 
 def _column(draws: Draws, at: int, table: Table) -> Seq:

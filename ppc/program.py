@@ -136,7 +136,7 @@ class Program(Model):
         try:
             with self._context.within(request.account.limits):
                 result = Answerer(self._compilation, self.opt, self._lock).answer(request)
-            return checked(result, self._replay, self._context.data_size) if self._has_checks else result
+            return checked(result, self._replay) if self._has_checks else result
         except Lost:
             raise
         except Error as error:  # what has no place of its own is a fault of the query's result

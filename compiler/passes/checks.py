@@ -3,6 +3,7 @@
 The model also returns the draws that its observations depend on. A replay then reads those, and makes the checks.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -45,6 +46,7 @@ class Parts(NamedTuple):
     model: ir.Query
     replay: ir.Node
     latent: ir.Var
+    observations: int | None  # about how many, if the sizes of their loops say
 
 
 def split(query: ir.Query, values: Mapping[ir.Var, Value], context: Context) -> Parts | None:
@@ -53,9 +55,10 @@ def split(query: ir.Query, values: Mapping[ir.Var, Value], context: Context) -> 
     if isinstance(graph, str):
         return None
     span = query.body.span
-    inputs = {each: values[each.var] for each in graph.inputs if each.var in values}
+    data = Data({each: values[each.var] for each in graph.inputs if each.var in values}, context, span)
     try:
-        observed = _observed(graph, Setting(Data(inputs, context, span), is_printed=False))
+        observed = _observed(graph, Setting(data, is_printed=False))
+        count = _count(observed, data)
     except Error:  # a fault in the data is left for the source to report
         return None
     if any(isinstance(each, Opaque) and not _calls(each, "sample") for each in observed.statements):
@@ -70,7 +73,12 @@ def split(query: ir.Query, values: Mapping[ir.Var, Value], context: Context) -> 
     result = call("hash-map", Constant(RETURNED), graph.result, Constant(LATENT), wholes)
     no_data = Data({}, context, span)
     model = replace(query, body=emit(replace(graph, result=result), span, no_data))
-    return Parts(model, emit(replay, span, no_data), latent.var)
+    return Parts(model, emit(replay, span, no_data), latent.var, count)
+
+
+def _count(graph: Graph, data: Data) -> int | None:
+    loops = [[data.size(plate.size) for plate in each.plates] for each in graph.statements if each.may_weigh]
+    return None if any(None in sizes for sizes in loops) else sum(math.prod(filter(None, sizes)) for sizes in loops)
 
 
 def _calls(statement: Opaque, name: str) -> bool:

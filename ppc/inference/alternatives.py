@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from ppc.runtime.population import Array
-from ppc.runtime.results.draws import Masked
+from ppc.runtime.results.draws import Masked, pieced_together
 from ppc.runtime.results.posterior import LEVELS, Estimate, Posterior
 
 _DRAWS_FOR_QUANTILES = 20_000
@@ -78,12 +78,4 @@ def _draws(
         places = np.flatnonzero(owners == index)
         for name, column in part.source(len(places), generator).items() if len(places) else ():
             pieces.setdefault(name, []).append((places, column))
-    columns: dict[str, Masked] = {}
-    for name, found in pieces.items():
-        kinds = {column.dtype.kind for _, column in found}
-        is_alike = len(kinds) == 1 or kinds == {"i", "f"}
-        kind = np.result_type(*[column for _, column in found]) if is_alike else object
-        columns[name] = np.ma.MaskedArray(np.zeros(count, kind), True)
-        for places, column in found:
-            columns[name][places] = column
-    return columns
+    return {name: pieced_together(found, count) for name, found in pieces.items()}

@@ -95,7 +95,7 @@ def _observed(name: str, records: Sequence[_Record]) -> Observed | str:
         name,
         _table([column[:1] for column in values], labels).reshape(shape),
         _table(drawn, labels).reshape(-1, *shape) if len(drawn) == len(values) else None,
-        np.column_stack([column.data for column in logs if column is not None]).astype(float, copy=False),
+        np.array([column.data for column in logs if column is not None], float).T,
         labels,
     )
 
@@ -126,4 +126,4 @@ def _table(columns: Sequence[Masked], labels: Sequence[str]) -> Array:
             return np.array([codes[text] for text in _texts(column)])
         return as_floats(column) if column.mask.any() else np.asarray(column.data + 0)
 
-    return np.column_stack([numbers(column) for column in columns])
+    return np.array([numbers(column) for column in columns]).T

@@ -1,14 +1,14 @@
 """Joint draws of a posterior's values, from the particles that a summary kept."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from ppc.grammar.errors import suggestion
 from ppc.runtime.population import Array, Indices
-from ppc.runtime.results.outcomes import Path
+from ppc.runtime.results.outcomes import Name, Path
 from ppc.runtime.results.tallies import Kept, Tallies
 
 Masked: TypeAlias = "np.ma.MaskedArray[Any, Any]"  # quoted, as that module is slow to load
@@ -29,6 +29,7 @@ class Draws(dict[str, Masked]):
         self.weights = weights  # they sum to 1
         self.ess = ess  # of the sample that they were taken from: more draws than this add little
         self.order = order  # a sampler's: by independent group, then by walker, then in time
+        self.for_checks: dict[Name, Masked] = {}  # of values that are not reported
 
     def __missing__(self, name: str) -> Masked:
         raise KeyError(f"no value is named {name}{suggestion(name, self)}")
@@ -71,11 +72,16 @@ def kept_draws(
     return Draws(columns, np.full(count, 1 / count), ess, order.argsort()[np.lexsort((walkers, groups))])
 
 
-def columns_in_order(tallies: Tallies) -> Iterator[Masked]:
-    """For each path, all that was kept of one batch."""
-    (kept,) = tallies.kept
-    count = kept.entries.shape[1]
-    return _columns(tallies, [(kept, np.arange(count), slice(count))], count)
+def pieced_together(pieces: Sequence[tuple[Indices, Array]], count: int) -> Masked:
+    """Each piece has the places of some draws, in order, and their entries. Any other draw is absent."""
+    if len(pieces[0][0]) == count:
+        return np.ma.asarray(pieces[0][1])
+    kinds = {entries.dtype.kind for _, entries in pieces}
+    kind = np.result_type(*[entries for _, entries in pieces]) if len(kinds) == 1 or kinds == {"i", "f"} else object
+    column: Masked = np.ma.MaskedArray(np.zeros(count, kind), True)
+    for places, entries in pieces:
+        column[places] = entries
+    return column
 
 
 def _columns(tallies: Tallies, chosen: Iterable[tuple[Kept, Indices, slice]], count: int) -> Iterator[Masked]:

@@ -9,7 +9,7 @@ from ppc.runtime.population import Array
 from ppc.runtime.results.chains import moderated, split_rhat
 from ppc.runtime.results.draws import kept_draws
 from ppc.runtime.results.marginals import Marginals
-from ppc.runtime.results.outcomes import names
+from ppc.runtime.results.outcomes import is_for_checks, names
 from ppc.runtime.results.posterior import (
     LEVELS,
     MIN_GROUPS,
@@ -42,7 +42,7 @@ def from_summary(summary: Summary, method: str, engine: str, threads: int = 1) -
         ess = min((value.ess for value in values.values()), default=math.inf)
         ess = min(particles if spread >= MIN_GROUPS else spread, ess if ess < math.inf or not error else error**-2)
     log_evidence = summary.log_scale + math.log(total / particles)
-    shown = {path: table.names[row] for path, row in summary.tallies.paths.items() if row in table.names}
+    shown = {path: table.drawn[row] for path, row in summary.tallies.paths.items() if row in table.drawn}
     is_joint = len(shown) == 1 or not summary.tallies.has_marginals
     return Posterior(
         method, engine, values, log_evidence, error, particles, ess, spread, summary.work, summary.has_resampled,
@@ -97,9 +97,11 @@ class _Estimates:
             )
             if is_number or chances.keys() - {"nil"}
         }
-        self.names = dict(zip(shown, names(list(shown.values())), strict=True))  # by row
+        self.drawn = dict(zip(shown, names(list(shown.values())), strict=True))  # by row
+        # What only the checks need must not steer the run, so it is drawn, but neither estimated nor judged.
+        self.names = {row: name for row, name in self.drawn.items() if not is_for_checks(name)}
         for row in np.flatnonzero(tallies.is_nan & self.is_number).tolist():
-            raise not_a_number(self.names[row])
+            raise not_a_number(self.drawn[row])
 
     def _compare_chains(self, varies: Array) -> None:
         mass, residuals = self.tallies.moments.mass[varies], self.residuals[varies]
@@ -177,13 +179,14 @@ class _Estimates:
 
     def _wild_sds(self) -> list[str]:
         rows = np.flatnonzero(np.maximum(self.greatest - self.mean, self.mean - self.least) > _FAR_OUT * self.sd)
-        return [self.names[row] for row in rows.tolist() if hides_variance(self._distances(row), len(rows))]
+        judged = [row for row in rows.tolist() if row in self.names]
+        return [self.names[row] for row in judged if hides_variance(self._distances(row), len(judged))]
 
     def _heavy_values(self) -> dict[str, float]:
         parts = (self.residuals / self.mcse[:, None]) ** 2
         is_suspect = (parts.sum(axis=1) ** 2 < _FEW_GROUPS * _squares(parts)) & (self.counts > 0)
         found = {}
-        for row in np.flatnonzero(is_suspect).tolist():
+        for row in filter(self.names.__contains__, np.flatnonzero(is_suspect).tolist()):
             distances = distinct(self._distances(row))  # copies of a particle count once
             size = tail_size(len(distances))
             shape = pareto_shape(distances, size)

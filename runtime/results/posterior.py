@@ -10,7 +10,7 @@ import numpy as np
 from ppc.grammar.errors import Error
 from ppc.runtime.population import Array
 from ppc.runtime.results.draws import Draws, Source
-from ppc.runtime.results.outcomes import Path, Place, names
+from ppc.runtime.results.outcomes import Name, Path, Place, is_for_checks, names
 
 LEVELS = (0.05, 0.5, 0.95)
 DEFAULT_DRAWS, _MAX_ENTRIES = 4_000, 2**27
@@ -112,7 +112,9 @@ class Posterior:
             name: found[name] if name in found else np.ma.MaskedArray(np.zeros(count), True) for name in self.values
         }
         weights = np.full(count, 1 / count)
-        return Draws(columns, weights, found.ess, found.order) if isinstance(found, Draws) else Draws(columns, weights)
+        draws = Draws(columns, weights, found.ess, found.order) if isinstance(found, Draws) else Draws(columns, weights)
+        draws.for_checks = {name: found[name] for name in found if isinstance(name, Name) and is_for_checks(name)}
+        return draws
 
     def __getstate__(self) -> dict[str, object]:
         """A source may hold a whole program, which cannot be pickled."""

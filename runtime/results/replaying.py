@@ -9,16 +9,16 @@ from ppc.grammar import ir
 from ppc.grammar.errors import Error, Source
 from ppc.grammar.reader import read
 from ppc.grammar.values import Value, vector
+from ppc.runtime.base_batch import alternatives
 from ppc.runtime.batch import Batch
+from ppc.runtime.coercion import floating, is_number
 from ppc.runtime.delayed.reporting import with_predictions
-from ppc.runtime.engine import Sample
 from ppc.runtime.evaluator import Context
 from ppc.runtime.islands import Layout
-from ppc.runtime.ops import Kind
-from ppc.runtime.population import Array
-from ppc.runtime.results.draws import Masked, columns_in_order
-from ppc.runtime.results.outcomes import Name, names
-from ppc.runtime.results.summary import summarise
+from ppc.runtime.ops import INT_LIMIT, Kind
+from ppc.runtime.population import Array, Column, Indices, Population
+from ppc.runtime.results.draws import Masked, pieced_together
+from ppc.runtime.results.outcomes import Name, Path, fields, label_of, names
 from ppc.runtime.values import chosen
 
 _KINDS = {"f": Kind.FLOAT, "i": Kind.INT, "b": Kind.BOOL}
@@ -28,14 +28,24 @@ def replayed(
     body: ir.Node, var: ir.Var, context: Context, draws: Mapping[Name, Masked], size: int, seed: int
 ) -> dict[str, Masked]:
     """`var` has the value whose entries the `draws` are. The code must not weigh."""
-    layout = Layout(size)
-    machine = Batch(context, layout, np.random.default_rng([seed, size]))
+    machine = Batch(context, Layout(size), np.random.default_rng([seed, size]))
     with np.errstate(all="ignore"):
         given = _tree(draws).value(machine)
         outcome = with_predictions(machine, machine.execute(body, {var: given}))
-    sample = Sample(machine.place, outcome, np.ones(size), 0.0, layout.group_starts, 0.0, False)
-    tallies = summarise(sample, layout, None, 0, 0.5).tallies
-    return dict(zip(names(list(tallies.paths)), columns_in_order(tallies), strict=True))
+    pieces: dict[Path, list[tuple[Indices, Array]]] = {}
+    for path, place, value in fields(machine.place, outcome, alternatives):
+        if value is not None:
+            pieces.setdefault(path, []).append((place.ids, _entries(value, place)))
+    return {name: pieced_together(each, size) for name, each in zip(names(list(pieces)), pieces.values(), strict=True)}
+
+
+def _entries(value: Value, place: Population) -> Array:
+    if isinstance(value, Column):
+        return value.over(place).astype(np.int64) if value.kind is Kind.INT else value.over(place)
+    if is_number(value):
+        value = value if type(value) is int and abs(value) < INT_LIMIT else floating(value)
+        return _entries(value, place) if isinstance(value, Column) else np.broadcast_to(value, place.size)
+    return np.broadcast_to(value if type(value) is bool else np.array(label_of(value), object), place.size)
 
 
 @dataclass
