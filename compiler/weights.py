@@ -75,6 +75,8 @@ def _name_of(value: ir.Node) -> str:
             return key.name
         case ir.Call(args=[whole, *_]) if ir.callee(value) in _LOOKUPS:
             return _name_of(whole)
+        case ir.Call(args=[only]) if ir.callee(value) and _name_of(only) != UNNAMED_DATA:
+            return f"{ir.callee(value)}-{_name_of(only)}"
         case ir.Global(target=target):
             return target.name
     return UNNAMED_DATA

@@ -36,7 +36,21 @@ from ppc.grammar.values import Keyword, Value
 from ppc.runtime.context import Context
 from ppc.runtime.results.outcomes import CHECK_OF, LATENT, RETURNED
 
-_PARTS_OF = (ITEM, SIZED, "nth", "get", "mget", "first", "second", "last", "rest", "vec", "sequence", "flatten")
+_PARTS_OF = (
+    ITEM,
+    SIZED,
+    "nth",
+    "get",
+    "get-in",
+    "mget",
+    "first",
+    "second",
+    "last",
+    "rest",
+    "vec",
+    "sequence",
+    "flatten",
+)
 _STRETCHES_OF = ("take", "drop", "partition", "filter", "remove")
 
 
@@ -141,7 +155,7 @@ def _origin(value: Term) -> str | None:
     key = value.operands[1] if value.op == "get" else None
     if isinstance(key, Constant) and isinstance(key.value, Keyword):
         return key.value.name
-    if value.op in _PARTS_OF:
+    if value.op in _PARTS_OF or (value.op == "vector" and len(value.operands) == 1):
         return _origin(value.operands[0]) or value.operands[0].note.name
     if value.op in _STRETCHES_OF:
         return _origin(value.operands[-1])
