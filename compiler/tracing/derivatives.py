@@ -131,7 +131,7 @@ RULES: MappingProxyType[Op, Rule] = MappingProxyType({
     ops.minimum: lambda y, a, b: _either(a < b),
     ops.maximum: lambda y, a, b: _either(ops.invert(a < b)),
     ops.select: lambda y, test, a, b: (0.0, *_either(test)),
-    ops.sqrt: lambda y, x: (_over(0.5, y),),
+    ops.sqrt: lambda y, x: (0.5 * _over(1.0, y),),
     ops.exp: lambda y, x: (y,),
     ops.log: lambda y, x: (div(1.0, x),),
     ops.log1p: lambda y, x: (div(1.0, 1 + x),),

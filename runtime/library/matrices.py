@@ -46,11 +46,21 @@ def _packed(numbers: Array) -> Value:
     return Seq(array("d", numbers.tobytes()), True, 0, len(numbers), 1)
 
 
+def _as_floats(value: Value, *, may_convert: bool = False) -> Array | None:
+    if type(value) is float or (may_convert and type(value) is int):
+        return np.array(floating(value))
+    return as_array(value, floats_only=not may_convert)
+
+
 def _in_bulk(operation: Callable[..., Array], a: Value, b: Value, fits: Callable[[Array, Array], bool]) -> Value:
     """For long constant operands whose shapes fit, and otherwise None."""
     if not any(type(each) is Seq and each.size >= _MIN_PACKED for each in (a, b)):
         return None
-    left, right = (np.array(floating(each)) if type(each) in (float, int) else as_array(each) for each in (a, b))
+    left, right = _as_floats(a), _as_floats(b)
+    if left is None and right is None:
+        return None  # the result may hold whole numbers, which must stay exact
+    left = _as_floats(a, may_convert=True) if left is None else left
+    right = _as_floats(b, may_convert=True) if right is None else right
     if left is None or right is None or not fits(left, right):
         return None
     with np.errstate(all="ignore"):

@@ -97,3 +97,10 @@ def test_arguments_of_random_length(call, engine):
 def test_a_kernel_does_not_take_code_of_random_length_for_a_constant():
     with pytest.raises(ppc.Error, match="cannot be a native kernel"):
         run("(eval (repeat (* 2 (sample (bernoulli 0.5))) :a))", opt="none", engine="native")
+
+
+@pytest.mark.parametrize("size", [15, 16])
+def test_whole_numbers_in_a_long_vector_become_floats_only_beside_floats(size):
+    whole, halves = f"(vec (range {size}))", f"(vec (repeat {size} 0.5))"
+    assert ppc.evaluate(f"(sub {whole} {halves})") == "[" + " ".join(str(at - 0.5) for at in range(size)) + "]"
+    assert ppc.evaluate(f"(every? integer? (concat (mul 2 {whole}) (add {whole} {whole})))") == "true"
