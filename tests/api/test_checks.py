@@ -48,7 +48,7 @@ def az():
     [
         ("(observe (normal m 1) ys) (condition (> m -9))", NORMAL, "quadrature", {}),
         (LOOP, NORMAL, "exact", {}),
-        (ARMS, MIXED, "exact", {}),
+        (ARMS, MIXED, "importance", {"opt": "none", "engine": "interpreter"}),
         (LOOP, NORMAL, "importance", {"opt": "none", "engine": "interpreter"}),
         (UNTRACED, NORMAL, "smc", {"opt": "none", "engine": "interpreter"}),
         pytest.param(LOOP, NORMAL, "tempered", {"opt": "none"}, marks=pytest.mark.thorough),

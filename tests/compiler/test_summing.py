@@ -211,6 +211,20 @@ def test_a_count_that_only_the_result_needs_is_drawn_under_an_unknown():
     assert_right(result, logsumexp(logs), n=np.exp(logs - logsumexp(logs)) @ (on / (on + off)).sum(0))
 
 
+def test_a_total_of_summed_labels_keeps_the_gradient():
+    counts = np.array([3, 1, *[0] * 18])
+    text = """(defquery q [counts]
+                (reduce + (for [n counts]
+                            (let [exists (sample (flip 0.5)) x (sample (normal 0 1))]
+                              (observe (binomial 3 (if exists (inv-logit x) 0)) n)
+                              (if exists 1 0)))))"""
+    model = ppc.compile(text, data={"counts": counts})
+    assert model._planner.smoothest("auto", "auto")
+    unseen = stats.norm.expect(lambda x: (1 + math.exp(x)) ** -3, lb=-9, ub=9)
+    result = model.run(method="importance", engine="interpreter", particles=5_000, seed=1)
+    assert_right(result, result=2 + 18 * unseen / (1 + unseen))
+
+
 def test_a_fault_in_a_state_that_an_unknown_rules_out_is_none():
     source = ppc.compile(
         """(defquery q (let [x (sample (uniform-continuous -1 1)) z (sample (flip (if (> x 0) 0.5 0.0)))]
