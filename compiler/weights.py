@@ -36,7 +36,7 @@ def checked_as_it_runs(query: ir.Query) -> ir.Query:
     """Each `observe` also predicts its value, its log density and a replicate."""
 
     def change(observe: ir.Global, args: list[ir.Node] | None) -> ir.Node:
-        if args and _is_sure(args[-2:][0]):
+        if args is not None and (len(args) not in (2, 3) or _is_sure(args[-2])):
             return ir.Call(observe.span, observe, args)
         label = ir.Const(observe.span, CHECK_OF + (_name_of(args[-1]) if args else UNNAMED_DATA))
         return _partly_applied("ppc/observe-and-check", label, args)

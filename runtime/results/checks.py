@@ -73,7 +73,7 @@ def checks_of(draws: Draws, predicted: Mapping[str, Masked]) -> Checks:
         observed[name] = each
         if each.replicates is None:
             notes.append(f"{name} has no replicates, as its distribution has no sample*, or draws other shapes")
-    return Checks(draws, observed, notes if found else ["nothing is checked, as the query has no observe"])
+    return Checks(draws, observed, notes if found else ["nothing is checked, as the query observes no data"])
 
 
 def _observed(name: str, records: Sequence[_Record]) -> Observed | str:
@@ -83,7 +83,7 @@ def _observed(name: str, records: Sequence[_Record]) -> Observed | str:
         return "the number of its observations is random"
     shapes = [list(record.get("value", ())) for record in records]
     if not shapes[0] or any(shape != shapes[0] for shape in shapes):
-        return "its values differ in shape"
+        return "some of its values are nil, or differ in shape"
     values = [column for record in records for column in record["value"].values()]
     if any(column.mask.any() or (column.data != column.data[0]).any() for column in values):
         return "the value that is observed, or the order of the observations, is random"
