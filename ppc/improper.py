@@ -61,7 +61,9 @@ def _sizes(value: Value) -> Iterator[float]:
 def limit(query: ir.Query, run: Callable[[float], Result]) -> Result:
     """`run` answers the query with flat priors of a given width."""
     doubts: list[str] = []
+    runs: list[Result] = []
     for narrow, wide in pairwise(map(run, widths(query))):
+        runs = [*(runs or [narrow]), wide]
         doubts = list(_doubts(narrow, wide))
         if not doubts or not (wide.reliable or _gain(narrow, wide) > 0):  # a wider run would be harder still
             break
@@ -72,6 +74,7 @@ def limit(query: ir.Query, run: Callable[[float], Result]) -> Result:
         log_evidence=math.nan,
         log_evidence_se=math.nan,
         has_flat_priors=True,
+        seconds={stage: sum(each.seconds.get(stage, 0.0) for each in runs) for stage in wide.seconds},
         warnings=[*warnings, *wide.warnings],
     )
 

@@ -244,7 +244,9 @@ class Delaying(Evaluator[Place]):
         """What to say if no run survives the code that is running now."""
         site, dist, value = self._observed
         cause = "the evidence has probability zero wherever it was met"
-        if site is self.site and is_data(value):
+        if site is self.site and value is False and dist.family is flip and dist.params == [1]:
+            cause = "the condition does not hold"
+        elif site is self.site and is_data(value):
             cause = f"{dist.description} here cannot give {describe(value)}"
             cause += "; for 1 and 0, use bernoulli" if dist.family is flip and is_number(value) else ""
         return Error(f"no run survives this: {cause}")

@@ -82,6 +82,11 @@ def test_condition():
     assert_right(result, math.log(0.3), result=8)
 
 
+def test_a_condition_that_never_holds():
+    with pytest.raises(ppc.Error, match=r"1:16: error: .*the condition does not hold"):
+        run("(condition (> 1 2))")
+
+
 def test_a_name_of_the_users_own_wins():
     assert run("(defn condition [x] (inc x)) (defquery q [] (condition 1))")["result"].mean == 2
     assert run("(defquery q [condition] (condition 1))", data={"condition": [3, 4]})["result"].mean == 4
