@@ -6,6 +6,8 @@
       (recur (inc at) (+ total (* (double (nth a at)) (double (nth b at)))))
       total)))
 
+(defn ppc/rows-times [rows v] (mapv (fn [row] (dot row v)) rows))
+
 (defn ppc/unit [] (- 1.0 (ppc/uniform)))
 
 ;; Marsaglia and Tsang (2000), for a shape of 1 or more. The first test bounds the second by its Taylor series.

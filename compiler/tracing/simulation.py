@@ -28,6 +28,7 @@ from ppc.runtime.host import once
 from ppc.runtime.library.catalogue import extended, standard_library
 from ppc.runtime.ops import INT_LIMIT, Kind, Num, Unknown, Varying
 from ppc.runtime.stages import Unsupported
+from ppc.runtime.stores import numbers_in
 from ppc.runtime.values import Choice, Closure, Memo, Primitive, Window
 
 # Short loops are unrolled. If rolling the others leaves something that cannot be traced, all are.
@@ -35,6 +36,7 @@ _UNROLLING_BUDGETS = (400, 20_000)
 _MAX_TERMS, _MAX_EXITS = 40_000, 32
 _WIDE_ITERATION = 3_000  # terms of an inner loop that is unrolled so that the loop around it can be rolled
 _MAX_OUTPUTS = 64  # a longer collection is worth a loop
+_MAX_UNROLLED_PRODUCT = 1_000  # entries of a matrix
 _INNER_PRODUCTS = ("dot", "mmul", "inner-product")
 Machine = TypeVar("Machine", bound="Simulation")
 
@@ -97,6 +99,16 @@ def _are_long_vectors(a: Value, b: Value) -> bool:
     firsts = [each.at(0) for each in (a, b)]
     options = [option for first in firsts for option in (first.options if isinstance(first, Choice) else [first])]
     return all(shapes.shape(option) in (Kind.INT, Kind.FLOAT) for option in options)
+
+
+def _are_many_rows_and_a_vector(rows: Value, v: Value) -> bool:
+    """Whether the rows are data, and the vector has their width and is already drawn."""
+    if not (isinstance(rows, Seq) and isinstance(v, Seq) and v.size and rows.size * v.size > _MAX_UNROLLED_PRODUCT):
+        return False
+    if not any(isinstance(each, Term) for each in v) or any(isinstance(each, Delayed) for each in v):
+        return False
+    is_a_row = (isinstance(row, Seq) and row.size == v.size and numbers_in(row) is not None for row in rows)
+    return all(shapes.shape(each) in (Kind.INT, Kind.FLOAT) for each in v) and all(is_a_row)
 
 
 class Simulation(Grouping):
@@ -164,6 +176,8 @@ class Simulation(Grouping):
         is_product = primitive.name in _INNER_PRODUCTS and len(args) == 2
         if is_product and not self.is_filter and _are_long_vectors(*args):
             return self._call("ppc/long-dot", *args)
+        if is_product and not self.is_filter and _are_many_rows_and_a_vector(*args):
+            return self._call("ppc/rows-times", *args)
         return super().primitive(primitive, args)
 
     def pause(self, fork: Num = None) -> None:

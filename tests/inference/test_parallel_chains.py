@@ -103,3 +103,18 @@ def test_chains_give_one_answer_on_any_number_of_threads():
     model = ppc.compile(GROUPS, data={"ys": np.linspace(0, 2, 120)}, opt="none")
     one, two = (model.run(seed=5, threads=threads, ess=500) for threads in (1, 3))
     assert (one.log_evidence, one["tau"].mean) == (two.log_evidence, two["tau"].mean)
+
+
+@pytest.mark.parametrize("rows", [90, 110])  # a larger product is a loop
+def test_a_data_matrix_times_scaled_draws(rows):
+    generator = np.random.default_rng(3)
+    basis, ys = generator.normal(size=(rows, 10)), generator.normal(size=rows)
+    text = """(defquery q [basis ys]
+      (let [curve (mmul basis (vec (repeatedly 10 #(sinh (sample (normal 0 1))))))]
+        (doseq [[m y] (map vector curve ys)] (observe (normal m 2) y))))"""
+    found = density_of(text, basis=basis, ys=ys).at(generator.normal(size=(10, 3)))
+    curves = basis @ np.sinh(found.points)
+    assert found.log_likelihoods == pytest.approx(stats.norm.logpdf(ys[:, None], curves, 2).sum(0))
+    assert found.gradients == pytest.approx(
+        np.cosh(found.points) * (basis.T @ (ys[:, None] - curves)) / 4 - found.points
+    )
