@@ -122,11 +122,12 @@ def has_a_hard_option(query: ir.Query, context: Context) -> bool:
 def _switches(query: ir.Query, context: Context) -> Iterator[Switch]:
     waiting: list[Path] = [(query.body,)]
     entered: set[ir.Definition] = set()
+    may_be_finite = _names_a_finite_draw(query)
     rare_arms = cache(lambda: Survey(query.body, context, never).rare_arms)
     while waiting:
         node = (path := waiting.pop())[-1]
         if isinstance(node, ir.Call) and ir.callee(node) == "sample" and len(node.args) == 1:
-            if 1 < len(options := _options(path, context)) <= _MAX_OPTIONS:
+            if may_be_finite and 1 < len(options := _options(path, context)) <= _MAX_OPTIONS:
                 yield Switch(path, {pr_str(each): _observed(path, each) for each in options})
         elif 1 < len(parts := _parts_of_a_mixture(node)) <= _MAX_OPTIONS:
             weights = [standard_call(node, "factor", [part]) for part in parts]
@@ -145,6 +146,15 @@ def _switches(query: ir.Query, context: Context) -> Iterator[Switch]:
             waiting += [(*path, each) for each in reversed(inner)]
             if isinstance(node, ir.If) and any(map(_weighs, (node.then, node.otherwise))) and node in rare_arms():
                 yield Switch(path, _arms(node))
+
+
+def _names_a_finite_draw(query: ir.Query) -> bool:
+    nodes = list(ir.walk_program(query.body))
+    observed = set(map(ir.observed_family, nodes))
+    named = (
+        getattr(node.target, "run", None) for node in nodes if isinstance(node, ir.Global) and node not in observed
+    )
+    return any(isinstance(each, Family) and (each.outcomes or each.options) for each in named)
 
 
 def _arms(node: ir.If) -> dict[str, ir.Node]:

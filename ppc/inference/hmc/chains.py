@@ -21,6 +21,7 @@ from ppc.runtime.population import Array, Indices
 
 _POINTS_OF_A_BRIDGE = 4_096
 _SWEEPS_TO_FILL_MODES = 20
+_SHARE_TO_RESCALE = 0.08  # of the coordinates; fewer hardly hold their parents back, and the metric mends their scale
 _STUCK = 0.1  # an acceptance rate
 _HOPELESS, _HOPELESS_PER_ROOT = 20, 6  # in logs; a normal's log density has an sd of 0.7 for each root of a dimension
 _DRAWS_OF_A_MOVE, _DRAWS_PER_RANK = 256, 5
@@ -124,7 +125,8 @@ class Chains:
         if not potential.is_centrable.any():
             return sample
         curvatures = curvatures_of(sample.gradients, potential.is_chained)
-        if not (is_due := potential.is_centrable & are_notable(curvatures, len(sample.logs), old)).any():
+        is_due = potential.is_centrable & are_notable(curvatures, len(sample.logs), old)
+        if is_due.sum() <= _SHARE_TO_RESCALE * potential.is_centrable.sum():
             return sample
         priors = potential.priors(sample.points, old)
         self.density.rescaling = new = old.refitted(sample.points, priors, curvatures, is_due)

@@ -22,7 +22,7 @@ _SWEEPS_AT_A_GIVEN_SIZE, _SWEEPS_OF_A_FIRST_LOOK = 4, 16
 _MOVES_TO_BURN_IN, _FORGETTINGS_TO_BURN_IN, _MOVES_FOR_STRAGGLERS = 60, 3, 400
 _FAR_OUT = 6  # in interquartile ranges
 _MOST_FOR_A_TAIL = 36  # times the draws; one that looks heavy in a small sample may end in a larger one
-_SHARE_FOR_TAILS = 0.03  # of the budget
+_SHARE_FOR_TAILS, _PATIENCE_WITH_A_TAIL = 0.03, 3  # of the budget, and of the work that the target took
 _MAX_MISSED_SHARE, _MISSED_BY_LUCK = 0.01, 15  # the second is in particles
 
 
@@ -110,7 +110,7 @@ class Run:
         if not has_lineages and (is_sized or not self.points):
             sweeps = _SWEEPS_OF_A_FIRST_LOOK
         sweeps = max(1, int(min(sweeps, (self.budget - began) / self._sweep_work / 3)))  # a sweep may yet cost more
-        wanted, done, ess = target, 0, 0.0
+        wanted, done, ess, work_to_the_target = target, 0, 0.0, math.inf
         while True:
             for draws in walkers.draws(sweeps):
                 summary.absorb(self._summary(draws, next(batches), wanted))
@@ -121,7 +121,9 @@ class Run:
             if done == sweeps:
                 first = ess / done
             if target <= ess:
-                is_cheap = walkers.work - began < self.budget * _SHARE_FOR_TAILS
+                work_to_the_target = min(work_to_the_target, walkers.work - began)
+                patience = _PATIENCE_WITH_A_TAIL * work_to_the_target if heavy_tails(found) else 0.0
+                is_cheap = walkers.work - began < max(self.budget * _SHARE_FOR_TAILS, patience)
                 wanted = target * _draws_for_an_sd(found) if is_cheap else target
             is_stalled = done >= 32 and ess < 2 * first * math.sqrt(sweeps) and ess < 2 * self.size
             is_stalled &= has_lineages or ess > 2 * _ESS_OF_AGREEING_CHAINS
