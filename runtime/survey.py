@@ -14,7 +14,7 @@ from ppc.grammar.errors import Error
 from ppc.grammar.values import Value
 from ppc.runtime.batch import Stopped
 from ppc.runtime.delayed.machine import Delays
-from ppc.runtime.distributions import Dist
+from ppc.runtime.distributions import Dist, Family
 from ppc.runtime.distributions.discrete import uniform_discrete
 from ppc.runtime.distributions.finite import as_finite
 from ppc.runtime.engine import finish
@@ -32,6 +32,21 @@ _PATIENCE, _MOST_WORK = 2e7, 1e9  # in nominal nanoseconds
 
 def is_a_count(dist: Dist) -> bool:
     return dist.kind is Kind.INT and dist.family is not uniform_discrete and dist.family.tails is not None
+
+
+def families_drawn(body: ir.Node) -> list[Family]:
+    """Those that the user's code names, other than just to observe from."""
+    nodes = list(ir.walk_program(body))
+    observed = set(map(ir.observed_family, nodes))
+    targets = (node.target for node in nodes if isinstance(node, ir.Global) and node not in observed)
+    return [family for target in targets if isinstance(family := getattr(target, "run", None), Family)]
+
+
+def may_have_rare_outcomes(body: ir.Node) -> bool:
+    """Whether it has a branch of the user's, or draws coins, counts or choices."""
+    if any(isinstance(node, ir.If) and _is_the_users(node) for node in ir.walk_program(body)):
+        return True
+    return any(family.kind in (Kind.BOOL, Kind.INT) or family.options for family in families_drawn(body))
 
 
 class Survey(Rejecting):

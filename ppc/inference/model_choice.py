@@ -25,7 +25,7 @@ from ppc.runtime.distributions.finite import as_finite
 from ppc.runtime.engine import Interpreter
 from ppc.runtime.library.catalogue import standard_library
 from ppc.runtime.results.posterior import Posterior
-from ppc.runtime.survey import Survey
+from ppc.runtime.survey import Survey, families_drawn
 
 Path = tuple[ir.Node, ...]
 
@@ -122,7 +122,7 @@ def has_a_hard_option(query: ir.Query, context: Context) -> bool:
 def _switches(query: ir.Query, context: Context) -> Iterator[Switch]:
     waiting: list[Path] = [(query.body,)]
     entered: set[ir.Definition] = set()
-    may_be_finite = _names_a_finite_draw(query)
+    may_be_finite = any(family.outcomes or family.options for family in families_drawn(query.body))
     rare_arms = cache(lambda: Survey(query.body, context, never).rare_arms)
     while waiting:
         node = (path := waiting.pop())[-1]
@@ -146,15 +146,6 @@ def _switches(query: ir.Query, context: Context) -> Iterator[Switch]:
             waiting += [(*path, each) for each in reversed(inner)]
             if isinstance(node, ir.If) and any(map(_weighs, (node.then, node.otherwise))) and node in rare_arms():
                 yield Switch(path, _arms(node))
-
-
-def _names_a_finite_draw(query: ir.Query) -> bool:
-    nodes = list(ir.walk_program(query.body))
-    observed = set(map(ir.observed_family, nodes))
-    named = (
-        getattr(node.target, "run", None) for node in nodes if isinstance(node, ir.Global) and node not in observed
-    )
-    return any(isinstance(each, Family) and (each.outcomes or each.options) for each in named)
 
 
 def _arms(node: ir.If) -> dict[str, ir.Node]:

@@ -5,17 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ppc.grammar import ir
 from ppc.grammar.errors import Error
 from ppc.inference.diagnostics import MAX_GAP, differ
 from ppc.inference.importance import falls_short
 from ppc.inference.runner import Runner
 from ppc.runtime.batch import Stopped
-from ppc.runtime.distributions import Family
 from ppc.runtime.engine import Interpreter
-from ppc.runtime.ops import Kind
 from ppc.runtime.results.posterior import MIN_ESS, Estimate, Posterior
-from ppc.runtime.survey import Survey
+from ppc.runtime.survey import Survey, may_have_rare_outcomes
 from ppc.runtime.widening import Widening
 
 _WORK_OF_A_PILOT = 4e9  # in nominal nanoseconds
@@ -61,9 +58,7 @@ class Widened:
 
 def widened(plain: Interpreter) -> Widened | None:
     """None if there are no rare outcomes."""
-    nodes = list(ir.walk_program(plain.body))
-    observed = set(map(ir.observed_family, nodes))
-    if not any(_may_be_rare(node) for node in nodes if node not in observed):
+    if not may_have_rare_outcomes(plain.body):
         return None
     survey = Survey(plain.body, plain.context, plain.delays)
     is_thorough = survey.has_a_rare_choice or bool(survey.rare_arms)
@@ -75,14 +70,6 @@ def _pilot(engine: Interpreter) -> Posterior | None:
     with suppress(Error, Stopped):
         return Runner.of(engine.within(_WORK_OF_A_PILOT)).run(_PILOT, None)
     return None
-
-
-def _may_be_rare(node: ir.Node) -> bool:
-    """Whether it is a branch of the user's, or names a family of coins, counts or choices."""
-    family = getattr(node.target, "run", None) if isinstance(node, ir.Global) else None
-    if isinstance(family, Family):
-        return family.kind in (Kind.BOOL, Kind.INT) or family.options is not None
-    return isinstance(node, ir.If) and not node.span.source.is_library
 
 
 def disagree(sampled: Posterior, widened: Posterior) -> bool:

@@ -6,7 +6,7 @@ from itertools import count
 
 import numpy as np
 
-from ppc.inference.diagnostics import heavy_tails
+from ppc.inference.diagnostics import MAX_GAP, heavy_tails
 from ppc.inference.genealogy import Lineages
 from ppc.inference.request import Request
 from ppc.inference.tempering.walkers import Outcomes, Points, Walkers
@@ -129,7 +129,8 @@ class Run:
             is_stalled &= has_lineages or ess > 2 * _ESS_OF_AGREEING_CHAINS
             is_stalled |= may_give_up and sweeps >= 0.7 * done and ess < min(1.5 * earlier, target / 4)
             affordable = (self.budget - walkers.work) * done / max(walkers.work - began, 1)
-            sweeps = math.ceil(min(max(1.15 * wanted / ess - 1, 0.2) * done, 3 * done, affordable))
+            more = min(max(1.15 * wanted / ess - 1, 0.2), 3 if ess < target else 1)
+            sweeps = math.ceil(min(more * done, affordable))
             has_its_size = is_sized and (has_lineages or done >= 256 or ess >= _ESS_OF_AGREEING_CHAINS)
             if ess >= wanted or is_stalled or has_its_size or sweeps < 0.1 * done or not found.values:
                 judged = self._judged(found)
@@ -153,7 +154,7 @@ class Run:
         warnings = [*self.walkers.doubts(), *heavy_tails(found)]
         estimate, error = self.walkers.log_evidence()
         # Both err low: the rises when moves lag, and the bridge when a mode was lost on the way.
-        if not lineages or estimate > found.log_evidence - 3 * math.hypot(error, found.log_evidence_se):
+        if not lineages or estimate > found.log_evidence - MAX_GAP * math.hypot(error, found.log_evidence_se):
             found = replace(found, log_evidence=estimate, log_evidence_se=error)
         if found.rejected and self.walkers.is_near_a_fault():
             found = replace(found, symptoms=replace(found.symptoms, is_near_a_fault=True))
