@@ -6,20 +6,32 @@ is proper. What it lacks of the limit falls with the square of the width, as doe
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
 from ppc.grammar import ir
+from ppc.grammar.errors import Error
 from ppc.grammar.values import Keyed, Seq, Value
 from ppc.inference.diagnostics import differ
 from ppc.outputs.report import Result
+from ppc.runtime.batch import Stopped
+from ppc.runtime.delayed.machine import never
+from ppc.runtime.distributions import Dist
+from ppc.runtime.engine import finish
+from ppc.runtime.evaluator import Context
+from ppc.runtime.islands import Layout
+from ppc.runtime.ops import Num
+from ppc.runtime.rejection import Rejecting
 from ppc.runtime.results.posterior import Estimate
 from ppc.runtime.stores import numbers_in
+from ppc.runtime.survey import may_have_rare_outcomes
 
 # In units of the query's largest number. The first are close, since sampling gets harder as they grow.
-_WIDTHS = (10, 300, 1e5, 1e9, 1e14)
+_WIDTHS = (10, 300, 1e5, 1e9, 1e14, 1e20)
+_COUNTED_RUNS, _COUNTED_STEPS = 512, 20_000
 _MAX_SCALE = 1e100
 _EXACT_SLACK, _SLACK = 1e-4, 0.05  # in the log evidence; the wider run's own error is some thousand times smaller
 _STANDARD_ERRORS = 4
@@ -56,6 +68,35 @@ def _sizes(value: Value) -> Iterator[float]:
     elif isinstance(value, Seq | Keyed):
         for part in value if isinstance(value, Seq) else (item for _, item in value.entries()):
             yield from _sizes(part)
+
+
+class _Counting(Rejecting):
+    """It counts each particle's draws from the priors of one width, and heeds no weight."""
+
+    def __init__(self, context: Context, width: float) -> None:
+        super().__init__(context, Layout(_COUNTED_RUNS), np.random.default_rng(0), never)
+        self._width, self.counts = width, np.zeros(_COUNTED_RUNS, int)
+        self.max_steps = _COUNTED_STEPS
+
+    def draw(self, dist: Dist) -> Value:
+        if dist.params and type(dist.params[-1]) is float and dist.params[-1] == self._width:
+            self.counts[self.place.ids] += 1
+        return super().draw(dist)
+
+    def weigh(self, log_weight: Num) -> None:
+        pass
+
+
+def require_a_fixed_number(query: ir.Query, context: Context, width: float) -> None:
+    """A flat prior's height is arbitrary. It cancels only if all runs have equally many, as far as a few show."""
+    if not may_have_rare_outcomes(query.body):
+        return
+    machine = _Counting(context, width)
+    with suppress(Stopped, Error):
+        finish(machine, query.body)
+    if len(set(machine.counts[machine.place.ids].tolist())) > 1:
+        message = "some runs draw more flat variables than others, so their odds are arbitrary; use a proper prior"
+        raise Error(message, flat_priors(query)[0].span)
 
 
 def limit(query: ir.Query, run: Callable[[float], Result]) -> Result:

@@ -127,6 +127,8 @@ class Program(Model):
         self._require_data()
         request = request.opened()  # one request may serve many rows
         if self._is_improper:
+            first = self._widened(width := improper.widths(self._query)[0])
+            improper.require_a_fixed_number(first._query, first._context, width)
             result = improper.limit(self._query, lambda width: self._widened(width)._answer(request))
         else:
             result = self._answer(request)

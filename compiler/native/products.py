@@ -59,7 +59,7 @@ class Block:
         with code.when(ops.eq(self.left.get(), 0), rarely=True):
             matrix, vector = self._around(row)
             self.left.set(matrix.rows)
-            _multiply(code, matrix.address, (matrix.stride, 1), (matrix.rows, matrix.columns), vector, self.numbers, 0)
+            multiply(code, matrix.address, (matrix.stride, 1), (matrix.rows, matrix.columns), vector, self.numbers, 0)
         self.left.set(self.left.get() - 1)
         return code.load(self._address(row), REAL, True)
 
@@ -72,7 +72,7 @@ class Block:
         self.left.set(self.left.get() - 1)
         with code.when(ops.eq(self.left.get(), 0), rarely=True):
             matrix, vector = self._around(row)
-            _multiply(code, matrix.address, (1, matrix.stride), (matrix.columns, matrix.rows), self.numbers, vector, 1)
+            multiply(code, matrix.address, (1, matrix.stride), (matrix.columns, matrix.rows), self.numbers, vector, 1)
 
     def _address(self, row: Register) -> Register:
         return self.code.offset(self.numbers.address, self.code.binary("urem", row, BLOCK) * self.code.lanes)
@@ -85,7 +85,7 @@ class Block:
         return matrix._replace(address=address, rows=code.intrinsic("smin", rows, BLOCK)), vector
 
 
-def _multiply(
+def multiply(
     code: Builder,
     matrix: Register,
     strides: tuple[Num, Num],
@@ -94,6 +94,7 @@ def _multiply(
     target: Strided,
     adds: int,
 ) -> None:
+    """Store or add the product of a `padded` matrix, read with these strides, and a vector of each lane's own."""
     pointers = [matrix, source.address, target.address]
     words = [code.word(each) for each in (*strides, *shape, source.stride, target.stride, adds)]
     params = [(POINTER, False)] * len(pointers) + [(WORD, False)] * len(words)

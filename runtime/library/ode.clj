@@ -19,10 +19,14 @@
   (let [log-growth (min (- (log 0.9) (* 0.1 (log misfit))) (log 5))]
     (exp (/ (floor (* 32 (+ (log h) log-growth))) 32))))
 
-;; On to the time `end`, which the last step lands on. `length` is that of the step to try first, and `steps` counts
+;; A short one, since the stages of a long step may all fall on one phase of a periodic rate, and show no error.
+(defn ppc/ode-first-length [t end]
+  (if (> end t) (ppc/ode-next-length (* 0.001 (- end t)) 1) 0.0))
+
+;; On to the time `end`, which the last step lands on. `length` is that of the step to try first, or 0, and `steps` counts
 ;; those that have landed on no time. The loop ends before the checks, since a kernel goes on past a fault.
 (defn ppc/ode-advance [f [t y rates length steps] end {:keys [rtol atol max-steps]}]
-  (loop [t t, y y, rates rates, length length, steps steps]
+  (loop [t t, y y, rates rates, length (if (> length 0) length (ppc/ode-first-length t end)), steps steps]
     (let [is-last (>= (+ t length) end)
           h (if is-last (- end t) length)
           [next-y next-rates rough-y] (ppc/ode-step f t y rates h)
@@ -36,7 +40,7 @@
           (recur t y rates next-length (inc steps)))
         (do (ppc/ode-require-progress (or has-arrived can-move) t)
             (ppc/ode-require-steps has-arrived t)
-            [end next-y next-rates (max next-length length) steps])))))
+            [end next-y next-rates (if (> h 0) (max next-length length) length) steps])))))
 
 (defn ppc/ode-options [given]
   (let [usual {:rtol 1e-6 :atol 1e-10 :max-steps 5000}]
@@ -56,7 +60,7 @@
          start (mapv double start)
          times (ppc/indexed times)
          ^{:role :iteration-count} size (count times)]
-     (loop [i 0, point [t0 start (ppc/ode-rates (f t0 start) start) ##Inf 0], path []]
+     (loop [i 0, point [t0 start (ppc/ode-rates (f t0 start) start) 0.0 0], path []]
        (if (< i size)
          (let [point (ppc/ode-advance f point (ppc/ode-next-time (ppc/item times i) (first point)) options)]
            (recur (inc i) point (ppc/push path (second point))))

@@ -108,3 +108,13 @@ def test_a_fault_is_located(text, message):
 
 def test_a_name_of_the_users_own_wins():
     assert answer("(defn flat [] (normal 1 1)) (defquery q [] (sample (flat)))").log_evidence == 0
+
+
+def test_a_flat_variable_that_only_some_runs_draw_is_refused():
+    with pytest.raises(ppc.Error, match="odds are arbitrary"):
+        answer("(let [z (sample (flip 0.5))] (observe (normal (if z (sample (flat)) 0) 1) 1.0) z)")
+
+
+def test_a_rate_far_above_the_size_of_its_data():
+    result = answer("(let [rate (sample (flat 0 ##Inf))] (observe (exponential rate) [1e-9 2e-9 3e-9]) rate)")
+    assert result.reliable and result["result"].mean == pytest.approx(4 / 6e-9, rel=1e-4)

@@ -118,3 +118,17 @@ def test_a_data_matrix_times_scaled_draws(rows):
     assert found.gradients == pytest.approx(
         np.cosh(found.points) * (basis.T @ (ys[:, None] - curves)) / 4 - found.points
     )
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("dimensions", [38, 45])
+def test_a_second_peak_far_out_in_one_prior_is_found_or_owned_up_to(dimensions):
+    text = f"""(let [x (sample (normal 0 1))]
+                 (dotimes [_ {dimensions - 1}] (observe (laplace (sample (normal 0 1)) 1) 0.5))
+                 (factor (* 11 (exp (* -2 (pow (- x 4.5) 2)))))
+                 (observe (normal (* x (- x 4.5)) 1.5) 0)
+                 x)"""
+    xs = np.linspace(-6, 9, 3_001)
+    logs = stats.norm.logpdf(xs) + 11 * np.exp(-2 * (xs - 4.5) ** 2) + stats.norm.logpdf(xs * (xs - 4.5), 0, 1.5)
+    result = run(text, particles=None, method="tempered", ess=1_000)
+    assert not result.reliable or result["result"].mean == pytest.approx(softmax(logs) @ xs, abs=0.4)

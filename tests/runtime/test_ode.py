@@ -88,3 +88,8 @@ def test_a_draw_that_blows_up_is_rejected():
     assert result.reliable
     assert "blows up" in result.rejected_for
     assert result["result"].mean == pytest.approx(weights @ grid / weights.sum(), abs=2e-3)
+
+
+def test_the_first_step_does_not_span_a_whole_number_of_periods():
+    result = run("(ode (fn [t y] [(pow (sin (* PI t)) 2)]) [0] 0 [0 90])")
+    assert result["result[1][0]"].mean == pytest.approx(45, rel=1e-4)

@@ -22,6 +22,7 @@ from ppc.runtime.population import Array, Indices
 _POINTS_OF_A_BRIDGE = 4_096
 _SWEEPS_TO_FILL_MODES = 20
 _SHARE_TO_RESCALE = 0.08  # of the coordinates; fewer hardly hold their parents back, and the metric mends their scale
+_MAX_SCANNED = 200  # dimensions; the lines hold the square of their number
 _STUCK = 0.1  # an acceptance rate
 _HOPELESS, _HOPELESS_PER_ROOT = 20, 6  # in logs; a normal's log density has an sd of 0.7 for each root of a dimension
 _DRAWS_OF_A_MOVE, _DRAWS_PER_RANK = 256, 5
@@ -180,7 +181,18 @@ class Chains:
             return ["there are more separate modes than could be found; if parts are exchangeable, put them in order"]
         if self._modes and self._modes.is_lacking and math.isnan(self.log_evidence()[0]):
             return ["there are separate modes whose weights could not be settled; try more --particles"]
-        return [] if self._modes else self.trajectories.doubts()  # one step suits one mode
+        return [] if self._modes else [*self.trajectories.doubts(), *self._lost_peaks()]  # one step suits one mode
+
+    def _lost_peaks(self) -> list[str]:
+        if self.potential.dimensions > _MAX_SCANNED:
+            return []
+        with np.errstate(all="ignore"):
+            axis = mode_search.axis_of_a_lost_peak(self.here, self.density, self.generator)
+        if axis is None:
+            return []
+        site = self.potential.sites[axis]
+        draw = f"{site.span.text} on line {site.span.line}" if site else "a draw"
+        return [f"the particles missed a second peak of {draw}; run each side as a query, with a truncated prior"]
 
 
 def _swapped_halves(population: DensityValues) -> list[DensityValues]:

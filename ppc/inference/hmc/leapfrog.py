@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 from ppc.compiler.llvm.builder import BIT, POINTER, REAL, WORD, Builder, Register
 from ppc.compiler.llvm.mathematics import routine
 from ppc.compiler.native.module import FINISHED, POINTER_ARGUMENTS, STOPPED, Frame
+from ppc.compiler.native.products import Strided, multiply
 from ppc.inference.hmc.unconstrained import FIRST_COORDINATE, INVERSE_POWER, ROWS_OF_A_COORDINATE
 from ppc.runtime import ops
 from ppc.runtime.ops import Num, where
 
-ROWS_AT_ONCE = 4  # of a matrix product, whose sums then stay in registers
+_GENERATOR_ROWS = 4
 
 
 class Job(NamedTuple):
@@ -46,7 +46,9 @@ class Matrix(NamedTuple):
 
     diagonal: int
     inner: int
+    inner_stride: int
     outer: int
+    outer_stride: int
     rank: int
 
 
@@ -61,7 +63,7 @@ class Record:
 
 
 class Scratch(NamedTuple):
-    """Each has a vector for every coordinate, and for a few more."""
+    """Each has a vector for every coordinate, and room for a generator's state."""
 
     start: Register
     start_gradient: Register
@@ -81,33 +83,16 @@ class _Measured(NamedTuple):
 
 
 def scratch_rows(dimensions: int) -> int:
-    return len(Scratch._fields) * (dimensions + ROWS_AT_ONCE)
+    return len(Scratch._fields) * (dimensions + _GENERATOR_ROWS)
 
 
 def module_text(lanes: int, fill_lanes: int) -> str:
     """`fill_normal` works on vectors of `fill_lanes`."""
     code = Builder(lanes, routine)
     code.fuses = True
-    code.define(".product", [(POINTER, False)] * 3 + [(WORD, False)] * 2, partial(_product, code), "noinline")
     code.define("measure", [(POINTER, False)], lambda job: _Emitter(code, job, fill_lanes).measure())
     code.define("transitions", [(POINTER, False)], lambda job: _Emitter(code, job, fill_lanes).transitions())
     return code.text()
-
-
-def _product(
-    code: Builder, matrix: Register, source: Register, out: Register, rows: Register, columns: Register
-) -> Num:
-    """The matrix has been padded to a multiple of `ROWS_AT_ONCE` rows."""
-    with code.counting(rows, ROWS_AT_ONCE) as row:
-        sums = [code.variable(0.0, REAL, True) for _ in range(ROWS_AT_ONCE)]
-        with code.counting(columns) as column:
-            vector = code.load(code.offset(source, column * code.lanes), REAL, True)
-            for below, total in enumerate(sums):
-                entry = code.load(code.offset(matrix, (row + below) * columns + column), REAL, False)
-                total.set(total.get() + entry * vector)
-        for below, total in enumerate(sums):
-            code.store(code.offset(out, (row + below) * code.lanes), total.get())
-    return rows
 
 
 def _row_of(coordinate: Num) -> Num:
@@ -121,7 +106,7 @@ class _Emitter:
         words = [self._word(self._address("frame"), at) for at in range(len(Frame._fields))]
         self.frame = Frame(*[self._pointer(each) if at < POINTER_ARGUMENTS else each for at, each in enumerate(words)])
         self.dimensions = self.job["dimensions"]
-        size = (self.dimensions + ROWS_AT_ONCE) * code.lanes
+        size = (self.dimensions + _GENERATOR_ROWS) * code.lanes
         self.scratch = Scratch(
             *[code.offset(self._address("scratch"), at * size) for at in range(len(Scratch._fields))]
         )
@@ -219,12 +204,14 @@ class _Emitter:
     def _multiply(self, name: str, source: Register, use: Callable[[Register, Num], None]) -> None:
         """Call `use` with each coordinate, and its entry of the job's matrix times the source."""
         code, scratch = self.code, self.scratch
-        diagonal, inner, outer, rank = (self._word(self._address(name), at) for at in range(len(Matrix._fields)))
+        words = (self._word(self._address(name), at) for at in range(len(Matrix._fields)))
+        diagonal, inner, inner_stride, outer, outer_stride, rank = words
+        given, middle, last = (Strided(each, code.lanes) for each in (source, scratch.inner, scratch.outer))
         result = where(outer > 0, scratch.outer, scratch.inner)
         with code.when(rank > 0):
-            code.call(".product", [self._pointer(inner), source, scratch.inner, rank, self.dimensions], WORD)
+            multiply(code, self._pointer(inner), (inner_stride, 1), (rank, self.dimensions), given, middle, 0)
             with code.when(outer > 0):
-                code.call(".product", [self._pointer(outer), scratch.inner, scratch.outer, self.dimensions, rank], WORD)
+                multiply(code, self._pointer(outer), (outer_stride, 1), (self.dimensions, rank), middle, last, 0)
         with code.counting(self.dimensions) as at:
             scaled = code.load(code.offset(self._pointer(diagonal), at), REAL, False) * self._get(self._own(source, at))
             rest = self._get(self._own(result, where(rank > 0, at, 0)))

@@ -22,7 +22,7 @@ _WORK_OF_LINES = 1e9
 _MEMBERS, _STEPS, _ROUNDS = 8, 30, 6
 _MOST_UNKNOWN = 0.05
 _LEAST_SLOPE = 0.1  # as a share of the mean slope on the way
-_FAR_ABOVE = 5.0  # in log density
+_FAR_ABOVE, _LOWEST_RISE = 5.0, -3.0  # in log density
 _MOST_MODES, _TRIAL_DRAWS, _LEAST_PROPOSED = 24, 16, 0.3  # the last is of an equal share
 
 _POINTS, _BEST, _ROUNDS_OF_CLOSING_IN, _WIDER = 128, 24, 40, 1.25  # of the cross-entropy method
@@ -94,7 +94,7 @@ def search(here: DensityValues, density: LogDensity, generator: np.random.Genera
         places = [
             here.points[:, generator.integers(len(here.logs), size=_MEMBERS)],
             starts.from_the_prior(screened, here.points, density.at, generator),
-            starts.on_lines(int(_WORK_OF_LINES / work), here, density.at, generator),
+            starts.on_lines(int(_WORK_OF_LINES / work), here, density.at, generator).points,
         ]
         found = density.at(np.hstack(places))
         is_odd = _leads_elsewhere(found, here.at(np.argmax(here.logs, keepdims=True)))
@@ -113,6 +113,15 @@ def search(here: DensityValues, density: LogDensity, generator: np.random.Genera
         if (unknown := max(met_once, shares[_MOST_MODES:].sum())) < LEAST_SHARE or unknown > met_once:
             break
     return modes[:_MOST_MODES], bool(unknown > _MOST_UNKNOWN)
+
+
+def axis_of_a_lost_peak(here: DensityValues, density: LogDensity, generator: np.random.Generator) -> int | None:
+    """A coordinate along which the density rises again, about as high, past where any member lies."""
+    peaks = starts.on_lines(int(_WORK_OF_LINES / density.potential.work), here, density.at, generator)
+    places, members = peaks.points[peaks.axes, np.arange(len(peaks.axes))], here.points[peaks.axes]
+    is_beyond = np.abs(places - np.clip(places, members.min(1), members.max(1))) > members.std(1)
+    lost = peaks.axes[is_beyond & (peaks.rises > _LOWEST_RISE)]
+    return int(lost[-1]) if len(lost) else None
 
 
 def _leads_elsewhere(found: DensityValues, best: DensityValues) -> Array:

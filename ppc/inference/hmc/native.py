@@ -9,7 +9,8 @@ import numpy as np
 from ppc.compiler.llvm import jit
 from ppc.compiler.llvm.services import symbols_for
 from ppc.compiler.native.density import Arguments, Density
-from ppc.inference.hmc.leapfrog import ROWS_AT_ONCE, Job, Matrix, Value, module_text, scratch_rows
+from ppc.compiler.native.products import padded
+from ppc.inference.hmc.leapfrog import Job, Matrix, Value, module_text, scratch_rows
 from ppc.inference.hmc.metric import Metric
 from ppc.inference.hmc.rescaling import Rescaling
 from ppc.inference.hmc.unconstrained import (
@@ -89,17 +90,19 @@ class NativeMetric:
         self.transposed = self._matrix(diagonal, *((inner.T, None) if outer is None else (outer.T, inner.T)))
 
     def _matrix(self, diagonal: Array, inner: Array, outer: Array | None) -> int:
-        outer_address = 0 if outer is None else self._address(_with_spare_rows(outer))
-        words = Matrix(self._address(diagonal), self._address(_with_spare_rows(inner)), outer_address, len(inner))
-        return self._address(np.array(words, np.int64))
+        factors = [self._factor(each) for each in (inner, outer)]
+        return self._address(np.array(Matrix(self._address(diagonal), *factors[0], *factors[1], len(inner)), np.int64))
+
+    def _factor(self, matrix: Array | None) -> tuple[int, int]:
+        """Its address, and the stride of its rows."""
+        if matrix is None:
+            return 0, 0
+        laid_out = padded(matrix)
+        return self._address(laid_out), laid_out.shape[1]
 
     def _address(self, array: Array) -> int:
         self._arrays.append(np.ascontiguousarray(array))
         return int(self._arrays[-1].ctypes.data)
-
-
-def _with_spare_rows(matrix: Array) -> Array:
-    return np.concatenate([matrix, np.zeros((ROWS_AT_ONCE, matrix.shape[1]))])
 
 
 class _Memory(NamedTuple):

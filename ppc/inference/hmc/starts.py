@@ -11,7 +11,9 @@ from ppc.runtime.population import Array
 _ODD, _HIGH, _SHRUNK, _ON_LINES = 20, 4, 6, 16  # how many starts of each kind
 _SHRUNK_SHARE, _MOST_SHRINKAGE = 1 / 8, 8  # the second is in powers of ten
 _LINES, _MOST_FOR_A_COORDINATE, _PEAKS_OF_A_LINE = 32, 4, 2
-_GRID = np.sort([*np.linspace(-4, 4, 24), *(side * 10.0**-power for side in (-1, 1) for power in (1.5, 3, 5))])
+_GRID = np.sort(
+    [*np.linspace(-4, 4, 24), -7, -6, -5, 5, 6, 7, *(side * 10.0**-power for side in (-1, 1) for power in (1.5, 3, 5))]
+)
 _PIECES, _ROUNDS = 4, 10
 _SMOOTH, _VALLEY, _HOPELESS = 0.5, 1.0, 10.0  # in log density
 
@@ -54,7 +56,15 @@ class _Marks(NamedTuple):
         return np.flatnonzero((np.diff(self.lines) == 0) & np.isfinite(mean) & (turns > _SMOOTH) & may_rise)
 
 
-def on_lines(most: int, here: DensityValues, measure: Measure, generator: np.random.Generator) -> Array:
+class Peaks(NamedTuple):
+    """Each differs from some member along one axis, and lies so far above it in log density."""
+
+    points: Array
+    axes: Array
+    rises: Array
+
+
+def on_lines(most: int, here: DensityValues, measure: Measure, generator: np.random.Generator) -> Peaks:
     """The other peaks that a member meets as one coordinate crosses its prior, from at most so many points."""
     size = len(here.points)
     axes = np.arange(size).repeat(min(max(_LINES // size, 1), _MOST_FOR_A_COORDINATE))
@@ -82,7 +92,8 @@ def on_lines(most: int, here: DensityValues, measure: Measure, generator: np.ran
         marks = marks.with_more(marked(np.tile(marks.lines[gaps], _PIECES - 1), places.ravel()))
     peaks = np.concatenate([_other_peaks(marks, line, own.places[line]) for line in range(len(lines))])
     peaks = peaks[(marks.logs[peaks] - members.logs[marks.lines[peaks]]).argsort()[-_ON_LINES:]]
-    return moved(marks.lines[peaks], marks.places[peaks])
+    lines = marks.lines[peaks]
+    return Peaks(moved(lines, marks.places[peaks]), axes[lines], marks.logs[peaks] - members.logs[lines])
 
 
 def _other_peaks(marks: _Marks, line: int, own: float) -> Array:
