@@ -132,3 +132,18 @@ def test_a_second_peak_far_out_in_one_prior_is_found_or_owned_up_to(dimensions):
     logs = stats.norm.logpdf(xs) + 11 * np.exp(-2 * (xs - 4.5) ** 2) + stats.norm.logpdf(xs * (xs - 4.5), 0, 1.5)
     result = run(text, particles=None, method="tempered", ess=1_000)
     assert not result.reliable or result["result"].mean == pytest.approx(softmax(logs) @ xs, abs=0.4)
+
+
+@pytest.mark.parametrize("seed", [1, *[pytest.param(seed, marks=pytest.mark.thorough) for seed in (2, 3, 4)]])
+def test_a_mirror_mode_that_moves_every_coordinate_has_its_weight(seed):
+    """Swapping a and b, and shifting each group by their gap, keeps the likelihood. Only the priors tell them apart."""
+    text = """(defquery q [ys]
+      (let [a (sample (normal 0.2 1)) b (sample (normal -0.2 1)) mu (sample (normal 0 3))]
+        (observe (normal (+ a b) 0.02) 0)
+        (observe (normal (* a b) 0.02) -1)
+        (doseq [y ys] (observe (normal (+ a (sample (normal mu 0.5))) 0.05) y))
+        (if (> a b) 1 0)))"""
+    result = run(
+        text, data={"ys": np.linspace(-1, 1, 50)}, opt="none", particles=None, method="tempered", seed=seed, ess=1_000
+    )
+    assert_right(result, result=softmax(2 * stats.norm.logpdf([1, -1], 0.2))[0])

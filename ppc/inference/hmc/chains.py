@@ -22,7 +22,7 @@ from ppc.runtime.population import Array, Indices
 _POINTS_OF_A_BRIDGE = 4_096
 _SWEEPS_TO_FILL_MODES = 20
 _SHARE_TO_RESCALE = 0.08  # of the coordinates; fewer hardly hold their parents back, and the metric mends their scale
-_MAX_SCANNED = 200  # dimensions; the lines hold the square of their number
+_MAX_SCANNED = 200  # dimensions, for modes; lines and curvatures hold the square of their number
 _STUCK = 0.1  # an acceptance rate
 _HOPELESS, _HOPELESS_PER_ROOT = 20, 6  # in logs; a normal's log density has an sd of 0.7 for each root of a dimension
 _DRAWS_OF_A_MOVE, _DRAWS_PER_RANK = 256, 5
@@ -38,7 +38,7 @@ class Chains:
             IndependenceProposals(self.density, generator),
         )
         self._modes: mode_search.Modes | None = None
-        self._has_sought_modes = potential.dimensions > MAX_SEARCHED
+        self._has_sought_modes = potential.dimensions > _MAX_SCANNED
         self._recent: deque[tuple[Array, Array]] = deque()
         self._evidence: tuple[float, float] | None = None  # from those recent draws
         self.power, self.here = 1.0, self.density.at(generator.standard_normal((potential.dimensions, size)))

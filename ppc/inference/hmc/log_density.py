@@ -34,6 +34,16 @@ class LogDensity:
         self.shared(measure, [slice(0, given.shape[1])], size * self.potential.work)
         return DensityValues.of(points, values[:, :size])
 
+    def prior_draws(self, count: int, generator: np.random.Generator) -> Array:
+        """From the first distribution, which is close to the prior, in the present coordinates."""
+        points, plain = (
+            generator.standard_normal((self.potential.dimensions, count)),
+            Rescaling.none(self.potential.dimensions),
+        )
+        if not self.rescaling.precisions.any():
+            return points
+        return self.rescaling.converted(points, self.potential.priors(points, plain), plain)
+
     def padded(self, columns: Array, parts: int = 1) -> Array:
         """With copies of the last, so that each of so many parts is a whole number of vectors."""
         spare = -columns.shape[-1] % (parts * self.potential.native.lanes)

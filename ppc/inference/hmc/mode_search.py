@@ -3,16 +3,17 @@
 In tempering, a narrow one has little of the mass until the power is nearly 1.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from ppc.inference.hmc import starts
+from ppc.inference.hmc import lbfgs, starts
 from ppc.inference.hmc.log_density import LogDensity
 from ppc.inference.hmc.native import DensityValues
 from ppc.inference.hmc.newton import Climbers
+from ppc.inference.hmc.smooth import MAX_SEARCHED
 from ppc.inference.student_mixture import Fit, mixture_of
 from ppc.runtime.population import Array
 
@@ -20,6 +21,7 @@ LEAST_SHARE = 0.005  # of the posterior, for a mode to matter
 _WORK_OF_SCREENING, _LEAST_SCREENED, _MOST_SCREENED = 1e7, 2_048, 8_192
 _WORK_OF_LINES = 1e9
 _MEMBERS, _STEPS, _ROUNDS = 8, 30, 6
+_CLIMBS, _HOPELESS, _APART = 64, 15.0, 3.0  # the second is in log density, and the last in conditional sds
 _MOST_UNKNOWN = 0.05
 _LEAST_SLOPE = 0.1  # as a share of the mean slope on the way
 _FAR_ABOVE, _LOWEST_RISE = 5.0, -3.0  # in log density
@@ -65,7 +67,11 @@ class Modes(NamedTuple):
 
 
 def separate_modes(here: DensityValues, density: LogDensity, generator: np.random.Generator) -> Modes | None:
-    modes, may_have_more = search(here, density, generator)
+    modes, may_have_more = list[Mode](), False
+    if (tops := _separate_tops(here, density, generator)).size:
+        _climb(tops, modes, float(np.median(here.logs)), density, generator)
+    if len(here.points) <= MAX_SEARCHED:
+        modes, may_have_more = search(here, density, generator, modes)
     rest = _unexplained(here, modes)
     parts = [*modes, *rest]
     if len(parts) < 2:
@@ -83,18 +89,35 @@ def separate_modes(here: DensityValues, density: LogDensity, generator: np.rando
     return Modes(mixture_of([parts[at].place for at in kept], covariances, proposed), is_lacking, may_have_more)
 
 
-def search(here: DensityValues, density: LogDensity, generator: np.random.Generator) -> tuple[list[Mode], bool]:
+def _separate_tops(here: DensityValues, density: LogDensity, generator: np.random.Generator) -> Array:
+    """The high tops that climbs from members and from the prior reach, if there are several."""
+    members = here.points[:, generator.integers(len(here.logs), size=_MEMBERS // 2)]
+    places = np.hstack([members, density.prior_draws(_CLIMBS - _MEMBERS // 2, generator)])
+    variances = 1 / np.maximum(np.median(here.gradients**2, 1, keepdims=True) / 0.455, 1e-12)
+    ends, is_at_a_top = lbfgs.climbed(places, variances, density.at)
+    kept, sds = list[int](), np.sqrt(variances)
+    for at in np.argsort(-ends.logs).tolist():
+        is_apart = not kept or (np.abs(ends.points[:, kept] - ends.points[:, at, None]) / sds).max(0).min() > _APART
+        if is_at_a_top[at] and is_apart and ends.logs[at] > ends.logs.max() - _HOPELESS:
+            kept.append(at)
+    return ends.points[:, kept[:_MOST_MODES] if len(kept) > 1 else []]
+
+
+def search(
+    here: DensityValues, density: LogDensity, generator: np.random.Generator, known: Sequence[Mode] = ()
+) -> tuple[list[Mode], bool]:
     """The modes with the most mass, and whether more may matter.
 
     The share of those that were met only once stands for the share of those that were not met (Good, 1953).
     """
-    work, modes = density.potential.work, list[Mode]()
+    work, modes = density.potential.work, list(known)
     screened = int(np.clip(_WORK_OF_SCREENING / work, _LEAST_SCREENED, _MOST_SCREENED))
+    best: Mode | None = None
     for _ in range(_ROUNDS):
         places = [
             here.points[:, generator.integers(len(here.logs), size=_MEMBERS)],
             starts.from_the_prior(screened, here.points, density.at, generator),
-            starts.on_lines(int(_WORK_OF_LINES / work), here, density.at, generator).points,
+            starts.on_lines(int(_WORK_OF_LINES / work), _with_tops(here, modes, density), density.at, generator).points,
         ]
         found = density.at(np.hstack(places))
         is_odd = _leads_elsewhere(found, here.at(np.argmax(here.logs, keepdims=True)))
@@ -110,9 +133,20 @@ def search(here: DensityValues, density: LogDensity, generator: np.random.Genera
         modes.sort(key=lambda mode: -mode.log_mass)
         shares = _shares(modes)
         met_once = sum(share for mode, share in zip(modes[1:], shares[1:], strict=True) if mode.visits == 1)
-        if (unknown := max(met_once, shares[_MOST_MODES:].sum())) < LEAST_SHARE or unknown > met_once:
+        unknown = max(met_once, shares[_MOST_MODES:].sum())
+        has_a_new_best = bool(modes) and modes[0] is not best and not modes[0].holds(here.points).any()
+        best = modes[0] if modes else None
+        if not has_a_new_best and (unknown < LEAST_SHARE or unknown > met_once):
             break
     return modes[:_MOST_MODES], bool(unknown > _MOST_UNKNOWN)
+
+
+def _with_tops(here: DensityValues, modes: Sequence[Mode], density: LogDensity) -> DensityValues:
+    """As many of the best modes' tops as members, since one mode may lie along a line from another."""
+    if not modes:
+        return here
+    tops = np.hstack([mode.place for mode in modes[: _MEMBERS // 2]])
+    return density.at(np.hstack([here.points[:, : tops.shape[1]], tops]))
 
 
 def axis_of_a_lost_peak(here: DensityValues, density: LogDensity, generator: np.random.Generator) -> int | None:
