@@ -13,6 +13,7 @@ from benchmarks.timing import SHARED, THREADS, fastest, table
 
 SEEDS = {"seeds": 5, "glmm-sites": 5, "glmm-poisson": 5, "diamonds": 5, "radon-mn": 5, "radon-all": 5, "irt-2pl": 5}
 LONG_RUNS = {"horseshoe": 1}
+FAILED_ESS = 100
 RIVAL = [os.environ.get("PPC_NUTPIE_PYTHON", sys.executable), str(Path(__file__).with_name("nutpie_models.py"))]
 
 
@@ -43,8 +44,11 @@ def theirs(name, data, seeds):
     with tempfile.TemporaryDirectory() as cache:
         caches = {"PYTENSOR_FLAGS": f"base_compiledir={cache}", "NUMBA_CACHE_DIR": cache}
         found = json.loads(output_of(*RIVAL, name, data, str(seeds), **caches).splitlines()[-1])
-    whole = median(ess / (seconds + found["setup"]) for ess, seconds in found["runs"])
-    return whole, harmonic_mean([ess / seconds for ess, seconds in found["runs"]])
+    runs = found["runs"]
+    if min(ess for ess, _ in runs) < FAILED_ESS:  # a stuck chain would sink the mean, and flatter ppc
+        runs = [max(runs, key=lambda run: run[0] / run[1])]
+    whole = median(ess / (seconds + found["setup"]) for ess, seconds in runs)
+    return whole, harmonic_mean([ess / seconds for ess, seconds in runs])
 
 
 def main():

@@ -83,6 +83,7 @@ class Program(Model):
             bound, traced = self._given(query), cache(partial(_traced_query, query))
         self._query, self._context = bound.query, bound.context
         recipe = partial(_planner_of, self._recipe())
+        self._by_flat_width: dict[float, Program] = {}
         self._compilation = Compilation(bound, traced if self._is_static else None, recipe)
         self._seconds_to_read = time.perf_counter() - began
 
@@ -121,7 +122,10 @@ class Program(Model):
         return self._is_static and not self._is_improper
 
     def _widened(self, flat_width: float) -> "Program":
-        return _bound(partial(self._unbound, flat_width=flat_width), self._data, self._value)
+        if flat_width not in self._by_flat_width:
+            unbound = partial(self._unbound, flat_width=flat_width)
+            self._by_flat_width[flat_width] = _bound(unbound, self._data, self._value)
+        return self._by_flat_width[flat_width]
 
     def _run(self, request: Request, only: Collection[str]) -> Result:
         self._require_data()
