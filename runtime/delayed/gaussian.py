@@ -313,8 +313,10 @@ class Gaussians(Graph):
         if is_zero(above.variance):
             return below._replace(offset=offset, slopes=slopes, is_doubtful=is_doubtful)
         is_proper = below.is_proper or (above.is_proper and not is_risky and self._is_sure(slope))
-        total, gain, kept = reversal(above.variance, slope, below.variance, is_proper)
-        if child is not None:
+        if child is None:  # a marginal needs no gain
+            total = plus(times(slope, times(slope, above.variance)), below.variance)
+        else:
+            total, gain, kept = reversal(above.variance, slope, below.variance, is_proper)
             _suggest(mean=offset, variance=total, gain=gain, kept=kept)
             pulls = combined(above.slopes, kept, others, -gain)
             if isinstance(child, Variable):

@@ -15,7 +15,7 @@ from ppc.runtime.population import Array
 from ppc.runtime.results.posterior import Posterior, named, names_of
 from ppc.runtime.stages import Unsupported
 
-_AUTO_BUDGET, _NAMED_BUDGET = 6e8, 1.2e10  # nominal nanoseconds
+_AUTO_BUDGET, _NAMED_BUDGET = 8e8, 1.2e10  # nominal nanoseconds
 _PILOT_SHARE = 1 / 12  # of the budget, for the first run: an answer takes several
 _POLISHING = 2e8  # work past which an acceptable answer is not improved
 
@@ -71,7 +71,9 @@ def _refined(surveyor: Surveyor, report: Callable[[], None]) -> Totals:
         pieces = _pieces(totals, _AIMS[dimensions])
         is_cut: Array = pieces.max(axis=1) > 1
         is_acceptable = totals.has_mass and not totals.doubts.any() and totals.error < ACCEPTABLE
-        points = int(pieces[is_cut].prod(axis=1).sum()) * surveyor.rule.size
+        if totals.doubts.any():  # the peak is yet to be found, which takes a round for each halving
+            pieces = _finer_if_cheap(pieces, surveyor)
+        points = _points_of(pieces, surveyor)
         held = (points + sum(batch.densities.size for batch in batches)) * 8 * len(totals.quantities)
         is_affordable = surveyor.work + surveyor.forecast(points) < (_POLISHING if is_acceptable else budget)
         if not points or not is_affordable or held > _MAX_HELD_NUMBERS:
@@ -84,6 +86,17 @@ def _refined(surveyor: Surveyor, report: Callable[[], None]) -> Totals:
             batch.is_current[current] = ~is_cut[start : start + len(current)]
             start += len(current)
         batches = [batch for batch in batches if batch.is_current.any()]
+
+
+def _points_of(pieces: Array, surveyor: Surveyor) -> int:
+    return int(pieces[pieces.max(axis=1) > 1].prod(axis=1).sum()) * surveyor.rule.size
+
+
+def _finer_if_cheap(pieces: Array, surveyor: Surveyor) -> Array:
+    """Cuts that do the work of two rounds, if they cost less than two."""
+    finer = np.where(pieces > 1, 2 * pieces, 1)
+    cost, finer_cost = (surveyor.forecast(_points_of(each, surveyor)) for each in (pieces, finer))
+    return finer if pieces.shape[1] > 1 and finer_cost < 2 * cost else pieces
 
 
 def _pieces(totals: Totals, aim: float) -> Array:
