@@ -89,7 +89,7 @@ def _refined(surveyor: Surveyor, report: Callable[[], None]) -> Totals:
 
 
 def _points_of(pieces: Array, surveyor: Surveyor) -> int:
-    return int(pieces[pieces.max(axis=1) > 1].prod(axis=1).sum()) * surveyor.rule.size
+    return int(pieces[pieces.max(axis=1) > 1].prod(axis=1).sum() * surveyor.rule.size)
 
 
 def _finer_if_cheap(pieces: Array, surveyor: Surveyor) -> Array:
