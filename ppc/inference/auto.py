@@ -19,7 +19,7 @@ from ppc.inference.methods import GRADIENT_BUDGET, TRACE_BUDGET, Methods
 from ppc.inference.planner import UNCOMPILED, Planner
 from ppc.inference.request import DEFAULT_ESS, Request
 from ppc.runtime.delayed.machine import never
-from ppc.runtime.evaluator import OverBudget
+from ppc.runtime.evaluator import OverBudget, PastLimit
 from ppc.runtime.results.posterior import Posterior
 from ppc.runtime.stages import optional_stage
 
@@ -179,7 +179,11 @@ class Auto(Methods):
 
     def moved_on_traces(self) -> Answer | None:
         request = self.sized_for(self.traces[0], TRACE_BUDGET)
-        return self._moved(self.by_trace_moves(request)) if request else None
+        if not request or (request.particles != self.request.particles and self.opt != "auto"):
+            return None  # a run with both its size and its optimisations given is spared a minute of other work
+        with suppress(PastLimit):  # traces that outgrow their table cost no answer
+            return self._moved(self.by_trace_moves(request))
+        return None
 
     def _moved(self, found: Answer) -> Answer:
         self.may_move = False

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ppc.grammar import ir
-from ppc.grammar.errors import Error
+from ppc.runtime.evaluator import PastLimit
 from ppc.runtime.population import Array, Indices
 
 MAX_CELLS = 2**26
@@ -64,7 +64,9 @@ class Traces:
         """A copy."""
         have, size = self.noise.shape
         if rows * size > MAX_CELLS:
-            raise Error(f"the traces of {size:,} particles would hold over {MAX_CELLS:,} choices, which is the limit")
+            raise PastLimit(
+                f"the traces of {size:,} particles would hold over {MAX_CELLS:,} choices, which is the limit"
+            )
         blanks = Traces.empty(max(rows - have, 0), size).tables
         return Traces(*[np.concatenate([old[:rows], new]) for old, new in zip(self.tables, blanks, strict=True)])
 
