@@ -179,10 +179,8 @@ class Auto(Methods):
 
     def moved_on_traces(self) -> Answer | None:
         request = self.sized_for(self.traces[0], TRACE_BUDGET)
-        if not request or (request.particles != self.request.particles and self.opt != "auto"):
-            return None  # a run with both its size and its optimisations given is spared a minute of other work
         with suppress(PastLimit):  # traces that outgrow their table cost no answer
-            return self._moved(self.by_trace_moves(request))
+            return self._moved(self.by_trace_moves(request)) if request else None
         return None
 
     def _moved(self, found: Answer) -> Answer:

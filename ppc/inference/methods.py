@@ -152,13 +152,16 @@ class Methods:
         return Answer.of(replace(tempered(target, request), method="lmh"), plan)
 
     def sized_for(self, target: Target, budget: float) -> Request | None:
-        """The request, if moves can afford its size. They choose their own in place of one that is too large."""
+        """The request, if moves can afford its size. They choose their own in place of one that is too large.
+
+        But a run with both its size and its optimisations given is left to be what was asked for.
+        """
         size = self.request.particles
         if not size:
             return self.request
         if size >= GROUPS and size * target.work_per_walker < budget * self.request.effort:
             return self.request
-        return replace(self.request, particles=None) if size > PILOT else None
+        return replace(self.request, particles=None) if size > PILOT and self.opt == "auto" else None
 
     @cached_property
     def traces(self) -> tuple[Target, Plan]:
